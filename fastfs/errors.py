@@ -1,0 +1,5 @@
+"""The error that the command line reports as a user's mistake."""
+
+
+class InputError(ValueError):
+    """A file, option or data set that cannot be used; the message names the cause."""
