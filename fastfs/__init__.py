@@ -1,0 +1,21 @@
+"""Few-shot learning on text, on fused C++, CUDA and Triton kernels."""
+
+import importlib
+from typing import Any
+
+from fastfs import ops
+from fastfs._version import __version__
+from fastfs.episodes import EpisodeSampler
+from fastfs.errors import InputError
+from fastfs.ops.backends import backend
+
+__all__ = ["EpisodeSampler", "InputError", "__version__", "backend", "ops"]
+
+_SUBPACKAGES = ("classify", "nn", "oov", "text")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import fastfs` loads only torch and numpy."""
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"fastfs.{name}")
+    raise AttributeError(f"module 'fastfs' has no attribute {name!r}")

@@ -1,0 +1,70 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import torch
+import typer
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+from fastfs.errors import InputError
+
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**64 - 1, metavar="N", help="Seed of every random choice.")
+]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+Encoding = Annotated[str, typer.Option(help="Text encoding of the input files.")]
+TextColumnName = Annotated[
+    str | None, typer.Option("--text-column", help="The column or field that holds the text.")
+]
+LabelColumnName = Annotated[
+    str | None, typer.Option("--label-column", help="The column or field that holds the label.")
+]
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()) or name.endswith(":"):
+        raise InputError(f"--device must be auto, cpu, cuda or cuda:N; got {name!r}")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} GPUs here")
+    return torch.device(name)
+
+
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if that is a terminal. Gives `update(done, note="")`."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total, note="")
+        yield lambda done, note="": bar.update(task, completed=done, note=note)
+
+
+def inform(message: str) -> None:
+    """A line for the person watching, kept out of the results."""
+    typer.echo(message, err=True)
+
+
+def emit(value: Any, text: str, as_json: bool) -> None:
+    """The command's result, on stdout."""
+    typer.echo(json.dumps(value, allow_nan=False) if as_json else text)

@@ -1,0 +1,136 @@
+"""Episodes as a pure function of (seed, index)."""
+
+import copy
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.ops.draw.function import STREAM_VERSION, draw
+from fastfs.ops.tensors import as_indices, as_int64
+
+Labels = Tensor | np.ndarray | Sequence[Any]
+
+
+class EpisodeBatch(NamedTuple):
+    """`classes` index the sampler's `classes`; the others index its labels, class by class."""
+
+    classes: Tensor  # [count,way]
+    support: Tensor  # [count,way*shot]
+    query: Tensor  # [count,way*query]
+
+
+class EpisodeSampler:
+    """Draws `way` classes, then `shot` support and `query` query rows of each, none twice.
+
+    `labels` holds an integer or a string for each row. Episode i depends only on the labels,
+    the sizes, `seed` and i; a different `query` leaves its classes and support as they were.
+    `classes` lists the labels to draw from. A class with too few rows is refused, or left out
+    with `skip_small`. Episodes are on the device of `labels`.
+    """
+
+    stream_version = STREAM_VERSION
+
+    def __init__(
+        self,
+        labels: Labels,
+        *,
+        way: int = 5,
+        shot: int = 5,
+        query: int = 25,
+        seed: int = 0,
+        classes: Iterable[Any] | None = None,
+        skip_small: bool = False,
+    ) -> None:
+        self.way = at_least("way", way, 1)
+        self.shot = at_least("shot", shot, 1)
+        self.query = at_least("query", query, 0)
+        self.seed = operator.index(seed)
+        self._signed_seed = as_int64("seed", self.seed)
+        self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
+        self.row_count = len(codes)
+        sizes = torch.bincount(codes)
+        usable = self._usable(sizes, classes, skip_small)
+        rows = codes.argsort(stable=True)
+        device = labels.device if isinstance(labels, Tensor) else None
+        self._rows = rows[usable.repeat_interleave(sizes)].to(device)
+        self._bounds = F.pad(sizes[usable].cumsum(0), (1, 0)).to(device)
+        self._pool = usable.nonzero().flatten().to(device)
+
+    @property
+    def device(self) -> torch.device:
+        return self._rows.device
+
+    def to(self, device: torch.device | str) -> "EpisodeSampler":
+        """A sampler of the same episodes on another device."""
+        moved = copy.copy(self)
+        moved._rows, moved._bounds = self._rows.to(device), self._bounds.to(device)
+        moved._pool = self._pool.to(device)
+        return moved
+
+    def sample(self, start: int | Tensor, count: int) -> EpisodeBatch:
+        """Episodes `start` to `start + count - 1`. A tensor `start` is not read by the host."""
+        slots, support, query = draw(*self._draw_arguments(start, count))
+        return EpisodeBatch(self._pool[slots], support, query)
+
+    def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
+        if isinstance(start, Tensor):
+            if start.numel() != 1:
+                raise InputError(f"start must be one number; got shape {list(start.shape)}")
+            first = as_indices("start", start).reshape(()).to(self.device)
+        else:
+            first = self._rows.new_full((), as_int64("start", at_least("start", start, 0)))
+        sizes = (at_least("count", count, 0), self.way, self.shot, self.query)
+        return self._rows, self._bounds, first, self._signed_seed, *sizes
+
+    def _usable(self, sizes: Tensor, wanted: Iterable[Any] | None, skip_small: bool) -> Tensor:
+        """Which classes episodes draw from."""
+        usable = torch.full_like(sizes, wanted is None, dtype=torch.bool)
+        if wanted is not None:
+            index = {label: i for i, label in enumerate(self.classes)}
+            names = wanted.tolist() if isinstance(wanted, Tensor | np.ndarray) else list(wanted)
+            if missing := [name for name in names if name not in index]:
+                raise InputError(f"no row has the label {missing[0]!r}, which `classes` lists")
+            usable[[index[name] for name in names]] = True
+        need = self.shot + self.query
+        small = (usable & (sizes < need)).nonzero().flatten().tolist()
+        if small and not skip_small:
+            others = f" ({len(small) - 1} more classes are too small)" if small[1:] else ""
+            raise InputError(
+                f"class {self.classes[small[0]]!r} has {int(sizes[small[0]])} rows, but shot "
+                f"{self.shot} and query {self.query} need {need}{others}; lower them, or skip "
+                "small classes (skip_small=True, --skip-small)"
+            )
+        usable[small] = False
+        if (found := int(usable.sum())) < self.way:
+            large = f" with {need} rows or more" if small else ""
+            raise InputError(
+                f"way {self.way} needs {self.way} classes, but there are {found}{large}"
+            )
+        return usable
+
+
+def at_least(name: str, value: int, least: int) -> int:
+    if not isinstance(value, int | np.integer | torch.SymInt) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}")
+    return int(value) if isinstance(value, np.integer) else value
+
+
+def _encode(labels: Labels) -> tuple[list[Any], Tensor]:
+    values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
+    if values.ndim != 1:
+        raise InputError(f"labels must hold one label a row; got shape {list(values.shape)}")
+    if len(values) == 0:
+        raise InputError("labels is empty: there are no rows to draw from")
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise InputError(f"row {np.isnan(values).argmax()} has no label: it is NaN")
+    try:
+        distinct, codes = np.unique(values, return_inverse=True)
+    except TypeError:
+        raise InputError("labels must be all numbers or all strings, with none missing") from None
+    return distinct.tolist(), torch.from_numpy(codes).long()

@@ -1,0 +1,104 @@
+"""Which implementation of an op runs.
+
+An op's folder has `reference.py` and any of `cpu.py`, `cuda.py` and `triton.py`. Each has
+`forward`, `backward` if the op has a gradient, and, where it has limits,
+`supports(dtype, *sizes)`. All of them save the same tensors, so they can be mixed in one pass.
+"""
+
+import importlib
+import importlib.util
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
+
+import torch
+
+from fastfs.ops import native
+
+BACKENDS = ("auto", "reference", "native", "triton")
+OPS = ("ridge", "pool", "bilstm", "signal", "draw", "gather", "episodes")
+
+# Process-wide, not a ContextVar: that would break full-graph compilation.
+_selected = "auto"
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run every op, in every thread, on "auto", "reference", "native" or "triton" kernels.
+
+    Raises RuntimeError if the backend is unavailable. An op or a shape that it does not cover
+    runs as under "auto".
+    """
+    global _selected
+    if name not in BACKENDS:
+        raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+    if reason := why_unavailable(name):
+        raise RuntimeError(f"the {name} backend is unavailable: {reason}")
+    previous, _selected = _selected, name
+    try:
+        yield
+    finally:
+        _selected = previous
+
+
+def selected() -> str:
+    return _selected
+
+
+def why_unavailable(name: str) -> str | None:
+    if name == "native" and native.extension is None:
+        return "fastfs was installed without its compiled extension"
+    if name == "triton":
+        if importlib.util.find_spec("triton") is None:
+            return "the triton package is not installed"
+        if not (_interpreting() or torch.cuda.is_available()):
+            return "there is no GPU, and TRITON_INTERPRET=1 is not set"
+    return None
+
+
+def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> ModuleType:
+    """The module that runs `op`; `sizes` are those that its `supports` takes."""
+    for module, supports in _candidates(op, _selected, device.type):
+        if supports is None or supports(dtype, *sizes):
+            return module
+    raise AssertionError("the reference has no limits")
+
+
+def _interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+@cache
+def _candidates(
+    op: str, name: str, device: str
+) -> list[tuple[ModuleType, Callable[..., bool] | None]]:
+    files = []
+    if name == "triton":
+        if device != "cuda" and not _interpreting():
+            raise RuntimeError(f"the triton backend takes CUDA tensors, not {device} ones")
+        files.append("triton")
+    if name != "reference" and device == "cpu":
+        if native.extension is None:
+            _warn_of_missing_extension()
+        else:
+            files.append("cpu")
+    if name != "reference" and device == "cuda":
+        if native.has_cuda():
+            files.append("cuda")
+        if why_unavailable("triton") is None:
+            files.append("triton")
+    paths = [f"fastfs.ops.{op}.{file}" for file in [*files, "reference"]]
+    modules = [importlib.import_module(path) for path in paths if importlib.util.find_spec(path)]
+    return [(module, getattr(module, "supports", None)) for module in modules]
+
+
+@cache
+def _warn_of_missing_extension() -> None:
+    warnings.warn(
+        "fastfs was installed without its C++ kernels and is using plain PyTorch, which is "
+        "much slower. Reinstall it with a C++17 compiler and without FASTFS_PURE_PYTHON.",
+        stacklevel=2,
+    )

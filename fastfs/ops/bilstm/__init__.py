@@ -1,0 +1,1 @@
+"""The biLSTM token scorer."""

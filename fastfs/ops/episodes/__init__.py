@@ -1,0 +1,1 @@
+"""Fused evaluation of fixed features."""

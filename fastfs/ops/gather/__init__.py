@@ -1,0 +1,1 @@
+"""Picking documents out of a ragged corpus."""

@@ -1,0 +1,33 @@
+"""The compiled extension, and the form in which it takes tensors."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, overload
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from fastfs import _native as extension
+else:
+    # After torch, so that both use torch's OpenMP runtime and one pool of threads.
+    _found = importlib.util.find_spec("fastfs._native")
+    extension = importlib.import_module("fastfs._native") if _found else None
+
+
+def has_cuda() -> bool:
+    """Whether the extension was built with its CUDA sampler."""
+    return extension is not None and hasattr(extension, "draw_cuda")
+
+
+@overload
+def rows(tensor: Tensor) -> Tensor: ...
+@overload
+def rows(tensor: Tensor | None) -> Tensor | None: ...
+def rows(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` with a dense last dimension and no half precision; other strides may be any."""
+    if tensor is None:
+        return None
+    if tensor.dtype in (torch.float16, torch.bfloat16):
+        tensor = tensor.float()
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()

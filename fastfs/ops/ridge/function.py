@@ -1,0 +1,176 @@
+"""Ridge's public functions and its operators.
+
+    ridge(x [B,n,d], y [B,n,c], query [B,q,d]?, lam [B], mask [B,n]?, save)
+        -> out: query @ W [B,q,c], or W [B,d,c] with no query
+           factor [B,m,m]: upper Cholesky factor of the m = min(n, d) system, zero below
+           solution [B,m,c]: of that system; the dual coefficients if n <= d, else W
+
+Without `save`, factor and solution have no episodes. A masked row is a row of the identity in
+the dual system. An episode that cannot be solved has a NaN solution. x and query may be half;
+all else has the compute dtype. Gradients have their input's dtype, and no episodes if unwanted.
+"""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops import library
+from fastfs.ops.backends import implementation
+from fastfs.ops.ridge import reference
+from fastfs.ops.tensors import as_result, as_stored, cast, check_device, common_dtype, compute_dtype
+
+
+def ridge_solve(
+    x: Tensor, y: Tensor, lam: float | Tensor = 1.0, *, mask: Tensor | None = None
+) -> Tensor:
+    """The W [..., d, c] that minimises |xW - y|^2 + lam |W|^2, for x [..., n, d], y [..., n, c].
+
+    Batch dimensions broadcast, `lam`'s among them. `mask` [..., n] is true for real rows; the
+    others may hold anything. An episode that cannot be solved in this precision is NaN.
+    """
+    return _ridge(x, y, None, lam, mask)
+
+
+def ridge_predict(
+    x: Tensor, y: Tensor, query: Tensor, lam: float | Tensor = 1.0, *, mask: Tensor | None = None
+) -> Tensor:
+    """`query @ ridge_solve(x, y, lam, mask=mask)` in one pass: [..., q, d] -> [..., q, c]."""
+    if query is None:
+        raise TypeError("query must be a floating-point tensor, not NoneType")
+    return _ridge(x, y, query, lam, mask)
+
+
+def _ridge(
+    x: Tensor, y: Tensor, query: Tensor | None, lam: float | Tensor, mask: Tensor | None
+) -> Tensor:
+    counts = isinstance(y, Tensor) and not (y.is_floating_point() or y.is_complex())  # one_hot's
+    dtype = common_dtype(x=x, y=None if counts else y, query=query)
+    compute = compute_dtype(dtype)
+    _check_rows(x, y, query, mask)
+    lam = _as_penalty(lam, x, compute)
+
+    shapes = [x.shape[:-2], y.shape[:-2], lam.shape]
+    if query is not None:
+        shapes.append(query.shape[:-2])
+    if mask is not None:
+        shapes.append(mask.shape[:-1])
+    batch = _broadcast(shapes)
+    x, y = _flatten(as_stored(x, compute), batch, 2), _flatten(cast(y, compute), batch, 2)
+    lam = _flatten(lam, batch, 0)
+    query = None if query is None else _flatten(as_stored(query, compute), batch, 2)
+    mask = None if mask is None else _flatten(mask, batch, 1)
+
+    if library.transforming():
+        out = reference.ridge(x, y, query, lam, mask)
+    else:
+        save = torch.is_grad_enabled() and (
+            x.requires_grad
+            or y.requires_grad
+            or lam.requires_grad
+            or (query is not None and query.requires_grad)
+        )
+        out = _forward_op(x, y, query, lam, mask, save)[0]
+    return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
+
+
+def _as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
+    if isinstance(lam, Tensor):
+        return cast(lam, compute).to(x.device) if lam.dim() == 0 else cast(lam, compute)
+    if torch.compiler.is_compiling():  # a product, or each value would compile anew
+        return x.new_ones((), dtype=compute) * lam
+    if not 0 < lam < math.inf:
+        raise ValueError(f"lam must be a positive number; got {lam}")
+    return torch.full((), lam, dtype=compute, device=x.device)
+
+
+def _broadcast(shapes: list[torch.Size]) -> torch.Size:
+    if all(len(shape) == 0 or shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    try:
+        return torch.broadcast_shapes(*shapes)
+    except RuntimeError:
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(f"the batch shapes of the arguments do not broadcast: {listed}") from None
+
+
+def _flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
+    """Broadcast to `batch`, as one dimension; a view wherever the strides allow it."""
+    split = tensor.dim() - trailing
+    tail = tensor.shape[split:]
+    if len(batch) > 1:
+        return tensor.expand(*batch, *tail).reshape(math.prod(batch), *tail)
+    if split == 1 and tensor.shape[0] == batch[0]:
+        return tensor
+    return tensor.expand(batch[0] if batch else 1, *tail)
+
+
+def _check_rows(x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None) -> None:
+    if x.dim() < 2 or y.dim() < 2 or x.shape[-2] != y.shape[-2]:
+        raise ValueError(
+            f"x must be [..., n, d] and y [..., n, c]; got {list(x.shape)} and {list(y.shape)}"
+        )
+    if query is not None and (query.dim() < 2 or query.shape[-1] != x.shape[-1]):
+        raise ValueError(f"query must be [..., q, {x.shape[-1]}]; got {list(query.shape)}")
+    if mask is not None and mask.dtype != torch.bool:
+        raise TypeError(f"mask must be a bool tensor, not {mask.dtype}")
+    if mask is not None and (mask.dim() < 1 or mask.shape[-1] != x.shape[-2]):
+        raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
+
+
+def kernel(x: Tensor, y: Tensor, query: Tensor | None) -> ModuleType:
+    """The implementation for these shapes: supports(dtype, n, d, c, q)."""
+    _, n, d = x.shape
+    queries = 0 if query is None else query.shape[1]
+    return implementation("ridge", x.device, y.dtype, n, d, y.shape[2], queries)
+
+
+def _forward(
+    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    check_device(x, y, query, lam, mask)
+    return kernel(x, y, query).forward(x, y, query, lam, mask, save)
+
+
+def _backward(
+    grad: Tensor, x: Tensor, y: Tensor, query: Tensor | None, *rest: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return kernel(x, y, query).backward(grad, x, y, query, *rest)
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.saved_factor = inputs[5]
+    ctx.save_for_backward(*inputs[:5], *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * 6
+    x, y, query, lam, mask, factor, solution = ctx.saved_tensors
+    needs = ctx.needs_input_grad[:5]
+    # A graph that was exported without gradients in mind saves nothing.
+    if library.needs_recomputing() or not ctx.saved_factor:
+        inputs = (x, y, query, lam, mask)
+        return (*library.recompute_gradients(reference.ridge, inputs, needs, grad), None)
+    found = _backward_op(grad, x, y, query, mask, factor, solution, needs[0], needs[2])
+    return (*(g if need else None for g, need in zip(found, needs, strict=False)), None, None)
+
+
+_forward_op = library.define(
+    "ridge(Tensor x, Tensor y, Tensor? query, Tensor lam, Tensor? mask, bool save)"
+    " -> (Tensor, Tensor, Tensor)",
+    _forward,
+    lambda x, y, query, lam, mask, save: reference.empty_outputs(x, y, query, save),
+    setup_context=_setup_context,
+    backward=_gradients,
+)
+_backward_op = library.define(
+    "ridge_backward(Tensor grad, Tensor x, Tensor y, Tensor? query, Tensor? mask, Tensor factor,"
+    " Tensor solution, bool need_x, bool need_query) -> (Tensor, Tensor, Tensor, Tensor)",
+    _backward,
+    lambda grad, x, y, query, *rest: reference.empty_gradients(x, y, query, *rest[-2:]),
+)

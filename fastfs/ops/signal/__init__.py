@@ -1,0 +1,1 @@
+"""The class-specific token signal t(w)."""

@@ -1,0 +1,66 @@
+"""Checks and conversions of dtype and device that the ops share."""
+
+import torch
+from torch import Tensor
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def common_dtype(**tensors: Tensor | None) -> torch.dtype:
+    """The dtype that floating-point arguments promote to."""
+    found = None
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor) or tensor.dtype not in _FLOATS:
+            raise TypeError(f"{name} must be a floating-point tensor, not {_describe(tensor)}")
+        if found != tensor.dtype:
+            found = tensor.dtype if found is None else torch.promote_types(found, tensor.dtype)
+    assert found is not None
+    return found
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Sums, factors and an operator's outputs are float32 unless the inputs are float64."""
+    return dtype if dtype == torch.float64 else torch.float32
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(dtype)`, without the microsecond that it takes to do nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def as_stored(tensor: Tensor, compute: torch.dtype) -> Tensor:
+    """A large input: half precision stays as it is, for the kernel to widen as it reads."""
+    return cast(tensor, compute) if compute == torch.float64 else tensor
+
+
+def as_result(out: Tensor, dtype: torch.dtype) -> Tensor:
+    """Half inputs give a half result, except under autocast, where it stays float32."""
+    if out.dtype == dtype or torch.is_autocast_enabled(out.device.type):
+        return out
+    return out.to(dtype)
+
+
+def as_indices(name: str, tensor: Tensor) -> Tensor:
+    if not isinstance(tensor, Tensor) or tensor.dtype not in (torch.int64, torch.int32):
+        raise TypeError(f"{name} must be an int64 or int32 tensor, not {_describe(tensor)}")
+    return cast(tensor, torch.int64)
+
+
+def as_int64(name: str, value: int) -> int:
+    """A signed or unsigned 64-bit number as the signed one with the same bits."""
+    if not -(2**63) <= value < 2**64:
+        raise ValueError(f"{name} must fit in 64 bits; got {value}")
+    return value - 2**64 if value >= 2**63 else value
+
+
+def check_device(first: Tensor, *others: Tensor | None) -> None:
+    device = first.device
+    for other in others:
+        if other is not None and other.device != device:
+            raise ValueError(f"all tensors must be on one device; got {device} and {other.device}")
+
+
+def _describe(value: object) -> str:
+    return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
