@@ -1,0 +1,182 @@
+"""Saved models: a folder with config.json and one safetensors file.
+
+The tensor file is named after its checksum and config.json points to it, so replacing
+config.json is the one step that switches a folder from the old model to the new.
+"""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastfs._version import __version__
+from fastfs.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_CONFIG = "config.json"
+_OWN_KEYS = ("kind", "format_version", "fastfs_version", "tensor_file")
+_TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+
+
+@contextmanager
+def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
+    """Yield a file that replaces `path` once the block ends without an error.
+
+    `mode` is "w" (UTF-8, line ends as written) or "wb". Missing parent folders are made.
+    """
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe, such as /dev/stdout, must not be replaced.
+            with open(path, mode, **text) as file:
+                yield file
+            return
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".fastfs-{secrets.token_hex(8)}.tmp")
+        try:
+            with open(draft, mode, **text) as file:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def check_writable(folder: PathLike) -> None:
+    """Raise now, before long work, if a model could not be saved in `folder`. Creates nothing."""
+    folder = Path(folder)
+    try:
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise InputError(f"cannot save to {folder}: {nearest} is not a folder")
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"cannot save to {folder}: {error.strerror}") from error
+    if (folder / _CONFIG).exists():
+        try:
+            _read_config(folder)
+        except InputError as error:
+            raise InputError(
+                f"cannot save to {folder}: it has a {_CONFIG} that is not a fastfs model's; "
+                "choose another folder, or remove that file"
+            ) from error
+
+
+def save_folder(
+    folder: PathLike,
+    *,
+    kind: str,
+    version: int,
+    config: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+) -> None:
+    """Save a model. If this fails or is interrupted, the folder's earlier model stays whole."""
+    from safetensors.torch import save
+
+    folder = Path(folder)
+    if taken := [key for key in _OWN_KEYS if key in config]:
+        raise ValueError(f"config may not use the reserved keys {taken}")
+    check_writable(folder)
+    earlier = _read_config(folder)["tensor_file"] if (folder / _CONFIG).exists() else None
+    # Copies, because safetensors refuses tensors that share memory.
+    data = save(
+        {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    )
+    name = _tensor_file(data)
+    own = dict(zip(_OWN_KEYS, (kind, version, __version__, name), strict=True))
+    text = json.dumps({**own, **config}, indent=2) + "\n"
+    try:
+        with atomic_write(folder / name, "wb") as file:
+            file.write(data)
+        with atomic_write(folder / _CONFIG) as file:
+            file.write(text)
+    finally:
+        # An interrupt can come on either side of the switch, so ask the disk which file is in use.
+        with suppress(InputError, OSError):
+            in_use = _read_config(folder)["tensor_file"] if (folder / _CONFIG).exists() else None
+            for unused in {earlier, name} - {in_use}:
+                if unused and _TENSOR_FILE.fullmatch(unused):
+                    (folder / unused).unlink(missing_ok=True)
+
+
+def load_folder(
+    folder: PathLike, *, kind: str, version: int
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The config and CPU tensors given to `save_folder`; `version` is the newest format known."""
+    from safetensors.torch import load
+
+    folder = Path(folder)
+    config = _read_config(folder)
+    if config["kind"] != kind:
+        raise InputError(f"{folder} holds a {config['kind']!r} model; this needs a {kind!r} model")
+    if config["format_version"] > version:
+        raise InputError(
+            f"{folder} has format version {config['format_version']}, newer than the {version} "
+            f"that fastfs {__version__} reads; upgrade fastfs"
+        )
+    name = config["tensor_file"]
+    if not _TENSOR_FILE.fullmatch(name):
+        raise InputError(f"{folder} is damaged: {_CONFIG} does not name a tensor file")
+    try:
+        data = (folder / name).read_bytes()
+    except OSError as error:
+        raise InputError(f"{folder} is damaged: cannot read {name}: {error.strerror}") from error
+    if _tensor_file(data) != name:
+        raise InputError(f"{folder} is damaged: {name} does not match its checksum")
+    return {key: value for key, value in config.items() if key not in _OWN_KEYS}, load(data)
+
+
+def saved_kind(folder: PathLike) -> str:
+    """The `kind` of the model saved in `folder`."""
+    return _read_config(Path(folder))["kind"]
+
+
+def pack_words(words: Sequence[str]) -> Tensor:
+    """Any strings as one uint8 tensor, to be saved beside the weights."""
+    data = json.dumps(list(words), ensure_ascii=False, separators=(",", ":"))
+    return torch.from_numpy(np.frombuffer(data.encode("utf-8", "surrogatepass"), np.uint8).copy())
+
+
+def unpack_words(packed: Tensor) -> list[str]:
+    """The strings given to `pack_words`."""
+    return json.loads(packed.cpu().numpy().tobytes().decode("utf-8", "surrogatepass"))
+
+
+def _tensor_file(data: bytes) -> str:
+    return f"tensors-{hashlib.sha256(data).hexdigest()[:16]}.safetensors"
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        cause = "it is not a folder" if folder.exists() else "the folder does not exist"
+        raise InputError(f"no model at {folder}: {cause}")
+    try:
+        config = json.loads((folder / _CONFIG).read_bytes())
+    except OSError as error:
+        raise InputError(f"no model at {folder}: {_CONFIG}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{folder} is damaged: {_CONFIG} is not JSON ({error})") from error
+    types = {"kind": str, "format_version": int, "tensor_file": str}
+    for key, expected in types.items():
+        if not isinstance(config, dict) or not isinstance(config.get(key), expected):
+            raise InputError(f"{folder} is not a fastfs model: {_CONFIG} has no valid {key!r}")
+    return config

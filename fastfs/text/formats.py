@@ -1,0 +1,253 @@
+"""Records from each form of data file."""
+
+import csv
+import datetime
+import io
+import json
+import os
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
+from typing import IO, Any
+
+from fastfs.errors import InputError
+from fastfs.storage import PathLike
+from fastfs.text import files
+from fastfs.text.columns import HEADER_ROWS, Columns, Record, Row, filled, log, table_records
+
+MAX_ROWS = 10_000_000
+
+_SEPARATORS = (",", ";", "\t")
+_NO_SEPARATOR = "\x1f"
+_UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".docx", ".pdf")
+# Numbers stay as typed, so that the label 1.10 is not 1.1.
+_decode_json = json.JSONDecoder(parse_float=str).decode
+
+
+def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, Iterator[Record]]:
+    """A file's records, and the words before a record's number in a message: "a.csv, line"."""
+    name, suffix = files.display_name(path), files.format_suffix(path)
+    if suffix in (".parquet", ".pq"):
+        return f"{name}, row", _parquet(path, columns)
+    if suffix in (".xlsx", ".xlsm"):
+        return f"{name}, row", _workbook(path, columns)
+    if suffix in _UNSUPPORTED:
+        raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
+    lines = list(islice(files.read_lines(path, encoding=encoding), MAX_ROWS + 1))
+    _check_rows(name, len(lines))
+    first = next(filter(None, map(str.strip, lines)), "")
+    where = f"{name}, line"
+    if suffix in (".csv", ".tsv", ".tab"):
+        return where, _delimited(lines, columns, where)
+    is_json = suffix in (".jsonl", ".ndjson", ".json")
+    if not is_json and not columns.labelled and columns.text is None:
+        if first.startswith('{"') or columns.is_header(re.split(r'[,;\t"]', first)):
+            log.warning(
+                "%s looks like a table, but each line is read as a text; "
+                "give --text-column to read one column",
+                name,
+            )
+        return where, ((i, {"text": line}) for i, line in enumerate(lines, 1) if line.strip())
+    if is_json and first.startswith("["):
+        items = files.parse_json("\n".join(lines), name, decode=_decode_json)
+        return f"{name}, item", _objects(enumerate(items, 1), columns, f"{name}, item")
+    if is_json or first.startswith("{"):
+        objects = (
+            (i, files.parse_json(line, name, line=i, decode=_decode_json))
+            for i, line in enumerate(lines, 1)
+            if line and not line.isspace()
+        )
+        return where, _objects(objects, columns, where)
+    return where, _delimited(lines, columns, where)
+
+
+def _check_rows(name: str, count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{name} is over the limit of {MAX_ROWS:,} lines or rows")
+
+
+def _objects(objects: Iterable[tuple[int, Any]], columns: Columns, where: str) -> Iterator[Record]:
+    roles: dict[tuple[str, ...], dict[str, str]] = {}  # by an object's keys, which rarely change
+    for number, item in objects:
+        if isinstance(item, str) and not columns.labelled:
+            yield number, {"text": item}
+            continue
+        if not isinstance(item, dict):
+            raise InputError(f'{where} {number}: expected an object, {{"text": ..., "label": ...}}')
+        keys = tuple(item)
+        if keys not in roles:
+            places = columns.locate(keys, f"{where} {number}", extras=True)
+            roles[keys] = {role: keys[place] for role, place in places.items()}
+        yield number, {role: item[key] for role, key in roles[keys].items()}
+
+
+def _delimited(lines: list[str], columns: Columns, where: str) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_CHARS))
+    separator = max(_SEPARATORS, key=lambda each: _header_score(lines, each, columns, where))
+    if _header_score(lines, separator, columns, where) == (True, 1):
+        separator = _NO_SEPARATOR  # in a lone column, commas and semicolons are text
+    try:
+        rows = list(_csv_rows(lines, separator, where))
+    except InputError:
+        # Many programs write tabs with no quoting at all; then every line has the same tabs.
+        if separator != "\t" or len({line.count("\t") for line in lines if line.strip()}) > 1:
+            raise
+        rows = [(i, line.split("\t")) for i, line in enumerate(lines, 1)]
+    if separator == "\t":
+        for number, cells in rows:
+            if any("\t" in cell and "\n" in cell for cell in cells):
+                log.warning(
+                    "%s %d: a quoted cell holds tabs and line breaks; if its quote is a stray "
+                    "one, it has swallowed the rows below",
+                    where,
+                    number,
+                )
+                break
+    return table_records(rows, columns, where)
+
+
+def _header_score(
+    lines: list[str], separator: str, columns: Columns, where: str
+) -> tuple[bool, int]:
+    """Whether `separator` reveals a header, and how wide that, or else the narrowest row, is."""
+    top: list[Row] = []
+    with suppress(InputError):
+        rows = _csv_rows(lines, separator, where, strict=False)
+        top += islice((row for row in rows if filled(row[1])), HEADER_ROWS)
+    place = columns.find_header(top)
+    if place is not None:
+        return True, len(top[place][1])
+    return False, sum(len(cells) > 1 for _, cells in top)
+
+
+def _csv_rows(lines: list[str], separator: str, where: str, strict: bool = True) -> Iterator[Row]:
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{where} {number}: a quoted cell is not closed where it should be ({error}); "
+            'inside quotes, write a quote as ""'
+        ) from error
+
+
+@contextmanager
+def _binary(path: PathLike, form: str) -> Iterator[IO[bytes]]:
+    """Open a file for a library that reports damage with errors of many types."""
+    with files.open_bytes(path) as stream:
+        files.check_size(str(path), os.path.getsize(path))
+        data = stream.read(files.MAX_FILE_BYTES + 1)
+        files.check_size(str(path), len(data))
+    try:
+        yield io.BytesIO(data)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is not a readable {form} file: {error}") from error
+
+
+def _parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    with _binary(path, "Parquet") as stream:
+        table = pyarrow.parquet.ParquetFile(stream)
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        files.check_size(str(path), sum(group.total_byte_size for group in groups))
+        _check_rows(str(path), table.metadata.num_rows)
+        names = table.schema_arrow.names
+        roles = {r: names[i] for r, i in columns.locate(names, str(path), extras=True).items()}
+        number = size = 0
+        for batch in table.iter_batches(256, columns=list(set(roles.values()))):
+            size += batch.nbytes  # repeated values are stored once, so the metadata understates
+            files.check_size(str(path), size)
+            for row in batch.to_pylist():
+                number += 1
+                yield number, {role: row[name] for role, name in roles.items()}
+
+
+def _workbook(path: PathLike, columns: Columns) -> Iterator[Record]:
+    with _binary(path, "xlsx") as stream, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+        unpacked = sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
+        files.check_size(str(path), unpacked)
+        sheets = {title: rows for title, rows in _sheets(stream, str(path)) if rows}
+    if not sheets:
+        return iter(())
+    with_header = [t for t in sheets if columns.find_header(sheets[t][:HEADER_ROWS]) is not None]
+    title = next(chain(with_header, sheets))
+    if others := [other for other in sheets if other != title]:
+        log.warning("%s: read the sheet %r, and not %s", path, title, ", ".join(map(repr, others)))
+    return table_records(sheets[title], columns, f"{path}, row")
+
+
+class Unusable(str):
+    """Why a spreadsheet cell has no value; an error only if its column is needed."""
+
+
+def _sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, list[Row]]]:
+    """Each visible sheet's rows with content, all as wide as the widest."""
+    from openpyxl import load_workbook
+
+    with (
+        closing(load_workbook(stream, read_only=True)) as typed,
+        closing(load_workbook(stream, read_only=True, data_only=True)) as computed,
+    ):
+        for sheet in typed.worksheets:
+            if sheet.sheet_state != "visible":
+                continue
+            rows = _cells(sheet, name)
+            if any(cell.data_type == "f" for _, cells in rows for cell in cells):
+                results = dict(_cells(computed[sheet.title], name))
+                rows = [(i, _with_results(cells, results.get(i, ()))) for i, cells in rows]
+            width = max((len(cells) for _, cells in rows), default=0)
+            shown = [(i, [*map(_shown, cells), *[""] * (width - len(cells))]) for i, cells in rows]
+            yield sheet.title, [row for row in shown if filled(row[1])]
+
+
+def _cells(sheet: Any, name: str) -> list[Row]:
+    sheet.reset_dimensions()  # some writers record a wrong size, which would hide rows
+    rows: list[Row] = []
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        _check_rows(name, number)
+        if cells:
+            rows.append((number, cells))
+    return rows
+
+
+def _with_results(cells: Iterable[Any], results: Iterable[Any]) -> list[Any]:
+    """Formulas replaced by their stored results, where the file has them."""
+    return [
+        result if result.value is not None or result.data_type == "str" else cell
+        for cell, result in zip(cells, results, strict=True)
+    ]
+
+
+def _shown(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if cell.data_type == "f":
+        return Unusable("is a formula with no stored result; open and save it in a spreadsheet")
+    if cell.data_type == "e":
+        return Unusable(f"is the spreadsheet error {value}")
+    if value is None or isinstance(value, str):
+        return unescape(value or "")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    digits = re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or "")
+    if isinstance(value, int | float) and value == int(value) and not (digits and digits[2]):
+        return str(int(value)).zfill(len(digits[1]) if digits else 0)  # 7 shown as 007
+    if isinstance(value, int | float) and digits and digits[2]:
+        fixed = f"{value:.{len(digits[2])}f}"  # 1.1 shown as 1.10
+        return fixed if float(fixed) == value else str(value)
+    return str(value)

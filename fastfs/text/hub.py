@@ -1,0 +1,100 @@
+"""A Hugging Face model's tokenizer and token table, from a folder, the cache or the hub."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.text.files import read_json
+
+TOKENIZER_FILE = "tokenizer.json"
+_WEIGHTS_FILE = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+# BERT, Llama, GPT-2, T5, ModernBERT, GPT-NeoX, then static models.
+_TABLE_NAMES = (
+    "word_embeddings.weight",
+    "embed_tokens.weight",
+    "wte.weight",
+    "shared.weight",
+    "tok_embeddings.weight",
+    "embed_in.weight",
+    "embedding.weight",
+    "embeddings",
+)
+
+
+def model_file(model: str, *names: str) -> Path:
+    """The first of `names` that the model has. The network is asked only if none is cached."""
+    if os.path.isdir(model):
+        for name in names:
+            if (path := Path(model, name)).is_file():
+                return path
+        raise InputError(f"{model} has no {names[0]}")
+    if os.path.isabs(model):
+        raise InputError(f"the model folder {model} does not exist")
+
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        for name in names:
+            if isinstance(cached := try_to_load_from_cache(model, name), str):
+                return Path(cached)
+        for name in names:
+            try:
+                return Path(hf_hub_download(model, name))
+            except errors.LocalEntryNotFoundError:
+                raise  # the hub was not reached
+            except errors.EntryNotFoundError:
+                continue
+    except Exception as error:  # the client's error types change with its HTTP library
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{model} is not a file or folder here, and it could not be fetched from the "
+            f"Hugging Face hub: {cause}"
+        ) from error
+    raise InputError(f"the hub model {model} has no {names[0]}")
+
+
+def load_tokenizer(model: str) -> Any:
+    from tokenizers import Tokenizer
+
+    path = model_file(model, TOKENIZER_FILE)
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"cannot read {path}: {error}") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def find_token_table(model: str) -> tuple[Path, str]:
+    """The safetensors file that holds the token table, and the table's key in it."""
+    from safetensors import SafetensorError, safe_open
+
+    path = model_file(model, _WEIGHTS_FILE, _SHARD_INDEX)
+    if path.name == _SHARD_INDEX:
+        shards = read_json(path).get("weight_map", {})
+        path = model_file(model, shards[_table_key(model, list(shards))])
+    try:
+        with safe_open(path, "pt") as weights:
+            return path, _table_key(model, weights.keys())
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def read_tensor(path: Path, key: str) -> Tensor:
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as weights:
+        return weights.get_tensor(key)
+
+
+def _table_key(model: str, keys: list[str]) -> str:
+    for name in _TABLE_NAMES:
+        for key in sorted(keys):
+            if key == name or key.endswith("." + name):
+                return key
+    raise InputError(f"{model} has no token table: no tensor is named like {_TABLE_NAMES[0]}")

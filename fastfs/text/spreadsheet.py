@@ -1,0 +1,43 @@
+"""CSV output that a spreadsheet shows as text and never runs."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import IO, Any
+
+from fastfs.storage import PathLike, atomic_write
+
+_SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
+_FORMULA = re.compile(rf"^(?=[\t\r]|[\s\0]*{_SIGN})")
+# A spreadsheet that splits at semicolons or tabs honours quotes in the first column only.
+# In later columns, a new cell can start inside the text.
+_INNER_FORMULA = re.compile(rf'(?<=[;\t\r\n])(?=[ "]*{_SIGN})')
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def write_csv(
+    file: IO[str] | PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """Write to an open text file, or atomically to a path. None is an empty cell.
+
+    Text that would start a formula gets an apostrophe in front; numbers are left alone.
+    """
+    if isinstance(file, str | os.PathLike):
+        with atomic_write(file) as opened:
+            write_csv(opened, header, rows)
+        return
+    for row in chain([header], rows):
+        line = ",".join(_cell(value, column) for column, value in enumerate(row))
+        file.write((line or '""') + "\n")
+
+
+def _cell(value: Any, column: int) -> str:
+    text = "" if value is None else str(value)
+    if _NUMBER.fullmatch(text):
+        return text
+    text = _FORMULA.sub("'", text)
+    if column > 0:
+        text = _INNER_FORMULA.sub("'", text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -1,0 +1,89 @@
+"""Texts to tokens: words for word vectors, or a Hugging Face tokenizer's pieces."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from fastfs.errors import InputError
+from fastfs.text.hub import load_tokenizer
+
+Text = str | Sequence[str]
+
+# Saved models keep counts by word, so a change to these rules needs a new version.
+_RULES_VERSION = 1
+_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\u30fc]]"
+_WORD = rf"""
+      (?:[A-Za-z]\.){{2,}}(?!{_LETTER})             # u.s.
+    | \d+(?:[.,:]\d+)+                              # 1,000.50 and 10:30
+    | {_LETTER}+(?:'{_LETTER}+)*                    # words, with marks and inner apostrophes
+    | [\p{{Katakana}}\u30fc]+ | \p{{Hiragana}}+
+    | \.{{3}} | --
+    | [^\s\p{{Cf}}\p{{Cc}}]                         # a Han character, a sign or an emoji
+"""
+_CLITICS = ("n't", "'s", "'m", "'d", "'re", "'ve", "'ll")
+
+
+@cache
+def _word_pattern() -> Any:
+    import regex  # in the standard `re`, a vowel sign would end a Hindi or Thai word
+
+    return regex.compile(_WORD, regex.VERBOSE | regex.V1)
+
+
+class Tokenizer:
+    """Splits texts into words or, given `model` (a hub name or a folder), into its pieces."""
+
+    def __init__(self, *, lowercase: bool = True, model: str | None = None) -> None:
+        self.lowercase = lowercase
+        self.model = model
+
+    @property
+    def keeps_tokens(self) -> bool:
+        """Whether a token list passes through unchanged, so that spans into it stay valid."""
+        return self.model is None
+
+    def settings(self) -> dict[str, Any]:
+        if self.model is not None:
+            return {"kind": "pieces", "version": _RULES_VERSION, "model": self.model}
+        return {"kind": "words", "version": _RULES_VERSION, "lowercase": self.lowercase}
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Tokenizer":
+        tokenizer = cls(lowercase=settings.get("lowercase", True), model=settings.get("model"))
+        if tokenizer.settings() != dict(settings):
+            raise InputError(f"unknown tokenizer settings {dict(settings)}; upgrade fastfs")
+        return tokenizer
+
+    def split(self, texts: Sequence[Text]) -> list[list[str]]:
+        """The tokens of each text, which is a string or a list of tokens."""
+        if isinstance(texts, str):
+            raise InputError("expected a list of texts, not one string")
+        if self.model is None:
+            return [self._words(text) if isinstance(text, str) else list(text) for text in texts]
+        strings = [text if isinstance(text, str) else " ".join(text) for text in texts]
+        return [
+            each.tokens for each in self._pieces.encode_batch(strings, add_special_tokens=False)
+        ]
+
+    @cached_property
+    def _pieces(self) -> Any:
+        assert self.model is not None
+        return load_tokenizer(self.model)
+
+    def _words(self, text: str) -> list[str]:
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\ufe0f", "")
+        words = _word_pattern().findall(text.lower() if self.lowercase else text)
+        if "'" not in text:
+            return words
+        return [part for word in words for part in _split_clitic(word)]
+
+
+def _split_clitic(word: str) -> tuple[str, ...]:
+    """("ca", "n't") for "can't", as GloVe's vocabulary has it."""
+    if "'" in word:
+        for clitic in _CLITICS:
+            if len(word) > len(clitic) and word[-len(clitic) :].lower() == clitic:
+                return word[: -len(clitic)], word[-len(clitic) :]
+    return (word,)
