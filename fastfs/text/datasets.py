@@ -23,7 +23,7 @@ NAMES = ("demo", *_BANKING77_PARTS)
 
 def dataset_files(name: str) -> list[Path]:
     """The CSV files of one of `NAMES`, downloaded on first use."""
-    if name == "demo":
+    if name == "demo":  # model-written support messages: 30 intents of 25
         return [Path(__file__).with_name("demo.csv")]
     return [_fetch_banking77(part) for part in _BANKING77_PARTS[name]]
 
