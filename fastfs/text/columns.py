@@ -63,21 +63,27 @@ class Columns:
             places[role] = found[0]
         if places["text"] == places.get("label"):
             raise InputError(f"{where}: the text and the label must be different columns")
-        if extras and _key(header[places["text"]]) == "text":
+        text = header[places["text"]]
+        if self.text is None and _key(text) != "text" and filled(header) > len(places):
+            log.warning("%s: took %r for the text; --text-column names another", where, text)
+        if extras and _key(text) == "text":
             places |= {name: header.index(name) for name in _EXTRAS if name in header}
         return places
 
     def find_header(self, rows: Sequence[Row]) -> int | None:
         """The header's place among a table's first rows with content."""
-        widest = 0
+        best, widest = None, 0
         for place, (_, cells) in enumerate(rows):
-            # One matching cell is weak evidence: under rows as wide as itself, it is data.
-            if self.is_header(cells) and (
-                self.labelled or self.text is not None or widest < max(2, filled(cells))
-            ):
-                return place
-            widest = max(widest, filled(cells)) if place else min(1, filled(cells))
-        return None
+            if self.is_header(cells):
+                if self.labelled or _USUAL.is_header(cells):
+                    return place
+                # One matching cell is weak evidence. It may be a title ("Tickets"), so a wider
+                # match below wins; under rows as wide as its own, it is data.
+                first = best is None and (self.text is not None or widest <= 1)
+                if first or filled(cells) > widest:
+                    best = place
+            widest = max(widest, filled(cells))
+        return best
 
     def _roles(self) -> tuple[str, ...]:
         return ("text", "label") if self.labelled else ("text",)
@@ -90,7 +96,24 @@ class Columns:
         other = _key(self.label if role == "text" else self.text)
         names = [name for name in _NAMES[role].split() if name != other]
         exact = [place for place, key in enumerate(keys) if key == role != other]
-        return exact or [place for place, key in enumerate(keys) if key.removesuffix("s") in names]
+        names += [name + "s" for name in names]
+        return exact or [place for place, key in enumerate(keys) if key in names]
+
+
+_USUAL = Columns()
+
+
+def _likeness(cells: Sequence[Any]) -> int:
+    """2 for a row with a usual name for the text, 1 for another that is wider than a title."""
+    return 2 if Columns(labelled=False).is_header(cells) else int(filled(cells) > 1)
+
+
+def header_score(rows: Sequence[Row], columns: Columns) -> tuple[int, int]:
+    """How surely `rows` hold a header (0 to 2), and its width; for 0, the rows with columns."""
+    place = columns.find_header(rows)
+    if place is None:
+        return 0, sum(len(cells) > 1 for _, cells in rows)
+    return 1 + _USUAL.is_header(rows[place][1]), len(rows[place][1])
 
 
 def table_records(rows: Iterable[Row], columns: Columns, where: str) -> Iterator[Record]:
@@ -100,12 +123,11 @@ def table_records(rows: Iterable[Row], columns: Columns, where: str) -> Iterator
     if not top:
         return
     place = columns.find_header(top)
-    if place is None:  # explain what the likeliest header lacks
-        place = max(range(len(top)), key=lambda i: (filled(top[i][1]), -i))
-        place = next(
-            (i for i in range(place) if Columns(labelled=False).is_header(top[i][1])), place
+    if place is None:  # `locate` then says what the likeliest header lacks
+        place = max(
+            range(len(top)),
+            key=lambda i: 0 if columns.is_header(top[i][1]) else _likeness(top[i][1]),
         )
-        place = 0 if columns.is_header(top[place][1]) else place
     start, header = top[place]
     places = columns.locate(header, f"{where} {start}")
     if place:

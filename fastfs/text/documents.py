@@ -20,7 +20,8 @@ from fastfs.storage import PathLike
 from fastfs.text import datasets
 from fastfs.text.columns import Columns, listed, log
 from fastfs.text.files import display_name, fingerprint_json, read_json
-from fastfs.text.formats import Unusable, read_records
+from fastfs.text.formats import read_records
+from fastfs.text.workbook import Unusable
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -75,7 +76,7 @@ def read_documents(
     if name in datasets.NAMES and not os.path.isfile(name):
         paths, encoding = list(datasets.dataset_files(name)), "utf-8"
     columns = Columns(text_column, label_column, labelled)
-    texts, raw, labels, spans = [], [], [], []
+    texts, raw, labels, spans, blank = [], [], [], [], []
     for path in paths:
         where, records = read_records(path, columns, encoding)
         for number, record in records:
@@ -90,8 +91,13 @@ def read_documents(
                 raise InputError(f"{where} {number}: {error}") from None
             texts.append(text)
             raw.append(plain)
-    if not texts:
-        raise InputError(f"{name} is empty: it has no rows of text")
+            if not text:
+                blank.append(f"{where} {number}")
+    if len(blank) == len(texts):
+        cause = "its text column is empty in every row" if texts else "it is empty or only a header"
+        raise InputError(f"{name} has no texts: {cause}")
+    if blank:
+        log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
     classes = sort_classes(labels)
     _warn_of_near_twins(name, classes)
     place = {label: i for i, label in enumerate(classes)}
@@ -111,8 +117,10 @@ def _scalar(value: Any, role: str) -> str:
         raise InputError(f"the {role} {value}")
     if isinstance(value, list | dict | bytes):
         raise InputError(f"the {role} must be a string or a number, not {str(value)[:40]}")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # data frames turn integer columns into floats
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if not text.isascii() and (half := _SURROGATE.search(text)):
         raise InputError(f"the {role} has {half[0]!r}, which is half of a character")
@@ -128,8 +136,8 @@ def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
             raise InputError("a token list must hold strings only") from None
         plain = _scalar(" ".join(text), "text")
     else:
-        text = plain = _scalar(value, "text")
-    return text, _scalar(raw, "raw text") if isinstance(raw, str) else plain
+        text = plain = _scalar(value, "text").strip()
+    return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
 
 
 def _label(value: Any) -> str:

@@ -12,6 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,13 +22,14 @@ from fastfs.storage import PathLike
 STDIN = "-"
 MAX_LINE_CHARS = 2**24
 MAX_FILE_BYTES = 2**31  # after decompression
+MAX_ROWS = 10_000_000  # of a data file, which is held in memory
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogateescape maps undecodable bytes to this range
+_UNDECODED = re.compile("[\udc80-\udcff]")  # surrogateescape maps undecodable bytes to this range
 
 
 def display_name(path: PathLike) -> str:
@@ -47,7 +49,8 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
         if path == STDIN:
             yield sys.stdin.buffer
         else:
-            with _DECOMPRESSORS.get(Path(path).suffix.lower(), open)(path, "rb") as stream:
+            opener = _DECOMPRESSORS.get(Path(path).suffix.lower(), partial(open, buffering=2**17))
+            with opener(path, "rb") as stream:
                 yield stream
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
@@ -60,6 +63,11 @@ def check_size(name: str, size: int) -> None:
             f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes, uncompressed; "
             "split it or use a sample"
         )
+
+
+def check_rows(name: str, count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{name} is over the limit of {MAX_ROWS:,} lines or rows")
 
 
 def read_lines(
@@ -91,8 +99,13 @@ def read_lines(
                     raise InputError(
                         f"{name}, line {number}: over the limit of {MAX_LINE_CHARS:,} characters"
                     )
-                if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+                if not line.isascii() and _UNDECODED.search(line):
                     raise _not_text(f"{name}, line {number}", encoding)
+                if "\0" in line:
+                    raise InputError(
+                        f"{name}, line {number}: a NUL character. Remove it, or give "
+                        "--encoding utf-16-le if the file is UTF-16"
+                    )
                 yield line.lstrip("\ufeff")  # on any line, for files that were joined with cat
         except UnicodeError as error:
             raise _not_text(name, encoding) from error

@@ -1,7 +1,6 @@
 """Records from each form of data file."""
 
 import csv
-import datetime
 import io
 import json
 import os
@@ -9,22 +8,30 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from itertools import chain, islice
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import IO, Any
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text import files
-from fastfs.text.columns import HEADER_ROWS, Columns, Record, Row, filled, log, table_records
-
-MAX_ROWS = 10_000_000
+from fastfs.text.columns import (
+    HEADER_ROWS,
+    Columns,
+    Record,
+    Row,
+    filled,
+    header_score,
+    log,
+    table_records,
+)
+from fastfs.text.workbook import read_sheets
 
 _SEPARATORS = (",", ";", "\t")
 _NO_SEPARATOR = "\x1f"
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".docx", ".pdf")
-# Numbers stay as typed, so that the label 1.10 is not 1.1.
-_decode_json = json.JSONDecoder(parse_float=str).decode
+# Numbers stay as typed, so that the label 1.10 is not 1.1; but 12.0 is 12, as in Parquet and xlsx.
+_decode_json = json.JSONDecoder(parse_float=lambda digits: digits.removesuffix(".0")).decode
 
 
 def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, Iterator[Record]]:
@@ -36,8 +43,8 @@ def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, 
         return f"{name}, row", _workbook(path, columns)
     if suffix in _UNSUPPORTED:
         raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
-    lines = list(islice(files.read_lines(path, encoding=encoding), MAX_ROWS + 1))
-    _check_rows(name, len(lines))
+    lines = list(islice(files.read_lines(path, encoding=encoding), files.MAX_ROWS + 1))
+    files.check_rows(name, len(lines))
     first = next(filter(None, map(str.strip, lines)), "")
     where = f"{name}, line"
     if suffix in (".csv", ".tsv", ".tab"):
@@ -64,11 +71,6 @@ def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, 
     return where, _delimited(lines, columns, where)
 
 
-def _check_rows(name: str, count: int) -> None:
-    if count > MAX_ROWS:
-        raise InputError(f"{name} is over the limit of {MAX_ROWS:,} lines or rows")
-
-
 def _objects(objects: Iterable[tuple[int, Any]], columns: Columns, where: str) -> Iterator[Record]:
     roles: dict[tuple[str, ...], dict[str, str]] = {}  # by an object's keys, which rarely change
     for number, item in objects:
@@ -86,8 +88,9 @@ def _objects(objects: Iterable[tuple[int, Any]], columns: Columns, where: str) -
 
 def _delimited(lines: list[str], columns: Columns, where: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_CHARS))
-    separator = max(_SEPARATORS, key=lambda each: _header_score(lines, each, columns, where))
-    if _header_score(lines, separator, columns, where) == (True, 1):
+    scores = {each: header_score(_top_rows(lines, each), columns) for each in _SEPARATORS}
+    separator = max(scores, key=scores.__getitem__)
+    if scores[separator] == (1, 1):
         separator = _NO_SEPARATOR  # in a lone column, commas and semicolons are text
     try:
         rows = list(_csv_rows(lines, separator, where))
@@ -109,18 +112,12 @@ def _delimited(lines: list[str], columns: Columns, where: str) -> Iterator[Recor
     return table_records(rows, columns, where)
 
 
-def _header_score(
-    lines: list[str], separator: str, columns: Columns, where: str
-) -> tuple[bool, int]:
-    """Whether `separator` reveals a header, and how wide that, or else the narrowest row, is."""
+def _top_rows(lines: list[str], separator: str) -> list[Row]:
     top: list[Row] = []
     with suppress(InputError):
-        rows = _csv_rows(lines, separator, where, strict=False)
+        rows = _csv_rows(lines, separator, "", strict=False)
         top += islice((row for row in rows if filled(row[1])), HEADER_ROWS)
-    place = columns.find_header(top)
-    if place is not None:
-        return True, len(top[place][1])
-    return False, sum(len(cells) > 1 for _, cells in top)
+    return top
 
 
 def _csv_rows(lines: list[str], separator: str, where: str, strict: bool = True) -> Iterator[Row]:
@@ -161,7 +158,7 @@ def _parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
         table = pyarrow.parquet.ParquetFile(stream)
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         files.check_size(str(path), sum(group.total_byte_size for group in groups))
-        _check_rows(str(path), table.metadata.num_rows)
+        files.check_rows(str(path), table.metadata.num_rows)
         names = table.schema_arrow.names
         roles = {r: names[i] for r, i in columns.locate(names, str(path), extras=True).items()}
         number = size = 0
@@ -178,76 +175,10 @@ def _workbook(path: PathLike, columns: Columns) -> Iterator[Record]:
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
         unpacked = sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
         files.check_size(str(path), unpacked)
-        sheets = {title: rows for title, rows in _sheets(stream, str(path)) if rows}
+        sheets = {title: rows for title, rows in read_sheets(stream, str(path)) if rows}
     if not sheets:
         return iter(())
-    with_header = [t for t in sheets if columns.find_header(sheets[t][:HEADER_ROWS]) is not None]
-    title = next(chain(with_header, sheets))
+    title = max(sheets, key=lambda each: header_score(sheets[each][:HEADER_ROWS], columns)[0])
     if others := [other for other in sheets if other != title]:
         log.warning("%s: read the sheet %r, and not %s", path, title, ", ".join(map(repr, others)))
     return table_records(sheets[title], columns, f"{path}, row")
-
-
-class Unusable(str):
-    """Why a spreadsheet cell has no value; an error only if its column is needed."""
-
-
-def _sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, list[Row]]]:
-    """Each visible sheet's rows with content, all as wide as the widest."""
-    from openpyxl import load_workbook
-
-    with (
-        closing(load_workbook(stream, read_only=True)) as typed,
-        closing(load_workbook(stream, read_only=True, data_only=True)) as computed,
-    ):
-        for sheet in typed.worksheets:
-            if sheet.sheet_state != "visible":
-                continue
-            rows = _cells(sheet, name)
-            if any(cell.data_type == "f" for _, cells in rows for cell in cells):
-                results = dict(_cells(computed[sheet.title], name))
-                rows = [(i, _with_results(cells, results.get(i, ()))) for i, cells in rows]
-            width = max((len(cells) for _, cells in rows), default=0)
-            shown = [(i, [*map(_shown, cells), *[""] * (width - len(cells))]) for i, cells in rows]
-            yield sheet.title, [row for row in shown if filled(row[1])]
-
-
-def _cells(sheet: Any, name: str) -> list[Row]:
-    sheet.reset_dimensions()  # some writers record a wrong size, which would hide rows
-    rows: list[Row] = []
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        _check_rows(name, number)
-        if cells:
-            rows.append((number, cells))
-    return rows
-
-
-def _with_results(cells: Iterable[Any], results: Iterable[Any]) -> list[Any]:
-    """Formulas replaced by their stored results, where the file has them."""
-    return [
-        result if result.value is not None or result.data_type == "str" else cell
-        for cell, result in zip(cells, results, strict=True)
-    ]
-
-
-def _shown(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if cell.data_type == "f":
-        return Unusable("is a formula with no stored result; open and save it in a spreadsheet")
-    if cell.data_type == "e":
-        return Unusable(f"is the spreadsheet error {value}")
-    if value is None or isinstance(value, str):
-        return unescape(value or "")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    digits = re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or "")
-    if isinstance(value, int | float) and value == int(value) and not (digits and digits[2]):
-        return str(int(value)).zfill(len(digits[1]) if digits else 0)  # 7 shown as 007
-    if isinstance(value, int | float) and digits and digits[2]:
-        fixed = f"{value:.{len(digits[2])}f}"  # 1.1 shown as 1.10
-        return fixed if float(fixed) == value else str(value)
-    return str(value)

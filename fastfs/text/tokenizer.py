@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 from fastfs.errors import InputError
@@ -16,11 +17,13 @@ _LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\u30fc]]"
 _WORD = rf"""
       (?:[A-Za-z]\.){{2,}}(?!{_LETTER})             # u.s.
     | \d+(?:[.,:]\d+)+                              # 1,000.50 and 10:30
-    | {_LETTER}+(?:'{_LETTER}+)*                    # words, with marks and inner apostrophes
+    | (?!\p{{Cf}}){_LETTER}+(?:'{_LETTER}+)*          # words, with marks and inner apostrophes
     | [\p{{Katakana}}\u30fc]+ | \p{{Hiragana}}+
     | \.{{3}} | --
     | [^\s\p{{Cf}}\p{{Cc}}]                         # a Han character, a sign or an emoji
 """
+# A curly apostrophe, a soft hyphen and the emoji selector.
+_PLAIN = str.maketrans({"\u2019": "'", "\u00ad": None, "\ufe0f": None})
 _CLITICS = ("n't", "'s", "'m", "'d", "'re", "'ve", "'ll")
 
 
@@ -60,7 +63,13 @@ class Tokenizer:
         if isinstance(texts, str):
             raise InputError("expected a list of texts, not one string")
         if self.model is None:
-            return [self._words(text) if isinstance(text, str) else list(text) for text in texts]
+            words = cache(self._words)  # most runs between spaces repeat
+            return [
+                list(
+                    chain.from_iterable(map(words, text.split())) if isinstance(text, str) else text
+                )
+                for text in texts
+            ]
         strings = [text if isinstance(text, str) else " ".join(text) for text in texts]
         return [
             each.tokens for each in self._pieces.encode_batch(strings, add_special_tokens=False)
@@ -73,7 +82,7 @@ class Tokenizer:
 
     def _words(self, text: str) -> list[str]:
         if not text.isascii():
-            text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\ufe0f", "")
+            text = unicodedata.normalize("NFC", text).translate(_PLAIN)
         words = _word_pattern().findall(text.lower() if self.lowercase else text)
         if "'" not in text:
             return words

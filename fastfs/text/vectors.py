@@ -41,7 +41,7 @@ class Vectors:
 
     def save(self, folder: PathLike) -> None:
         """Write vectors.npy and vocab.txt, which `open_vectors(folder)` reads."""
-        self._refuse_words(r"[\n\r\0]", VOCABULARY_FILE)
+        self._refuse_words(r"[\n\r\0]|^\ufeff", VOCABULARY_FILE)
         with (
             atomic_write(Path(folder) / VOCABULARY_FILE) as vocabulary,
             atomic_write(Path(folder) / TABLE_FILE, "wb") as table,
@@ -52,6 +52,8 @@ class Vectors:
 
     def save_word2vec(self, path: PathLike) -> None:
         """Write word2vec text, with enough digits to restore each float32 exactly."""
+        if Path(path).suffix.lower() in (".bin", ".gz", ".bz2", ".xz"):
+            raise InputError(f"{path} would hold plain text; name it *.vec or *.txt")
         self._refuse_words(r"(?a)\s|^$", "word2vec text")
         table = self.table.detach().cpu().numpy()
         numbers = " %.9g" * table.shape[1] + "\n"

@@ -4,6 +4,7 @@ Each yields a word with its undecoded numbers, so that unwanted rows are never p
 """
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,6 +17,7 @@ from fastfs.text.files import MAX_LINE_CHARS, format_suffix, open_bytes
 Row = tuple[int, str, bytes]  # place in the file, word, numbers
 
 _FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
+_PLAIN_START = re.compile(rb"(\S*) -?\d[\d.eE+-]* ")
 _MAX_WORD_BYTES = 2**16
 _MAX_DIM = 2**16
 
@@ -34,6 +36,8 @@ class VectorFile:
             raise InputError(f"{path} is a fastText model; give the .vec file that comes with it")
         if first.startswith(b"PK\3\4"):
             raise InputError(f"{path} is a zip archive; unpack it and give the vector file")
+        if b"\r" in first.strip() and not self.binary:
+            raise InputError(f"{path}: lines must end in LF or CRLF, and be UTF-8 text")
         fields = first.removeprefix(codecs.BOM_UTF8).split()
         if len(fields) == 2 and all(field.isdigit() and len(field) < 19 for field in fields):
             self.count, self.dim = map(int, fields)
@@ -73,7 +77,7 @@ class VectorFile:
         return vector
 
     def _text_rows(self) -> Iterator[Row]:
-        header = self.count is not None
+        header, last = self.count is not None, None
         with open_bytes(self.path) as stream:
             lines = iter(lambda: stream.readline(MAX_LINE_CHARS + 1), b"")
             first = next(lines).removeprefix(codecs.BOM_UTF8)
@@ -88,15 +92,18 @@ class VectorFile:
                 if header:
                     header = False
                     continue
-                if line.count(b" ") == self.dim:
-                    word, _, numbers = line.partition(b" ")
+                last = number, line
+                if start := _PLAIN_START.match(line):
+                    word, numbers = start[1], line[start.end(1) :]
                 else:
-                    word, numbers = self._split_irregular(number, line)
+                    word, numbers = self._split_checked(number, line)
                 # The original word2vec tool cuts long words in the middle of a character.
                 yield number, word.decode("utf-8", "replace"), numbers
+        if last:
+            self._split_checked(*last)  # a download that was cut short ends in part of a line
 
-    def _split_irregular(self, number: int, line: bytes) -> tuple[bytes, bytes]:
-        """A line with tabs or runs of spaces, or a word with spaces, as GloVe 840B's ". . ."."""
+    def _split_checked(self, number: int, line: bytes) -> tuple[bytes, bytes]:
+        """Also splits at tabs, and allows a word with spaces, as GloVe 840B's ". . ."."""
         fields = line.split()
         extra = len(fields) - 1 - self.dim
         if extra < 0 or (extra > 0 and _is_number(fields[extra])):

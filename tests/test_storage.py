@@ -1,0 +1,146 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastfs import storage
+from fastfs.errors import InputError
+
+FIXTURE = Path(__file__).parent / "text" / "fixtures" / "saved_folder"
+
+
+def save(folder, value):
+    tensors = {"w": torch.full((3,), value)}
+    storage.save_folder(folder, kind="toy", version=2, config={"value": value}, tensors=tensors)
+
+
+def load(folder):
+    config, tensors = storage.load_folder(folder, kind="toy", version=2)
+    assert tensors["w"].tolist() == [config["value"]] * 3
+    return config["value"]
+
+
+def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
+    w = torch.randn(3, 4, requires_grad=True)
+    tensors = {"w": w, "tied": w, "t": w.T, "none": torch.empty(0), "n": torch.tensor(7)}
+    folder = tmp_path / "a" / "b"
+    storage.save_folder(folder, kind="toy", version=1, config={"é": [1]}, tensors=tensors)
+    config, loaded = storage.load_folder(folder, kind="toy", version=1)
+    assert config == {"é": [1]}
+    torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
+    assert storage.saved_kind(folder) == "toy"
+
+
+def test_committed_folder_still_loads():
+    config, tensors = storage.load_folder(FIXTURE, kind="toy", version=1)
+    assert config == {"way": 5}
+    assert storage.unpack_words(tensors["words"]) == ["a", "\n", "é"]
+
+
+@pytest.mark.parametrize("value", [1.0, 2.0])
+def test_saving_again_replaces_the_model_and_spares_other_files(tmp_path, value):
+    (tmp_path / "mine.safetensors").write_text("mine")
+    save(tmp_path, 1.0)
+    save(tmp_path, value)
+    assert load(tmp_path) == value
+    assert len(os.listdir(tmp_path)) == 3
+    assert (tmp_path / "mine.safetensors").read_text() == "mine"
+
+
+@pytest.mark.parametrize("step", range(4))
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left")])
+def test_failure_around_each_rename_leaves_a_whole_model(tmp_path, monkeypatch, step, failure):
+    save(tmp_path, 1.0)
+    steps, replace = iter(range(4)), os.replace
+
+    def failing_replace(*paths):
+        if next(steps) == step:
+            raise failure
+        replace(*paths)
+        if next(steps) == step:
+            raise failure
+
+    monkeypatch.setattr(os, "replace", failing_replace)
+    with pytest.raises((KeyboardInterrupt, InputError)):
+        save(tmp_path, 2.0)
+    assert load(tmp_path) == (2.0 if step == 3 else 1.0)
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def tensor_file(folder):
+    return next(folder.glob("*.safetensors"))
+
+
+def edit(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "does not exist"),
+        (lambda f: (f / "config.json").unlink(), "no model at .*config.json"),
+        (lambda f: (f / "config.json").write_text("{"), "not JSON"),
+        (lambda f: (f / "config.json").write_text("[]"), "not a fastfs model"),
+        (lambda f: edit(f, kind="hice"), "holds a 'hice' model"),
+        (lambda f: edit(f, format_version=3), "version 3.*upgrade"),
+        (lambda f: edit(f, tensor_file="../other"), "does not name a tensor file"),
+        (lambda f: tensor_file(f).unlink(), "damaged"),
+        (lambda f: tensor_file(f).write_bytes(tensor_file(f).read_bytes()[:-1] + b"x"), "checksum"),
+    ],
+)
+def test_bad_folder_is_explained(tmp_path, damage, message):
+    save(tmp_path / "m", 1.0)
+    damage(tmp_path / "m")
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "m")
+
+
+def test_another_programs_config_is_not_overwritten(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    with pytest.raises(InputError, match="not a fastfs model's"):
+        save(tmp_path, 1.0)
+    assert (tmp_path / "config.json").read_text() == '{"model_type": "bert"}'
+
+
+def test_check_writable_creates_nothing_and_refuses_a_file(tmp_path):
+    storage.check_writable(tmp_path / "a" / "b")
+    assert not os.listdir(tmp_path)
+    (tmp_path / "a").touch()
+    for folder in (tmp_path / "a", tmp_path / "a" / "b"):
+        with pytest.raises(InputError, match="not a folder"):
+            storage.check_writable(folder)
+
+
+def test_atomic_write_keeps_the_old_file_until_the_end(tmp_path):
+    path = tmp_path / "out.txt"
+    path.write_text("old")
+    with pytest.raises(ZeroDivisionError), storage.atomic_write(path) as file:
+        file.write("new")
+        file.write(1 / 0)
+    assert path.read_text() == "old"
+    assert os.listdir(tmp_path) == ["out.txt"]
+
+
+def test_atomic_write_follows_links_and_keeps_permissions(tmp_path):
+    path, link = tmp_path / "out.txt", tmp_path / "link"
+    path.touch(0o600)
+    link.symlink_to(path)
+    with storage.atomic_write(link) as file:
+        file.write("new")
+    assert link.is_symlink()
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50, database=None)
+@given(st.lists(st.text(st.sampled_from('a \n\r\0"\\é\ud83d\ude00😀'))))
+def test_any_words_survive_packing(words):
+    packed = storage.pack_words(words)
+    assert packed.dtype == torch.uint8
+    assert storage.unpack_words(packed) == words
