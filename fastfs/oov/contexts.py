@@ -1,0 +1,176 @@
+"""Text as one flat token array, and the windows around a word that are gathered from it."""
+
+import hashlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+ABSENT = -1  # a slot past the line's end, a word with no vector, or the masked word itself
+_BREAK = 0  # the token between two lines
+_CHUNK = 1 << 22  # tokens in one pass, to bound the int64 copies that numpy makes
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    """Lengths [n] -> offsets [n + 1]."""
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """A batch of words, each with its own number of contexts, which may be none.
+
+    `ids` [contexts, 2 * radius] holds rows of the vector table, or -1: the left window, then the
+    right one. Word `i` owns contexts `offsets[i]:offsets[i + 1]`. An empty spelling is unknown.
+    """
+
+    spellings: Sequence[str]
+    ids: Tensor
+    offsets: Tensor
+
+    def __len__(self) -> int:
+        return len(self.spellings)
+
+    @property
+    def shots(self) -> Tensor:
+        """Contexts a word, [words]."""
+        return self.offsets.diff()
+
+    @property
+    def owners(self) -> Tensor:
+        """The word of each context, [contexts]."""
+        return torch.repeat_interleave(self.shots, output_size=len(self.ids))
+
+    @property
+    def ranks(self) -> Tensor:
+        """Each context's place among its word's, [contexts]."""
+        return torch.arange(len(self.ids), device=self.ids.device) - self.offsets[self.owners]
+
+    def to(self, device: torch.device | str) -> "Contexts":
+        return replace(self, ids=self.ids.to(device), offsets=self.offsets.to(device))
+
+    def keep(self, mask: Tensor) -> "Contexts":
+        """The same words, with the contexts where `mask` [contexts] is true."""
+        return Contexts(self.spellings, self.ids[mask], offsets_of(mask.long())[self.offsets])
+
+    def first(self, shots: int | Tensor) -> "Contexts":
+        """At most `shots` contexts a word: a number, or one for each word."""
+        return self.keep(self.ranks < (shots[self.owners] if isinstance(shots, Tensor) else shots))
+
+    def crop(self, radius: int) -> "Contexts":
+        """Windows of exactly `radius` slots a side, less those that then hold no known word."""
+        margin = radius - self.ids.shape[1] // 2
+        ids = torch.nn.functional.pad(self.ids, (margin, margin), value=ABSENT)
+        return replace(self, ids=ids).keep((ids != ABSENT).any(1))
+
+    def without_spelling(self) -> "Contexts":
+        return replace(self, spellings=[""] * len(self))
+
+    def tokens(self) -> tuple[Tensor, Tensor]:
+        """The known tokens, flat, and each word's offsets into them."""
+        present = self.ids != ABSENT
+        return self.ids[present], offsets_of(present.sum(1))[self.offsets]
+
+    def batches(self, size: int) -> Iterator["Contexts"]:
+        for start in range(0, len(self), size):
+            offsets = self.offsets[start : start + size + 1]
+            ids = self.ids[offsets[0] : offsets[-1]]
+            yield Contexts(self.spellings[start : start + size], ids, offsets - offsets[0])
+
+
+class TextIndex:
+    """Tokenised lines at 4 bytes a token. A *type* is a distinct token, numbered as first seen."""
+
+    def __init__(self, lines: Iterable[Iterable[str]]) -> None:
+        numbering: defaultdict[str, int] = defaultdict()
+        numbering.default_factory = numbering.__len__
+        tokens = array("i", [numbering["\n"]])
+        for line in lines:
+            tokens.extend(map(numbering.__getitem__, line))
+            tokens.append(_BREAK)
+        self.type_of = dict(numbering)
+        self.types = list(numbering)
+        self.tokens = np.frombuffer(tokens, dtype=np.int32)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Occurrences of each type; line breaks count for nothing."""
+        counts = np.zeros(len(self.types), dtype=np.int64)
+        for start in range(0, len(self.tokens), _CHUNK):
+            counts += np.bincount(self.tokens[start : start + _CHUNK], minlength=len(counts))
+        counts[_BREAK] = 0
+        return counts
+
+    def count(self, word: str) -> int:
+        return int(self.counts[self.type_of.get(word, _BREAK)])
+
+    def lines(self) -> Iterator[list[str]]:
+        breaks = np.flatnonzero(self.tokens == _BREAK).tolist()
+        for start, end in zip(breaks, breaks[1:], strict=False):  # noqa: RUF007
+            yield [self.types[token] for token in self.tokens[start + 1 : end].tolist()]
+
+    def rows(self, index: Mapping[str, int]) -> np.ndarray:
+        """Each type's row in a vector table, or -1."""
+        return np.array([ABSENT, *(index.get(word, ABSENT) for word in self.types[1:])], np.int64)
+
+    def join(self, pieces: Sequence[str], word: str) -> None:
+        """Make each run of the tokens `pieces` one token, `word`."""
+        if not all(piece in self.type_of for piece in pieces):
+            return
+        starts = np.flatnonzero(self.tokens == self.type_of[pieces[0]])
+        for step, piece in enumerate(pieces[1:], 1):
+            starts = starts[self.tokens[starts + step] == self.type_of[piece]]
+        starts = starts[np.diff(starts, prepend=-len(pieces)) >= len(pieces)]  # none overlap
+        if word not in self.type_of:
+            self.type_of[word] = len(self.types)
+            self.types.append(word)
+        self.tokens[starts] = self.type_of[word]
+        self.tokens = np.delete(self.tokens, starts[:, None] + np.arange(1, len(pieces)))
+        self.__dict__.pop("counts", None)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.tokens.data)
+        digest.update(repr(self.types).encode())
+        return digest.hexdigest()[:16]
+
+    def find(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Every position of the distinct `words`, in order, and which of them stands there."""
+        label_of = np.full(len(self.types), -1, dtype=np.int32)
+        label_of[[self.type_of[word] for word in words]] = np.arange(len(words))
+        positions = np.flatnonzero((label_of >= 0)[self.tokens])
+        return positions, label_of[self.tokens[positions]]
+
+    def spread(self, words: Sequence[str], limit: int) -> tuple[np.ndarray, Tensor]:
+        """Up to `limit` evenly spaced positions of each word, word by word, and their offsets."""
+        positions, labels = self.find(words)
+        counts = np.bincount(labels, minlength=len(words))
+        shots = np.minimum(counts, limit)
+        offsets = offsets_of(torch.from_numpy(shots))
+        owners = np.repeat(np.arange(len(words)), shots)
+        ranks = np.arange(len(owners)) - offsets.numpy()[owners]
+        chosen = (counts.cumsum() - counts)[owners] + ranks * counts[owners] // shots[owners]
+        return positions[np.argsort(labels, kind="stable")[chosen]], offsets
+
+    def around(self, positions: np.ndarray, radius: int) -> np.ndarray:
+        """Types [positions, 2 * radius] on both sides; from the line's end on, line breaks."""
+        steps = np.arange(1, radius + 1)
+        sides = self.tokens.take(positions[:, None, None] + np.stack([-steps, steps]), mode="clip")
+        sides *= np.logical_and.accumulate(sides != _BREAK, axis=2)
+        return np.concatenate([sides[:, 0, ::-1], sides[:, 1]], axis=1)
+
+    def windows(self, positions: np.ndarray, radius: int, rows: np.ndarray) -> Tensor:
+        """`Contexts.ids` for these positions; a word is masked everywhere in its own window."""
+        ids = rows[self.around(positions, radius)]
+        ids[ids == rows[self.tokens[positions], None]] = ABSENT
+        return torch.from_numpy(ids)
+
+    def contexts(
+        self, words: Sequence[str], index: Mapping[str, int], *, radius: int, limit: int
+    ) -> Contexts:
+        positions, offsets = self.spread(words, limit)
+        return Contexts(words, self.windows(positions, radius, self.rows(index)), offsets)

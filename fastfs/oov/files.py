@@ -1,0 +1,65 @@
+"""Reading corpora and the benchmarks' files."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from math import isfinite
+from pathlib import Path
+
+from fastfs.errors import InputError
+from fastfs.oov.contexts import TextIndex
+from fastfs.storage import PathLike
+from fastfs.text import Tokenizer, read_lines
+
+Texts = Iterable[str] | Iterable[list[str]]
+
+
+def matching(folder: PathLike, pattern: str) -> list[Path]:
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder; this needs one that holds {pattern}")
+    found = sorted(path for path in Path(folder).glob(pattern) if path.is_file())
+    if not found:
+        raise InputError(f"{folder} holds no file named {pattern}")
+    return found
+
+
+def read_texts(
+    paths: Iterable[PathLike], *, encoding: str = "utf-8", pretokenized: bool = False
+) -> Texts:
+    """The lines of files, or of a folder's *.txt files; split at white space if `pretokenized`."""
+    files = [f for p in paths for f in (matching(p, "*.txt*") if Path(p).is_dir() else [p])]
+    lines = (line for file in files for line in read_lines(file, encoding=encoding))
+    return (line.split() for line in lines) if pretokenized else lines
+
+
+def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
+    """Strings are tokenised; token lists are taken as they are."""
+    if isinstance(texts, str | Path):
+        raise InputError("expected a list of texts or an open file, not one string or a path")
+    if not isinstance(texts, TextIndex):
+        stream = iter(texts)
+        blocks = iter(lambda: list(islice(stream, 1024)), [])
+        texts = TextIndex(tokens for block in blocks for tokens in tokenizer.split(block))
+    if not texts.counts.any():
+        raise InputError("the text is empty: it has no words")
+    return texts
+
+
+def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str, list[str]]]:
+    """Each line's place, for messages, and its `count` tab-separated fields."""
+    for number, line in enumerate(read_lines(path, encoding=encoding), 1):
+        if line.strip():
+            place, fields = f"{path}, line {number}", line.strip().split("\t")
+            if len(fields) != count:
+                raise InputError(
+                    f"{place}: expected {count} fields between tabs, not {len(fields)}"
+                )
+            yield place, [field.strip() for field in fields]
+
+
+def parse_number(text: str, place: str) -> float:
+    try:
+        if isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{place}: {text!r} is not a number")

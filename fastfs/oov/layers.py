@@ -1,0 +1,127 @@
+"""The parts of HiCE. Both work on flat rows, so no linear layer runs on padding."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def filler_rows(rows: int, device: torch.device) -> int:
+    """Rows to add so that sizes recur: a CPU compiles its bfloat16 product anew for each shape."""
+    if device.type != "cpu" or not torch.is_autocast_enabled("cpu"):
+        return 0
+    return -rows % (1 << max(rows.bit_length() - 5, 5))
+
+
+class Groups:
+    """Which flat rows attend to one another: the true cells of `mask` [groups, slots]."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask
+        self.cells = mask.flatten().nonzero().squeeze(1)
+
+    def extended(self, rows: int) -> "Groups":
+        """With `rows` more rows at the end, in groups of their own."""
+        slots = self.mask.shape[1]
+        more = torch.arange(math.ceil(rows / slots) * slots, device=self.mask.device) < rows
+        return Groups(torch.cat([self.mask, more.view(-1, slots)]))
+
+    def pad(self, rows: Tensor) -> Tensor:
+        """[rows, d] -> [groups, slots, d]"""
+        if len(rows) < self.mask.numel():
+            rows = rows.new_zeros(self.mask.numel(), rows.shape[1]).index_copy_(0, self.cells, rows)
+        return rows.unflatten(0, self.mask.shape)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[groups, slots, d] -> [rows, d]"""
+        rows = padded.flatten(0, 1)
+        return rows.index_select(0, self.cells) if len(self.cells) < len(rows) else rows
+
+
+class Block(nn.Module):
+    """A pre-norm transformer block. Heads are rounded up in size, so any width works."""
+
+    def __init__(self, dim: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        inner = heads * math.ceil(dim / heads)
+        self.heads = heads
+        self.attention_norm, self.feed_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        self.qkv, self.out = nn.Linear(dim, 3 * inner), nn.Linear(inner, dim)
+        self.expand, self.contract = nn.Linear(dim, 2 * dim), nn.Linear(2 * dim, dim)
+        self.dropout = nn.Dropout(dropout)
+
+    def _project(self, x: Tensor, groups: Groups) -> list[Tensor]:
+        """Queries, keys and values, each [groups, heads, slots, head size]."""
+        qkv = groups.pad(self.qkv(self.attention_norm(x))).unflatten(2, (3, self.heads, -1))
+        return [part.transpose(1, 2) for part in qkv.unbind(2)]
+
+    def forward(self, x: Tensor, groups: Groups) -> Tensor:
+        parts = self._project(x, groups)
+        with torch.autocast("cpu", enabled=False):
+            if x.is_cpu and parts[0].dtype == torch.bfloat16:  # its backward is 7 times slower
+                parts = [part.float() for part in parts]
+            mixed = F.scaled_dot_product_attention(*parts, attn_mask=groups.mask[:, None, None])
+        x = x + self.dropout(self.out(groups.unpad(mixed.transpose(1, 2).flatten(2))))
+        return x + self.dropout(self.contract(self.expand(self.feed_norm(x)).relu_()))
+
+    def attention_received(self, x: Tensor, groups: Groups) -> Tensor:
+        """Each row's share [rows] of its group's attention, over all heads and queries."""
+        queries, keys, _ = self._project(x, groups)
+        scores = queries @ keys.mT / math.sqrt(queries.shape[-1])
+        weights = scores.masked_fill(~groups.mask[:, None, None], -math.inf).softmax(-1).mean(1)
+        asked = groups.mask / groups.mask.sum(1, keepdim=True)
+        return (weights * asked[..., None]).sum(1)[groups.mask]
+
+
+class CharacterCNN(nn.Module):
+    """Filters that start at each character of a word, then a maximum over the word."""
+
+    WIDTHS = (2, 4, 6, 8)
+    PAD, START, END = 0, 1, 2
+    CODES = 2048  # ASCII has a code a character; the other scripts share the rest by remainder
+    LONGEST = 64
+
+    def __init__(self, dim: int, filters: int, embedding: int = 32) -> None:
+        super().__init__()
+        self.characters = nn.Embedding(self.CODES, embedding, padding_idx=self.PAD)
+        with torch.no_grad():
+            self.characters.weight[128:] *= 0.1  # a character that training never saw says little
+        self.filters = nn.ModuleList(nn.Linear(w * embedding, filters) for w in self.WIDTHS)
+        self.out = nn.Linear(len(self.WIDTHS) * filters, dim)
+
+    @classmethod
+    def encode(cls, word: str) -> list[int]:
+        points = map(ord, word[: cls.LONGEST])
+        codes = (p if p < 128 else 128 + p % (cls.CODES - 128) for p in points)
+        return [cls.START, *codes, cls.END]
+
+    def forward(self, words: Sequence[str]) -> Tensor:
+        """[words, dim]; zeros for an empty word."""
+        device, widest = self.out.weight.device, self.WIDTHS[-1]
+        codes: list[int] = []
+        starts: list[int] = []
+        owners: list[int] = []
+        for place, word in enumerate(words):
+            spelled = self.encode(word) if word else []
+            starts += range(len(codes), len(codes) + len(spelled))
+            owners += [place] * len(spelled)
+            codes += spelled + [self.PAD] * widest
+        filler = filler_rows(len(starts), device)
+        starts, owners = starts + [0] * filler, owners + [len(words)] * filler
+        code, start, owner = (
+            torch.tensor(values, dtype=torch.long, device=device)
+            for values in (codes, starts, owners)
+        )
+        windows = self.characters(code[start[:, None] + torch.arange(widest, device=device)])
+        responses = torch.cat(
+            [f(windows[:, :w].flatten(1)) for w, f in zip(self.WIDTHS, self.filters, strict=True)],
+            1,
+        )
+        # Starting the maximum from zero is the ReLU.
+        pooled = responses.new_zeros(len(words) + 1, responses.shape[1]).scatter_reduce(
+            0, owner[:, None].expand_as(responses), responses, "amax"
+        )
+        known = torch.tensor([bool(word) for word in words], device=device)
+        return self.out(pooled[:-1]) * known[:, None]

@@ -1,0 +1,57 @@
+"""The losses, and the loss of one training step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.oov.contexts import ABSENT, Contexts
+
+SCALE = 25.0  # of the cosines in the contrastive softmax
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """`cosine` * (1 - cosine with the true vector) + `contrastive` * a softmax over all words."""
+
+    cosine: float = 2.0
+    contrastive: float = 1.0
+
+    def __post_init__(self) -> None:
+        if min(self.cosine, self.contrastive) < 0 or not self.cosine + self.contrastive > 0:
+            raise InputError("the weights of the losses must not be negative, nor both zero")
+
+    def __call__(self, vectors: Tensor, batch: "Batch", table: Tensor) -> Tensor:
+        vectors = F.normalize(vectors.to(table.dtype), dim=1)
+        true = (vectors * F.normalize(table[batch.rows], dim=1)).sum(1)
+        loss = self.cosine * (1 - true.mean())
+        if not self.contrastive:
+            return loss
+        # The rivals: a uniform sample that stands for the whole table, and the word's own context
+        # words, which sit close to any prediction and are too few to be met by sampling.
+        sampled = vectors @ F.normalize(table.index_select(0, batch.negatives), dim=1).T
+        sampled = sampled.masked_fill(batch.negatives == batch.rows[:, None], -torch.inf)
+        weight = np.log(len(table) / len(batch.negatives))
+        contexts = batch.contexts
+        rivals = F.normalize(F.embedding(contexts.ids.clamp_min(0), table), dim=2)
+        near = (rivals * vectors.index_select(0, contexts.owners)[:, None]).sum(2)
+        own = (contexts.ids == ABSENT) | (contexts.ids == batch.rows[contexts.owners, None])
+        near = (SCALE * near).masked_fill(own, -torch.inf).exp().sum(1)  # at most exp(SCALE) each
+        total = (SCALE * sampled + weight).exp().sum(1) + (SCALE * true).exp()
+        total = total.index_add(0, contexts.owners, near)
+        return loss + self.contrastive * (total.log() - SCALE * true).mean()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Words with their contexts, the table `rows` of their true vectors, and sampled rivals."""
+
+    contexts: Contexts
+    rows: Tensor
+    negatives: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(self.contexts.to(device), self.rows.to(device), self.negatives.to(device))
