@@ -31,7 +31,8 @@ class EpisodeSampler:
     `labels` holds an integer or a string for each row. Episode i depends only on the labels,
     the sizes, `seed` and i; a different `query` leaves its classes and support as they were.
     `classes` lists the labels to draw from. A class with too few rows is refused, or left out
-    with `skip_small`. Episodes are on the device of `labels`.
+    with `skip_small`; `names`, one for each distinct label, are what an error calls them.
+    Episodes are on the device of `labels`.
     """
 
     stream_version = STREAM_VERSION
@@ -46,6 +47,7 @@ class EpisodeSampler:
         seed: int = 0,
         classes: Iterable[Any] | None = None,
         skip_small: bool = False,
+        names: Sequence[str] | None = None,
     ) -> None:
         self.way = at_least("way", way, 1)
         self.shot = at_least("shot", shot, 1)
@@ -55,7 +57,7 @@ class EpisodeSampler:
         self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
         self.row_count = len(codes)
         sizes = torch.bincount(codes)
-        usable = self._usable(sizes, classes, skip_small)
+        usable = self._usable(sizes, classes, skip_small, names or self.classes)
         rows = codes.argsort(stable=True)
         device = labels.device if isinstance(labels, Tensor) else None
         self._rows = rows[usable.repeat_interleave(sizes)].to(device)
@@ -88,21 +90,23 @@ class EpisodeSampler:
         sizes = (at_least("count", count, 0), self.way, self.shot, self.query)
         return self._rows, self._bounds, first, self._signed_seed, *sizes
 
-    def _usable(self, sizes: Tensor, wanted: Iterable[Any] | None, skip_small: bool) -> Tensor:
+    def _usable(
+        self, sizes: Tensor, wanted: Iterable[Any] | None, skip_small: bool, names: Sequence[Any]
+    ) -> Tensor:
         """Which classes episodes draw from."""
         usable = torch.full_like(sizes, wanted is None, dtype=torch.bool)
         if wanted is not None:
             index = {label: i for i, label in enumerate(self.classes)}
-            names = wanted.tolist() if isinstance(wanted, Tensor | np.ndarray) else list(wanted)
-            if missing := [name for name in names if name not in index]:
+            listed = wanted.tolist() if isinstance(wanted, Tensor | np.ndarray) else list(wanted)
+            if missing := [label for label in listed if label not in index]:
                 raise InputError(f"no row has the label {missing[0]!r}, which `classes` lists")
-            usable[[index[name] for name in names]] = True
+            usable[[index[label] for label in listed]] = True
         need = self.shot + self.query
         small = (usable & (sizes < need)).nonzero().flatten().tolist()
         if small and not skip_small:
             others = f" ({len(small) - 1} more classes are too small)" if small[1:] else ""
             raise InputError(
-                f"class {self.classes[small[0]]!r} has {int(sizes[small[0]])} rows, but shot "
+                f"class {names[small[0]]!r} has {int(sizes[small[0]])} rows, but shot "
                 f"{self.shot} and query {self.query} need {need}{others}; lower them, or skip "
                 "small classes (skip_small=True, --skip-small)"
             )

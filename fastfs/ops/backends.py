@@ -67,6 +67,12 @@ def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: in
     raise AssertionError("the reference has no limits")
 
 
+def describe(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> str:
+    """The kernel that runs `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
+    name = implementation(op, device, dtype, *sizes).__name__.rpartition(".")[2]
+    return f"cpu ({native.extension.current_isa()})" if name == "cpu" else name
+
+
 def _interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 

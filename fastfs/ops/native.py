@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 from typing import TYPE_CHECKING, overload
 
 import torch
@@ -13,6 +14,9 @@ else:
     # After torch, so that both use torch's OpenMP runtime and one pool of threads.
     _found = importlib.util.find_spec("fastfs._native")
     extension = importlib.import_module("fastfs._native") if _found else None
+
+if extension is not None and os.environ.get("FASTFS_ISA"):
+    extension.set_isa(os.environ["FASTFS_ISA"])
 
 
 def has_cuda() -> bool:

@@ -65,7 +65,7 @@ def drop_threshold(dropout: float) -> int:
 
 
 def keeps(seed: Tensor, place: Tensor, hidden: int, dropout: float) -> Tensor:
-    """The dropout mask [2,live,hidden] of tokens `place` [2,live]; units count on through both ways.
+    """The dropout mask [2,live,hidden] of tokens `place` [2,live]; direction 1 has units h..2h.
 
     A 32-bit key for each token, then MurmurHash3's finaliser for each unit: cheap in SIMD lanes.
     """

@@ -38,7 +38,7 @@ def empty_outputs(
 
 
 def _shuffled_prefix(keys: Tensor, sizes: Tensor, take: int) -> Tensor:
-    """The first `take` items of a Fisher-Yates shuffle of range(size), for each key: [..., take]."""
+    """The first `take` items of a Fisher-Yates shuffle of range(size), for each key."""
     steps = torch.arange(take, device=keys.device)
     targets = steps + below(derive(keys[..., None], steps), sizes[..., None] - steps)
     items = targets.clone()

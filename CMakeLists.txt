@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.24)
+project(fastfs LANGUAGES CXX)
+
+option(FASTFS_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+# No -march and no -ffast-math: csrc/cpu/target.h selects instruction sets, and NaN must stay NaN.
+add_library(options INTERFACE)
+target_include_directories(options INTERFACE csrc)
+target_compile_options(options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off;-fno-math-errno>")
+if(FASTFS_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1>")
+  target_link_options(options INTERFACE ${sanitizers})
+endif()
+
+pybind11_add_module(_native NO_EXTRAS csrc/module.cpp csrc/cpu/isa.cpp csrc/cpu/threads.cpp)
+target_link_libraries(_native PRIVATE options)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "This compiler has no OpenMP, so the kernels will run on one thread.")
+endif()
+
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+  target_compile_definitions(options INTERFACE FASTFS_X86)
+endif()
+
+set(kernels products ridge pool bilstm bilstm_backward signal gather draw episodes limits)
+list(TRANSFORM kernels REPLACE ".+" "csrc/cpu/\\0.cpp")
+foreach(isa IN LISTS isas)
+  add_library(kernels_${isa} OBJECT ${kernels})
+  target_compile_definitions(kernels_${isa} PRIVATE FASTFS_ISA=${isa} FASTFS_ISA_${isa})
+  target_link_libraries(kernels_${isa} PRIVATE options)
+  target_link_libraries(_native PRIVATE kernels_${isa})
+endforeach()

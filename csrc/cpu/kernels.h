@@ -1,0 +1,61 @@
+// The CPU kernels. Each source file is compiled once for each instruction set, into its namespace.
+// Shapes are given in fastfs/ops/*/function.py. Outputs are dense, and absent where unwanted.
+#pragma once
+
+#include "array.h"
+
+// clang-format off
+#define FASTFS_KERNELS(X)                                                                         \
+  X(ridge_forward, (Array x, Array y, Array query, Array lam, Array mask, Array out,              \
+                    Array factor, Array solution, int threads))                                   \
+  X(ridge_backward, (Array grad, Array x, Array y, Array query, Array mask, Array factor,         \
+                     Array solution, Array grad_x, Array grad_y, Array grad_query,                \
+                     Array grad_lam, int threads))                                                \
+  X(pool_forward, (Array values, Array scores, Array offsets, Array ids, Array out,               \
+                   Array weights, int threads))                                                   \
+  X(pool_backward, (Array grad, Array values, Array weights, Array offsets, Array ids,            \
+                    Array grad_values, Array grad_scores, int threads))                           \
+  X(bilstm_forward, (Array x, Array offsets, Array w_ih, Array w_hh, Array bias, Array v,         \
+                     Dropout dropout, Array out, int threads))                                    \
+  X(bilstm_backward, (Array grad, Array x, Array offsets, Array w_ih, Array w_hh, Array bias,     \
+                      Array v, Dropout dropout, Array grad_x, Array grad_w_ih, Array grad_w_hh,   \
+                      Array grad_bias, Array grad_v, int threads))                                \
+  X(signal_forward, (Array table, Array ids, Array offsets, Array probes, bool entropy,           \
+                     double least_entropy, Array out, int threads))                               \
+  X(gather_forward, (Array ids, Array offsets, Array documents, Array ends, Array out,            \
+                     int threads))                                                                \
+  X(draw_forward, (Array rows, Array bounds, Draw draw, Array classes, Array support,             \
+                   Array query, int threads))                                                     \
+  X(episodes_forward, (Array features, Array rows, Array bounds, Draw draw, Head head,            \
+                       double lam, Array accuracies, int threads))                                \
+  X(multiply_adds, (Array flops, int64_t rounds, int threads))                                    \
+  X(sum_array, (Array values, Array sums, int64_t rounds, int threads))
+// clang-format on
+
+namespace fastfs {
+
+struct Dropout {
+  int64_t seed;
+  uint32_t threshold;  // a unit is dropped where its 24 random bits are under this
+  double scale;        // of the units that are kept
+};
+
+struct Draw {
+  int64_t start, seed, way, shot, query;
+};
+
+enum class Head { ridge, prototype, nearest };
+
+#define FASTFS_DECLARE(name, parameters) void name parameters;
+namespace baseline {
+FASTFS_KERNELS(FASTFS_DECLARE)
+}
+namespace avx2 {
+FASTFS_KERNELS(FASTFS_DECLARE)
+}
+namespace avx512 {
+FASTFS_KERNELS(FASTFS_DECLARE)
+}
+#undef FASTFS_DECLARE
+
+}  // namespace fastfs

@@ -1,0 +1,200 @@
+// Batched ridge: an episode a thread, or the threads within an episode when there are few.
+#include "cpu/ridge.h"
+
+FASTFS_ISA_BEGIN
+namespace {
+
+// An episode's x and y, copied with their masked rows zeroed if there is a mask.
+template <class T>
+struct Support {
+  const Array &xs, &ys, &masks;
+  const int64_t batch, n, d, c;
+  Matrix<T> x_copy, y_copy;
+  Rows<T> x, y;
+  const bool* real = nullptr;
+
+  Support(const Array& x, const Array& y, const Array& mask)
+      : xs(x),
+        ys(y),
+        masks(mask),
+        batch(x.size[0]),
+        n(x.size[1]),
+        d(x.size[2]),
+        c(y.size[2]),
+        x_copy(mask.present ? n : 0, d),
+        y_copy(mask.present ? n : 0, c) {}
+
+  void select(int64_t episode) {
+    x = rows_at<T>(xs, episode), y = rows_at<T>(ys, episode);
+    real = masks.at<bool>(episode);
+    if (!real || std::all_of(real, real + n, [](bool used) { return used; })) return;
+    copy(x, x_copy, n, d), copy(y, y_copy, n, c);
+    x = x_copy, y = y_copy;
+    clear_masked(x, d), clear_masked(y, c);
+  }
+
+  void clear_masked(Rows<T> rows, int64_t width) const {
+    for (int64_t i = 0; real && i < n; ++i) {
+      if (!real[i]) std::fill_n(rows[i], width, T(0));
+    }
+  }
+};
+
+// Checks the arrays that both passes take, and gives the number of rows in an episode's output.
+template <class T>
+int64_t check(Array x, Array y, Array query, Array mask, Array out, Array factor, Array solution) {
+  const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
+  const int64_t order = std::min(n, d), q = query.present ? query.size[1] : d;
+  x.expect<T>("x", {batch, n, d});
+  y.expect<T>("y", {batch, n, c});
+  query.expect<T>("query", {batch, q, d});
+  mask.expect<bool>("mask", {batch, n});
+  out.expect<T>("the output", {batch, q, c});
+  factor.expect<T>("factor", {batch, order, order});
+  solution.expect<T>("solution", {batch, order, c});
+  return q;
+}
+
+// Threads that work within an episode; the others take an episode each.
+int inner_threads(int64_t batch, double cost, int threads) {
+  return 2 * batch <= threads && cost > 100'000 ? threads : 1;
+}
+
+template <class T>
+void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Array factor,
+             Array solution, int threads) {
+  const int64_t q = check<T>(x, y, query, mask, out, factor, solution);
+  const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
+  lam.expect_strided<T>("lam", {batch});
+  prefer_huge_pages(out), prefer_huge_pages(factor);
+  const double cost = Ridge<T>::cost(n, d, c, q);
+  const int inner = inner_threads(batch, cost, threads);
+  WorkQueue queue(batch, cost, threads / inner);
+  queue.run([&] {
+    Support<T> support(x, y, mask);
+    Ridge<T> ridge(n, d, c, inner);
+    for (int64_t episode, end; queue.take(episode, end);) {
+      for (; episode < end; ++episode) {
+        support.select(episode);
+        Lookahead<T> lookahead = {rows_at<T>(query, episode), query.size[1]};
+        if (episode + 1 < end)
+          lookahead.later_rows = rows_at<T>(x, episode + 1), lookahead.later_count = n;
+        ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, &lookahead);
+        if (query.present) {
+          dots(rows_at<T>(query, episode), ridge.weights, rows_at<T>(out, episode), {q, c, d},
+               {Write::set, inner, &lookahead});
+        } else {
+          transpose(ridge.weights, rows_at<T>(out, episode), c, d);
+        }
+        if (factor.present) ridge.system.save(rows_at<T>(factor, episode));
+        if (solution.present) copy(ridge.solution, rows_at<T>(solution, episode), ridge.order, c);
+      }
+    }
+  });
+}
+
+// With G the gradient of W and S the system, and A the dual solution:
+//   dual:   Z = S^-1 X G   dy = Z     dlam = -<Z, A>   dX = A (G - X^T Z)^T - dy W^T
+//   primal: Z = S^-1 G     dy = X Z   dlam = -<Z, W>   dX = (Y - X W) Z^T   - dy W^T
+// Either dX is one product, of `left` [n,2c] and `right` [2c,d].
+template <class T>
+struct Adjoint {
+  Ridge<T> ridge;
+  Matrix<T> z, left, right;
+
+  Adjoint(int64_t n, int64_t d, int64_t c, int threads)
+      : ridge(n, d, c, threads), z(ridge.order, c), left(n, 2 * c), right(2 * c, d) {}
+
+  Rows<T> grad_weights() const { return right; }
+  Rows<T> weights() const { return right.from(ridge.c); }
+
+  // From grad_weights() and weights(); returns dlam.
+  T propagate(const Support<T>& support, Rows<T> grad_y, const Rows<T>* grad_x) {
+    const int64_t n = ridge.n, d = ridge.d, c = ridge.c;
+    const Product<T> set = {Write::set, ridge.threads}, subtract = {Write::subtract, ridge.threads};
+    if (ridge.dual) {
+      dots(support.x, right, z, {n, c, d}, set);
+      ridge.system.solve(z, c, ridge.threads);
+      copy(z, grad_y, n, c);
+      if (grad_x) copy(ridge.solution, left, n, c);
+      if (grad_x) combine(transposed(z), support.x, right, {c, d, n}, subtract);
+    } else {
+      transpose(right, z, c, d);
+      ridge.system.solve(z, c, ridge.threads);
+      transpose(z, right, d, c);
+      dots(support.x, right, grad_y, {n, c, d}, set);
+      if (grad_x) copy(support.y, left, n, c);
+      if (grad_x) dots(support.x, weights(), left, {n, c, d}, subtract);
+    }
+    if (grad_x) {
+      for (int64_t i = 0; i < n; ++i)
+        std::transform(grad_y[i], grad_y[i] + c, left[i] + c, std::negate<T>());
+      combine({left}, right, *grad_x, {n, d, 2 * c}, set);
+      support.clear_masked(*grad_x, d);
+    }
+    support.clear_masked(grad_y, c);
+    Vec<T> total{};
+    for (int64_t i = 0; i < ridge.order; ++i) {
+      for (int64_t j = 0; j < c; j += kLanes<T>) {
+        const int count = lanes_left<T>(j, c);
+        total = fma<T>(load(z[i] + j, count), load(ridge.solution[i] + j, count), total);
+      }
+    }
+    return -sum<T>(total);
+  }
+};
+
+template <class T>
+void backward(Array grad, Array x, Array y, Array query, Array mask, Array factor, Array solution,
+              Array grad_x, Array grad_y, Array grad_query, Array grad_lam, int threads) {
+  const int64_t q = check<T>(x, y, query, mask, grad, factor, solution);
+  const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
+  grad_x.expect<T>("x's gradient", {batch, n, d});
+  grad_query.expect<T>("query's gradient", {batch, q, d});
+  prefer_huge_pages(grad_x), prefer_huge_pages(grad_query);
+  const double cost = 2 * Ridge<T>::cost(n, d, c, q);
+  const int inner = inner_threads(batch, cost, threads);
+  const Product<T> set = {Write::set, inner};
+  WorkQueue queue(batch, cost, threads / inner);
+  queue.run([&] {
+    Support<T> support(x, y, mask);
+    Adjoint<T> adjoint(n, d, c, inner);
+    Ridge<T>& ridge = adjoint.ridge;
+    for (int64_t episode, end; queue.take(episode, end);) {
+      for (; episode < end; ++episode) {
+        const Rows<T> upstream = rows_at<T>(grad, episode), dx = rows_at<T>(grad_x, episode);
+        support.select(episode);
+        ridge.system.restore(rows_at<T>(factor, episode));
+        copy(rows_at<T>(solution, episode), ridge.solution, ridge.order, c);
+        ridge.expand(support.x, adjoint.weights());
+        if (query.present) {
+          combine(transposed(upstream), rows_at<T>(query, episode), adjoint.grad_weights(),
+                  {c, d, q}, set);
+        } else {
+          transpose(upstream, adjoint.grad_weights(), d, c);
+        }
+        if (grad_query.present) {
+          combine({upstream}, adjoint.weights(), rows_at<T>(grad_query, episode), {q, d, c}, set);
+        }
+        *grad_lam.at<T>(episode) =
+            adjoint.propagate(support, rows_at<T>(grad_y, episode), grad_x.present ? &dx : nullptr);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void ridge_forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Array factor,
+                   Array solution, int threads) {
+  FASTFS_BY_DTYPE(y, forward, x, y, query, lam, mask, out, factor, solution, threads);
+}
+
+void ridge_backward(Array grad, Array x, Array y, Array query, Array mask, Array factor,
+                    Array solution, Array grad_x, Array grad_y, Array grad_query, Array grad_lam,
+                    int threads) {
+  FASTFS_BY_DTYPE(y, backward, grad, x, y, query, mask, factor, solution, grad_x, grad_y,
+                  grad_query, grad_lam, threads);
+}
+
+FASTFS_ISA_END

@@ -1,0 +1,66 @@
+// One ridge problem in scratch space: through the n x n dual system, or the d x d primal if n > d.
+#pragma once
+
+#include "cpu/cholesky.h"
+
+FASTFS_ISA_BEGIN
+
+template <class T>
+struct Ridge {
+  const int64_t n, d, c, order;
+  const bool dual;
+  const int threads;
+  Cholesky<T> system;
+  Matrix<T> solution;  // [order,c]
+  Matrix<T> weights;   // [c,d]: W transposed, so that its rows are long
+
+  Ridge(int64_t n, int64_t d, int64_t c, int threads)
+      : n(n),
+        d(d),
+        c(c),
+        order(std::min(n, d)),
+        dual(n <= d),
+        threads(threads),
+        system(order),
+        solution(order, c),
+        weights(c, d) {}
+
+  // Rough cycles to fit and to predict q rows.
+  static double cost(double n, double d, double c, double q) {
+    const double order = std::min(n, d);
+    return (n * d * order / 2 + (n + q) * d * c) / kLanes<T> + 100 * order + 200;
+  }
+
+  // Rows that `real` marks false must be zero. In the primal form x may not have an index.
+  // A system that cannot be solved gives false, and NaN for the solution and the weights.
+  bool fit(Rows<T> x, Rows<T> y, T lam, const bool* real, Lookahead<T>* lookahead) {
+    const Product<T> plain = {Write::set, threads}, gram = {Write::set, threads, lookahead, true};
+    if (dual) {
+      dots(x, x, system.matrix, {n, n, d}, gram);
+      copy(y, solution, n, c);
+    } else {
+      combine(transposed(x), x, system.matrix, {d, d, n}, gram);
+      combine(transposed(y), x, weights, {c, d, n}, plain);
+      transpose(weights, solution, c, d);
+    }
+    const bool solvable = system.factorise(lam, dual ? real : nullptr, threads);
+    if (solvable) {
+      system.solve(solution, c, threads);
+    } else {
+      fill(solution, order, c, std::numeric_limits<T>::quiet_NaN());
+    }
+    expand(x, weights);
+    return solvable;
+  }
+
+  // W transposed, from the solution.
+  void expand(Rows<T> x, Rows<T> out) const {
+    if (dual) {
+      combine(transposed(solution), x, out, {c, d, n}, {Write::set, threads});
+    } else {
+      transpose(solution, out, d, c);
+    }
+  }
+};
+
+FASTFS_ISA_END

@@ -1,0 +1,53 @@
+// Code between FASTFS_ISA_BEGIN and FASTFS_ISA_END is compiled for one instruction set, in its
+// namespace. Everything that the sets share is included here first: an inline function compiled
+// for AVX-512 under a common name could be the copy that the linker gives to all of them.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+#include "cpu/ragged.h"
+#include "cpu/threads.h"
+#include "draw.h"
+
+#if defined(FASTFS_ISA_avx512)
+#define FASTFS_TARGET "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma"
+#elif defined(FASTFS_ISA_avx2)
+#define FASTFS_TARGET "avx2,fma"
+#endif
+
+#define FASTFS_PRAGMA_TEXT(text) _Pragma(#text)
+#define FASTFS_PRAGMA(text) FASTFS_PRAGMA_TEXT(text)
+
+// clang-format off
+#ifndef FASTFS_TARGET
+#define FASTFS_ISA_BEGIN namespace fastfs::FASTFS_ISA {
+#define FASTFS_ISA_END }
+#elif defined(__clang__)
+#include <immintrin.h>
+#define FASTFS_ISA_BEGIN                                                                        \
+  FASTFS_PRAGMA(clang attribute push(__attribute__((target(FASTFS_TARGET))), apply_to = function)) \
+  namespace fastfs::FASTFS_ISA {
+#define FASTFS_ISA_END } FASTFS_PRAGMA(clang attribute pop)
+#else
+#include <immintrin.h>
+#define FASTFS_ISA_BEGIN                                                   \
+  FASTFS_PRAGMA(GCC push_options) FASTFS_PRAGMA(GCC target(FASTFS_TARGET)) \
+  namespace fastfs::FASTFS_ISA {
+#define FASTFS_ISA_END } FASTFS_PRAGMA(GCC pop_options)
+#endif
+// clang-format on
+
+#define FASTFS_INLINE __attribute__((always_inline)) inline
+// Loops over a register tile must unroll, or the tile lives in memory.
+#define FASTFS_UNROLL _Pragma("GCC unroll 32")
+// Calls the float or the double form of a kernel, as `array` holds one or the other.
+#define FASTFS_BY_DTYPE(array, kernel, ...) \
+  ((array).itemsize == 4 ? kernel<float>(__VA_ARGS__) : kernel<double>(__VA_ARGS__))

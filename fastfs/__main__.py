@@ -1,0 +1,3 @@
+from fastfs.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""Word statistics of the source pool: every document of the training classes."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fastfs.classify.corpus import EmbeddedCorpus
+from fastfs.errors import InputError
+
+
+class SourcePool(nn.Module):
+    """Unigram counts, lined up with a corpus's words."""
+
+    counts: Tensor  # [words]
+    class_counts: Tensor  # [training classes + 1, words]; the last row is zeros
+    class_totals: Tensor  # [training classes + 1]
+    class_rows: Tensor  # [classes]: each one's row of the two above
+
+    def __init__(self, corpus: EmbeddedCorpus, counts: Mapping[str, int]) -> None:
+        """From counts by word, which may be of another corpus; words that they lack count zero."""
+        super().__init__()
+        self.by_word = dict(counts)
+        self.total = sum(counts.values())
+        lined_up = corpus.ids.new_tensor([counts.get(word, 0) for word in corpus.words])
+        self.register_buffer("counts", lined_up, persistent=False)
+        for name in ("class_counts", "class_totals", "class_rows"):
+            self.register_buffer(name, None, persistent=False)
+
+    @classmethod
+    def count(cls, corpus: EmbeddedCorpus, labels: Tensor, classes: Sequence[int]) -> "SourcePool":
+        """Count the documents whose label is in `classes`, class by class, for training."""
+        if labels.shape != (len(corpus),):
+            raise InputError(f"expected {len(corpus)} labels; got shape {list(labels.shape)}")
+        distinct, codes = labels.to(corpus.ids.device).unique(return_inverse=True)
+        pooled = torch.isin(distinct, distinct.new_tensor(list(classes)))
+        size, words = int(pooled.sum()), len(corpus.words)
+        rows = torch.where(pooled, pooled.cumsum(0) - 1, size)
+        token_rows = rows[codes].repeat_interleave(corpus.offsets.diff())
+        table = corpus.ids.new_zeros(size + 1, words, dtype=torch.int32)
+        table.view(-1).index_add_(
+            0, token_rows * words + corpus.ids, table.new_ones(len(corpus.ids))
+        )
+        table[size] = 0
+        counts = zip(corpus.words, table.sum(0).tolist(), strict=True)
+        pool = cls(corpus, {word: count for word, count in counts if count})
+        pool.class_counts, pool.class_totals, pool.class_rows = table, table.sum(1), rows
+        return pool
+
+    def likelihood(self) -> Tensor:
+        """P(w) in the whole pool: [words]."""
+        return self.counts / max(self.total, 1)
+
+    def likelihood_without(self, classes: Tensor, ids: Tensor, bounds: Tensor) -> Tensor:
+        """P(w) [T] of tokens `ids` in the pool less each episode's `classes` [count,way].
+
+        Episode b is tokens `bounds[b]:bounds[b + 1]`. A pool made from counts by word has no
+        classes to leave out.
+        """
+        if self.class_rows is None:
+            return self.likelihood()[ids]
+        rows = self.class_rows[classes]
+        totals = (self.total - self.class_totals[rows].sum(1)).clamp(min=1)
+        if len(classes) > 1:
+            places = torch.arange(len(ids), device=ids.device)
+            episode = torch.searchsorted(bounds[1:-1].contiguous(), places, right=True)
+            rows, totals = rows[episode], totals[episode]
+        own = self.class_counts.take(rows.T * self.class_counts.shape[1] + ids)  # [way,T]
+        return (self.counts.index_select(0, ids) - own.sum(0)) / totals

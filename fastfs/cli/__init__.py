@@ -1,0 +1,55 @@
+"""The `fastfs` program. Each command parses its options, calls the library and prints."""
+
+import logging
+import signal
+import sys
+import warnings
+
+import typer
+
+from fastfs._version import __version__
+from fastfs.cli import demo, doctor, evaluate, train
+from fastfs.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("demo")(demo.demo)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("doctor")(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fastfs {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Fast few-shot learning on text."""
+
+
+def main() -> None:
+    logging.getLogger("fastfs").addHandler(_warning_handler())
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep the best weights then, too
+    try:
+        app(prog_name="fastfs")
+    except InputError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)
+
+
+def _warning_handler() -> logging.Handler:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    return handler

@@ -1,0 +1,67 @@
+"""fastfs doctor"""
+
+import math
+import platform
+from importlib import metadata
+from typing import Any
+
+import torch
+import typer
+
+from fastfs._version import __version__
+from fastfs.cli import common
+from fastfs.cli.common import Device, Json, Seed
+from fastfs.ops import backends, native, selftest
+
+
+def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> None:
+    """Show the set-up and each op's kernel, and check every backend against float64."""
+    chosen = common.pick_device(device)
+    setup = _setup(chosen)
+    kernels = {
+        op: backends.describe(op, chosen, torch.float32, *sizes)
+        for op, sizes in selftest.USUAL_SIZES.items()
+    }
+    checks = {name: _check(name, chosen, seed) for name in ("reference", "native", "triton")}
+    healthy = all(check["status"] != "FAILED" for check in checks.values())
+    lines = [f"{key.replace('_', ' '):18}{value}" for key, value in setup.items()]
+    lines += ["", "Kernels for float32 at the usual sizes:"]
+    lines += [f"  {op:16}{kernel}" for op, kernel in kernels.items()]
+    lines += ["", "Checks against float64:"]
+    lines += [f"  {name:16}{check['status']}: {check['note']}" for name, check in checks.items()]
+    record = {**setup, "kernels": kernels, "checks": checks, "ok": healthy}
+    common.emit(record, "\n".join(lines), as_json)
+    raise typer.Exit(0 if healthy else 1)
+
+
+def _setup(device: torch.device) -> dict[str, Any]:
+    triton = next(iter(metadata.distributions(name="triton")), None)
+    built = native.extension is not None
+    return {
+        "fastfs": __version__,
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "triton": triton.version if triton else None,
+        "system": platform.platform(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "instruction_set": native.extension.current_isa() if built else None,
+        "threads": torch.get_num_threads() if not built or native.extension.threaded else 1,
+        "cuda_sampler": native.has_cuda(),
+    }
+
+
+def _check(name: str, device: torch.device, seed: int) -> dict[str, Any]:
+    if reason := backends.why_unavailable(name):
+        return {"status": "unavailable", "note": reason}
+    if name == "triton" and device.type == "cpu" and torch.cuda.is_available():
+        device = torch.device("cuda")
+    try:
+        errors = selftest.errors(name, device, seed)
+    except Exception as error:  # a broken driver or compiler is what this command is to report
+        return {"status": "FAILED", "note": f"{type(error).__name__}: {error}"}
+    worst = max(errors, key=lambda op: math.inf if math.isnan(errors[op]) else errors[op])
+    return {
+        "status": "ok" if errors[worst] < selftest.TOLERANCE else "FAILED",
+        "note": f"largest relative error {errors[worst]:.1e}, in {worst}",
+        "errors": {op: error if math.isfinite(error) else None for op, error in errors.items()},
+    }

@@ -1,0 +1,73 @@
+"""fastfs eval"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from fastfs.cli import common
+from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.train import Data, Episodes, SkipSmall
+
+_AS_TRAINED = "Default: as in training."
+
+
+def evaluate(
+    model_dir: Annotated[Path, typer.Argument(help="A folder that `fastfs train` saved.")],
+    data: Data,
+    splits: Annotated[
+        str | None, typer.Option(help=f"A JSON file or a split's name. {_AS_TRAINED}")
+    ] = None,
+    part: Annotated[
+        Literal["test", "val", "train", "all"], typer.Option(help="The classes to draw from.")
+    ] = "test",
+    episodes: Episodes = 1000,
+    way: Annotated[int | None, typer.Option(min=2, help=_AS_TRAINED)] = None,
+    shot: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
+    query: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
+    skip_small: SkipSmall = False,
+    vectors: Annotated[
+        str | None, typer.Option(help="Where the model's vectors are, if they have moved.")
+    ] = None,
+    text_column: TextColumnName = None,
+    label_column: LabelColumnName = None,
+    encoding: Encoding = "utf-8",
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Report a trained model's accuracy over episodes, with a 95% interval."""
+    from fastfs import text
+    from fastfs.classify import Task, TrainedModel, report
+
+    chosen = common.pick_device(device)
+    trained = TrainedModel.load(model_dir)
+    documents = text.read_documents(
+        data, text_column=text_column, label_column=label_column, encoding=encoding
+    )
+    task = Task(
+        way=way or trained.task.way,
+        shot=shot or trained.task.shot,
+        query=query or trained.task.query,
+        skip_small=skip_small or trained.task.skip_small,
+    )
+    split = text.read_split(splits) if splits else trained.split
+    if not splits and part != "all" and documents.fingerprint != trained.data["fingerprint"]:
+        common.inform(
+            f"warning: the model's class split was made for {trained.data['name']}; "
+            "for other data, give --splits or --part all"
+        )
+    with common.progress("evaluating", episodes) as update:
+        record = report.assess(
+            trained,
+            trained.bind(documents, vectors=vectors),
+            documents,
+            split=split,
+            part=part,
+            task=task,
+            episodes=episodes,
+            seed=seed,
+            device=chosen,
+            progress=update,
+        )
+    common.emit(record, report.summary(record), as_json)

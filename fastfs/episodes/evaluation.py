@@ -1,0 +1,181 @@
+"""Accuracy over a range of episodes."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from fastfs.episodes import statistics
+from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
+from fastfs.errors import InputError
+from fastfs.ops.episodes.function import HEADS, score_episodes
+from fastfs.ops.episodes.reference import accuracies
+from fastfs.ops.native import rows
+from fastfs.ops.tensors import common_dtype
+
+Model = Callable[[EpisodeBatch], Tensor]
+
+# A kernel cannot be interrupted, so each call is sized to take about this long.
+_SECONDS_A_CALL = 0.1
+_MOST_EPISODES_A_CALL = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One accuracy an episode, as a fraction. Those that could not be solved are NaN."""
+
+    accuracies: Tensor
+
+    @cached_property
+    def unsolved(self) -> int:
+        """How many episodes are NaN; `mean` and `ci95` leave them out."""
+        return int(self.accuracies.isnan().sum())
+
+    @cached_property
+    def mean(self) -> float:
+        return self._solved().double().mean().item()
+
+    @cached_property
+    def ci95(self) -> float:
+        """Half the width of the 95% interval for `mean`, over episodes; NaN for one episode."""
+        return statistics.ci95(self._solved())
+
+    def _solved(self) -> Tensor:
+        return self.accuracies[~self.accuracies.isnan()] if self.unsolved else self.accuracies
+
+    def __repr__(self) -> str:
+        return (
+            f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, "
+            f"episodes={len(self.accuracies)}, unsolved={self.unsolved})"
+        )
+
+
+def evaluate(
+    source: Tensor | Model,
+    sampler: EpisodeSampler,
+    *,
+    episodes: int = 1000,
+    start: int = 0,
+    head: str = "ridge",
+    lam: float | None = None,
+    batch_size: int | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Evaluation:
+    """Score episodes `start` to `start + episodes - 1` of `sampler`.
+
+    `source` is fixed features [rows, d], scored in one fused kernel by `head`: "ridge" (with
+    `lam`, 1 by default), "prototype" or "nearest". Or it is a model that maps an EpisodeBatch of
+    up to `batch_size` episodes to logits [count, way * query, way]; a Module runs in eval mode.
+    `progress` is told how many episodes are done.
+    """
+    at_least("episodes", episodes, 1)
+    at_least("start", start, 0)
+    if sampler.query == 0:
+        raise InputError("the sampler draws no query rows, so there is nothing to score")
+    if isinstance(source, Tensor):
+        score = _feature_scorer(source, sampler, head, lam)
+        size = max(torch.get_num_threads(), 2**26 // _values_an_episode(sampler, source.shape[1]))
+    elif callable(source):
+        if head != "ridge" or lam is not None:
+            raise InputError("`head` and `lam` are for fixed features; a model has its own")
+        score, size = _model_scorer(source, sampler), _model_batch_size(source, sampler)
+    else:
+        raise TypeError(f"source must be a tensor of features or a model, not {type(source)}")
+    adapt = isinstance(source, Tensor) and batch_size is None
+    size = size if batch_size is None else at_least("batch_size", batch_size, 1)
+
+    found, done = torch.empty(0), 0
+    with torch.no_grad(), evaluating(source):
+        while done < episodes:
+            began = time.perf_counter()
+            part = score(start + done, min(size, episodes - done))
+            found = found if done else part.new_empty(episodes)
+            found[done : done + len(part)] = part
+            done += len(part)
+            if adapt:
+                size = _next_size(size, began, part.device)
+            if progress is not None:
+                progress(done)
+    result = Evaluation(found)
+    if result.unsolved:
+        warnings.warn(
+            f"{result.unsolved} of {episodes} episodes could not be solved, and are left out of "
+            "the mean: the features hold NaN or infinity, or lam is too small for their scale",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+@contextmanager
+def evaluating(model: object) -> Iterator[None]:
+    """Eval mode, if `model` is a Module; afterwards each submodule has the mode that it had."""
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _feature_scorer(
+    features: Tensor, sampler: EpisodeSampler, head: str, lam: float | None
+) -> Callable[[int, int], Tensor]:
+    common_dtype(features=features)
+    if features.dim() != 2 or len(features) != sampler.row_count:
+        raise InputError(
+            f"features must be [{sampler.row_count}, d], a row for each label; "
+            f"got {list(features.shape)}"
+        )
+    if head not in HEADS:
+        raise InputError(f"unknown head {head!r}; choose from {', '.join(HEADS)}")
+    if lam is not None and head != "ridge":
+        raise InputError(f"the {head} head has no lam")
+    penalty = 1.0 if lam is None else float(lam)
+    if not 0 < penalty < math.inf:
+        raise InputError(f"lam must be a positive number; got {lam}")
+    features, sampler = features.detach(), sampler.to(features.device)
+    if features.stride(1) != 1:
+        features = rows(features)  # once, not for each call
+    return lambda first, count: score_episodes(
+        features, *sampler._draw_arguments(first, count), head, penalty
+    )
+
+
+def _model_scorer(model: Model, sampler: EpisodeSampler) -> Callable[[int, int], Tensor]:
+    def score(first: int, count: int) -> Tensor:
+        logits = model(sampler.sample(first, count))
+        shape = [count, sampler.way * sampler.query, sampler.way]
+        if not isinstance(logits, Tensor) or list(logits.shape) != shape:
+            got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise InputError(f"the model must give logits of shape {shape}; got {got}")
+        return accuracies(logits)
+
+    return score
+
+
+def _values_an_episode(sampler: EpisodeSampler, width: int) -> int:
+    return sampler.way * (sampler.shot + sampler.query) * max(width, 1)
+
+
+def _model_batch_size(model: Model, sampler: EpisodeSampler) -> int:
+    """A model may say how many documents it likes to take at a time."""
+    documents = getattr(model, "documents_per_batch", 4800)
+    return max(1, documents // _values_an_episode(sampler, 1))
+
+
+def _next_size(size: int, began: float, device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    fitting = size * _SECONDS_A_CALL / max(time.perf_counter() - began, 1e-6)
+    return max(torch.get_num_threads(), min(int(fitting), 16 * size, _MOST_EPISODES_A_CALL))

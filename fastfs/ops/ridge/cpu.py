@@ -1,0 +1,42 @@
+"""Ridge on the C++ kernel."""
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.native import extension, rows
+from fastfs.ops.ridge.reference import empty_gradients, empty_outputs
+from fastfs.ops.tensors import cast
+
+
+def forward(
+    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    out, factor, solution = empty_outputs(x, y, query, save)
+    saved = (factor, solution) if save else (None, None)
+    inputs = (rows(x), rows(y), rows(query), lam, rows(mask))
+    extension.ridge_forward(*inputs, out, *saved, torch.get_num_threads())
+    return out, factor, solution
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    query: Tensor | None,
+    mask: Tensor | None,
+    factor: Tensor,
+    solution: Tensor,
+    need_x: bool,
+    need_query: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    wide_x, wide_query = rows(x), rows(query)
+    grad_x, grad_y, grad_query, grad_lam = empty_gradients(
+        wide_x, y, wide_query, need_x, need_query
+    )
+    extension.ridge_backward(
+        *(rows(grad), wide_x, rows(y), wide_query, rows(mask), rows(factor), rows(solution)),
+        *(grad_x if need_x else None, grad_y, grad_query if need_query else None, grad_lam),
+        torch.get_num_threads(),
+    )
+    query_dtype = x.dtype if query is None else query.dtype
+    return cast(grad_x, x.dtype), grad_y, cast(grad_query, query_dtype), grad_lam

@@ -1,0 +1,91 @@
+"""Checks each op of a backend, on a small problem, against its reference in float64."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops import attention_pool, bilstm_score, ridge_predict
+from fastfs.ops.backends import backend
+from fastfs.ops.draw.function import draw
+from fastfs.ops.episodes.function import score_episodes
+from fastfs.ops.gather.function import gather_documents
+from fastfs.ops.signal.function import token_signal
+
+TOLERANCE = 1e-4
+
+# The sizes that each op's `supports` takes, for 5-way 5-shot episodes of 300-wide vectors.
+USUAL_SIZES = {
+    "ridge": (25, 300, 5, 125),
+    "pool": (),
+    "bilstm": (2, 25),
+    "signal": (5,),
+    "draw": (),
+    "gather": (),
+    "episodes": (5, 5, 300),
+}
+
+
+def errors(name: str, device: torch.device, seed: int = 0) -> dict[str, float]:
+    """Each op's largest relative error in float32, over its outputs and gradients."""
+    found = {}
+    for op, (function, arguments) in _problems(seed).items():
+        with backend("reference"):
+            wanted = _run(function, arguments, torch.device("cpu"), torch.float64)
+        with backend(name):
+            got = _run(function, arguments, device, torch.float32)
+        each = [(a - b).norm() / b.norm() for a, b in zip(got, wanted, strict=True)]
+        found[op] = torch.stack(each).max().item()
+    return found
+
+
+def _problems(seed: int) -> dict[str, tuple[Callable[..., Any], tuple[Tensor, ...]]]:
+    generator = torch.Generator().manual_seed(seed)
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator) / shape[-1] ** 0.5
+
+    offsets = torch.tensor([0, 7, 7, 8, 20])
+    ids, table = torch.randint(60, (20,), generator=generator), normal(60, 300)
+    classes = (torch.arange(60), torch.arange(0, 61, 10), torch.tensor(0))
+    lstm = (normal(2, 100, 2), normal(2, 100, 25), normal(2, 100), normal(50))
+    return {
+        "ridge": (ridge_predict, (normal(2, 25, 300), normal(2, 25, 5), normal(2, 30, 300))),
+        "pool": (
+            lambda v, s, o, i: attention_pool(v, s, o, ids=i),
+            (table, normal(20), offsets, ids),
+        ),
+        "bilstm": (
+            lambda *given: bilstm_score(*given, dropout=0.1, seed=1),
+            (normal(20, 2), offsets, *lstm),
+        ),
+        "signal": (token_signal, (table, ids, offsets, normal(4, 5, 300))),
+        "draw": (lambda *given: draw(*given, 1, 4, 5, 5, 5), classes),
+        "gather": (
+            lambda *given: gather_documents(*given, 12)[0][:20],
+            (ids, offsets, torch.tensor([3, 0, 1, 2])),
+        ),
+        "episodes": (
+            lambda x, *given: score_episodes(x.detach(), *given, 1, 4, 5, 5, 5, "ridge", 1.0),
+            (table + normal(6, 300).repeat_interleave(10, 0) / 3, *classes),
+        ),
+    }
+
+
+def _run(
+    function: Callable[..., Any],
+    given: tuple[Tensor, ...],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    floats = [t.is_floating_point() for t in given]
+    moved = [
+        t.to(device, dtype, copy=True).requires_grad_() if real else t.to(device)
+        for t, real in zip(given, floats, strict=True)
+    ]
+    out = function(*moved)
+    results = [out] if isinstance(out, Tensor) else list(out)
+    if results[0].requires_grad:
+        results += torch.autograd.grad(out.square().sum(), [t for t in moved if t.requires_grad])
+    return [result.detach().cpu().double() for result in results]
