@@ -13,7 +13,7 @@ _TOKENS_A_BATCH = {"cpu": 120_000, "cuda": 8_000_000}
 
 
 class EmbeddedCorpus(nn.Module):
-    """A corpus and a frozen `table` [words, d]. It moves with its model, but is not saved with it."""
+    """A corpus and a frozen `table` [words, d]. It moves with its model but is not saved."""
 
     table: Tensor
     ids: Tensor

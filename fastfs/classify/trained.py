@@ -57,7 +57,7 @@ class TrainedModel:
         device: torch.device | str = "cpu",
         progress: Callable[[TrainingReport], None] | None = None,
     ) -> tuple["TrainedModel", nn.Module]:
-        """Meta-train on the split's training classes. Also gives the module, bound to `documents`."""
+        """Meta-train on the split's training classes. Also gives the module for `documents`."""
         task, schedule, options = task or Task(), schedule or Schedule(), options or {}
         samplers = [
             task.sampler(documents, split, part, seed).to(device) for part in ("train", "val")

@@ -68,7 +68,7 @@ def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: in
 
 
 def describe(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> str:
-    """The kernel that runs `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
+    """What runs `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
     name = implementation(op, device, dtype, *sizes).__name__.rpartition(".")[2]
     return f"cpu ({native.extension.current_isa()})" if name == "cpu" else name
 
