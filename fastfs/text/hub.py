@@ -1,17 +1,19 @@
 """A Hugging Face model's tokenizer and token table, from a folder, the cache or the hub."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from fastfs.errors import InputError
-from fastfs.text.files import read_json
+from fastfs.text.files import format_suffix, read_json
 
 TOKENIZER_FILE = "tokenizer.json"
 _WEIGHTS_FILE = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 # BERT, Llama, GPT-2, T5, ModernBERT, GPT-NeoX, then static models.
 _TABLE_NAMES = (
     "word_embeddings.weight",
@@ -23,6 +25,15 @@ _TABLE_NAMES = (
     "embedding.weight",
     "embeddings",
 )
+
+
+def is_model_name(name: str) -> bool:
+    """False for what is more likely a mistyped path, which the network should not be asked for."""
+    return (
+        _HUB_NAME.fullmatch(name) is not None
+        and format_suffix(name) not in (".txt", ".vec", ".bin", ".npy", ".zip")
+        and not os.path.isdir(os.path.dirname(name))
+    )
 
 
 def model_file(model: str, *names: str) -> Path:

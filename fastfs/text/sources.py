@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -16,7 +15,7 @@ from torch import Tensor
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text import hub
-from fastfs.text.files import format_suffix, read_lines
+from fastfs.text.files import read_lines
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors import TABLE_FILE, VOCABULARY_FILE, Vectors
 from fastfs.text.word2vec import VectorFile
@@ -26,7 +25,6 @@ T = TypeVar("T")
 # Saved models hold fingerprints, so these two numbers can never change.
 _SAMPLE_BLOCKS = 512
 _BLOCK_BYTES = 2**18
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 class VectorSource(ABC):
@@ -95,7 +93,7 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
             f"{name} holds no vectors: it needs {TABLE_FILE} with {VOCABULARY_FILE}, "
             f"or a model's {hub.TOKENIZER_FILE} with its safetensors"
         )
-    elif _is_hub_name(name):
+    elif hub.is_model_name(name):
         opened = _ModelSource(name)
     else:
         raise InputError(f"no vectors at {name}: no such file or folder; give them with --vectors")
@@ -105,15 +103,6 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
             f"{opened.fingerprint}, not {fingerprint}; give the original ones with --vectors"
         )
     return opened
-
-
-def _is_hub_name(name: str) -> bool:
-    """False for what is more likely a mistyped path, which the network should not be asked for."""
-    return (
-        _HUB_NAME.fullmatch(name) is not None
-        and format_suffix(name) not in (".txt", ".vec", ".bin", ".npy", ".zip")
-        and not os.path.isdir(os.path.dirname(name))
-    )
 
 
 def _match(words: Sequence[str], entries: Iterable[tuple[str, T]]) -> list[T | None]:
