@@ -1,6 +1,7 @@
 """Modules over the ops."""
 
-from fastfs.nn.heads import RidgeHead
+from fastfs.nn.heads import NearestNeighborHead, PrototypeHead, RidgeHead
+from fastfs.nn.pooling import AttentionPool
 from fastfs.nn.scorer import BiLSTMScorer
 
-__all__ = ["BiLSTMScorer", "RidgeHead"]
+__all__ = ["AttentionPool", "BiLSTMScorer", "NearestNeighborHead", "PrototypeHead", "RidgeHead"]

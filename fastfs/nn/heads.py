@@ -6,17 +6,122 @@ import torch
 from torch import Tensor, nn
 
 from fastfs.ops import ridge_predict
+from fastfs.ops.ragged import any_on_cpu
+from fastfs.ops.ridge.arguments import broadcast
+from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype, no_autocast
 
 
-class RidgeHead(nn.Module):
+class _Head(nn.Module):
+    """The call that all heads share. `scale` multiplies the logits."""
+
+    def __init__(self, *, scale: float = 1.0) -> None:
+        super().__init__()
+        self.log_scale = _power_of_ten("scale", scale)
+
+    @property
+    def scale(self) -> Tensor:
+        return 10**self.log_scale
+
+    def forward(
+        self, support: Tensor, labels: Tensor, query: Tensor, *, way: int | None = None
+    ) -> Tensor:
+        """support [..., n, d], integer labels [..., n], query [..., q, d] -> [..., q, way].
+
+        Column k is label k, and is -inf in an episode that has no such row. A negative label
+        marks padding, which may hold anything. `way` defaults to the largest label plus one,
+        which the host must read: pass it to compile, vmap or keep a GPU busy.
+        """
+        dtype = common_dtype(support=support, query=query)
+        _check_episode(support, labels, query)
+        labels = cast(labels, torch.int64)
+        if way is None:
+            way = max(int(labels.max()) + 1, 0) if labels.numel() else 0
+        unknown = labels >= way
+        if any_on_cpu(unknown):
+            raise ValueError(f"labels must be under way, which is {way}")
+        members = labels[..., None] == torch.arange(way, device=labels.device)  # [...,n,way]
+        # Where an error cannot be raised, an episode with an unknown label is NaN.
+        gaps = torch.where(members.any(-2, keepdim=True), 0.0, -torch.inf)
+        gaps = gaps.masked_fill(unknown.any(-1)[..., None, None], torch.nan)
+        compute = compute_dtype(dtype)
+        scores = self._scores(cast(support, compute), labels, members, cast(query, compute))
+        return as_result(torch.addcmul(cast(gaps, compute), scores, self.scale), dtype)
+
+    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        """[..., q, way], finite for a class with no rows."""
+        raise NotImplementedError
+
+
+class RidgeHead(_Head):
     """Ridge on one-hot labels. `lam` and `scale` are learned as powers of ten."""
 
     def __init__(self, *, lam: float = 0.1, scale: float = 1.0) -> None:
-        super().__init__()
-        self.log_lam = nn.Parameter(torch.tensor(math.log10(lam)))
-        self.log_scale = nn.Parameter(torch.tensor(math.log10(scale)))
+        super().__init__(scale=scale)
+        self.log_lam = _power_of_ten("lam", lam)
 
-    def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
-        """support [..., n, d], integer labels [..., n], query [..., q, d] -> [..., q, way]."""
-        targets = labels[..., None] == torch.arange(way, device=labels.device)
-        return ridge_predict(support, targets, query, 10**self.log_lam) * 10**self.log_scale
+    @property
+    def lam(self) -> Tensor:
+        return 10**self.log_lam
+
+    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        return ridge_predict(support, members, query, self.lam, mask=labels >= 0)
+
+
+class PrototypeHead(_Head):
+    """Minus the squared distance to each class's mean, times a learned `scale`."""
+
+    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        with no_autocast(support):
+            support, query = _centred(support, labels, query)
+            shares = members.to(support.dtype) / members.sum(-2, keepdim=True).clamp(min=1)
+            return _closeness(query, shares.mT @ support)
+
+
+class NearestNeighborHead(_Head):
+    """Minus the squared distance to each class's nearest row, times a learned `scale`."""
+
+    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        with no_autocast(support):
+            support, query = _centred(support, labels, query)
+            closeness = _closeness(query, support)  # [...,q,n]
+        way = members.shape[-1]
+        column = torch.where(members.any(-1), labels, way)  # padding goes to a spare one
+        column = column[..., None, :].expand_as(closeness)
+        nearest = closeness.new_full((*closeness.shape[:-1], way + 1), -torch.inf)
+        nearest = nearest.scatter_reduce(-1, column, closeness, "amax")[..., :-1]
+        return torch.where(members.any(-2, keepdim=True), nearest, 0.0)
+
+
+def _centred(support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+    """About the support's mean, so that an offset which all rows share costs no precision."""
+    real = labels[..., None] >= 0
+    support = torch.where(real, support, 0.0)
+    mean = support.detach().sum(-2, keepdim=True) / real.sum(-2, keepdim=True).clamp(min=1)
+    return support - mean, query - mean
+
+
+def _closeness(query: Tensor, points: Tensor) -> Tensor:
+    norms = query.square().sum(-1)[..., None] + points.square().sum(-1)[..., None, :]
+    return 2 * (query @ points.mT) - norms
+
+
+def _power_of_ten(name: str, value: float) -> nn.Parameter:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number; got {value}")
+    return nn.Parameter(torch.tensor(math.log10(value)))
+
+
+def _check_episode(support: Tensor, labels: Tensor, query: Tensor) -> None:
+    if not isinstance(labels, Tensor) or labels.is_floating_point():
+        found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
+        raise TypeError(f"labels must be an integer tensor, not {found}")
+    if (
+        min(support.dim(), query.dim()) < 2
+        or labels.shape[-1:] != support.shape[-2:-1]
+        or query.shape[-1] != support.shape[-1]
+    ):
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in (support, labels, query))
+        raise ValueError(
+            f"expected support [..., n, d], labels [..., n] and query [..., q, d]; got {shapes}"
+        )
+    broadcast([support.shape[:-2], labels.shape[:-1], query.shape[:-2]])

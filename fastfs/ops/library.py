@@ -40,7 +40,10 @@ def needs_recomputing() -> bool:
 
 
 def recompute_gradients(
-    function: Callable[..., Tensor], inputs: Sequence[Any], needs: Sequence[bool], grad: Tensor
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    needs: Sequence[bool],
+    grad: Tensor | tuple[Tensor, ...],
 ) -> tuple[Tensor | None, ...]:
     """Gradients of a PyTorch `function` for the inputs that need one, differentiable in turn."""
     create_graph = torch.is_grad_enabled()
@@ -51,9 +54,13 @@ def recompute_gradients(
             _alias(value) if need else value for value, need in zip(inputs, needs, strict=True)
         ]
         wanted = [value for value, need in zip(inputs, needs, strict=True) if need]
+        outputs = function(*inputs)
+        if isinstance(grad, tuple):  # some outputs may not depend on what is wanted
+            pairs = [pair for pair in zip(outputs, grad, strict=True) if pair[0].requires_grad]
+            outputs, grad = zip(*pairs, strict=True)
         found = iter(
             torch.autograd.grad(
-                function(*inputs), wanted, grad, create_graph=create_graph, materialize_grads=True
+                outputs, wanted, grad, create_graph=create_graph, materialize_grads=True
             )
         )
     return tuple(next(found) if need else None for need in needs)

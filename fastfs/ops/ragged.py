@@ -16,7 +16,7 @@ def locate(offsets: Tensor, tokens: int) -> tuple[Tensor, Tensor]:
     """
     documents = offsets.shape[0] - 1
     bad = (offsets[:-1] < 0) | (offsets[:-1] > offsets[1:]) | (offsets[1:] > tokens)
-    if _any_on_cpu(bad):
+    if any_on_cpu(bad):
         raise ValueError(f"offsets must not fall, and must lie between 0 and {tokens} tokens")
     positions = torch.arange(tokens, device=offsets.device)
     document = torch.searchsorted(offsets.contiguous(), positions, right=True) - 1
@@ -26,7 +26,7 @@ def locate(offsets: Tensor, tokens: int) -> tuple[Tensor, Tensor]:
 def look_up(table: Tensor, ids: Tensor, used: Tensor) -> Tensor:
     """table[ids], where only the `used` ids count. A bad one raises on a CPU, or gives NaN."""
     bad = used & ((ids < 0) | (ids >= table.shape[0]))
-    if _any_on_cpu(bad):
+    if any_on_cpu(bad):
         raise IndexError(f"ids must lie in a table of {table.shape[0]} rows")
     if table.shape[0] == 0:
         table = torch.cat([table, table.new_zeros(1, table.shape[1])])
@@ -34,7 +34,7 @@ def look_up(table: Tensor, ids: Tensor, used: Tensor) -> Tensor:
     return torch.where(bad[:, None], torch.nan, found)
 
 
-def _any_on_cpu(flags: Tensor) -> bool:
+def any_on_cpu(flags: Tensor) -> bool:
     """False where looking would synchronise a GPU or break a compiled graph."""
     if flags.device.type != "cpu" or torch.compiler.is_compiling():
         return False

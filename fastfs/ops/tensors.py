@@ -37,9 +37,18 @@ def as_stored(tensor: Tensor, compute: torch.dtype) -> Tensor:
 
 def as_result(out: Tensor, dtype: torch.dtype) -> Tensor:
     """Half inputs give a half result, except under autocast, where it stays float32."""
-    if out.dtype == dtype or torch.is_autocast_enabled(out.device.type):
+    if out.dtype == dtype or torch.is_autocast_enabled(_autocast_device(out)):
         return out
     return out.to(dtype)
+
+
+def no_autocast(tensor: Tensor) -> torch.autocast:
+    """A context in which products on this tensor's device keep their dtype."""
+    return torch.autocast(_autocast_device(tensor), enabled=False)
+
+
+def _autocast_device(tensor: Tensor) -> str:
+    return "cpu" if tensor.is_meta else tensor.device.type
 
 
 def as_indices(name: str, tensor: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fastfs.ops.bits import LOW_32, derive, shift_right
 from fastfs.ops.library import recompute_gradients
 from fastfs.ops.ragged import locate
+from fastfs.ops.tensors import no_autocast
 
 
 def forward(
@@ -30,7 +31,7 @@ def forward(
     x = F.pad(x, (0, 0, 0, 1))  # finished documents read and write this spare token
     h = c = x.new_zeros(2, order.shape[0], hidden)
     places, scores = [], []
-    with torch.autocast(x.device.type, enabled=False):
+    with no_autocast(x):
         for step, live in enumerate(_documents_running(lengths)):
             start, length = first[:live], lengths[:live]
             place = torch.stack([start + step, start + length - 1 - step])

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fastfs.ops.draw.function import draw
 from fastfs.ops.ridge.function import ridge_predict
-from fastfs.ops.tensors import compute_dtype
+from fastfs.ops.tensors import compute_dtype, no_autocast
 
 _GATHERED_VALUES = 2**24
 
@@ -39,7 +39,7 @@ def head_logits(support: Tensor, query: Tensor, way: int, head: str, lam: float)
     shot = support.shape[1] // way
     if head == "ridge":
         return ridge_predict(support, one_hot_targets(way, shot, support), query, lam)
-    with torch.autocast(support.device.type, enabled=False):
+    with no_autocast(support):
         if head == "prototype":
             support, shot = support.unflatten(1, (way, shot)).mean(2), 1
         # Minus half the squared distance, but for the query's own norm. Measured from the first

@@ -10,7 +10,6 @@ the dual system. An episode that cannot be solved has a NaN solution. x and quer
 all else has the compute dtype. Gradients have their input's dtype, and no episodes if unwanted.
 """
 
-import math
 from types import ModuleType
 from typing import Any
 
@@ -20,7 +19,8 @@ from torch import Tensor
 from fastfs.ops import library
 from fastfs.ops.backends import implementation
 from fastfs.ops.ridge import reference
-from fastfs.ops.tensors import as_result, as_stored, cast, check_device, common_dtype, compute_dtype
+from fastfs.ops.ridge.arguments import as_penalty, broadcast, check_rows, flatten, result_dtype
+from fastfs.ops.tensors import as_result, as_stored, cast, check_device, compute_dtype
 
 
 def ridge_solve(
@@ -46,22 +46,21 @@ def ridge_predict(
 def _ridge(
     x: Tensor, y: Tensor, query: Tensor | None, lam: float | Tensor, mask: Tensor | None
 ) -> Tensor:
-    counts = isinstance(y, Tensor) and not (y.is_floating_point() or y.is_complex())  # one_hot's
-    dtype = common_dtype(x=x, y=None if counts else y, query=query)
+    dtype = result_dtype(y, x=x, query=query)
     compute = compute_dtype(dtype)
-    _check_rows(x, y, query, mask)
-    lam = _as_penalty(lam, x, compute)
+    check_rows(x, y, query, mask)
+    lam = as_penalty(lam, x, compute)
 
     shapes = [x.shape[:-2], y.shape[:-2], lam.shape]
     if query is not None:
         shapes.append(query.shape[:-2])
     if mask is not None:
         shapes.append(mask.shape[:-1])
-    batch = _broadcast(shapes)
-    x, y = _flatten(as_stored(x, compute), batch, 2), _flatten(cast(y, compute), batch, 2)
-    lam = _flatten(lam, batch, 0)
-    query = None if query is None else _flatten(as_stored(query, compute), batch, 2)
-    mask = None if mask is None else _flatten(mask, batch, 1)
+    batch = broadcast(shapes)
+    x, y = flatten(as_stored(x, compute), batch, 2), flatten(cast(y, compute), batch, 2)
+    lam = flatten(lam, batch, 0)
+    query = None if query is None else flatten(as_stored(query, compute), batch, 2)
+    mask = None if mask is None else flatten(mask, batch, 1)
 
     if library.transforming():
         out = reference.ridge(x, y, query, lam, mask)
@@ -74,50 +73,6 @@ def _ridge(
         )
         out = _forward_op(x, y, query, lam, mask, save)[0]
     return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
-
-
-def _as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
-    if isinstance(lam, Tensor):
-        return cast(lam, compute).to(x.device) if lam.dim() == 0 else cast(lam, compute)
-    if torch.compiler.is_compiling():  # a product, or each value would compile anew
-        return x.new_ones((), dtype=compute) * lam
-    if not 0 < lam < math.inf:
-        raise ValueError(f"lam must be a positive number; got {lam}")
-    return torch.full((), lam, dtype=compute, device=x.device)
-
-
-def _broadcast(shapes: list[torch.Size]) -> torch.Size:
-    if all(len(shape) == 0 or shape == shapes[0] for shape in shapes):
-        return shapes[0]
-    try:
-        return torch.broadcast_shapes(*shapes)
-    except RuntimeError:
-        listed = ", ".join(str(list(shape)) for shape in shapes)
-        raise ValueError(f"the batch shapes of the arguments do not broadcast: {listed}") from None
-
-
-def _flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
-    """Broadcast to `batch`, as one dimension; a view wherever the strides allow it."""
-    split = tensor.dim() - trailing
-    tail = tensor.shape[split:]
-    if len(batch) > 1:
-        return tensor.expand(*batch, *tail).reshape(math.prod(batch), *tail)
-    if split == 1 and tensor.shape[0] == batch[0]:
-        return tensor
-    return tensor.expand(batch[0] if batch else 1, *tail)
-
-
-def _check_rows(x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None) -> None:
-    if x.dim() < 2 or y.dim() < 2 or x.shape[-2] != y.shape[-2]:
-        raise ValueError(
-            f"x must be [..., n, d] and y [..., n, c]; got {list(x.shape)} and {list(y.shape)}"
-        )
-    if query is not None and (query.dim() < 2 or query.shape[-1] != x.shape[-1]):
-        raise ValueError(f"query must be [..., q, {x.shape[-1]}]; got {list(query.shape)}")
-    if mask is not None and mask.dtype != torch.bool:
-        raise TypeError(f"mask must be a bool tensor, not {mask.dtype}")
-    if mask is not None and (mask.dim() < 1 or mask.shape[-1] != x.shape[-2]):
-        raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
 
 
 def kernel(x: Tensor, y: Tensor, query: Tensor | None) -> ModuleType:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from fastfs.ops.tensors import no_autocast
+
 
 def ridge(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
     """Differentiable to any order."""
@@ -31,7 +33,7 @@ def backward(
     need_query: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     grad_x, _, grad_query, _ = empty_gradients(x, y, query, False, False)
-    with torch.autocast(x.device.type, enabled=False):
+    with no_autocast(x):
         rows, y = _real_rows(x, y, mask)
         dual = x.shape[1] <= x.shape[2]
         weights = (solution.mT @ rows).mT if dual else solution
@@ -74,7 +76,7 @@ def empty_gradients(
 def _solve(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    with torch.autocast(x.device.type, enabled=False):
+    with no_autocast(x):
         x, y = _real_rows(x, y, mask)
         dual = x.shape[1] <= x.shape[2]
         factor, solvable = factorise(x @ x.mT if dual else x.mT @ x, lam, mask if dual else None)

@@ -1,0 +1,48 @@
+"""Attention pooling of a padded batch."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from fastfs.ops import attention_pool
+
+
+class AttentionPool(nn.Module):
+    """A softmax over each text's tokens, scored by one learned vector. It starts as their mean."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(features))
+
+    def forward(
+        self, hidden: Tensor, mask: Tensor | None = None, *, scores: Tensor | None = None
+    ) -> Tensor:
+        """hidden [..., length, features] -> [..., features].
+
+        `mask` [..., length] is nonzero for real tokens, as a tokenizer's `attention_mask` is.
+        Padding may lie anywhere and hold anything; a text with no tokens pools to zeros.
+        `scores` [..., length] are added to the learned ones.
+        """
+        features = self.weight.shape[0]
+        if hidden.dim() < 2 or hidden.shape[-1] != features:
+            raise ValueError(f"hidden must be [..., length, {features}]; got {list(hidden.shape)}")
+        for name, given in (("mask", mask), ("scores", scores)):
+            if given is not None and given.shape != hidden.shape[:-1]:
+                raise ValueError(
+                    f"{name} must be {list(hidden.shape[:-1])}, one entry a token; "
+                    f"got {list(given.shape)}"
+                )
+        if mask is not None:
+            hidden = torch.where(mask[..., None] != 0, hidden, 0.0)  # or NaN reaches the weight
+        logits = hidden @ self.weight.to(hidden.dtype)
+        logits = logits if scores is None else logits + scores
+        if mask is not None:
+            logits = logits.masked_fill(mask == 0, -torch.inf)
+        *batch, length, _ = hidden.shape
+        offsets = torch.arange(math.prod(batch) + 1, device=hidden.device) * length
+        pooled = attention_pool(hidden.flatten(0, -2), logits.flatten(), offsets)
+        return pooled.view(*batch, features)
+
+    def extra_repr(self) -> str:
+        return f"features={self.weight.shape[0]}"

@@ -1,0 +1,1 @@
+"""Ridge systems solved for many penalties at once."""

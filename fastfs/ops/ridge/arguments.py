@@ -1,0 +1,58 @@
+"""The checks and broadcasting that every ridge function shares."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.tensors import cast, common_dtype
+
+
+def result_dtype(y: Tensor, **others: Tensor | None) -> torch.dtype:
+    """Integer and bool targets, as `one_hot` gives, take the others' dtype."""
+    counts = isinstance(y, Tensor) and not (y.is_floating_point() or y.is_complex())
+    return common_dtype(**others, y=None if counts else y)
+
+
+def as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
+    if isinstance(lam, Tensor):
+        return cast(lam, compute).to(x.device) if lam.dim() == 0 else cast(lam, compute)
+    if torch.compiler.is_compiling():  # a product, or each value would compile anew
+        return x.new_ones((), dtype=compute) * lam
+    if not 0 < lam < math.inf:
+        raise ValueError(f"lam must be a positive number; got {lam}")
+    return torch.full((), lam, dtype=compute, device=x.device)
+
+
+def broadcast(shapes: list[torch.Size]) -> torch.Size:
+    if all(len(shape) == 0 or shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    try:
+        return torch.broadcast_shapes(*shapes)
+    except RuntimeError:
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(f"the batch shapes of the arguments do not broadcast: {listed}") from None
+
+
+def flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
+    """Broadcast to `batch`, as one dimension; a view wherever the strides allow it."""
+    split = tensor.dim() - trailing
+    tail = tensor.shape[split:]
+    if len(batch) > 1:
+        return tensor.expand(*batch, *tail).reshape(math.prod(batch), *tail)
+    if split == 1 and tensor.shape[0] == batch[0]:
+        return tensor
+    return tensor.expand(batch[0] if batch else 1, *tail)
+
+
+def check_rows(x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None) -> None:
+    if x.dim() < 2 or y.dim() < 2 or x.shape[-2] != y.shape[-2]:
+        raise ValueError(
+            f"x must be [..., n, d] and y [..., n, c]; got {list(x.shape)} and {list(y.shape)}"
+        )
+    if query is not None and (query.dim() < 2 or query.shape[-1] != x.shape[-1]):
+        raise ValueError(f"query must be [..., q, {x.shape[-1]}]; got {list(query.shape)}")
+    if mask is not None and mask.dtype != torch.bool:
+        raise TypeError(f"mask must be a bool tensor, not {mask.dtype}")
+    if mask is not None and (mask.dim() < 1 or mask.shape[-1] != x.shape[-2]):
+        raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
