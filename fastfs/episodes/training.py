@@ -17,7 +17,7 @@ from fastfs.errors import InputError
 class Schedule:
     """Adam on `batch_size` episodes a step, until `patience` validations in a row gain nothing."""
 
-    max_steps: int = 10_000
+    max_steps: int = 5_000
     batch_size: int = 1
     learning_rate: float = 1e-3
     validate_every: int = 100
