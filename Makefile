@@ -1,0 +1,50 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+CXX_SOURCES := $(shell find csrc -type f)
+BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
+
+.PHONY: demo test lint sanitize valgrind
+
+demo: $(VENV)/.installed
+	$(BIN)/fastfs demo
+
+# The second run puts the same op tests through Triton's interpreter.
+test: $(VENV)/.developing
+	$(BIN)/pytest
+	TRITON_INTERPRET=1 $(BIN)/pytest tests/ops -k triton
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+# The kernel tests under AddressSanitizer and UBSan, on a copy of the package.
+sanitize: $(VENV)/.developing
+	rm -rf build/sanitize/fastfs && mkdir -p build/sanitize && cp -r fastfs build/sanitize/
+	rm build/sanitize/fastfs/_native*.so
+	PATH="$(BIN):$$PATH" cmake -G Ninja -S . -B build/sanitize/cmake -DFASTFS_SANITIZE=ON \
+		-DFASTFS_CUDA=OFF -DPython_EXECUTABLE="$(BIN)/python" \
+		-Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)" \
+		-DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/build/sanitize/fastfs"
+	PATH="$(BIN):$$PATH" cmake --build build/sanitize/cmake --parallel $$(nproc)
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(BIN)/python -m pytest --capture=sys ../../tests/ops -k "cpu- or native" -m "not huge"
+
+# Valgrind's processor lacks AVX-512, so this finds any of it that leaks into the other kernels.
+valgrind: $(VENV)/.developing
+	valgrind --quiet --tool=none $(BIN)/python tests/ops/without_avx512.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install --quiet torch==2.13.0 --editable .
+	touch $@
+
+$(VENV)/.developing: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.installed
