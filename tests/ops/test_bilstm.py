@@ -96,13 +96,13 @@ def test_nan_stays_in_its_document(device):
 
 def test_tokens_outside_the_offsets_score_zero(device):
     x, offsets, *weights = problem([2, 4, 3, 5])
+    want = oracles.values_and_gradients(
+        lambda x, *rest: torch.nn.functional.pad(oracles.bilstm(x, *rest), (2, 5)),
+        [x, offsets[1:-1], *weights],
+        dtype=torch.float64,
+    )
     x[:2], x[9:] = torch.nan, torch.nan
     got = oracles.values_and_gradients(ops.bilstm_score, [x, offsets[1:-1], *weights], device)
-    inside = [x[2:9], offsets[1:-1] - 2, *weights]
-    want = oracles.values_and_gradients(oracles.bilstm, inside, dtype=torch.float64)
-    for i in (0, 1):
-        assert not got[i][:2].any() and not got[i][9:].any()
-        got[i] = got[i][2:9]
     for pair in zip(got, want, strict=True):
         assert_near(*pair)
 

@@ -11,7 +11,7 @@ def oracle(table, ids, offsets, probes, entropy):
     spans = zip(probes.double(), pairwise(offsets.tolist()), strict=True)
     scores = torch.cat([table.double()[ids[a:b]] @ probe.T for probe, (a, b) in spans])
     if entropy:
-        return 1 / torch.distributions.Categorical(logits=scores).entropy().clamp(min=0.01)
+        return 1 / (scores.softmax(1) * -scores.log_softmax(1)).sum(1).clamp(min=0.01)
     return scores.abs().amax(1)
 
 
