@@ -5,11 +5,19 @@ from typing import Any
 
 from fastfs import ops
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeSampler, evaluate
+from fastfs.episodes import EpisodeBatchSampler, EpisodeSampler, evaluate
 from fastfs.errors import InputError
 from fastfs.ops.backends import backend
 
-__all__ = ["EpisodeSampler", "InputError", "__version__", "backend", "evaluate", "ops"]
+__all__ = [
+    "EpisodeBatchSampler",
+    "EpisodeSampler",
+    "InputError",
+    "__version__",
+    "backend",
+    "evaluate",
+    "ops",
+]
 
 _SUBPACKAGES = ("classify", "nn", "oov", "text")
 

@@ -1,7 +1,16 @@
 """Drawing, evaluating and training on episodes."""
 
+from fastfs.episodes.batches import EpisodeBatchSampler
 from fastfs.episodes.evaluation import Evaluation, evaluate
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.training import Schedule, train
 
-__all__ = ["EpisodeBatch", "EpisodeSampler", "Evaluation", "Schedule", "evaluate", "train"]
+__all__ = [
+    "EpisodeBatch",
+    "EpisodeBatchSampler",
+    "EpisodeSampler",
+    "Evaluation",
+    "Schedule",
+    "evaluate",
+    "train",
+]

@@ -2,7 +2,9 @@
 
 import copy
 import operator
+import zlib
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +81,11 @@ class EpisodeSampler:
         """Episodes `start` to `start + count - 1`. A tensor `start` is not read by the host."""
         slots, support, query = draw(*self._draw_arguments(start, count))
         return EpisodeBatch(self._pool[slots], support, query)
+
+    @cached_property
+    def _checksum(self) -> int:
+        """Of which rows each class has."""
+        return zlib.crc32(torch.cat([self._bounds, self._rows]).numpy(force=True).tobytes())
 
     def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
         if isinstance(start, Tensor):

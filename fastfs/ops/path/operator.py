@@ -10,7 +10,7 @@ from fastfs.ops.path import reference
 from fastfs.ops.tensors import no_autocast
 
 # An eigensystem costs more than this many factorisations.
-_FEW_PENALTIES = 4
+_FEW_PENALTIES = 2
 
 
 def resolve(
