@@ -1,0 +1,117 @@
+"""fastfs profile"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+from fastfs.cli import common
+from fastfs.cli.common import Device, Json, Seed
+from fastfs.errors import InputError
+from fastfs.ops import backends
+from fastfs.profiling import measure, report
+from fastfs.profiling.data import TARGETS, RandomData, shape_for
+
+_DTYPES = ("float32", "float64", "float16", "bfloat16")
+_PICTURES = (".png", ".svg", ".pdf")
+_WITH_ROOFLINE = ("ridge", "pool", "bilstm", "signal", "episodes")
+
+
+def _size(text: str) -> Any:
+    return typer.Option(min=1, max=2**31 - 1, metavar="N", help=text)
+
+
+def profile(
+    target: Annotated[str, typer.Argument(metavar="OP", help=f"One of {', '.join(TARGETS)}.")],
+    backward: Annotated[
+        bool, typer.Option("--backward", help="Add the backward pass; for a model, train.")
+    ] = False,
+    batch: Annotated[int | None, _size("Episodes in a call; for hice, words.")] = None,
+    way: Annotated[int | None, _size("Classes in an episode.")] = None,
+    shot: Annotated[int | None, _size("Support documents a class; for hice, contexts.")] = None,
+    query: Annotated[int | None, _size("Query documents a class.")] = None,
+    width: Annotated[int | None, _size("Values in a vector.")] = None,
+    length: Annotated[int | None, _size("Mean tokens in a document.")] = None,
+    hidden: Annotated[int | None, _size("Units in each direction of the biLSTM.")] = None,
+    words: Annotated[int | None, _size("Rows in the table of word vectors.")] = None,
+    classes: Annotated[int | None, _size("Classes that episodes are drawn from.")] = None,
+    rows: Annotated[int | None, _size("Documents in each of those classes.")] = None,
+    dtype: Annotated[str, typer.Option(help=f"{', '.join(_DTYPES)}.")] = "float32",
+    backend: Annotated[str, typer.Option(help=f"{', '.join(backends.BACKENDS)}.")] = "auto",
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads; torch's default.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="How long to keep timing calls.")] = 1.0,
+    roofline: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Draw the roofline: .png, .svg or .pdf.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write a Chrome trace of three calls.")
+    ] = None,
+    nvtx: Annotated[
+        bool, typer.Option("--nvtx", help="End with three calls in NVTX ranges, for Nsight.")
+    ] = False,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure an op against this machine's limits, or split a model's step by stage."""
+    sizes = {"batch": batch, "way": way, "shot": shot, "query": query, "width": width}
+    sizes |= {"length": length, "hidden": hidden, "words": words, "classes": classes, "rows": rows}
+    shape = shape_for(target, **{name: size for name, size in sizes.items() if size is not None})
+    chosen = common.pick_device(device)
+    _check_settings(dtype, backend, chosen, seconds, nvtx)
+    _check_outputs(target, roofline, trace)
+    if threads is not None:
+        torch.set_num_threads(threads)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
+    torch.manual_seed(seed)
+    data = RandomData(shape, getattr(torch, dtype), chosen, seed)
+    with backends.backend(backend):
+        try:
+            record, call = report.profile(target, data, backward=backward, seconds=seconds)
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and "allocate" not in str(error):
+                raise
+            raise InputError("this shape does not fit in memory; lower --batch") from None
+        common.emit(record, report.table(record), as_json)
+        if trace is not None:
+            measure.write_trace(call, chosen, trace)
+        if nvtx:
+            measure.emit_nvtx(call, chosen)
+    if roofline is not None:
+        from fastfs.profiling.picture import draw_roofline
+
+        draw_roofline(record, roofline)
+
+
+def _check_settings(
+    dtype: str, backend: str, device: torch.device, seconds: float, nvtx: bool
+) -> None:
+    for option, value, known in (
+        ("dtype", dtype, _DTYPES),
+        ("backend", backend, backends.BACKENDS),
+    ):
+        if value not in known:
+            raise InputError(f"--{option} must be one of {', '.join(known)}; got {value!r}")
+    try:
+        with backends.backend(backend):
+            backends.describe("pool", device, torch.float32)
+    except RuntimeError as error:  # unavailable, at all or on this device
+        raise InputError(str(error)) from None
+    if not 0 <= seconds <= 3600:
+        raise InputError(f"--seconds must be from 0 to 3600; got {seconds}")
+    if nvtx and device.type != "cuda":
+        raise InputError("--nvtx needs a GPU; on a CPU, use --trace")
+
+
+def _check_outputs(target: str, roofline: Path | None, trace: Path | None) -> None:
+    if roofline is not None and target not in _WITH_ROOFLINE:
+        raise InputError(f"{target} has no roofline; these do: {', '.join(_WITH_ROOFLINE)}")
+    if roofline is not None and roofline.suffix.lower() not in _PICTURES:
+        raise InputError(f"--roofline must end in {', '.join(_PICTURES)}; got {roofline.name}")
+    for path in filter(None, (roofline, trace)):
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}: its folder is missing, or it is read-only")

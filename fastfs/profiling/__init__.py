@@ -1,0 +1,1 @@
+"""The measurements behind `fastfs profile`. They are no part of the public API."""

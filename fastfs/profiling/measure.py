@@ -1,0 +1,91 @@
+"""Time, memory and traces of any call."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+_FEWEST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds a call."""
+
+    median: float
+    lower_quartile: float
+    upper_quartile: float
+    fastest: float
+    calls: int
+
+
+def finish(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def time_calls(call: Callable[[], object], device: torch.device, seconds: float) -> Timing:
+    """Warm up for a fifth of `seconds`, then time calls one by one for `seconds`."""
+
+    def repeat(budget: float, fewest: int) -> list[float]:
+        times: list[float] = []
+        end = time.perf_counter() + budget
+        while (began := time.perf_counter()) < end or len(times) < fewest:
+            call()
+            finish(device)
+            times.append(time.perf_counter() - began)
+        return times
+
+    repeat(seconds / 5, 1)
+    times = repeat(seconds, _FEWEST_CALLS)
+    median, lower, upper = np.percentile(times, [50, 25, 75]).tolist()
+    return Timing(median, lower, upper, min(times), len(times))
+
+
+def record(
+    call: Callable[[], object], device: torch.device, calls: int, *, detailed: bool = False
+) -> profile:
+    """torch.profiler's record of some calls; a `detailed` one has shapes and allocations."""
+    activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * (device.type == "cuda")
+    with profile(
+        activities=activities, record_shapes=detailed, profile_memory=detailed, acc_events=True
+    ) as recorded:
+        for _ in range(calls):
+            call()
+            finish(device)
+    return recorded
+
+
+def peak_memory(call: Callable[[], object], device: torch.device) -> int:
+    """The most bytes of new tensors that one call holds at once, its outputs among them."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as recorded:
+        call()
+    changes = [event for event in recorded.kineto_results.events() if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in changes), initial=0))
+
+
+def write_trace(call: Callable[[], object], device: torch.device, path: Path) -> None:
+    """A Chrome trace of a few calls."""
+    record(call, device, _FEWEST_CALLS, detailed=True).export_chrome_trace(str(path))
+
+
+def emit_nvtx(call: Callable[[], object], device: torch.device) -> None:
+    """A few calls with every operator and stage as an NVTX range, between CUDA's profiler marks."""
+    with (
+        torch.cuda.device(device),
+        torch.cuda.profiler.profile(),
+        torch.autograd.profiler.emit_nvtx(),
+    ):
+        for _ in range(_FEWEST_CALLS):
+            call()

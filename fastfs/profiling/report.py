@@ -1,0 +1,131 @@
+"""A profile as one JSON-ready record, and as a table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from fastfs.errors import InputError
+from fastfs.ops import backends
+from fastfs.profiling import measure, ops
+from fastfs.profiling.data import RandomData, sizes_of
+from fastfs.profiling.workloads import WORKLOADS
+
+Record = dict[str, Any]
+
+_MOST_PROFILED_STEPS = 20
+
+
+def profile(
+    target: str, data: RandomData, *, backward: bool, seconds: float
+) -> tuple[Record, Callable[[], object]]:
+    """Measures an op or a model's step on the selected backend; also gives the call measured."""
+    backward = backward or target == "hice"
+    device = data.device
+    record = {
+        "target": target,
+        "backward": backward,
+        "shape": sizes_of(target, data.shape),
+        "dtype": str(data.dtype).removeprefix("torch."),
+        "backend": backends.selected(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "threads": torch.get_num_threads(),
+    }
+    found, call = (_op if target in WORKLOADS else _step)(target, data, backward, seconds)
+    return record | found | {"peak_memory_bytes": measure.peak_memory(call, device)}, call
+
+
+def _op(
+    op: str, data: RandomData, backward: bool, seconds: float
+) -> tuple[Record, Callable[[], object]]:
+    work = WORKLOADS[op](data)
+    if backward and not work.learned:
+        raise InputError(f"{op} has no backward pass")
+    call = work.call(backward)
+    timing, roofline = ops.time_against_limits(call, work.cost(backward), data, seconds)
+    error, checked = ops.error_against_float64(op, data, backward)
+    return {
+        "kernel": ops.kernel(op, work, data),
+        "seconds": asdict(timing),
+        "error": error if math.isfinite(error) else None,
+        "episodes_checked": checked,
+        **asdict(roofline),
+    }, call
+
+
+def _step(
+    model: str, data: RandomData, backward: bool, seconds: float
+) -> tuple[Record, Callable[[], object]]:
+    from fastfs.profiling import steps  # loads both models
+
+    step = steps.STEPS[model](data, backward)
+    timing = measure.time_calls(step, data.device, seconds)
+    parts = steps.split(model, step, data.device, min(timing.calls, _MOST_PROFILED_STEPS))
+    listed = {kind: [asdict(part) for part in each] for kind, each in parts.items()}
+    return {"seconds": asdict(timing), **listed}, step
+
+
+def title(record: Record) -> str:
+    names = (
+        ("forward", "forward and backward") if "kernel" in record else ("evaluation", "training")
+    )
+    return f"{record['target']}, {names[record['backward']]}, {record['dtype']}"
+
+
+def table(record: Record) -> str:
+    times, batch = record["seconds"], record["shape"]["batch"]
+    middle = " to ".join(scaled(times[f"{end}_quartile"], "s") for end in ("lower", "upper"))
+    threads = f", {record['threads']} thread(s)" * (record["device"] == "cpu")
+    each = "a word" if record["target"] == "hice" else "an episode"
+    rows = {
+        "shape": ", ".join(f"{name} {size}" for name, size in record["shape"].items()),
+        "device": record["device"] + threads,
+        **({"kernel": record["kernel"]} if "kernel" in record else {"backend": record["backend"]}),
+        "median": f"{scaled(times['median'], 's')}, {scaled(times['median'] / batch, 's')} {each}",
+        "spread": f"{middle} (middle half of {times['calls']} calls)",
+        "peak memory": f"{scaled(record['peak_memory_bytes'], 'B')} of new tensors",
+    }
+    if "kernel" in record:
+        rows |= _limit_rows(record)
+    lines = [title(record), *(f"  {name:14}{value}" for name, value in rows.items())]
+    for kind in ("stages", "operators"):
+        if kind in record:
+            lines += ["", f"{kind}, under the profiler"]
+            lines += [_part_line(part, record["device"] != "cpu") for part in record[kind]]
+    return "\n".join(lines)
+
+
+def _limit_rows(record: Record) -> dict[str, str]:
+    def rate(name: str, unit: str) -> str:
+        reached, peak = (
+            record[name] / record["seconds"]["median"],
+            record[f"peak_{name}_per_second"],
+        )
+        return (
+            f"{scaled(record[name], unit)} at {scaled(reached, unit)}/s, "
+            f"{reached / peak:.0%} of {scaled(peak, unit)}/s"
+        )
+
+    working_set = scaled(record["working_set_bytes"], "B")
+    error = "not finite" if record["error"] is None else f"{record['error']:.1e}"
+    return {
+        "error": f"{error}, relative to float64 on {record['episodes_checked']} episode(s)",
+        "arithmetic": rate("flops", "FLOP"),
+        "bandwidth": f"{rate('bytes', 'B')} (working set {working_set})",
+        "limit": f"{scaled(record['limit_seconds'], 's')}, set by {record['bound']}",
+        "share of it": f"{record['share_of_limit']:.0%}",
+    }
+
+
+def _part_line(part: Record, gpu: bool) -> str:
+    line = f"  {part['name']:26}{scaled(part['seconds'], 's'):>9}{part['share']:6.0%}"
+    return line + f"   GPU {scaled(part['gpu_seconds'], 's'):>9}" * gpu
+
+
+def scaled(value: float, unit: str) -> str:
+    """Three digits and an SI prefix."""
+    value = float(f"{value:.3g}")
+    power = max(-3, min(4, math.floor(math.log10(value) / 3))) if value > 0 else 0
+    return f"{value / 1000**power:.3g} {'num kMGT'[power + 3].strip()}{unit}"

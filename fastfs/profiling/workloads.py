@@ -1,0 +1,138 @@
+"""Each op with random inputs, ready to run. The benchmarks use these too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs import ops
+from fastfs.ops.draw.function import draw
+from fastfs.ops.episodes.function import score_episodes
+from fastfs.ops.episodes.reference import one_hot_targets
+from fastfs.ops.gather.function import gather_documents
+from fastfs.ops.signal.function import token_signal
+from fastfs.profiling import costs
+from fastfs.profiling.data import RandomData
+
+Call = Callable[[], tuple[Tensor, ...]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    function: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    cost: Callable[[bool], costs.Cost]  # of a call without or with its backward pass
+    sizes: tuple[int, ...] = ()  # those that choose the kernel
+    learned: tuple[int, ...] = ()  # the inputs that have a gradient
+
+    def call(self, backward: bool) -> Call:
+        """A function that runs the op, and gives its outputs and then any gradients."""
+        function, inputs = self.function, list(self.inputs)
+
+        def forward() -> tuple[Tensor, ...]:
+            out = function(*inputs)
+            return (out,) if isinstance(out, Tensor) else out
+
+        if not backward:
+            return forward
+        for place in self.learned:
+            inputs[place] = inputs[place].detach().requires_grad_()
+        leaves, (first,) = [inputs[place] for place in self.learned], forward()
+        # Small whole numbers are the same in every dtype.
+        upstream = (torch.arange(first.numel(), device=first.device) % 7 - 3).view(first.shape)
+        upstream = upstream.to(first.dtype)
+
+        def both() -> tuple[Tensor, ...]:
+            out = function(*inputs)
+            return out, *torch.autograd.grad(out, leaves, upstream)
+
+        return both
+
+
+def _ridge(data: RandomData) -> Workload:
+    s = data.shape
+    n, q = s.way * s.shot, s.way * s.query
+    x, query = data.normal(s.batch, n, s.width), data.normal(s.batch, q, s.width)
+    return Workload(
+        ops.ridge_predict,
+        (x, one_hot_targets(s.way, s.shot, x).repeat(s.batch, 1, 1), query, 0.1),
+        lambda backward: costs.ridge(s, x.itemsize, backward),
+        sizes=(n, s.width, s.way, q),
+        learned=(0, 2),
+    )
+
+
+def _pool(data: RandomData) -> Workload:
+    s = data.shape
+    table, offsets = data.normal(s.words, s.width), data.offsets(s.documents)
+    ids = data.ids(offsets)
+    return Workload(
+        lambda table, scores, offsets, ids: ops.attention_pool(table, scores, offsets, ids=ids),
+        (table, data.normal(len(ids), 1).flatten(), offsets, ids),
+        lambda backward: costs.pool(s, table.itemsize, backward, ids, offsets),
+        learned=(1,),
+    )
+
+
+def _bilstm(data: RandomData) -> Workload:
+    h, offsets = data.shape.hidden, data.offsets(data.shape.documents)
+    x = data.uniform(int(offsets[-1]), 2).to(data.dtype)
+    weights = [data.normal(2, 4 * h, 2), data.normal(2, 4 * h, h), data.normal(2, 4 * h)]
+    return Workload(
+        ops.bilstm_score,
+        (x, offsets, *weights, data.normal(2 * h)),
+        lambda backward: costs.bilstm(data.shape, x.itemsize, backward, x),
+        sizes=(2, h),
+        learned=(2, 3, 4, 5),
+    )
+
+
+def _signal(data: RandomData) -> Workload:
+    s = data.shape
+    bounds = data.offsets(s.documents)[:: s.episode_documents].contiguous()
+    table, ids = data.normal(s.words, s.width), data.ids(bounds)
+    return Workload(
+        token_signal,
+        (table, ids, bounds, data.normal(s.batch, s.way, s.width)),
+        lambda _: costs.signal(s, table.itemsize, ids, bounds),
+        sizes=(s.way,),
+    )
+
+
+def _draw(data: RandomData) -> Workload:
+    arguments = data.sampler()._draw_arguments(0, data.shape.batch)
+    return Workload(draw, arguments, lambda _: costs.draw(data.shape))
+
+
+def _gather(data: RandomData) -> Workload:
+    s = data.shape
+    offsets, drawn = data.offsets(s.classes * s.rows), data.sampler().sample(0, s.batch)
+    documents = torch.cat([drawn.support, drawn.query], 1).flatten()
+    return Workload(
+        gather_documents,
+        (data.ids(offsets), offsets, documents, 2 * s.length - 1),
+        lambda _: costs.gather(offsets, documents),
+    )
+
+
+def _episodes(data: RandomData) -> Workload:
+    s = data.shape
+    return Workload(
+        score_episodes,
+        (data.features(), *data.sampler()._draw_arguments(0, s.batch), "ridge", 1.0),
+        lambda _: costs.episodes(s, data.dtype.itemsize),
+        sizes=(s.way, s.shot, s.width),
+    )
+
+
+WORKLOADS: dict[str, Callable[[RandomData], Workload]] = {
+    "ridge": _ridge,
+    "pool": _pool,
+    "bilstm": _bilstm,
+    "signal": _signal,
+    "draw": _draw,
+    "gather": _gather,
+    "episodes": _episodes,
+}
