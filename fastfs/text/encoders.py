@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -68,7 +68,7 @@ def _load(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
     def from_disk(folder: str) -> Any:
-        with _without_progress_bars():
+        with hub.without_progress_bars():
             return SentenceTransformer(folder, device="cpu", local_files_only=True)
 
     try:
@@ -85,16 +85,3 @@ def _load(name: str) -> Any:
     except Exception as error:  # of many types, from several libraries
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the sentence model {name}: {cause}") from error
-
-
-@contextmanager
-def _without_progress_bars() -> Iterator[None]:
-    from transformers.utils import logging
-
-    shown = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown:
-            logging.enable_progress_bar()

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,10 @@ STDIN = "-"
 MAX_LINE_CHARS = 2**24
 MAX_FILE_BYTES = 2**31  # after decompression
 MAX_ROWS = 10_000_000  # of a data file, which is held in memory
+
+# Saved models hold fingerprints, so these two numbers can never change.
+_SAMPLE_BLOCKS = 512
+_BLOCK_BYTES = 2**18
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -127,6 +131,23 @@ def parse_json(text: str, name: str, *, line: int = 1, decode: Callable = json.l
         raise InputError(f"{where}: not JSON ({error.msg}, column {error.colno})") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}, line {line}: cannot read this JSON ({error})") from error
+
+
+def fingerprint_files(paths: Sequence[Path]) -> str:
+    """A hash of the files; of 512 evenly spaced blocks for a file over 128 MiB."""
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        digest.update(size.to_bytes(8, "little"))
+        starts: Sequence[int] = range(0, size, _BLOCK_BYTES)
+        if len(starts) > _SAMPLE_BLOCKS:
+            last = size - _BLOCK_BYTES
+            starts = [last * i // (_SAMPLE_BLOCKS - 1) for i in range(_SAMPLE_BLOCKS)]
+        with open(path, "rb") as file:
+            for start in starts:
+                file.seek(start)
+                digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def fingerprint_json(value: Any) -> str:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +103,19 @@ def read_tensor(path: Path, key: str) -> Tensor:
 
     with safe_open(path, "pt") as weights:
         return weights.get_tensor(key)
+
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    from transformers.utils import logging
+
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
 
 
 def _table_key(model: str, keys: list[str]) -> str:

@@ -1,6 +1,5 @@
 """Where vectors come from: a vector file, a folder of vectors.npy, or a model's token table."""
 
-import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,16 +14,12 @@ from torch import Tensor
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text import hub
-from fastfs.text.files import read_lines
+from fastfs.text.files import fingerprint_files, read_lines
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors import TABLE_FILE, VOCABULARY_FILE, Vectors
 from fastfs.text.word2vec import VectorFile
 
 T = TypeVar("T")
-
-# Saved models hold fingerprints, so these two numbers can never change.
-_SAMPLE_BLOCKS = 512
-_BLOCK_BYTES = 2**18
 
 
 class VectorSource(ABC):
@@ -37,20 +32,7 @@ class VectorSource(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the source's files; of 512 evenly spaced blocks for a file over 128 MiB."""
-        digest = hashlib.sha256()
-        for path in self._files:
-            size = path.stat().st_size
-            digest.update(size.to_bytes(8, "little"))
-            starts: Sequence[int] = range(0, size, _BLOCK_BYTES)
-            if len(starts) > _SAMPLE_BLOCKS:
-                last = size - _BLOCK_BYTES
-                starts = [last * i // (_SAMPLE_BLOCKS - 1) for i in range(_SAMPLE_BLOCKS)]
-            with open(path, "rb") as file:
-                for start in starts:
-                    file.seek(start)
-                    digest.update(file.read(_BLOCK_BYTES))
-        return digest.hexdigest()[:16]
+        return fingerprint_files(self._files)
 
     def lookup(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
         """`table` [words, dim] in float32, with zeros for unknown words, and `known` [words].
