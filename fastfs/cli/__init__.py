@@ -8,7 +8,7 @@ import warnings
 import typer
 
 from fastfs._version import __version__
-from fastfs.cli import demo, doctor, evaluate, profile, train
+from fastfs.cli import demo, doctor, evaluate, oov, profile, train
 from fastfs.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.add_typer(oov.app, name="oov")
 app.command("profile")(profile.profile)
 app.command("doctor")(doctor.doctor)
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -31,7 +30,7 @@ Spelling = Annotated[bool, typer.Option(help="Show the model each word's spellin
 MaxContexts = Annotated[int, typer.Option(help="Use at most this many occurrences of a word.")]
 MaxSteps = Annotated[int, typer.Option(help="Optimiser steps.")]
 BatchSize = Annotated[int, typer.Option(help="Words a step.")]
-Rate = Annotated[float, typer.Option(help="Adam's peak learning rate.")]
+Rate = Annotated[float, typer.Option(help="The peak learning rate.")]
 MinCount = Annotated[int, typer.Option(help="Use words that occur at least this often.")]
 Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]
 
@@ -42,19 +41,17 @@ class _Inform(logging.Handler):
 
 
 @contextmanager
-def _messages() -> Iterator[None]:
-    """Show the library's notes and warnings as plain lines on stderr."""
+def _notes() -> Iterator[None]:
+    """Show the library's notes on its stages as plain lines on stderr."""
     log, handler = logging.getLogger("fastfs.oov"), _Inform()
     log.setLevel(logging.INFO)
     log.propagate = False
     log.addHandler(handler)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: inform(f"warning: {message}")
-        try:
-            yield
-        finally:
-            log.removeHandler(handler)
-            log.propagate = True
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
 
 
 def _load(folder: Path, vectors: str | None, device: str) -> "Embedder":
@@ -122,7 +119,7 @@ def train(
         blocks=blocks, heads=heads, dropout=dropout, morphology=morphology, linear_path=linear_path
     )
     lines = (line for path in exclude or () for line in read_lines(path, encoding=encoding))
-    with _messages(), progress("Training", max_steps) as update:
+    with _notes(), progress("Training", max_steps) as update:
         model = oov.train(
             read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
             vectors=vectors,
@@ -175,7 +172,7 @@ def adapt(
 
     model = _load(model_dir, vectors, device)
     check_destination(out, model._source is None)
-    with _messages(), progress("Adapting", max_steps) as update:
+    with progress("Adapting", max_steps) as update:
         model = oov.adapt(
             model,
             read_texts(new_corpus, encoding=encoding, pretokenized=pretokenized),
@@ -214,8 +211,7 @@ def embed(
 
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
-    with _messages():
-        found = model.embed(texts, words or None, morphology=morphology, max_contexts=max_contexts)
+    found = model.embed(texts, words or None, morphology=morphology, max_contexts=max_contexts)
     if not found.words:
         inform("Every word of the text has a vector already.")
     rows = dict(zip(found.words, found.table.tolist(), strict=True))
@@ -243,10 +239,9 @@ def explain(
 
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
-    with _messages():
-        found = model.explain(
-            texts, word, neighbours=neighbours, morphology=morphology, max_contexts=max_contexts
-        )
+    found = model.explain(
+        texts, word, neighbours=neighbours, morphology=morphology, max_contexts=max_contexts
+    )
     lines = [f"Nearest to {word}:", *(f"  {c:.3f}  {name}" for name, c in found.neighbours)]
     if found.sentences:
         lines.append("\nSentences by weight, with the shares of their three heaviest words:")
@@ -277,7 +272,7 @@ def evaluate(
     from fastfs.oov.scores import markdown_table
 
     model = _load(model_dir, vectors, device)
-    with _messages(), progress("Scoring", None) as update:
+    with progress("Scoring", None) as update:
         report = oov.evaluate(
             model,
             task,

@@ -108,6 +108,7 @@ def adapt(
         rate=rate,
         every=max(1, max_steps // 8),
         seed=seed,
+        bf16=bf16,
         progress=progress,
     )
     adapted = copy.copy(model)

@@ -114,6 +114,7 @@ def train(
         rate=rate,
         every=checkpoint_every,
         seed=seed,
+        bf16=bf16,
         checkpoint=work and Checkpoint(work, run),
         progress=progress,
     )
@@ -140,7 +141,7 @@ def check_schedule(steps: int, batch: int, rate: float) -> None:
         raise InputError(f"rate must be a positive number, not {rate}")
 
 
-def frequent_words(text: TextIndex, words: Sequence[str], count: int = 15_000) -> list[str]:
+def frequent_words(text: TextIndex, words: Sequence[str], count: int = 8000) -> list[str]:
     """The words that a la carte is fitted to."""
     return sorted(words, key=text.count, reverse=True)[:count]
 

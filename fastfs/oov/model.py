@@ -75,7 +75,7 @@ class HiCE(nn.Module):
         if config.linear_path:
             self.token_score = nn.Linear(dim, 1, bias=False)
             self.linear_map = nn.Linear(dim, dim, bias=False)
-            self.confidence = nn.Parameter(torch.tensor(0.0))  # the path grows as K to this power
+            self.confidence = nn.Parameter(torch.tensor(0.5))  # the path grows as K to this power
             nn.init.zeros_(self.token_score.weight)
             nn.init.eye_(self.linear_map.weight)
             with torch.no_grad():
@@ -86,7 +86,7 @@ class HiCE(nn.Module):
     def start_from(self, alacarte: Tensor) -> None:
         """Start the linear path as a la carte's map, or else the output as the mean vector."""
         if self.config.linear_path:
-            self.linear_map.weight.copy_(alacarte.T * 2 * self.config.radius)
+            self.linear_map.weight.copy_(alacarte.T * 0.3 * self.config.radius)
         else:
             self.out.bias.copy_(self.centre / self.spread)
 

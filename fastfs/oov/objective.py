@@ -17,7 +17,7 @@ SCALE = 25.0  # of the cosines in the contrastive softmax
 class Objective:
     """`cosine` * (1 - cosine with the true vector) + `contrastive` * a softmax over all words."""
 
-    cosine: float = 2.0
+    cosine: float = 1.0
     contrastive: float = 1.0
 
     def __post_init__(self) -> None:

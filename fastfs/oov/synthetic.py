@@ -9,8 +9,9 @@ import torch
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.model import HiCE, HiCEConfig
 from fastfs.oov.objective import Objective
+from fastfs.oov.optimizer import Optimizer
 from fastfs.oov.targets import Episodes, well_observed
-from fastfs.oov.training import adam, batch_at, batch_loss, descend, seeded
+from fastfs.oov.training import batch_at, batch_loss, descend, seeded
 
 
 def synthetic_episodes(
@@ -53,10 +54,10 @@ def training_step(
     )
     with seeded(seed, torch.device("cpu")):
         model = HiCE(torch.randn(words, dim), config).to(device)
-    optimizer, steps = adam(model, 1e-3), count()
+    optimizer, steps = Optimizer(model, bf16=bf16), count()
 
     def step() -> None:
         drawn = batch_at(model, episodes, next(steps), 1, hide=True)
-        descend(model, optimizer, batch_loss(model, drawn, Objective(), bf16=bf16))
+        descend(optimizer, batch_loss(model, drawn, Objective(), bf16=bf16), 1e-3)
 
     return step

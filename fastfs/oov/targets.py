@@ -62,9 +62,7 @@ class Episodes:
         self.words, self.shots, self.seed, self._gather = words, shots, seed, gather
         self.batch = min(batch, len(words))
         self._rows = np.array([index[word] for word in words])
-        self._sampler = EpisodeSampler(
-            labels, way=self.batch, shot=shots, query=0, seed=seed
-        )
+        self._sampler = EpisodeSampler(labels, way=self.batch, shot=shots, query=0, seed=seed)
 
     @classmethod
     def of_text(

@@ -15,6 +15,7 @@ from torch.profiler import record_function
 from fastfs.errors import InputError
 from fastfs.oov.model import HiCE
 from fastfs.oov.objective import Batch, Objective
+from fastfs.oov.optimizer import Optimizer
 from fastfs.oov.targets import Episodes
 from fastfs.storage import load_folder, save_folder
 
@@ -79,17 +80,11 @@ def validation_loss(
     return measure
 
 
-def adam(model: HiCE, rate: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(model.parameters(), rate, (0.9, 0.99), weight_decay=0.05, fused=True)
-
-
-def descend(model: HiCE, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+def descend(optimizer: Optimizer, loss: Tensor, rate: float) -> None:
     with record_function("hice.backward"):
-        optimizer.zero_grad()
         loss.backward()
     with record_function("hice.update"):
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        optimizer.step()
+        optimizer.step(rate)
 
 
 @contextmanager
@@ -123,13 +118,10 @@ class Checkpoint:
     folder: Path
     run: dict[str, Any]
 
-    def save(
-        self, model: HiCE, optimizer: torch.optim.Optimizer, best: dict[str, Tensor], at: History
-    ) -> None:
+    def save(self, model: HiCE, optimizer: Optimizer, best: dict[str, Tensor], at: History) -> None:
         tensors = {f"best.{name}": value for name, value in best.items()}
         tensors |= {f"model.{name}": value for name, value in model.state_dict().items()}
-        for name, parameter in model.named_parameters():
-            tensors |= {f"adam.{name}.{k}": v for k, v in optimizer.state[parameter].items()}
+        tensors |= {f"optimizer.{name}": value for name, value in optimizer.state().items()}
         config = {"run": self.run, "history": vars(at)}
         save_folder(
             self.folder,
@@ -140,7 +132,7 @@ class Checkpoint:
         )
 
     def restore(
-        self, model: HiCE, optimizer: torch.optim.Optimizer
+        self, model: HiCE, optimizer: Optimizer
     ) -> tuple[dict[str, Tensor], History] | None:
         if not (self.folder / "config.json").exists():
             return None
@@ -151,9 +143,7 @@ class Checkpoint:
                 "repeat that run to resume it, or delete the folder to start again"
             )
         model.load_state_dict(with_prefix(tensors, "model."))
-        states = (with_prefix(tensors, f"adam.{name}.") for name, _ in model.named_parameters())
-        state = {place: each for place, each in enumerate(states) if each}
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        optimizer.load(with_prefix(tensors, "optimizer."))
         at = config["history"]
         losses = [(step, loss) for step, loss in at["losses"]]
         return with_prefix(tensors, "best."), History(at["step"], at["best_step"], losses)
@@ -172,11 +162,12 @@ def optimise(
     rate: float,
     every: int,
     seed: int,
+    bf16: bool = False,
     checkpoint: Checkpoint | None = None,
     progress: Progress | None = None,
 ) -> History:
-    """Adam with a short warm-up and a linear decay. A resumed run equals an unbroken one."""
-    optimizer = adam(model, rate)
+    """The rate warms up, holds, then falls to zero. A resumed run equals an unbroken one."""
+    optimizer = Optimizer(model, bf16=bf16)
 
     def snapshot() -> dict[str, Tensor]:
         return {name: value.clone() for name, value in model.state_dict().items()}
@@ -185,10 +176,9 @@ def optimise(
     best, history = restored or (snapshot(), History(losses=[(0, validate())]))
     for step in range(history.step, steps):
         share = min((step + 1) / (0.03 * steps), 1.0, (steps - step) / (0.7 * steps))
-        optimizer.param_groups[0]["lr"] = rate * share
         model.train()
         with seeded(seed * 1_000_003 + step, model.table.device):
-            descend(model, optimizer, step_loss(step))
+            descend(optimizer, step_loss(step), rate * share)
         history.step = step + 1
         if history.step % every == 0 or history.step == steps:
             loss = validate()

@@ -1,0 +1,74 @@
+"""The optimiser: Muon for the weight matrices, and Adam for the other parameters."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+MOMENTUM, DECAY = 0.95, 0.05
+TABLES = ("position_code", "characters.weight")  # rows that are looked up, not multiplied
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Singular values of [count, rows, columns] pushed toward 1, by five Newton-Schulz steps."""
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Optimizer:
+    """Muon (Jordan et al., 2024) scaled to Adam's step size, so that one rate serves both.
+
+    `torch.optim.Muon` always multiplies in bfloat16, which most CPUs emulate very slowly.
+    """
+
+    def __init__(self, model: nn.Module, *, bf16: bool = False) -> None:
+        self.named = dict(model.named_parameters())
+        self.velocity = {
+            weight: torch.zeros_like(weight)
+            for name, weight in self.named.items()
+            if weight.ndim == 2 and min(weight.shape) > 1 and not name.endswith(TABLES)
+        }
+        others = [each for each in self.named.values() if each not in self.velocity]
+        self.adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+        self.dtype = torch.bfloat16 if bf16 else others[0].dtype
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Descend along the gradients, and clear them."""
+        nn.utils.clip_grad_norm_(self.named.values(), 1.0, foreach=True)
+        self.adam.param_groups[0]["lr"] = rate
+        self.adam.step()
+        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
+        for weight, velocity in self.velocity.items():
+            if weight.grad is not None:
+                update = weight.grad.lerp(velocity.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+                wide = (weight, update) if len(weight) <= weight.shape[1] else (weight.T, update.T)
+                by_shape[wide[0].shape].append(wide)
+        for shape, pairs in by_shape.items():
+            updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.dtype))
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                weight.mul_(1 - rate * DECAY).sub_(update, alpha=rate * 0.2 * shape[1] ** 0.5)
+        for parameter in self.named.values():
+            parameter.grad = None
+
+    def state(self) -> dict[str, Tensor]:
+        """Keyed "PARAMETER/QUANTITY"."""
+        tensors = {}
+        for name, parameter in self.named.items():
+            if parameter in self.velocity:
+                tensors[f"{name}/velocity"] = self.velocity[parameter]
+            for key, value in self.adam.state.get(parameter, {}).items():
+                tensors[f"{name}/{key}"] = value
+        return tensors
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        for path, value in tensors.items():
+            name, key = path.split("/")
+            parameter = self.named[name]
+            if key == "velocity":
+                self.velocity[parameter].copy_(value)
+            else:
+                self.adam.state[parameter][key] = value.to(parameter.device, copy=True)
