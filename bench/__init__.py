@@ -1,0 +1,1 @@
+"""Benchmarks of fastfs against plain PyTorch. See docs/profiling.md."""
