@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from fastfs.ops import ridge_predict
+from fastfs.ops.product import product
 from fastfs.ops.ragged import any_on_cpu
 from fastfs.ops.ridge.arguments import broadcast
-from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype, no_autocast
+from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
 
 
 class _Head(nn.Module):
@@ -71,19 +72,17 @@ class PrototypeHead(_Head):
     """Minus the squared distance to each class's mean, times a learned `scale`."""
 
     def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        with no_autocast(support):
-            support, query = _centred(support, labels, query)
-            shares = members.to(support.dtype) / members.sum(-2, keepdim=True).clamp(min=1)
-            return _closeness(query, shares.mT @ support)
+        support, query = _centred(support, labels, query)
+        shares = members.to(support.dtype) / members.sum(-2, keepdim=True).clamp(min=1)
+        return _closeness(query, product(shares.mT, support))
 
 
 class NearestNeighborHead(_Head):
     """Minus the squared distance to each class's nearest row, times a learned `scale`."""
 
     def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        with no_autocast(support):
-            support, query = _centred(support, labels, query)
-            closeness = _closeness(query, support)  # [...,q,n]
+        support, query = _centred(support, labels, query)
+        closeness = _closeness(query, support)  # [...,q,n]
         way = members.shape[-1]
         column = torch.where(members.any(-1), labels, way)  # padding goes to a spare one
         column = column[..., None, :].expand_as(closeness)
@@ -102,7 +101,7 @@ def _centred(support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, Te
 
 def _closeness(query: Tensor, points: Tensor) -> Tensor:
     norms = query.square().sum(-1)[..., None] + points.square().sum(-1)[..., None, :]
-    return 2 * (query @ points.mT) - norms
+    return 2 * product(query, points.mT) - norms
 
 
 def _power_of_ten(name: str, value: float) -> nn.Parameter:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs.ops import attention_pool
+from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
 
 
 class AttentionPool(nn.Module):
@@ -33,16 +34,18 @@ class AttentionPool(nn.Module):
                     f"{name} must be {list(hidden.shape[:-1])}, one entry a token; "
                     f"got {list(given.shape)}"
                 )
+        dtype = common_dtype(hidden=hidden)
+        hidden = cast(hidden, compute_dtype(dtype))
         if mask is not None:
             hidden = torch.where(mask[..., None] != 0, hidden, 0.0)  # or NaN reaches the weight
-        logits = hidden @ self.weight.to(hidden.dtype)
+        logits = (hidden * self.weight).sum(-1)  # not `@`, which autocast would narrow
         logits = logits if scores is None else logits + scores
         if mask is not None:
             logits = logits.masked_fill(mask == 0, -torch.inf)
         *batch, length, _ = hidden.shape
         offsets = torch.arange(math.prod(batch) + 1, device=hidden.device) * length
         pooled = attention_pool(hidden.flatten(0, -2), logits.flatten(), offsets)
-        return pooled.view(*batch, features)
+        return as_result(pooled.view(*batch, features), dtype)
 
     def extra_repr(self) -> str:
         return f"features={self.weight.shape[0]}"

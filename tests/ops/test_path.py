@@ -58,6 +58,11 @@ def test_leave_one_out_is_refitting(n, d, lams):
     assert_close(ops.ridge_loo(x, y, lams[1]), expected[1])
 
 
+def test_leave_one_out_of_a_large_kernel():
+    x, y = normal(350, 20), normal(350, 2)
+    assert_close(ops.kernel_ridge_loo(x @ x.T, y, 0.5), ops.ridge_loo(x, y, 0.5))
+
+
 def test_a_tensor_lam_broadcasts_and_a_list_is_a_path():
     x, y = normal(6, 5, 7), normal(6, 5, 2)
     path = ops.ridge_loo(x, y, MANY)

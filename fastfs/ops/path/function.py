@@ -8,8 +8,9 @@ from torch import Tensor
 
 from fastfs.ops.path.operator import resolve
 from fastfs.ops.path.reference import multiply
+from fastfs.ops.product import product
 from fastfs.ops.ridge.arguments import as_penalty, broadcast, check_rows, flatten, result_dtype
-from fastfs.ops.tensors import as_result, cast, check_device, compute_dtype, no_autocast
+from fastfs.ops.tensors import as_result, cast, check_device, compute_dtype
 
 Penalties = float | Sequence[float] | Tensor
 
@@ -27,14 +28,13 @@ def ridge_path(
     With `query` [..., q, d] it is `ridge_predict` for each: [L, ..., q, c].
     """
     problem = _Problem(x, y, lams, mask, query=query, path=True)
-    with no_autocast(x):
-        x, query = problem.x, problem.query
-        if x.shape[1] <= x.shape[2]:
-            solution, _ = problem.solve_dual(x @ x.mT)
-            out = multiply(x.mT if query is None else query @ x.mT, solution)
-        else:
-            solution, _ = problem.solve_primal()
-            out = solution if query is None else multiply(query, solution)
+    x, query = problem.x, problem.query
+    if x.shape[1] <= x.shape[2]:
+        solution, _ = problem.solve_dual(product(x, x.mT))
+        out = multiply(x.mT if query is None else product(query, x.mT), solution)
+    else:
+        solution, _ = problem.solve_primal()
+        out = solution if query is None else multiply(query, solution)
     return problem.result(out)
 
 
@@ -45,10 +45,9 @@ def ridge_loo(x: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None
     decomposition, as does a list of L numbers, which gives [L, ..., n, c]. Masked rows get zeros.
     """
     problem = _Problem(x, y, lam, mask)
-    with no_autocast(x):
-        x = problem.x
-        dual = x.shape[1] <= x.shape[2]
-        out = problem.leave_out_dual(x @ x.mT) if dual else problem.leave_out_primal()
+    x = problem.x
+    dual = x.shape[1] <= x.shape[2]
+    out = problem.leave_out_dual(product(x, x.mT)) if dual else problem.leave_out_primal()
     return problem.result(out)
 
 
@@ -60,8 +59,7 @@ def kernel_ridge_solve(
     Predictions are `k(query, support) @` this. `lam` and `mask` are as in `ridge_loo`.
     """
     problem = _Problem(kernel, y, lam, mask, is_kernel=True)
-    with no_autocast(kernel):
-        out, _ = problem.solve_dual(problem.x)
+    out, _ = problem.solve_dual(problem.x)
     return problem.result(problem.real_rows(out))
 
 
@@ -70,8 +68,7 @@ def kernel_ridge_loo(
 ) -> Tensor:
     """`ridge_loo` from a positive semidefinite kernel [..., n, n]: [..., n, c]."""
     problem = _Problem(kernel, y, lam, mask, is_kernel=True)
-    with no_autocast(kernel):
-        out = problem.leave_out_dual(problem.x)
+    out = problem.leave_out_dual(problem.x)
     return problem.result(out)
 
 
@@ -114,7 +111,7 @@ class _Problem:
         self.x = self.real_rows(flatten(cast(x, compute), batch, 2))
         if is_kernel:
             kernel = self.real_rows(self.x.mT)
-            self.x = (kernel + kernel.mT) / 2
+            self.x = (kernel.mT + kernel).div_(2)
 
     def real_rows(self, tensor: Tensor) -> Tensor:
         if self.mask is None:
@@ -130,7 +127,9 @@ class _Problem:
 
     def solve_primal(self, forms: bool = False) -> tuple[Tensor, Tensor]:
         x = self.x
-        return self._solve(x.mT @ x, x.mT @ self.y, x if forms else None, forms, x.shape[2])
+        return self._solve(
+            product(x.mT, x), product(x.mT, self.y), x if forms else None, forms, x.shape[2]
+        )
 
     def leave_out_dual(self, gram: Tensor) -> Tensor:
         solution, diagonal = self.solve_dual(gram, forms=True)

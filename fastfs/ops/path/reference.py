@@ -10,18 +10,23 @@ system [B,m,m], rhs [B,m,c], lams [B,L], probes [B,n,m]?, forms
 import torch
 from torch import Tensor
 
+from fastfs.ops.product import product
+
+_ONE_STRIP = 256
+
 
 def by_factors(
     system: Tensor, rhs: Tensor, lams: Tensor, probes: Tensor | None, forms: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Differentiable to any order."""
-    eye = torch.eye(system.shape[1], dtype=system.dtype, device=system.device)
-    lower, failed = torch.linalg.cholesky_ex(system[:, None] + lams[..., None, None] * eye)
+    shifted = system[:, None] + torch.zeros_like(lams)[..., None, None]
+    shifted.diagonal(0, 2, 3).add_(lams[..., None])
+    lower, failed = torch.linalg.cholesky_ex(shifted.mT)  # LAPACK's layout: no transposing copy
+    del shifted
     half = torch.linalg.solve_triangular(lower, rhs[:, None], upper=False)
     solution = torch.linalg.solve_triangular(lower.mT, half, upper=True)
     if forms:
-        columns = eye if probes is None else probes.mT[:, None]
-        found = torch.linalg.solve_triangular(lower, columns, upper=False).square().sum(2).mT
+        found = _inverse_diagonal(lower) if probes is None else _forms(lower, probes.mT[:, None])
     else:
         found = lams[:, None][:, :0]
     least = torch.where(failed == 0, _smallest(lower.detach().diagonal(0, 2, 3).square()), 0.0)
@@ -45,33 +50,48 @@ def by_spectrum(
     else:
         found = lams.new_empty(lams.shape[0], 0, lams.shape[1])
     least = torch.where(finite, _smallest(shifted.mT), 0.0)
-    return solution, found, least, vectors.contiguous(), inverse
+    return solution, found, least, vectors, inverse
 
 
-def solution_gradients(
-    grad: Tensor, solution: Tensor, vectors: Tensor, inverse: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """For system, rhs and lams."""
+def gradients(
+    grad: Tensor,
+    grad_forms: Tensor | None,
+    probes: Tensor | None,
+    solution: Tensor,
+    vectors: Tensor,
+    inverse: Tensor,
+) -> tuple[Tensor | None, ...]:
+    """Of `by_spectrum`, for system, rhs, lams and probes."""
     adjoint = multiply(vectors, inverse[..., None] * multiply(vectors.mT, grad))
     grad_system = -adjoint.flatten(2) @ solution.flatten(2).mT
-    return grad_system, adjoint.sum(2), -(adjoint * solution).sum((1, 3))
-
-
-def form_gradients(
-    grad: Tensor, probes: Tensor | None, vectors: Tensor, inverse: Tensor
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """For system, lams and probes."""
-    rotated = vectors if probes is None else probes @ vectors
-    pulled = rotated[:, :, None] * inverse.mT[:, None]  # [B,n,L,m]
-    weighted = grad[..., None] * pulled
-    grad_system = -vectors @ (weighted.flatten(1, 2).mT @ pulled.flatten(1, 2)) @ vectors.mT
-    grad_lams = -(grad * (rotated.square() @ inverse.square())).sum(1)
-    return grad_system, grad_lams, None if probes is None else 2 * weighted.sum(2) @ vectors.mT
+    grad_lams, grad_probes = -(adjoint * solution).sum((1, 3)), None
+    if grad_forms is not None:
+        rotated = vectors if probes is None else probes @ vectors
+        pulled = rotated[:, :, None] * inverse.mT[:, None]  # [B,n,L,m]
+        weighted = grad_forms[..., None] * pulled
+        grad_system -= vectors @ (weighted.flatten(1, 2).mT @ pulled.flatten(1, 2)) @ vectors.mT
+        grad_lams -= (grad_forms * (rotated.square() @ inverse.square())).sum(1)
+        grad_probes = None if probes is None else 2 * weighted.sum(2) @ vectors.mT
+    return grad_system, adjoint.sum(2), grad_lams, grad_probes
 
 
 def multiply(matrix: Tensor, stack: Tensor) -> Tensor:
     """matrix [B,n,m] times each of stack [B,m,L,c], as one product."""
-    return (matrix @ stack.flatten(2)).view(*matrix.shape[:2], *stack.shape[2:])
+    return product(matrix, stack.flatten(2)).view(*matrix.shape[:2], *stack.shape[2:])
+
+
+def _forms(lower: Tensor, columns: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(lower, columns, upper=False).square().sum(2).mT
+
+
+def _inverse_diagonal(lower: Tensor) -> Tensor:
+    """In strips of columns. The factor's inverse is zero above each, which halves the work."""
+    order = lower.shape[2]
+    width = order if order <= _ONE_STRIP else order // 4
+    strip = torch.eye(order, width, dtype=lower.dtype, device=lower.device)
+    if width == order:
+        return _forms(lower, strip)
+    return torch.cat([_forms(lower, strip), _inverse_diagonal(lower[..., width:, width:])], 1)
 
 
 def _smallest(values: Tensor) -> Tensor:
