@@ -53,8 +53,8 @@ def bilstm(shape: Shape, size: int, backward: bool, x: Tensor) -> Cost:
     """Gradients are for the weights. A document's first step has no recurrent product."""
     (tokens, features), h = x.shape, shape.hidden
     recurrent = 2 * (tokens - shape.documents) * 8 * h * h
-    direct = 2 * tokens * (8 * h * features + 2 * h)
-    flops = 3 * recurrent + 2 * direct if backward else recurrent + direct
+    direct, scoring = 2 * tokens * 8 * h * features, 2 * tokens * 2 * h
+    flops = 3 * (recurrent + scoring) + 2 * direct if backward else recurrent + scoring + direct
     weights = 8 * h * (features + h + 1) + 2 * h
     inputs = (tokens * features + weights) * size + (shape.documents + 1) * _INDEX
     distinct = inputs + (tokens + backward * (tokens + weights)) * size

@@ -1,0 +1,129 @@
+import json
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from fastfs.cli import app
+from fastfs.errors import InputError
+from fastfs.ops import backends, native
+from fastfs.ops.ridge import reference
+from fastfs.profiling import limits
+from fastfs.profiling.report import scaled
+
+RATE, BANDWIDTH = 1e11, 1e10
+
+
+@pytest.fixture(autouse=True)
+def known_machine(monkeypatch):
+    monkeypatch.setattr(limits, "flops_per_second", lambda *_: RATE)
+    monkeypatch.setattr(limits, "bytes_per_second", lambda *_: BANDWIDTH)
+
+
+def profile(line, *more):
+    target, *options = line.split()
+    words = ["profile", target, "--batch", "2", "--seconds", "0", "--device", "cpu"]
+    result = CliRunner().invoke(app, [*words, *options, *map(str, more)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def record(line):
+    return json.loads(profile(line, "--json"))
+
+
+@pytest.mark.parametrize(
+    "line", [*backends.OPS, "ridge --backward", "pool --backward", "bilstm --backward"]
+)
+def test_an_op_is_measured_against_the_slower_limit(line):
+    found = record(line)
+    assert found["kernel"].startswith("cpu (" if native.extension else "reference")
+    assert found["error"] < 1e-5
+    assert found["peak_memory_bytes"] > 0
+    times = {"arithmetic": found["flops"] / RATE, "bandwidth": found["bytes"] / BANDWIDTH}
+    assert found["limit_seconds"] == times[found["bound"]] == max(times.values())
+    assert found["share_of_limit"] == found["limit_seconds"] / found["seconds"]["median"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [
+        ("float64", 0, 1e-12),
+        ("float32", 1e-9, 1e-5),
+        ("float16", 1e-5, 1e-2),
+        ("bfloat16", 1e-4, 0.1),
+    ],
+)
+def test_the_error_follows_the_dtype(dtype, least, most):
+    assert least <= record(f"ridge --backward --dtype {dtype}")["error"] < most
+
+
+@pytest.mark.skipif(native.extension is None, reason="needs a kernel beside the reference")
+@pytest.mark.parametrize(("factor", "error"), [(2.0, pytest.approx(0.5)), (torch.nan, None)])
+def test_a_kernel_that_disagrees_shows_in_the_error(monkeypatch, factor, error):
+    forward = reference.forward
+    monkeypatch.setattr(reference, "forward", lambda *a: tuple(t * factor for t in forward(*a)))
+    assert record("ridge")["error"] == error
+
+
+def test_the_table_shows_the_shape_and_backend_asked_for():
+    table = profile("episodes --way 20 --shot 1 --width 16 --backend reference")
+    assert "batch 2, way 20, shot 1, query 25, width 16, classes 20, rows 900" in table
+    assert "kernel        reference" in table
+
+
+def test_a_trace_and_a_picture(tmp_path):
+    profile("pool --backward", "--trace", tmp_path / "t.json", "--roofline", tmp_path / "r.png")
+    events = json.loads((tmp_path / "t.json").read_text("utf-8"))["traceEvents"]
+    assert {"fastfs::pool", "fastfs::pool_backward"} <= {event["name"] for event in events}
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+SIGNATURE_STAGES = {"sample", "gather", "statistics", "score", "pool", "head", "other"}
+
+
+@pytest.mark.parametrize(
+    ("line", "stages"),
+    [
+        ("signatures --rows 30", SIGNATURE_STAGES),
+        ("signatures --rows 30 --backward", SIGNATURE_STAGES | {"backward", "update"}),
+        ("hice", {"sample", "encode", "aggregate", "morphology", "loss", "backward", "update"}),
+    ],
+)
+def test_a_step_is_split_into_stages_that_do_not_overlap(line, stages):
+    found = record(f"{line} --words 200 --width 16")
+    shares = {stage["name"]: stage["share"] for stage in found["stages"]}
+    assert stages <= set(shares)
+    assert min(shares.values()) > 0
+    assert sum(shares.values()) == pytest.approx(1)
+    assert "fastfs::pool" in {operator["name"] for operator in found["operators"]}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("lasso", "choose from ridge, pool"),
+        ("ridge --length 9", "ridge has no length"),
+        ("draw --backward", "no backward pass"),
+        ("draw --classes 2", "way 5 needs 5 classes"),
+        ("ridge --dtype int8", "--dtype must be one of"),
+        ("ridge --backend metal", "--backend must be one of"),
+        ("ridge --seconds nan", "--seconds must be"),
+        ("ridge --nvtx", "needs a GPU"),
+        ("ridge --batch 2000000000 --width 1000000", "does not fit in memory"),
+        ("ridge --roofline roof.doc", "must end in"),
+        ("ridge --trace no/such/folder/trace.json", "cannot write"),
+        ("hice --roofline roof.png", "has no roofline"),
+        ("hice --dtype float64", "float32 or bfloat16"),
+    ],
+)
+def test_mistakes_are_named(line, message):
+    with pytest.raises(InputError, match=message):
+        profile(line)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(0, "0 s"), (1.234e-5, "12.3 us"), (0.99996, "1 s"), (4.5e9, "4.5 Gs")]
+)
+def test_units(value, text):
+    assert scaled(value, "s") == text

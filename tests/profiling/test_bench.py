@@ -1,0 +1,27 @@
+"""The benchmarks' baselines are right, and their report reads what they write."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*words):
+    done = subprocess.run([sys.executable, *words], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_one_episode_of_every_job_reaches_the_report(tmp_path):
+    results, plot = tmp_path / "results.json", tmp_path / "plot.svg"
+    cases = ["bench", "--ignore=bench/test_hice.py", "-k", "alone", "--everywhere", "--seconds=0"]
+    run("-m", "pytest", *cases, f"--benchmark-json={results}")
+    header, _, *lines = run("bench/report.py", results, "--worst=99", "--plot", plot).splitlines()
+
+    assert header == "| Job | Shape | fastfs | Over PyTorch | Over Loop |"
+    rows = [line.strip("| ").split(" | ") for line in lines]
+    assert len({row[0] for row in rows}) == 12
+    least = [min(float(cell.rstrip("x")) for cell in row[3:]) for row in rows]
+    assert least == sorted(least)
+    assert "<svg" in plot.read_text("utf-8")
