@@ -1,7 +1,7 @@
 """Few-shot learning on text, on fused C++, CUDA and Triton kernels."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastfs import ops
 from fastfs._version import __version__
@@ -9,9 +9,13 @@ from fastfs.episodes import EpisodeBatchSampler, EpisodeSampler, evaluate
 from fastfs.errors import InputError
 from fastfs.ops.backends import backend
 
+if TYPE_CHECKING:
+    from fastfs.classify import FewShotClassifier
+
 __all__ = [
     "EpisodeBatchSampler",
     "EpisodeSampler",
+    "FewShotClassifier",
     "InputError",
     "__version__",
     "backend",
@@ -26,4 +30,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import fastfs` loads only torch and numpy."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"fastfs.{name}")
+    if name == "FewShotClassifier":
+        return importlib.import_module("fastfs.classify").FewShotClassifier
     raise AttributeError(f"module 'fastfs' has no attribute {name!r}")

@@ -8,7 +8,7 @@ import warnings
 import typer
 
 from fastfs._version import __version__
-from fastfs.cli import demo, doctor, evaluate, oov, profile, train
+from fastfs.cli import demo, doctor, evaluate, fit, oov, predict, profile, train
 from fastfs.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("demo")(demo.demo)
+app.command("fit")(fit.fit)
+app.command("predict")(predict.predict)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(oov.app, name="oov")

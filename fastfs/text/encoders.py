@@ -18,7 +18,7 @@ from fastfs.text.files import fingerprint_json
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # A tokenizer reads a whole text before it cuts it, so texts are first cut to this many
 # characters for each token that the model reads.
-_CHARS_A_TOKEN = 32
+CHARS_A_TOKEN = 32
 _BATCH = {"cpu": 32, "cuda": 512}
 
 
@@ -52,7 +52,7 @@ class SentenceEncoder:
         """[texts, dim] in float32, on the encoder's device, from each text's first `max_tokens`."""
         if isinstance(texts, str):
             raise InputError("expected a list of texts, not one string")
-        cut = [text[: _CHARS_A_TOKEN * self.max_tokens] for text in texts]
+        cut = [text[: CHARS_A_TOKEN * self.max_tokens] for text in texts]
         rows = {text: row for row, text in enumerate(dict.fromkeys(cut))}
         distinct = self._model.encode(
             list(rows) or [""],

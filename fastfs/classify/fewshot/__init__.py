@@ -1,0 +1,1 @@
+"""FewShotClassifier: from a few labelled texts a class to predictions."""

@@ -1,0 +1,199 @@
+"""Kernel ridge from features to probabilities, tuned and calibrated by leave-one-out."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs import ops
+
+# Beyond this many rows, the first ones serve as the kernel's centres for all (Nystrom's method).
+MAX_CENTRES = 4096
+
+# These were chosen on held-out rows of Banking77's training file, HuffPost and the demo sample.
+_PENALTIES = (0.03, 0.1, 0.3, 1.0)
+_USUAL_PENALTY = 0.1
+_SHARPNESS = 1.75  # the kernel is exp(-this) at the mean distance between examples
+_LEAST_SPREAD = 0.1  # or a few near-twins would make every other text look unrelated
+_KNEE = 0.125
+_USUAL_TEMPERATURE = 0.25
+_PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
+
+# The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
+_TUNING_ROWS = 400
+_TUNING_SHOT = 5
+
+
+class Rows(NamedTuple):
+    features: Tensor  # [n,d]: unit vectors, or zeros for texts with nothing to read
+    labels: Tensor  # [n]
+
+    def take(self, index: Tensor | slice) -> "Rows":
+        return Rows(self.features[index], self.labels[index])
+
+    def join(self, other: "Rows") -> "Rows":
+        return Rows(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KernelHead:
+    centres: Tensor  # [m,d]
+    coefficients: Tensor  # [m,classes]
+    gamma: float
+    lam: float
+    temperature: float
+    uses_names: bool
+    loo_accuracy: float | None  # None if no class has two examples
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """[n,classes] in float64."""
+        scores = [
+            _kernel(part, self.centres, self.gamma) @ self.coefficients
+            for part in features.split(1024)
+        ]
+        return (_link(torch.cat(scores).double()) / self.temperature).softmax(1)
+
+
+def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> KernelHead:
+    """`examples` take the classes in turn, so that any first part of them is a fair sample.
+
+    `names` has a row for each class whose name could mean something.
+    """
+    examples, names = (rows.take(rows.features.any(1)) for rows in (examples, names))
+    gamma = _SHARPNESS / max(1 - _mean_cosine(examples.features), _LEAST_SPREAD)
+    choices = (
+        [False] if not len(names.labels) else [False, True] if use_names is None else [use_names]
+    )
+    lam, uses_names = _tune(examples, names, way, gamma, choices)
+
+    names = names if uses_names else names.take(slice(0))
+    rows = names.join(examples)
+    # An only example cannot be left out: its class would be gone.
+    testable = examples.labels.bincount(minlength=way)[examples.labels] > 1
+    tested = len(names.labels) + testable.nonzero()[:, 0]
+    solve = _solve_exactly if len(rows.labels) <= MAX_CENTRES else _solve_on_centres
+    coefficients, left_out = solve(rows, tested, way, gamma, lam)
+    scores, labels = left_out
+    correct = scores.argmax(1) == labels
+    return KernelHead(
+        centres=rows.features[:MAX_CENTRES].clone(),
+        coefficients=coefficients,
+        gamma=gamma,
+        lam=lam,
+        temperature=1 / float(_calibrate(scores, labels)[0]),
+        uses_names=uses_names,
+        loo_accuracy=float(correct.double().mean()) if len(correct) else None,
+    )
+
+
+def _kernel(left: Tensor, right: Tensor, gamma: float) -> Tensor:
+    """Gaussian, on unit vectors. A zero vector on the left is like nothing at all."""
+    shift = torch.where(left.any(1, keepdim=True), -gamma, -math.inf).to(left.dtype)
+    return torch.addmm(shift, left, right.T, alpha=gamma).exp_()
+
+
+def _link(scores: Tensor) -> Tensor:
+    """Ridge on one-hot labels estimates probabilities, so logits follow the scores' logarithm.
+
+    asinh is that logarithm, straightened where scores fall to zero or below.
+    """
+    return (scores / _KNEE).asinh()
+
+
+def _mean_cosine(features: Tensor) -> float:
+    count = len(features)
+    return (float(features.sum(0).square().sum()) - count) / max(count * (count - 1), 1)
+
+
+def _tune(
+    examples: Rows, names: Rows, way: int, gamma: float, choices: list[bool]
+) -> tuple[float, bool]:
+    """The penalty, and whether to use the names, by leave-one-out log loss."""
+    sample = examples.take(_tuning_sample(examples.labels, way))
+    rows = sample.join(names.take(torch.isin(names.labels, sample.labels)))
+    kernel, count = _kernel(rows.features, rows.features, gamma), len(sample.labels)
+    labels = rows.labels.unique(return_inverse=True)[1]
+    targets = F.one_hot(labels).to(kernel.dtype)
+
+    def losses(uses_names: bool, penalties: tuple[float, ...]) -> Tensor:
+        size = len(labels) if uses_names else count
+        scores = ops.kernel_ridge_loo(kernel[:size, :size], targets[:size], penalties)[:, :count]
+        testable = labels[:size].bincount()[labels[:count]] > 1
+        chance = (~testable).sum() * math.log(targets.shape[1])
+        return _calibrate(scores[:, testable], labels[:count][testable])[1] + chance
+
+    uses_names = choices[0]
+    if len(choices) > 1:
+        uses_names = bool(losses(True, (_USUAL_PENALTY,)) < losses(False, (_USUAL_PENALTY,)))
+    if count == targets.shape[1]:  # one example a class
+        return _USUAL_PENALTY, uses_names
+    return _PENALTIES[int(losses(uses_names, _PENALTIES).argmin())], uses_names
+
+
+def _tuning_sample(labels: Tensor, way: int) -> Tensor:
+    """The places of the first few rows of the largest classes."""
+    sizes = labels.bincount(minlength=way)
+    by_class = labels.argsort(stable=True).split(sizes.tolist())
+    shot = max(_TUNING_SHOT, _TUNING_ROWS // way)
+    largest = sizes.argsort(descending=True, stable=True).tolist()
+    return torch.cat([by_class[label][:shot] for label in largest])[:_TUNING_ROWS]
+
+
+def _calibrate(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The best inverse temperature [...] for scores [...,n,classes], and its penalised log loss.
+
+    The loss is convex in it, so a few of Newton's steps, each within a factor of two, settle it.
+    """
+    logits = _link(scores)
+    logits = logits - logits.take_along_dim(labels.expand(scores.shape[:-1])[..., None], -1)
+    scale = logits.new_full(scores.shape[:-2], 1 / _USUAL_TEMPERATURE)
+    for _ in range(20):
+        weighted = (logits * scale[..., None, None]).softmax(-1).mul_(logits)
+        mean = weighted.sum(-1)
+        variance = weighted.mul_(logits).sum(-1) - mean.square()
+        slope = mean.sum(-1) + _PRIOR_WEIGHT * (_USUAL_TEMPERATURE - 1 / scale)
+        step = slope / (variance.sum(-1) + _PRIOR_WEIGHT / scale.square())
+        scale = (scale - step).clamp(scale / 2, scale * 2)
+        if (step.abs() < 0.02 * scale).all():
+            break
+    ratio = scale * _USUAL_TEMPERATURE
+    loss = (logits * scale[..., None, None]).logsumexp(-1).sum(-1)
+    return scale, loss + _PRIOR_WEIGHT * (ratio - 1 - ratio.log())
+
+
+def _solve_exactly(
+    rows: Rows, tested: Tensor, way: int, gamma: float, lam: float
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """The coefficients, and the left-out scores and labels of the rows `tested`."""
+    kernel = _kernel(rows.features, rows.features, gamma)
+    targets = F.one_hot(rows.labels, way).to(kernel.dtype)
+    scores = ops.kernel_ridge_loo(kernel, targets, lam)[tested]
+    return ops.kernel_ridge_solve(kernel, targets, lam), (scores, rows.labels[tested])
+
+
+def _solve_on_centres(
+    rows: Rows, tested: Tensor, way: int, gamma: float, lam: float
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """The same in memory that does not grow with the rows; a sample of `tested` is left out."""
+    centres = rows.features[:MAX_CENTRES]
+
+    def columns(features: Tensor) -> Tensor:
+        return _kernel(features, centres, gamma).double().T  # normal equations need the digits
+
+    system = lam * columns(centres)
+    sums = system.new_zeros(len(centres), way)
+    for features, labels in zip(rows.features.split(1024), rows.labels.split(1024), strict=True):
+        part = columns(features)
+        system.addmm_(part, part.T)
+        sums.index_add_(1, labels, part)
+
+    order = torch.randperm(len(tested), generator=torch.Generator().manual_seed(0))
+    features, labels = rows.take(tested[order[:MAX_CENTRES].to(tested.device)])
+    part = columns(features)
+    solved = ops.kernel_ridge_solve(system, torch.cat([sums, part], 1), 1e-4)  # centres may repeat
+    coefficients, leverage = solved[:, :way], (solved[:, way:] * part).sum(0)[:, None]
+    scores = (part.T @ coefficients - leverage * F.one_hot(labels, way)) / (1 - leverage)
+    return coefficients.float(), (scores.float(), labels)

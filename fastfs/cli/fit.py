@@ -1,0 +1,150 @@
+"""fastfs fit"""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fastfs.cli import common
+from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+
+if TYPE_CHECKING:
+    from fastfs.classify.fewshot.model import Classifier
+
+Vectors = Annotated[
+    str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, metavar="P", help="Give no label below this probability."),
+]
+
+
+def fit(
+    file: Annotated[
+        str, typer.Argument(help="Texts and labels: CSV, JSON Lines, xlsx or Parquet; - for stdin.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder to save the classifier in.")],
+    add: Annotated[
+        bool, typer.Option("--add", help="Add the examples to the classifier in --out.")
+    ] = False,
+    encoder: Annotated[
+        str | None,
+        typer.Option(
+            help="A sentence model's hub name or folder, or a folder from `fastfs train`. "
+            "Default: sentence-transformers/all-MiniLM-L6-v2."
+        ),
+    ] = None,
+    vectors: Vectors = None,
+    oov_model: Annotated[
+        Path | None, typer.Option(help="A HiCE model, to infer the words that the vectors lack.")
+    ] = None,
+    unlabelled: Annotated[
+        list[str] | None, typer.Option(help="More of your texts, for --oov-model. Repeatable.")
+    ] = None,
+    names: Annotated[
+        bool | None,
+        typer.Option(help="Use each class's name as an example. Default: if that helps."),
+    ] = None,
+    threshold: Threshold = None,
+    text_column: TextColumnName = None,
+    label_column: LabelColumnName = None,
+    encoding: Encoding = "utf-8",
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Fit a classifier to a few labelled examples a class, and save it."""
+    from fastfs.classify.fewshot import saving
+    from fastfs.classify.fewshot.encoding import Encoder, open_encoder
+    from fastfs.classify.fewshot.examples import Examples
+    from fastfs.classify.fewshot.model import Classifier, check_threshold
+    from fastfs.text import read_documents
+    from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL
+
+    chosen = common.pick_device(device)
+    check_threshold(threshold or 0.0)
+    saving.check_destination(out)
+    documents = read_documents(
+        file, text_column=text_column, label_column=label_column, encoding=encoding
+    )
+    labels: list[Any] = [documents.classes[code] for code in documents.labels.tolist()]
+    pairs = zip(documents.classes, documents.class_names, strict=True)
+    named: dict[Any, str] = {label: name for label, name in pairs if name != label}
+    more = [text for path in unlabelled or () for text in _texts(path, text_column, encoding)]
+
+    base: Encoder | Classifier
+    if add:
+        base, kept = saving.load(out, encoder=encoder, vectors=vectors, device=chosen)
+        examples = base.examples.adding(documents.raw, labels, named)
+        given = len(base.examples.texts) + len(documents)
+    else:
+        examples, kept = Examples.collect(documents.raw, labels, named), saving.Settings()
+        base = open_encoder(encoder or DEFAULT_SENTENCE_MODEL, vectors, chosen)
+        given = len(documents)
+    settings = saving.Settings(
+        oov_model=oov_model or kept.oov_model,
+        use_names=kept.use_names if names is None else names,
+        threshold=kept.threshold if threshold is None else threshold,
+    )
+    with common.progress("encoding", len(documents)) as update:
+        classifier = Classifier.fit(
+            base,
+            examples,
+            use_names=settings.use_names,
+            oov_model=settings.oov_model,
+            unlabelled=more if unlabelled else None,
+            progress=lambda done: update(min(done, len(documents))),
+        )
+        update(len(documents))
+    saving.save(out, classifier, settings)
+    record = _record(classifier, given, out)
+    common.emit(record, _summary(record), as_json)
+
+
+def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
+    """The labelled file's --text-column holds for other tables, but not for a text a line."""
+    from fastfs.text import read_documents
+    from fastfs.text.files import format_suffix
+
+    column = None if format_suffix(path) in (".txt", "") else text_column
+    return read_documents(path, text_column=column, encoding=encoding, labelled=False).raw
+
+
+def _record(classifier: "Classifier", given: int, out: Path) -> dict[str, Any]:
+    examples, head = classifier.examples, classifier.head
+    sizes = Counter(examples.labels)
+    vectors = getattr(classifier.encoder, "vectors", None)
+    return {
+        "out": str(out),
+        "examples": len(examples.texts),
+        "repeated": given - len(examples.texts),
+        "classes": examples.classes,
+        "class_sizes": [sizes[label] for label in examples.classes],
+        "loo_accuracy": head.loo_accuracy,
+        "uses_names": head.uses_names,
+        "lam": head.lam,
+        "temperature": head.temperature,
+        "encoder": classifier.encoder.sources["encoder"],
+        "inferred_words": len(vectors.inferred) if vectors else 0,
+        "seconds": classifier.seconds,
+    }
+
+
+def _summary(record: dict[str, Any]) -> str:
+    sizes = record["class_sizes"]
+    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
+    lines = [f"Fitted {record['examples']:,} examples in {len(sizes):,} classes ({each} a class)."]
+    if record["repeated"]:
+        lines.append(f"Rows that repeat an example, which counts once: {record['repeated']:,}.")
+    if record["inferred_words"]:
+        lines.append(f"Missing words that were inferred: {record['inferred_words']:,}.")
+    if record["uses_names"]:
+        lines.append("The class names serve as examples too.")
+    if record["loo_accuracy"] is None:
+        lines.append("No estimate of accuracy: that needs a class with two examples.")
+    else:
+        partial = f", without the classes of one example ({sizes.count(1):,})" if 1 in sizes else ""
+        lines.append(f"Leave-one-out accuracy: {record['loo_accuracy']:.1%}{partial}.")
+    return "\n".join([*lines, f"Saved in {record['out']}."])
