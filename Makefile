@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 CXX_SOURCES := $(shell find csrc -type f)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 
-.PHONY: demo test lint sanitize valgrind
+.PHONY: check-wheel check-installs check-torch-range demo test lint sanitize valgrind
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
@@ -37,6 +37,16 @@ sanitize: $(VENV)/.developing
 # Valgrind's processor lacks AVX-512, so this finds any of it that leaks into the other kernels.
 valgrind: $(VENV)/.developing
 	valgrind --quiet --tool=none $(BIN)/python tests/ops/without_avx512.py
+
+# Each installs into a new environment outside the checkout. docs/install.md says what they check.
+check-wheel:
+	$(PYTHON) scripts/check_install.py no-compiler wheel
+
+check-installs:
+	$(PYTHON) scripts/check_install.py no-compiler wheel sdist git
+
+check-torch-range:
+	$(PYTHON) scripts/check_install.py torch-range
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
