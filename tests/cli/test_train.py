@@ -1,0 +1,119 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from topics import write_topics
+
+from fastfs.classify import TrainedModel
+from fastfs.cli import main
+
+
+@pytest.fixture
+def fastfs(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder of toy data; gives its status, stdout and stderr."""
+    monkeypatch.chdir(write_topics(tmp_path))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["fastfs", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+TRAIN = "train data.jsonl --vectors vectors.txt --out model --query 10 --max-steps 20"
+
+
+@pytest.mark.parametrize("options", ["--splits splits.json", "--seed 4 --variant paper --shot 1"])
+def test_eval_repeats_what_train_reported(fastfs, options):
+    status, out, _ = fastfs(f"{TRAIN} {options} --episodes 50 --json")
+    trained = json.loads(out)
+    assert status == 0 and trained["episodes"] == 50 and trained["accuracy"] > 0.3
+    status, out, _ = fastfs(f"eval model data.jsonl --episodes 50 --seed {trained['seed']} --json")
+    assert status == 0 and json.loads(out) == trained
+
+
+def test_eval_takes_other_sizes_and_warns_of_training_classes(fastfs, caplog):
+    fastfs(f"{TRAIN} --episodes 1")
+    status, out, _ = fastfs("eval model data.jsonl --way 7 --shot 1 --part all --episodes 9")
+    assert status == 0 and out.startswith("7-way 1-shot accuracy on all classes")
+    assert "5 of these 15 classes trained the model" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (TRAIN.replace("data.jsonl", "absent.csv"), "absent.csv"),
+        (TRAIN.replace("vectors.txt", "./absent.vec"), "no vectors at"),
+        (f"{TRAIN} --shot 11", "has 20 rows, but shot 11 and query 10 need 21"),
+        (f"{TRAIN} --way 6", "need 18 classes"),
+        (f"{TRAIN} --variant draft", "unknown variant"),
+        (f"{TRAIN} --model oracle", "unknown model"),
+        (f"{TRAIN} --device cuda:99", "GPUs"),
+        (f"{TRAIN} --out data.jsonl", "is not a folder"),
+        ("eval absent data.jsonl", "no model at absent"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_2(fastfs, line, cause):
+    status, out, err = fastfs(line)
+    assert (status, out) == (2, "")
+    assert cause in err and err.startswith("error: ") and err.count("\n") == 1
+
+
+def test_a_bad_file_gives_its_name_and_line(fastfs, tmp_path):
+    with open(tmp_path / "data.jsonl", "a") as file:
+        file.write('{"text": "cut off\n')
+    status, _, err = fastfs(TRAIN)
+    assert status == 2 and "data.jsonl" in err and "line 301" in err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_saves_its_best_weights(tmp_path, stop):
+    program = f"""
+import os, signal
+from fastfs.cli import main
+from fastfs.episodes import training
+signal.signal(signal.SIGINT, signal.default_int_handler)
+step, calls = training.training_step, []
+def counted(*arguments, **options):
+    calls.append(1)
+    if len(calls) == 150:
+        os.kill(os.getpid(), {int(stop)})
+    return step(*arguments, **options)
+training.training_step = counted
+main()
+"""
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        *f"{TRAIN} --splits splits.json --learning-rate 0.02 --max-steps 9999".split(),
+    ]
+    done = subprocess.run(command, cwd=write_topics(tmp_path), capture_output=True, text=True)
+    assert done.returncode == 130, done.stderr
+    run = TrainedModel.load(tmp_path / "model").training
+    assert run["interrupted"] and run["best_step"] == 100
+
+
+def test_doctor_names_the_kernels_and_checks_the_backends(fastfs):
+    status, out, _ = fastfs("doctor --json --device cpu")
+    found = json.loads(out)
+    assert status == 0 and found["checks"]["native"]["status"] == "ok"
+    assert found["kernels"]["bilstm"] == f"cpu ({found['instruction_set']})"
+
+
+def test_doctor_fails_on_a_wrong_kernel(fastfs, monkeypatch):
+    from fastfs.ops.signal import cpu
+
+    right = cpu.forward
+    monkeypatch.setattr(cpu, "forward", lambda *given: 1.01 * right(*given))
+    status, out, _ = fastfs("doctor --device cpu")
+    assert status == 1 and "FAILED: largest relative error 1.0e-02, in signal" in out
+
+
+def test_the_demo_learns_from_its_sample(fastfs):
+    status, out, _ = fastfs("demo --json")
+    assert status == 0 and json.loads(out)["accuracy"] > 0.5
