@@ -8,7 +8,7 @@ template <class T, int V>
 void score_step(Recurrence<T>& lstm, int64_t step, int lanes, const T* v, T* out) {
   Vec<T> scores[V] = {};
   lstm.read(step, lanes);
-  lstm.template advance<V>(step, [&](int64_t unit, int vector, const Cell<T>& cell, Vec<T>) {
+  lstm.template advance<V>(step, Ignore(), [&](int64_t unit, int vector, const Emission<T>& cell) {
     const Vec<T> kept = lstm.where_kept(cell.hidden, unit, vector);
     scores[vector] = fma<T>(kept, splat(v[unit]), scores[vector]);
   });

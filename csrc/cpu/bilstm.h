@@ -126,31 +126,45 @@ struct Network : Ragged {
   }
 };
 
-// One unit's gates and new state. A compiler drops those that its caller does not read.
+// 2^x + shift. The limit saturates a gate, and keeps a product of three from overflowing.
 template <class T>
-struct Cell {
-  Vec<T> input, forget, candidate, output, state, squashed, hidden;
+FASTFS_INLINE Vec<T> power_plus(Vec<T> x, T shift) {
+  const Power<T> power = power_of_two<T>(at_most<T>(x, splat(T(sizeof(T) == 4 ? 32 : 200))));
+  return fma<T>(power.scale, power.rest, power.scale + shift);
+}
 
-  // `gates` holds the exponents, `stride` vectors apart. Five activations share two divisions.
-  FASTFS_INLINE Cell(const Vec<T>* gates, int64_t stride, Vec<T> previous) {
-    const Vec<T> one = splat(T(1));
-    const Vec<T> i = power_plus(gates[0], 1), f = power_plus(gates[stride], 1);
-    const Vec<T> g = power_plus(gates[2 * stride], -1), o = power_plus(gates[3 * stride], 1);
-    const Vec<T> ig = fma<T>(i, g, i + i), first = one / (ig * f);
-    state = fma<T>(previous, ig, g * f) * first;
-    const Vec<T> c = power_plus(state * T(2 * kLog2E), -1), second = one / fma<T>(o, c, o + o);
-    hidden = c * second;
-    forget = ig * first, input = (g + 2) * (f * first), candidate = g * i * (f * first);
-    output = (c + 2) * second, squashed = hidden * o;
-  }
+// A unit's step has two halves, each with one division for all its activations. They run in
+// separate loops: together their chain is too long for the processor to overlap several units.
+// The compiler drops the members that a caller does not read.
+template <class T>
+struct Update {
+  Vec<T> previous, input, forget, candidate, state;
 
- private:
-  // 2^x + shift. The limit saturates a gate, and keeps a product of three from overflowing.
-  FASTFS_INLINE static Vec<T> power_plus(Vec<T> x, T shift) {
-    const Vec<T> limit = splat(T(sizeof(T) == 4 ? 36 : 200));
-    const Power<T> power = power_of_two<T>(at_most<T>(at_least<T>(x, -limit), limit));
-    return fma<T>(power.scale, power.rest, power.scale + shift);
+  // `gates` holds the exponents, `stride` vectors apart.
+  FASTFS_INLINE Update(const Vec<T>* gates, int64_t stride, Vec<T> previous) : previous(previous) {
+    const Vec<T> i = power_plus<T>(gates[0], 1), f = power_plus<T>(gates[stride], 1);
+    const Vec<T> g = power_plus<T>(gates[2 * stride], -1);
+    const Vec<T> ig = fma<T>(i, g, i + i), inverse = 1 / (ig * f);
+    state = fma<T>(previous, ig, g * f) * inverse;
+    forget = ig * inverse, input = (g + 2) * (f * inverse), candidate = g * i * (f * inverse);
   }
+};
+
+template <class T>
+struct Emission {
+  Vec<T> output, squashed, hidden;
+
+  FASTFS_INLINE Emission(Vec<T> gate, Vec<T> state) {
+    const Vec<T> o = power_plus<T>(gate, 1), c = power_plus<T>(state * T(2 * kLog2E), -1);
+    const Vec<T> inverse = 1 / fma<T>(o, c, o + o);
+    hidden = c * inverse;
+    output = (c + 2) * inverse, squashed = hidden * o;
+  }
+};
+
+struct Ignore {
+  template <class Half>
+  FASTFS_INLINE void operator()(int64_t, int, const Half&) const {}
 };
 
 // One direction over one group of documents at a time.
@@ -211,9 +225,10 @@ class Recurrence {
     }
   }
 
-  // Advances the first V vectors; calls visit(unit, vector, cell, previous c) for each.
-  template <int V, class Visit>
-  FASTFS_INLINE void advance(int64_t step, const Visit& visit) {
+  // Advances the first V vectors. Each visitor is called with (unit, vector, its half).
+  template <int V, class Updated = Ignore, class Emitted = Ignore>
+  FASTFS_INLINE void advance(int64_t step, const Updated& updated = {},
+                             const Emitted& emitted = {}) {
     const int64_t hidden = net.hidden, stride = hidden * kGroupVectors;
     const int64_t depth = net.features + (step > 0 ? hidden : 0);  // h starts as zero
     Vec<T>* __restrict const gates = gates_.data();
@@ -223,10 +238,18 @@ class Recurrence {
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) {
         const int64_t at = unit * kGroupVectors + v;
-        const Vec<T> previous = h[stride + at];
-        const Cell<T> cell(gates + at, stride, previous);
-        h[at] = cell.hidden, h[stride + at] = cell.state;
-        visit(unit, v, cell, previous);
+        const Update<T> update(gates + at, stride, h[stride + at]);
+        h[stride + at] = update.state;
+        updated(unit, v, update);
+      }
+    }
+    for (int64_t unit = 0; unit < hidden; ++unit) {
+      FASTFS_UNROLL
+      for (int v = 0; v < V; ++v) {
+        const int64_t at = unit * kGroupVectors + v;
+        const Emission<T> emission(gates[3 * stride + at], h[stride + at]);
+        h[at] = emission.hidden;
+        emitted(unit, v, emission);
       }
     }
   }

@@ -68,7 +68,7 @@ class Backward {
       }
       at_step(step, [&](auto vectors, int lanes) {
         lstm_.read(step, lanes);
-        lstm_.template advance<vectors>(step, [](int64_t, int, const Cell<T>&, Vec<T>) {});
+        lstm_.template advance<vectors>(step);
       });
     }
     grad_inputs_.clear(), grad_state_.clear();
@@ -95,18 +95,24 @@ class Backward {
     Slopes<T>* __restrict const tape = &tape_[frame * hidden_ * kGroupVectors];
     Vec<T>* __restrict const grad_v = grad_v_.data();
     const T scale = lstm_.net.dropout.scale, *const weights = v_;
-    lstm_.template advance<V>(step, [&](int64_t unit, int v, const Cell<T>& cell, Vec<T> previous) {
+    const int64_t hidden = hidden_;
+    const auto updated = [&](int64_t unit, int v, const Update<T>& cell) {
+      Slopes<T>& slopes = tape[v * hidden + unit];
+      const Vec<T> added = cell.input * cell.candidate, kept = cell.forget * cell.previous;
+      slopes.input = fma<T>(-added, cell.input, added);
+      slopes.forget = fma<T>(-kept, cell.forget, kept);
+      slopes.candidate = fma<T>(-added, cell.candidate, cell.input);
+      slopes.past = cell.forget;
+    };
+    const auto emitted = [&](int64_t unit, int v, const Emission<T>& cell) {
+      Slopes<T>& slopes = tape[v * hidden + unit];
       const Vec<T> reaching = lstm_.where_kept(load(upstream + v * kLanes<T>) * scale, unit, v);
-      const Vec<T> added = cell.input * cell.candidate, kept = cell.forget * previous;
       grad_v[unit] = fma<T>(reaching, cell.hidden, grad_v[unit]);
-      tape[v * hidden_ + unit] = {reaching * weights[unit],
-                                  fma<T>(-cell.hidden, cell.squashed, cell.output),
-                                  fma<T>(-cell.hidden, cell.output, cell.hidden),
-                                  fma<T>(-added, cell.input, added),
-                                  fma<T>(-kept, cell.forget, kept),
-                                  fma<T>(-added, cell.candidate, cell.input),
-                                  cell.forget};
-    });
+      slopes.direct = reaching * weights[unit];
+      slopes.state = fma<T>(-cell.hidden, cell.squashed, cell.output);
+      slopes.output = fma<T>(-cell.hidden, cell.output, cell.hidden);
+    };
+    lstm_.template advance<V>(step, updated, emitted);
   }
 
   template <int V>

@@ -30,13 +30,20 @@ FASTFS_INLINE Vec<T> power_series(Vec<T> r) {
   }
 }
 
-// For x within T's normal exponents.
+// For x up to T's largest exponent. Far below zero, 2^x is merely some negligible number.
 template <class T>
 FASTFS_INLINE Power<T> power_of_two(Vec<T> x) {
+#ifdef FASTFS_ISA_avx512
+  if constexpr (sizeof(T) == 4) {
+    const Vec<T> r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    return {_mm512_scalef_ps(splat(1.0f), x - r), r * power_series<T>(r)};
+  }
+#endif
   using Bits = Vec<std::make_unsigned_t<Integer<T>>>;
   constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
   // Adding this rounds x, and leaves the biased exponent of 2^round(x) in the lowest bits.
   constexpr T kRounder = T(3ll << (kMantissa - 1)) + (std::numeric_limits<T>::max_exponent - 1);
+  x = at_least<T>(x, splat(T(std::numeric_limits<T>::min_exponent)));
   const Vec<T> rounded = x + kRounder, r = x - (rounded - kRounder);
   return {(Vec<T>)((Bits)rounded << kMantissa), r * power_series<T>(r)};
 }
@@ -46,7 +53,7 @@ template <class T>
 FASTFS_INLINE Vec<T> exp_of_negative(Vec<T> x) {
   constexpr T kLeast = std::numeric_limits<T>::min_exponent;
   const Vec<T> exponent = x * T(kLog2E);
-  const Power<T> power = power_of_two<T>(at_least<T>(exponent, splat(kLeast)));
+  const Power<T> power = power_of_two<T>(exponent);
   return exponent < kLeast ? Vec<T>{} : fma<T>(power.scale, power.rest, power.scale);
 }
 

@@ -5,7 +5,7 @@ FASTFS_ISA_BEGIN
 namespace {
 
 constexpr int kPanelVectors = kRegisters == 32 ? 24 : 13;
-constexpr int kTokensAhead = 4;
+constexpr int kTokensAhead = 8;
 
 template <class T>
 void softmax(const T* scores, T* weights, int64_t length) {
@@ -40,8 +40,7 @@ struct Panel {
     return v == V - 1 ? load(row + v * kLanes<T>, last) : load(row + v * kLanes<T>);
   }
 
-  FASTFS_INLINE void prefetch_after(int64_t token) const {
-    const T* row = rows[std::min(token + kTokensAhead, horizon - 1)];
+  FASTFS_INLINE void prefetch(const T* row) const {
     FASTFS_UNROLL
     for (int at = 0; at < V * kLanes<T>; at += kCacheLine / sizeof(T)) __builtin_prefetch(row + at);
   }
@@ -51,7 +50,7 @@ struct Panel {
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) sums[v] = Vec<T>{};
     for (int64_t token = begin; token < end; ++token) {
-      prefetch_after(token);
+      prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
       if (weights[token] == 0) continue;
       const T* row = rows[token];
       const Vec<T> weight = splat(weights[token]);
@@ -69,7 +68,7 @@ struct Panel {
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) held[v] = part(grad, v);
     for (int64_t token = begin; token < end; ++token) {
-      prefetch_after(token);
+      prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
       if (weights[token] == 0) continue;
       const T* row = rows[token];
       Vec<T> sums[2] = {};
@@ -84,8 +83,8 @@ struct Panel {
 template <class T, class Body>
 FASTFS_INLINE void for_each_panel(Rows<T> rows, int64_t width, int64_t horizon, const Body& body) {
   const int64_t vectors = divide_up(width, kLanes<T>);
-  if (vectors == 0) return;
-  const int64_t step = divide_up(vectors, divide_up(vectors, kPanelVectors));
+  const int64_t step =
+      vectors <= kPanelVectors ? vectors : divide_up(vectors, divide_up(vectors, kPanelVectors));
   for (int64_t done = 0; done < vectors; done += step) {
     with_constant<kPanelVectors>(std::min(step, vectors - done), [&](auto size) {
       const int last = lanes_left<T>((done + size - 1) * kLanes<T>, width);
@@ -115,9 +114,6 @@ struct Documents : Ragged {
   double cost() const { return 60 + (mean_length() + 1) * (4 + 2.0 * width / kLanes<T>); }
 };
 
-// Documents whose softmax is taken before any of their rows is read.
-constexpr int64_t kBlockDocuments = 32;
-
 template <class T>
 void forward(Array values, Array scores, Array offsets, Array ids, Array out, Array weights,
              int threads) {
@@ -127,18 +123,31 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
   all.clear_outside(weight, all.tokens);
   prefer_huge_pages(out);
   parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
-    for (; first < last; first += kBlockDocuments) {
-      const int64_t end = std::min(first + kBlockDocuments, last);
-      for (int64_t i = first; i < end; ++i) {
-        softmax(scores.at<T>() + at[i], weight + at[i], all.length(i));
-      }
+    // The next document's softmax is worked out while this one's rows are on their way.
+    softmax(scores.at<T>() + at[first], weight + at[first], all.length(first));
+    for (int64_t i = first; i < last; ++i) {
+      if (i + 1 < last) softmax(scores.at<T>() + at[i + 1], weight + at[i + 1], all.length(i + 1));
       for_each_panel(all.rows, all.width, at[last], [&](const auto& panel, int64_t column) {
-        for (int64_t i = first; i < end; ++i) {
-          panel.weighted_sum(weight, at[i], at[i + 1], out.at<T>(i) + column);
-        }
+        panel.prefetch(out.at<T>(i) + column);
+        panel.weighted_sum(weight, at[i], at[i + 1], out.at<T>(i) + column);
       });
     }
   });
+}
+
+// Turns the gradient of a softmax's weights into that of its scores, in place.
+template <class T>
+void through_softmax(const T* weights, T* grad, int64_t length) {
+  Vec<T> total{};
+  for (int64_t i = 0; i < length; i += kLanes<T>) {
+    const int count = lanes_left<T>(i, length);
+    total = fma<T>(load(weights + i, count), load(grad + i, count), total);
+  }
+  const T mean = sum<T>(total);
+  for (int64_t i = 0; i < length; i += kLanes<T>) {
+    const int count = lanes_left<T>(i, length);
+    store(grad + i, load(weights + i, count) * (load(grad + i, count) - mean), count);
+  }
 }
 
 template <class T>
@@ -146,19 +155,15 @@ void score_gradients(const Documents<T>& all, Array grad, const T* weights, T* o
   const int64_t* at = all.offsets;
   all.clear_outside(out, all.tokens);
   parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
-    for (; first < last; first += kBlockDocuments) {
-      const int64_t end = std::min(first + kBlockDocuments, last);
-      std::fill(out + at[first], out + at[end], T(0));
-      for_each_panel(all.rows, all.width, at[last], [&](const auto& panel, int64_t column) {
-        for (int64_t i = first; i < end; ++i) {
-          panel.add_dots(grad.at<T>(i) + column, weights, at[i], at[i + 1], out);
-        }
-      });
-      for (int64_t i = first; i < end; ++i) {
-        double mean = 0;
-        for (int64_t t = at[i]; t < at[i + 1]; ++t) mean += weights[t] * out[t];
-        for (int64_t t = at[i]; t < at[i + 1]; ++t) out[t] = weights[t] * (out[t] - T(mean));
-      }
+    std::fill(out + at[first], out + at[last], T(0));
+    for (int64_t i = first; i <= last; ++i) {
+      for_each_panel(all.rows, i < last ? all.width : 0, at[last],
+                     [&](const auto& panel, int64_t column) {
+                       panel.prefetch(grad.at<T>(std::min(i + 2, last - 1)) + column);
+                       panel.add_dots(grad.at<T>(i) + column, weights, at[i], at[i + 1], out);
+                     });
+      // A document late, so that its sums have reached the cache.
+      if (i > first) through_softmax(weights + at[i - 1], out + at[i - 1], all.length(i - 1));
     }
   });
 }

@@ -27,14 +27,12 @@ FASTFS_INLINE void dots_step(const T* const* a, const T* const* b, int64_t k, in
   FASTFS_UNROLL
   for (int h = 0; h < kHeld; ++h) {
     const T* from = (kHoldRows ? a : b)[h] + k;
-    held[h] = Partial ? load(from, count) : load(from);
-    keep_in_register(held[h]);
+    held[h] = in_register(Partial ? load(from, count) : load(from));
   }
   FASTFS_UNROLL
   for (int s = 0; s < kStreamed; ++s) {
     const T* from = (kHoldRows ? b : a)[s] + k;
-    Vec<T> streamed = Partial ? load(from, count) : load(from);
-    keep_in_register(streamed);
+    Vec<T> streamed = in_register(Partial ? load(from, count) : load(from));
     FASTFS_UNROLL
     for (int h = 0; h < kHeld; ++h) {
       Vec<T>& total = sums[kHoldRows ? h * C + s : s * C + h];
@@ -123,9 +121,8 @@ __attribute__((noinline)) void combine_tile(const T* const* a, int64_t step, Row
     Vec<T> row[V];
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) {
-      row[v] =
-          Partial && v == V - 1 ? load(from + v * kLanes<T>, last) : load(from + v * kLanes<T>);
-      keep_in_register(row[v]);
+      row[v] = in_register(Partial && v == V - 1 ? load(from + v * kLanes<T>, last)
+                                                 : load(from + v * kLanes<T>));
     }
     FASTFS_UNROLL
     for (int r = 0; r < R; ++r) {

@@ -96,10 +96,11 @@ FASTFS_INLINE void store(T* to, Vec<T> value, int count) {
 
 // Stops the compiler from loading `value` again for each use; loads are scarcer than registers.
 template <class V>
-FASTFS_INLINE void keep_in_register([[maybe_unused]] V& value) {
+FASTFS_INLINE V in_register(V value) {
 #ifdef FASTFS_TARGET
   asm("" : "+v"(value));
 #endif
+  return value;
 }
 
 // a * b + c. The compiler fuses nothing itself, so a value does not depend on the tile it is in.

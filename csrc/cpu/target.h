@@ -26,6 +26,10 @@
 #define FASTFS_PRAGMA_TEXT(text) _Pragma(#text)
 #define FASTFS_PRAGMA(text) FASTFS_PRAGMA_TEXT(text)
 
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // false alarms from GCC 12's intrinsics
+#endif
+
 // clang-format off
 #ifndef FASTFS_TARGET
 #define FASTFS_ISA_BEGIN namespace fastfs::FASTFS_ISA {
