@@ -45,12 +45,16 @@ struct Panel {
     for (int at = 0; at < V * kLanes<T>; at += kCacheLine / sizeof(T)) __builtin_prefetch(row + at);
   }
 
+  FASTFS_INLINE void prefetch_after(int64_t token) const {
+    prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
+  }
+
   void weighted_sum(const T* weights, int64_t begin, int64_t end, T* out) const {
     Vec<T> sums[V];
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) sums[v] = Vec<T>{};
     for (int64_t token = begin; token < end; ++token) {
-      prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
+      prefetch_after(token);
       if (weights[token] == 0) continue;
       const T* row = rows[token];
       const Vec<T> weight = splat(weights[token]);
@@ -68,7 +72,7 @@ struct Panel {
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) held[v] = part(grad, v);
     for (int64_t token = begin; token < end; ++token) {
-      prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
+      prefetch_after(token);
       if (weights[token] == 0) continue;
       const T* row = rows[token];
       Vec<T> sums[2] = {};
@@ -96,19 +100,24 @@ FASTFS_INLINE void for_each_panel(Rows<T> rows, int64_t width, int64_t horizon, 
 // The checked inputs of either pass; `per_token` is the scores or the weights.
 template <class T>
 struct Documents : Ragged {
-  int64_t tokens, width;
+  int64_t tokens, height, width;
   Rows<T> rows;
 
   Documents(Array values, Array per_token, Array offsets, Array ids, Array per_document)
       : Ragged(offsets, per_token.size[0]),
         tokens(per_token.size[0]),
+        height(values.size[0]),
         width(values.size[1]),
         rows(rows_of<T>(values, ids.at<int64_t>())) {
     values.expect<T>("values", {ids.present ? values.size[0] : tokens, width});
     per_token.expect<T>("scores", {tokens});
     ids.expect<int64_t>("ids", {tokens});
     per_document.expect<T>("the output", {documents, width});
-    if (rows.index) check_ids(rows.index, first_token(), end_token(), values.size[0]);
+  }
+
+  // Each thread checks the ids that it is about to read anyway.
+  void check(int64_t first, int64_t last) const {
+    if (rows.index) check_ids(rows.index, offsets[first], offsets[last], height);
   }
 
   double cost() const { return 60 + (mean_length() + 1) * (4 + 2.0 * width / kLanes<T>); }
@@ -123,6 +132,7 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
   all.clear_outside(weight, all.tokens);
   prefer_huge_pages(out);
   parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
+    all.check(first, last);
     // The next document's softmax is worked out while this one's rows are on their way.
     softmax(scores.at<T>() + at[first], weight + at[first], all.length(first));
     for (int64_t i = first; i < last; ++i) {
@@ -155,6 +165,7 @@ void score_gradients(const Documents<T>& all, Array grad, const T* weights, T* o
   const int64_t* at = all.offsets;
   all.clear_outside(out, all.tokens);
   parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
+    all.check(first, last);
     std::fill(out + at[first], out + at[last], T(0));
     for (int64_t i = first; i <= last; ++i) {
       for_each_panel(all.rows, i < last ? all.width : 0, at[last],
@@ -187,6 +198,7 @@ void value_gradients(const Documents<T>& all, Array grad, const T* weights, Arra
       }
     });
   }
+  all.check(0, all.documents);
   parallel_for(out.size[0], width / 4.0, threads, [&](int64_t first, int64_t last) {
     std::fill_n(out.at<T>(first), (last - first) * width, T(0));
   });

@@ -35,3 +35,12 @@ def rows(tensor: Tensor | None) -> Tensor | None:
     if tensor.dtype in (torch.float16, torch.bfloat16):
         tensor = tensor.float()
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def table_rows(table: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """`rows` of both. Of a large table in half precision, only the rows in use are widened."""
+    if ids is not None and table.itemsize == 2 and 0 < len(ids) < len(table):
+        least, most = ids.aminmax()
+        if least >= 0 and most < len(table):  # else the kernel finds out which ids count
+            return table[ids].float(), torch.arange(len(ids))
+    return rows(table), rows(ids)

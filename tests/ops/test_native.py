@@ -9,6 +9,7 @@ from oracles import assert_near, lstm_weights, offsets_of
 
 import fastfs
 from fastfs import ops
+from fastfs.ops import native
 from fastfs.ops.signal.function import token_signal
 
 
@@ -65,6 +66,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_results_do_not_depend_on_the_thread_count(cpu_kernels, case):
+    if case.startswith("one-") and native.extension.current_isa() == "baseline":
+        pytest.skip("the baseline build leaves large systems to BLAS")
     run, before, found = CASES[case](), torch.get_num_threads(), []
     try:
         for threads in (1, 2, 5):

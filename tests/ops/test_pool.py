@@ -51,6 +51,17 @@ def test_each_mix_of_requires_grad(device, learned, dtype):
         assert_near(got, want, max(1e-4, torch.finfo(dtype).eps))  # one rounding, at the end
 
 
+def test_a_few_rows_of_a_large_half_table(device):
+    table, scores, offsets, ids = problem([3, 5], rows=500)
+    table = table.half()
+    assert_agrees(
+        lambda scores: pool(table.to(device), scores, offsets.to(device), ids.to(device)),
+        lambda scores: oracles.pool(table.double(), scores, offsets, ids),
+        [scores],
+        device,
+    )
+
+
 def test_extreme_scores(device):
     values = torch.arange(14.0, device=device).view(7, 2)
     values[6] = torch.nan

@@ -8,6 +8,11 @@ from fastfs.ops.ridge.reference import empty_gradients, empty_outputs
 from fastfs.ops.tensors import cast
 
 
+def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int) -> bool:
+    """BLAS wins on large systems only against the baseline build's narrow vectors."""
+    return min(n, d) < 64 or extension.current_isa() != "baseline"
+
+
 def forward(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
