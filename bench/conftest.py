@@ -17,7 +17,7 @@ def pytest_addoption(parser):
         help=f"Any of {','.join(CONTENDERS)}, or all. Default: %(default)s.",
     )
     add("--everywhere", action="store_true", help="Run loop and compile off the usual shapes too.")
-    add("--seconds", type=float, default=0.15, help="Timing for each case. Default: %(default)s.")
+    add("--seconds", type=float, default=0.1, help="Timing for each case. Default: %(default)s.")
 
 
 def pytest_configure(config):

@@ -10,7 +10,7 @@ from bench.plain.compiling import with_compiler
 from bench.sweeps import Point
 from fastfs.profiling.data import TARGETS, RandomData, sizes_of
 from fastfs.profiling.measure import finish
-from fastfs.profiling.ops import kernel, relative_error
+from fastfs.profiling.ops import kernel
 from fastfs.profiling.workloads import WORKLOADS
 
 TOLERANCE = 1e-4
@@ -103,11 +103,15 @@ class Race:
         )
 
 
+@torch.no_grad()
 def assert_agree(got, wanted):
-    # Off the CPU, gathered ids have unused room at the end.
-    wanted = [b if b.is_floating_point() else b[: len(a)] for a, b in zip(got, wanted, strict=True)]
-    assert [a.shape for a in got] == [b.shape for b in wanted]
-    assert relative_error(got, wanted) < TOLERANCE
+    for theirs, ours in zip(got, wanted, strict=True):
+        if ours.is_floating_point():
+            assert theirs.shape == ours.shape
+            error = ((theirs - ours).norm() / ours.norm()).item()
+            assert error < TOLERANCE
+        else:  # off the CPU, gathered ids have unused room at the end
+            assert torch.equal(theirs, ours if ours.is_cpu else ours[: len(theirs)])
 
 
 @lru_cache(1)

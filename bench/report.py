@@ -12,6 +12,7 @@ from fastfs.profiling.data import TARGETS
 from fastfs.profiling.report import scaled
 
 RIVALS = {"torch": "PyTorch", "compile": "torch.compile", "loop": "Loop"}
+UNSTEADY = 1.5  # a median this far above the fastest call suggests a busy machine
 
 
 @dataclass
@@ -43,6 +44,12 @@ class Row:
         theirs = self.results[rival]
         return theirs["time"] / theirs["episodes"] / (self.ours["time"] / self.ours["episodes"])
 
+    def cell(self, rival):
+        if rival not in self.results:
+            return ""
+        unsteady = self.ours["unsteady"] or self.results[rival]["unsteady"]
+        return "~" * unsteady + f"{self.ratio(rival):.2f}x"
+
     @property
     def least_ratio(self):
         return min(self.ratio(rival) for rival in RIVALS if rival in self.results)
@@ -53,7 +60,9 @@ def read(paths, statistic):
     races, checks, hice = defaultdict(dict), defaultdict(dict), defaultdict(dict)
     for path in paths:
         for benchmark in json.loads(path.read_text("utf-8"))["benchmarks"]:
-            result = benchmark["extra_info"] | {"time": benchmark["stats"][statistic]}
+            stats = benchmark["stats"]
+            result = benchmark["extra_info"] | {"time": stats[statistic]}
+            result["unsteady"] = result["time"] > UNSTEADY * stats["min"]
             where = (result.get("device"), result.get("threads"))
             if "check" in result:
                 checks[result["check"], where[0]][result["setting"]] = result
@@ -79,7 +88,7 @@ def ratio_table(rows):
             row.job,
             row.shape,
             scaled(row.ours["time"], "s"),
-            *(f"{row.ratio(rival):.2f}x" if rival in row.results else "" for rival in rivals),
+            *map(row.cell, rivals),
         ]
         for row in rows
     ]

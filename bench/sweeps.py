@@ -19,7 +19,7 @@ SMALLER_EPISODES = (
     {"way": 2, "shot": 1, "query": 1, "width": 50, "length": 8},
     {"way": 2, "shot": 1, "query": 1, "width": 50, "length": 2},
 )
-SECONDS_A_CALL = 0.06
+SECONDS_A_CALL = 0.06  # along the batch axis, four times this
 GPU_BATCHES = 32  # times as large
 
 
@@ -47,8 +47,8 @@ def sweep(target, seconds, gpu):
     ]
     for batch in BATCHES:
         shapes = [shape({**sizes, "batch": batch}) for sizes in SMALLER_EPISODES]
-        chosen = next((each for each in shapes if fitting(each) >= batch), shapes[-1])
-        if chosen != points[0].shape:
+        chosen = next((each for each in shapes if 4 * fitting(each) >= batch), shapes[-1])
+        if batch != points[0].shape.batch:
             points.append(Point("batch", f"batch{batch}", chosen))
     for axis, settings in AXES.items():
         for sizes in filter(lambda sizes: set(sizes) <= set(known), settings):

@@ -3,6 +3,8 @@ import torch
 from bench.plain.compiling import compilable
 from bench.plain.pool import pad
 
+_VALUES_A_CHUNK = {"cpu": 2**20, "cuda": 2**28}
+
 
 @compilable(dynamic=True)
 def _sharpest(table, ids, probes):
@@ -29,7 +31,9 @@ def by_word(table, ids, bounds, probes):
 
 def padded(table, ids, bounds, probes):
     tokens, real = pad(bounds)
-    return _sharpest(table, ids[tokens], probes)[real]
+    size = max(1, _VALUES_A_CHUNK[ids.device.type] // (tokens.shape[1] * table.shape[1]))
+    chunks = zip(ids.take(tokens).split(size), probes.split(size), strict=True)
+    return torch.cat([_sharpest(table, *chunk) for chunk in chunks])[real]
 
 
 def whole_table(table, ids, bounds, probes):
@@ -41,7 +45,7 @@ def whole_table(table, ids, bounds, probes):
 def forms(shape):
     """The likeliest first."""
     tokens = shape.episode_documents * shape.length
-    if tokens < 200:
+    if tokens < 500:
         return [padded]
     if tokens > shape.words / 4:
         return [whole_table, by_word]

@@ -67,10 +67,10 @@ def error_against_float64(op: str, data: RandomData, backward: bool) -> tuple[fl
     wide = [x.double() if _is_real(x) else x for x in work.inputs]
     with backends.backend("reference"):
         wanted = replace(work, inputs=tuple(wide)).call(backward)()
-    return relative_error(got, wanted), shape.batch
+    return _relative_error(got, wanted), shape.batch
 
 
-def relative_error(got: tuple[Tensor, ...], wanted: tuple[Tensor, ...]) -> float:
+def _relative_error(got: tuple[Tensor, ...], wanted: tuple[Tensor, ...]) -> float:
     """The largest |a - b| / |b| among the pairs; NaN if any has a NaN."""
     errors = [
         (a.detach().double() - b.detach()).norm()

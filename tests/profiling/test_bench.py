@@ -22,6 +22,6 @@ def test_one_episode_of_every_job_reaches_the_report(tmp_path):
     assert header == "| Job | Shape | fastfs | Over PyTorch | Over Loop |"
     rows = [line.strip("| ").split(" | ") for line in lines]
     assert len({row[0] for row in rows}) == 12
-    least = [min(float(cell.rstrip("x")) for cell in row[3:]) for row in rows]
+    least = [min(float(cell.strip("~x")) for cell in row[3:]) for row in rows]
     assert least == sorted(least)
     assert "<svg" in plot.read_text("utf-8")
