@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fastfs.classify.corpus import EmbeddedCorpus
+from fastfs.classify.plus import SignaturesPlus
 from fastfs.classify.signatures import Signatures
 from fastfs.classify.source import SourcePool
 from fastfs.classify.task import Task
@@ -15,6 +16,7 @@ __all__ = [
     "EmbeddedCorpus",
     "FewShotClassifier",
     "Signatures",
+    "SignaturesPlus",
     "SourcePool",
     "Task",
     "TrainedModel",

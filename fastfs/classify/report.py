@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from fastfs._version import __version__
+from fastfs.classify.fitting import backend_of
 from fastfs.classify.task import Task, classes_of
 from fastfs.classify.trained import TrainedModel
 from fastfs.episodes import evaluate
+from fastfs.episodes.resume import Journal
 from fastfs.errors import InputError
-from fastfs.ops import backends
 from fastfs.text import ClassSplit, Documents
+from fastfs.text.files import fingerprint_files, fingerprint_json
 
 FORMAT_VERSION = 1
 
@@ -30,18 +33,20 @@ def assess(
     seed: int,
     device: torch.device,
     progress: Callable[[int], None] | None = None,
+    features: Path | None = None,
+    checkpoint: Path | None = None,
+    sharded: bool = False,
 ) -> dict[str, Any]:
-    """Evaluate `module`, which is `trained` bound to `documents`; the result is ready for JSON."""
+    """Evaluate `module`, which is `trained` bound to `documents`; the result is ready for JSON.
+
+    `features` is the file that it was bound to, if that is not the one it was trained on.
+    """
     trained.warn_of_seen_classes(documents, classes_of(documents, split, part))
     sampler = task.sampler(documents, split, part, seed).to(device)
-    result = evaluate(module.to(device), sampler, episodes=episodes, progress=progress)
-    if result.unsolved == episodes:
-        raise InputError("no episode could be solved: the vectors are too large for float32")
-    return {
-        "accuracy": result.mean,
-        "ci95": None if math.isnan(result.ci95) else result.ci95,
-        "episodes": episodes,
-        "unsolved": result.unsolved,
+    used = {kind: getattr(trained, kind) for kind in ("vectors", "encoder", "features")}
+    if features is not None:
+        used["features"] = {"name": str(features), "fingerprint": fingerprint_files([features])}
+    settings = {
         "model": trained.name,
         "options": trained.options,
         "way": task.way,
@@ -51,12 +56,36 @@ def assess(
         "seed": seed,
         "data": {"name": documents.name, "fingerprint": documents.fingerprint},
         "split": None if part == "all" else split.fingerprint,
-        "vectors": {key: trained.vectors[key] for key in ("name", "fingerprint")},
+        **{
+            kind: each and {key: each[key] for key in ("name", "fingerprint")}
+            for kind, each in used.items()
+        },
         "training": trained.training,
         "stream_version": sampler.stream_version,
         "fastfs_version": __version__,
-        "backend": backends.describe("ridge", device, torch.float32, 1, 1, 1, 1),
+        "backend": backend_of(device),
         "format_version": FORMAT_VERSION,
+    }
+    result = evaluate(
+        module.to(device),
+        sampler,
+        episodes=episodes,
+        progress=progress,
+        sharded=sharded,
+        journal=checkpoint
+        and Journal(checkpoint, fingerprint_json([trained.fingerprint, settings])),
+    )
+    if result.unsolved == episodes:
+        raise InputError(
+            "no episode could be solved: the vectors or features hold NaN, or are too large "
+            "for float32"
+        )
+    return {
+        "accuracy": result.mean,
+        "ci95": None if math.isnan(result.ci95) else result.ci95,
+        "episodes": episodes,
+        "unsolved": result.unsolved,
+        **settings,
     }
 
 

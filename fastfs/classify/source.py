@@ -1,6 +1,6 @@
 """Word statistics of the source pool: every document of the training classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +16,22 @@ class SourcePool(nn.Module):
     class_counts: Tensor  # [training classes + 1, words]; the last row is zeros
     class_totals: Tensor  # [training classes + 1]
     class_rows: Tensor  # [classes]: each one's row of the two above
+    rows: Tensor  # the corpus's documents that are in the pool
 
-    def __init__(self, corpus: EmbeddedCorpus, counts: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        corpus: EmbeddedCorpus,
+        counts: Mapping[str, int],
+        *,
+        summaries: Mapping[str, Tensor] | None = None,
+    ) -> None:
         """From counts by word, which may be of another corpus; words that they lack count zero."""
         super().__init__()
-        self.by_word = dict(counts)
+        self.by_word, self.summaries = dict(counts), dict(summaries or {})
         self.total = sum(counts.values())
         lined_up = corpus.ids.new_tensor([counts.get(word, 0) for word in corpus.words])
         self.register_buffer("counts", lined_up, persistent=False)
-        for name in ("class_counts", "class_totals", "class_rows"):
+        for name in ("class_counts", "class_totals", "class_rows", "rows"):
             self.register_buffer(name, None, persistent=False)
 
     @classmethod
@@ -38,14 +45,39 @@ class SourcePool(nn.Module):
         rows = torch.where(pooled, pooled.cumsum(0) - 1, size)
         token_rows = rows[codes].repeat_interleave(corpus.offsets.diff())
         table = corpus.ids.new_zeros(size + 1, words, dtype=torch.int32)
-        table.view(-1).index_add_(
-            0, token_rows * words + corpus.ids, table.new_ones(len(corpus.ids))
-        )
+        places = token_rows * words + corpus.word_ids(corpus.ids)
+        table.view(-1).index_add_(0, places, table.new_ones(len(places)))
         table[size] = 0
         counts = zip(corpus.words, table.sum(0).tolist(), strict=True)
         pool = cls(corpus, {word: count for word, count in counts if count})
         pool.class_counts, pool.class_totals, pool.class_rows = table, table.sum(1), rows
+        pool.rows = pooled[codes].nonzero().flatten()
         return pool
+
+    def summary(self, name: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        """`compute(rows)` of the pool's documents. A saved model keeps it with the counts."""
+        if name not in self.summaries:
+            if self.rows is None or not len(self.rows):
+                raise InputError(f"this model needs training documents, to find their {name}")
+            self.summaries[name] = compute(self.rows).cpu()
+        return self.summaries[name].to(self.counts.device)
+
+    def inverse_document_frequency(self, corpus: EmbeddedCorpus) -> Tensor:
+        """log((documents + 1) / (documents with the word + 1)): [words]."""
+        words = len(corpus.words)
+
+        def count(rows: Tensor) -> Tensor:
+            """For the words of `by_word`, then the number of documents."""
+            ids, offsets = corpus.gather(rows)
+            document = torch.repeat_interleave(offsets.diff())
+            pairs = (document * words + corpus.word_ids(ids[: len(document)])).unique()
+            found = (pairs % words).bincount(minlength=words)
+            return torch.cat([found[self.counts > 0], found.new_tensor([len(rows)])])
+
+        *holding, documents = self.summary("document_counts", count).tolist()
+        by_word = dict(zip(self.by_word, holding, strict=True))
+        lined_up = self.counts.new_tensor([by_word.get(word, 0) for word in corpus.words])
+        return ((documents + 1) / (lined_up + 1)).log()
 
     def likelihood(self) -> Tensor:
         """P(w) in the whole pool: [words]."""

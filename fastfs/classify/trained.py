@@ -1,26 +1,30 @@
 """A meta-trained classifier apart from any corpus: training, saving, and use on new text."""
 
 import logging
-import os
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastfs import storage
-from fastfs.classify.corpus import EmbeddedCorpus
-from fastfs.classify.signatures import Signatures
+from fastfs.classify.contextual import PREFIX, ContextualVectors, open_word_vectors
+from fastfs.classify.fitting import Fitting
+from fastfs.classify.inputs import Inputs
+from fastfs.classify.models import Method
 from fastfs.classify.source import SourcePool
 from fastfs.classify.task import Task
-from fastfs.episodes import Schedule, train
+from fastfs.episodes import Schedule
 from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
-from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource, open_vectors
+from fastfs.storage import PathLike
+from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource
+from fastfs.text.files import fingerprint_json
 
 KIND, FORMAT_VERSION = "episodic-classifier", 1
-MODELS: dict[str, Callable[..., nn.Module]] = {"signatures": Signatures}
 
 _log = logging.getLogger("fastfs")
 
@@ -35,20 +39,25 @@ class TrainedModel:
     task: Task
     split: ClassSplit
     data: dict[str, str]  # the training data's name and fingerprint
-    vectors: dict[str, Any]  # the source's name, fingerprint and tokenizer
+    vectors: dict[str, Any] | None  # the source's name, fingerprint and tokenizer
     training: dict[str, Any]  # the seed, the schedule and how it went
     weights: dict[str, Tensor] = field(repr=False)
     counts: dict[str, int] = field(repr=False)  # of the source pool's words
+    summaries: dict[str, Tensor] = field(default_factory=dict, repr=False)  # of the source pool
+    encoder: dict[str, Any] | None = None  # the sentence model's name and fingerprint
+    features: dict[str, Any] | None = None  # the feature file's name, fingerprint and width
 
     @classmethod
     def train(
         cls,
         documents: Documents,
         split: ClassSplit,
-        vectors: VectorSource,
+        vectors: VectorSource | ContextualVectors | None = None,
         *,
         model: str = "signatures",
         options: dict[str, Any] | None = None,
+        encoder: PathLike | None = None,
+        features: PathLike | None = None,
         task: Task | None = None,
         schedule: Schedule | None = None,
         max_tokens: int = 500,
@@ -56,54 +65,123 @@ class TrainedModel:
         seed: int = 0,
         device: torch.device | str = "cpu",
         progress: Callable[[TrainingReport], None] | None = None,
+        checkpoint: PathLike | None = None,
+        sharded: bool = False,
     ) -> tuple["TrainedModel", nn.Module]:
-        """Meta-train on the split's training classes. Also gives the module for `documents`."""
-        task, schedule, options = task or Task(), schedule or Schedule(), options or {}
-        samplers = [
-            task.sampler(documents, split, part, seed).to(device) for part in ("train", "val")
-        ]
-        text = {"max_tokens": max_tokens, "min_count": min_count}
-        corpus = EmbeddedCorpus.from_documents(documents, vectors, **text)
-        source = SourcePool.count(corpus, documents.labels, split.indices(documents, "train"))
-        with torch.random.fork_rng([device] if torch.device(device).type == "cuda" else []):
-            torch.manual_seed(seed)
-            module = _build(model, corpus, source, options).to(device)
-            report = train(module, *samplers, schedule=schedule, progress=progress)
+        """Meta-train on the split's training classes. Also gives the module for `documents`.
+
+        `model` is a name such as "idf+ridge", and reads `vectors`, a sentence `encoder` or a file
+        of `features`. For `checkpoint`, a file, and `sharded`, see fastfs.episodes.train.
+        """
+        method, task = Method.parse(model), task or Task()
+        schedule = schedule or Schedule(batch_size=method.batch_size)
+        for kind, given in {"encoder": encoder, "features": features}.items():
+            if given is not None and kind not in method.reads:
+                raise InputError(f"{method.name} reads no {kind}; {_READERS[kind]}")
+        inputs = Inputs(documents, vectors, encoder, features, max_tokens, min_count, device)
+        fitting = Fitting(
+            method=method,
+            options=method.options(inputs, options or {}),
+            inputs=inputs,
+            split=split,
+            task=task,
+            schedule=schedule,
+            seed=seed,
+            device=torch.device(device),
+        )
+        path = None if checkpoint is None else Path(checkpoint)
+        module, report = fitting.run(checkpoint=path, sharded=sharded, progress=progress)
+        source, used = fitting.source, inputs.identity(method.reads)
+        if vectors is not None and used["vectors"] is not None:
+            used["vectors"]["tokenizer"] = vectors.tokenizer.settings()
         trained = cls(
-            name=model,
-            options=options,
-            text=text,
+            name=method.name,
+            options=fitting.options,
+            text={"max_tokens": max_tokens, "min_count": min_count},
             task=task,
             split=split,
             data={"name": documents.name, "fingerprint": documents.fingerprint},
-            vectors={
-                "name": vectors.name,
-                "fingerprint": vectors.fingerprint,
-                "tokenizer": vectors.tokenizer.settings(),
-            },
+            vectors=used["vectors"],
+            encoder=used["encoder"],
+            features=used["features"],
             training={"seed": seed, **asdict(schedule), **asdict(report)},
             weights={name: value.cpu().clone() for name, value in module.state_dict().items()},
-            counts=source.by_word,
+            counts={} if source is None else source.by_word,
+            summaries={} if source is None else source.summaries,
         )
         return trained, module
 
-    def open_vectors(self, source: str | os.PathLike[str] | None = None) -> VectorSource:
+    def open_vectors(
+        self, source: PathLike | None = None, *, device: torch.device | str = "cpu"
+    ) -> VectorSource | ContextualVectors:
         """The vectors that it was trained with, from `source` if they have moved."""
+        if self.vectors is None:
+            raise InputError(f"{self.name} reads no word vectors")
         name = self.vectors["name"] if source is None else source
-        vectors = open_vectors(name, fingerprint=self.vectors["fingerprint"])
+        vectors = open_word_vectors(name, fingerprint=self.vectors["fingerprint"], device=device)
+        if isinstance(vectors, ContextualVectors) != self.vectors["name"].startswith(PREFIX):
+            raise InputError(f"the model was trained with {self.vectors['name']}, not {name}")
         if vectors.tokenizer.keeps_tokens:
             vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
         return vectors
 
     def bind(
-        self, documents: Documents, *, vectors: str | os.PathLike[str] | None = None
+        self,
+        documents: Documents,
+        *,
+        vectors: PathLike | VectorSource | None = None,
+        encoder: PathLike | None = None,
+        features: PathLike | None = None,
+        device: torch.device | str = "cpu",
     ) -> nn.Module:
-        """The model for episodes of `documents`, in eval mode."""
-        corpus = EmbeddedCorpus.from_documents(documents, self.open_vectors(vectors), **self.text)
+        """The model for episodes of `documents`, in eval mode.
+
+        `vectors` and `encoder` say where those of training are now; a VectorSource is used as it
+        is. A model of users' features needs the `features` of any documents but those of training.
+        """
+        words: VectorSource | ContextualVectors | None = None
+        if isinstance(vectors, VectorSource):
+            words = vectors
+        elif self.vectors or vectors:
+            words = self.open_vectors(vectors, device=device)
+        encoder = encoder or (self.encoder and self.encoder["name"]) or None
+        inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
+        self._check(inputs)
+        source = None
+        if words is not None:
+            source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
+        sizes: dict[str, Any] = {"way": self.task.way, "classes": [*range(len(self.split.train))]}
         with torch.random.fork_rng([]):
-            module = _build(self.name, corpus, SourcePool(corpus, self.counts), self.options)
+            module = Method.parse(self.name).build(inputs, source, self.options, **sizes)
         module.load_state_dict(self.weights)
-        return module.eval()
+        return module.to(device).eval()
+
+    def _check(self, inputs: Inputs) -> None:
+        """Refuse an encoder or features that the weights were not made for."""
+        for kind in ("encoder", "features"):
+            trained, compared = getattr(self, kind), "fingerprint"
+            if trained is None:
+                if getattr(inputs, kind) is not None:
+                    raise InputError(f"{self.name} reads no {kind}")
+                continue
+            if kind == "features" and inputs.features is not None:
+                compared = "width"
+            elif kind == "features" and inputs.documents.fingerprint == self.data["fingerprint"]:
+                inputs.features = trained["name"]
+            found = inputs.identity((kind,))[kind] or {}
+            if found[compared] != trained[compared]:
+                raise InputError(
+                    f"the model was trained with {kind} of {compared} {trained[compared]}, but "
+                    f"{found['name']} has {found[compared]}"
+                )
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the weights, and of how they were trained."""
+        weights = [zlib.crc32(value.numpy().tobytes()) for _, value in sorted(self.weights.items())]
+        settings = [self.name, self.options, self.text, self.data["fingerprint"]]
+        used = [each["fingerprint"] for each in (self.vectors, self.encoder) if each]
+        return fingerprint_json([weights, settings, used, self.split.fingerprint])
 
     def warn_of_seen_classes(self, documents: Documents, classes: list[int]) -> None:
         if documents.fingerprint != self.data["fingerprint"]:
@@ -115,11 +193,12 @@ class TrainedModel:
                 len(classes),
             )
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: PathLike) -> None:
         """Atomically: a failed save leaves the folder's earlier model whole."""
-        config = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, *_READERS)}
         config |= {"task": asdict(self.task), "split": self.split.to_dict()}
         tensors = {f"weights.{name}": value for name, value in self.weights.items()}
+        tensors |= {f"summaries.{name}": value for name, value in self.summaries.items()}
         tensors["source.words"] = storage.pack_words(list(self.counts))
         tensors["source.counts"] = torch.tensor(list(self.counts.values()), dtype=torch.int64)
         storage.save_folder(
@@ -127,16 +206,18 @@ class TrainedModel:
         )
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "TrainedModel":
+    def load(cls, folder: PathLike) -> "TrainedModel":
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
         try:
             words = storage.unpack_words(tensors.pop("source.words"))
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(
                 **{name: config[name] for name in _PLAIN_FIELDS},
+                **{name: config.get(name) for name in _READERS},
                 task=Task(**config["task"]),
                 split=ClassSplit.from_dict(config["split"]),
-                weights={name.removeprefix("weights."): value for name, value in tensors.items()},
+                weights=_group(tensors, "weights."),
+                summaries=_group(tensors, "summaries."),
                 counts=counts,
             )
         except (KeyError, TypeError) as error:
@@ -144,11 +225,11 @@ class TrainedModel:
 
 
 _PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")
+_READERS = {
+    "encoder": "sentence+ridge and signatures-plus-sentence do",
+    "features": "features+ridge does",
+}
 
 
-def _build(
-    name: str, corpus: EmbeddedCorpus, source: SourcePool, options: dict[str, Any]
-) -> nn.Module:
-    if name not in MODELS:
-        raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}")
-    return MODELS[name](corpus, source, **options)
+def _group(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}

@@ -8,7 +8,7 @@ import warnings
 import typer
 
 from fastfs._version import __version__
-from fastfs.cli import demo, doctor, evaluate, fit, oov, predict, profile, train
+from fastfs.cli import compare, demo, doctor, evaluate, fit, oov, predict, profile, train
 from fastfs.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command("fit")(fit.fit)
 app.command("predict")(predict.predict)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("compare")(compare.compare)
 app.add_typer(oov.app, name="oov")
 app.command("profile")(profile.profile)
 app.command("doctor")(doctor.doctor)

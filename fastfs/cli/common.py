@@ -1,6 +1,9 @@
 """Options and output that the commands share."""
 
 import json
+import logging
+import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -16,6 +19,7 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 
+from fastfs.episodes import ranks
 from fastfs.errors import InputError
 
 Seed = Annotated[
@@ -44,8 +48,25 @@ def pick_device(name: str) -> torch.device:
 
 
 @contextmanager
+def ranks_on(device: str) -> Iterator[torch.device]:
+    """Share the work among torchrun's processes, if it started this one; only the first speaks."""
+    if not speaks():
+        logging.getLogger("fastfs").setLevel(logging.ERROR)
+        warnings.simplefilter("ignore")
+    own = pick_device(device)
+    if ranks.launched() and own == torch.device("cuda"):
+        own = pick_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+    with ranks.joined(own):
+        yield own
+
+
+def speaks() -> bool:
+    return not ranks.launched() or os.environ["RANK"] == "0"
+
+
+@contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """A bar on stderr, if that is a terminal. Gives `update(done, note="")`."""
+    """A bar on stderr, if that is a terminal. Gives `update(done, note="", total=None)`."""
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -54,17 +75,21 @@ def progress(description: str, total: int | None) -> Iterator[Callable[..., None
         TimeElapsedColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    hidden = not console.is_terminal
+    hidden = not (console.is_terminal and speaks())
     with Progress(*columns, console=console, disable=hidden, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total, note="")
-        yield lambda done, note="": bar.update(task, completed=done, note=note)
+        yield lambda done, note="", total=None: bar.update(
+            task, completed=done, note=note, total=total
+        )
 
 
 def inform(message: str) -> None:
     """A line for the person watching, kept out of the results."""
-    typer.echo(message, err=True)
+    if speaks():
+        typer.echo(message, err=True)
 
 
 def emit(value: Any, text: str, as_json: bool) -> None:
     """The command's result, on stdout."""
-    typer.echo(json.dumps(value, allow_nan=False) if as_json else text)
+    if speaks():
+        typer.echo(json.dumps(value, allow_nan=False) if as_json else text)

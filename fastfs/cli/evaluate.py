@@ -7,7 +7,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
-from fastfs.cli.train import Data, Episodes, SkipSmall
+from fastfs.cli.train import Data, Episodes, Features, SkipSmall
 
 _AS_TRAINED = "Default: as in training."
 
@@ -29,6 +29,13 @@ def evaluate(
     vectors: Annotated[
         str | None, typer.Option(help="Where the model's vectors are, if they have moved.")
     ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="Where the model's sentence encoder is, if it has moved.")
+    ] = None,
+    features: Features = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="A file from which a killed or longer run resumes.")
+    ] = None,
     text_column: TextColumnName = None,
     label_column: LabelColumnName = None,
     encoding: Encoding = "utf-8",
@@ -40,7 +47,6 @@ def evaluate(
     from fastfs import text
     from fastfs.classify import Task, TrainedModel, report
 
-    chosen = common.pick_device(device)
     trained = TrainedModel.load(model_dir)
     documents = text.read_documents(
         data, text_column=text_column, label_column=label_column, encoding=encoding
@@ -57,10 +63,12 @@ def evaluate(
             f"warning: the model's class split was made for {trained.data['name']}; "
             "for other data, give --splits or --part all"
         )
-    with common.progress("evaluating", episodes) as update:
+    with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
         record = report.assess(
             trained,
-            trained.bind(documents, vectors=vectors),
+            trained.bind(
+                documents, vectors=vectors, encoder=encoder, features=features, device=chosen
+            ),
             documents,
             split=split,
             part=part,
@@ -69,5 +77,8 @@ def evaluate(
             seed=seed,
             device=chosen,
             progress=update,
+            features=features,
+            checkpoint=checkpoint,
+            sharded=True,
         )
     common.emit(record, report.summary(record), as_json)

@@ -1,7 +1,7 @@
 """fastfs train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,18 +16,36 @@ Episodes = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="Test
 SkipSmall = Annotated[
     bool, typer.Option("--skip-small", help="Leave out classes with under shot + query rows.")
 ]
+EncoderName = Annotated[
+    str | None,
+    typer.Option(help="The sentence model of those that read one. Default: all-MiniLM-L6-v2."),
+]
+Features = Annotated[
+    Path | None, typer.Option(help="A .npy or .safetensors file with a row for each document.")
+]
+
+_CHECKPOINT = "checkpoint.safetensors"
 
 
 def train(
     data: Data,
-    vectors: Annotated[
-        str, typer.Option(help="Word vectors: a file, a folder, or a Hugging Face model's name.")
-    ],
     out: Annotated[Path, typer.Option(help="The folder to save the model in.")],
+    vectors: Annotated[
+        str | None,
+        typer.Option(
+            help="Word vectors: a file, a folder, or a Hugging Face model's name; "
+            "contextual:MODEL for an encoder's outputs."
+        ),
+    ] = None,
     splits: Annotated[
         str | None, typer.Option(help="A JSON file or a split's name. Default: drawn from --seed.")
     ] = None,
-    model: Annotated[str, typer.Option(help="The model to train.")] = "signatures",
+    model: Annotated[
+        str,
+        typer.Option(help="signatures, signatures-plus, or parts as in idf+ridge or cnn+proto."),
+    ] = "signatures",
+    encoder: EncoderName = None,
+    features: Features = None,
     variant: Annotated[
         str, typer.Option(help="released (the authors' code) or paper.")
     ] = "released",
@@ -37,8 +55,8 @@ def train(
     skip_small: SkipSmall = False,
     max_steps: Annotated[int, typer.Option(min=0, help="Stop by this step.")] = Schedule.max_steps,
     batch_size: Annotated[
-        int, typer.Option(min=1, help="Episodes in a step.")
-    ] = Schedule.batch_size,
+        int | None, typer.Option(min=1, help="Episodes in a step. Default: 1; 10 for MAML.")
+    ] = None,
     learning_rate: Annotated[float, typer.Option(help="Adam's.")] = Schedule.learning_rate,
     patience: Annotated[
         int, typer.Option(min=1, help="Stop after this many validations without gain.")
@@ -53,56 +71,83 @@ def train(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Meta-train a classifier, save it, and report its accuracy on the test classes."""
+    """Meta-train a classifier, save it, and report its accuracy on the test classes.
+
+    A run that was killed resumes when it is started again.
+    """
     from fastfs import storage, text
     from fastfs.classify import Task, TrainedModel, report
+    from fastfs.classify.contextual import open_word_vectors
+    from fastfs.classify.models import Method
+    from fastfs.episodes.ranks import Ranks
 
-    chosen = common.pick_device(device)
-    storage.check_writable(out)
-    task = Task(way=way, shot=shot, query=query, skip_small=skip_small)
-    schedule = Schedule(
-        max_steps=max_steps, batch_size=batch_size, learning_rate=learning_rate, patience=patience
-    )
-    documents = text.read_documents(
-        data, text_column=text_column, label_column=label_column, encoding=encoding
-    )
-    split = text.read_split(splits) if splits else task.random_split(documents, seed)
-    task.sampler(documents, split, "test", seed)  # fail now, not after training
-
-    with common.progress("training", max_steps) as update:
-        trained, module = TrainedModel.train(
-            documents,
-            split,
-            text.open_vectors(vectors),
-            model=model,
-            options={"variant": variant},
-            task=task,
-            schedule=schedule,
-            max_tokens=max_tokens,
-            min_count=min_count,
-            seed=seed,
-            device=chosen,
-            progress=lambda run: update(run.steps, f"best validation {run.best_accuracy:.1%}"),
+    with common.ranks_on(device) as chosen:
+        storage.check_writable(out)
+        task, ranks = Task(way=way, shot=shot, query=query, skip_small=skip_small), Ranks.of(True)
+        schedule = Schedule(
+            max_steps=max_steps,
+            batch_size=batch_size or Method.parse(model).batch_size,
+            learning_rate=learning_rate,
+            patience=patience,
         )
-    trained.save(out)
-    run = trained.training
-    common.inform(
+        if schedule.batch_size < ranks.count:
+            common.inform(
+                f"warning: --batch-size {schedule.batch_size} leaves some of the {ranks.count} "
+                "ranks idle in training; all share validation and testing"
+            )
+        documents = text.read_documents(
+            data, text_column=text_column, label_column=label_column, encoding=encoding
+        )
+        split = text.read_split(splits) if splits else task.random_split(documents, seed)
+        task.sampler(documents, split, "test", seed)  # fail now, not after training
+
+        with common.progress("training", max_steps) as update:
+            trained, module = TrainedModel.train(
+                documents,
+                split,
+                None if vectors is None else open_word_vectors(vectors, device=chosen),
+                model=model,
+                options={"variant": variant},
+                encoder=encoder,
+                features=features,
+                task=task,
+                schedule=schedule,
+                max_tokens=max_tokens,
+                min_count=min_count,
+                seed=seed,
+                device=chosen,
+                progress=lambda run: update(run.steps, f"best validation {run.best_accuracy:.1%}"),
+                checkpoint=out / _CHECKPOINT,
+                sharded=True,
+            )
+        if ranks.first:
+            trained.save(out)
+        common.inform(_how_it_went(trained.training, out))
+        if trained.training["interrupted"]:
+            raise typer.Exit(130)
+        with common.progress("testing", episodes) as update:
+            record = report.assess(
+                trained,
+                module,
+                documents,
+                split=split,
+                part="test",
+                task=task,
+                episodes=episodes,
+                seed=seed,
+                device=chosen,
+                progress=update,
+                sharded=True,
+            )
+        if ranks.first:
+            (out / _CHECKPOINT).unlink(missing_ok=True)
+    common.emit(record, report.summary(record), as_json)
+
+
+def _how_it_went(run: dict[str, Any], out: Path) -> str:
+    if not (run["steps"] or run["best_accuracy"] or run["interrupted"]):
+        return f"There was nothing to train. Saved the model in {out}"
+    return (
         f"{'Interrupted' if run['interrupted'] else 'Stopped'} at step {run['steps']:,}. Saved the "
         f"weights of step {run['best_step']:,} (validation {run['best_accuracy']:.1%}) in {out}"
     )
-    if run["interrupted"]:
-        raise typer.Exit(130)
-    with common.progress("testing", episodes) as update:
-        record = report.assess(
-            trained,
-            module,
-            documents,
-            split=split,
-            part="test",
-            task=task,
-            episodes=episodes,
-            seed=seed,
-            device=chosen,
-            progress=update,
-        )
-    common.emit(record, report.summary(record), as_json)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fastfs.episodes import statistics
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.resume import Journal
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
 from fastfs.errors import InputError
 from fastfs.ops.episodes.function import HEADS, score_episodes
@@ -24,6 +27,15 @@ Model = Callable[[EpisodeBatch], Tensor]
 # A kernel cannot be interrupted, so each call is sized to take about this long.
 _SECONDS_A_CALL = 0.1
 _MOST_EPISODES_A_CALL = 2**16
+_CALLS_AN_EXCHANGE = 8  # by each rank, before the ranks pool their results
+
+
+class FixedFeatures(NamedTuple):
+    """Features [rows, d] and their head, which the fused kernel scores."""
+
+    features: Tensor
+    head: str = "ridge"
+    lam: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +69,7 @@ class Evaluation:
 
 
 def evaluate(
-    source: Tensor | Model,
+    source: Tensor | FixedFeatures | Model,
     sampler: EpisodeSampler,
     *,
     episodes: int = 1000,
@@ -66,6 +78,8 @@ def evaluate(
     lam: float | None = None,
     batch_size: int | None = None,
     progress: Callable[[int], None] | None = None,
+    sharded: bool = False,
+    journal: Journal | None = None,
 ) -> Evaluation:
     """Score episodes `start` to `start + episodes - 1` of `sampler`.
 
@@ -73,30 +87,46 @@ def evaluate(
     `lam`, 1 by default), "prototype" or "nearest". Or it is a model that maps an EpisodeBatch of
     up to `batch_size` episodes to logits [count, way * query, way]; a Module runs in eval mode.
     `progress` is told how many episodes are done.
+
+    With `sharded`, every rank of the torch.distributed job must make this call; each scores a
+    part, and all get the result of one process. A `journal` lets a killed run carry on.
     """
     at_least("episodes", episodes, 1)
     at_least("start", start, 0)
     if sampler.query == 0:
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if isinstance(source, Tensor):
-        score = _feature_scorer(source, sampler, head, lam)
-        size = max(torch.get_num_threads(), 2**26 // _values_an_episode(sampler, source.shape[1]))
-    elif callable(source):
-        if head != "ridge" or lam is not None:
-            raise InputError("`head` and `lam` are for fixed features; a model has its own")
-        score, size = _model_scorer(source, sampler), _model_batch_size(source, sampler)
-    else:
+        source = FixedFeatures(source, head, lam)
+    elif not (callable(source) or isinstance(source, FixedFeatures)):
         raise TypeError(f"source must be a tensor of features or a model, not {type(source)}")
-    adapt = isinstance(source, Tensor) and batch_size is None
-    size = size if batch_size is None else at_least("batch_size", batch_size, 1)
+    elif head != "ridge" or lam is not None:
+        raise InputError("`head` and `lam` are for fixed features; a model has its own")
+    ranks = Ranks.of(sharded)
 
-    found, done = torch.empty(0), 0
     with torch.no_grad(), evaluating(source):
+        source = prepare(source, sampler)
+        if isinstance(source, FixedFeatures):
+            score = _feature_scorer(sampler, *source)
+            fitting = 2**26 // _values_an_episode(sampler, source.features.shape[1])
+            size = max(torch.get_num_threads(), fitting)
+            size = ranks.agree(min(size, -(-episodes // ranks.count)))
+        else:
+            score, size = _model_scorer(source, sampler), model_batch_size(source, sampler)
+        size = size if batch_size is None else at_least("batch_size", batch_size, 1)
+        adapt = isinstance(source, FixedFeatures) and batch_size is None and ranks.count == 1
+        device = source.features.device if isinstance(source, FixedFeatures) else sampler.device
+        found = torch.empty(episodes, dtype=torch.float32, device=device)
+        done = 0 if journal is None else _restore(journal, found, size, ranks)
         while done < episodes:
             began = time.perf_counter()
-            part = score(start + done, min(size, episodes - done))
-            found = found if done else part.new_empty(episodes)
+            if ranks.count == 1:
+                part = score(start + done, min(size, episodes - done))
+            else:
+                count = min(size * ranks.count * _CALLS_AN_EXCHANGE, episodes - done)
+                part = _score_together(score, start + done, found.new_zeros(count), size, ranks)
             found[done : done + len(part)] = part
+            if journal is not None and ranks.first:
+                journal.write(done, part)
             done += len(part)
             if adapt:
                 size = _next_size(size, began, part.device)
@@ -111,6 +141,11 @@ def evaluate(
             stacklevel=2,
         )
     return result
+
+
+def prepare(source: FixedFeatures | Model, sampler: EpisodeSampler) -> FixedFeatures | Model:
+    """A model that embeds a document alike in every episode may offer to do so only once."""
+    return source.for_evaluation(sampler) if hasattr(source, "for_evaluation") else source
 
 
 @contextmanager
@@ -128,8 +163,28 @@ def evaluating(model: object) -> Iterator[None]:
             module.training = training
 
 
+def _score_together(
+    score: Callable[[int, int], Tensor], first: int, out: Tensor, size: int, ranks: Ranks
+) -> Tensor:
+    """Fill the zeros `out`. The batches are those of one process: PyTorch's sums depend on them."""
+    share = ranks.share(len(out), size)
+    for place in share[::size]:
+        count = min(size, share.stop - place)
+        out[place : place + count] = score(first + place, count)
+    return ranks.add_up(out)
+
+
+def _restore(journal: Journal, found: Tensor, size: int, ranks: Ranks) -> int:
+    """Fill the start of `found` from the first rank's journal, in whole batches or to the end."""
+    kept = journal.read()[: len(found)] if ranks.first else found[:0]
+    done = ranks.agree(len(kept) if len(kept) == len(found) else len(kept) // size * size)
+    found[: len(kept)] = kept
+    ranks.copy_from(0, [found[:done]] if done else [])
+    return done
+
+
 def _feature_scorer(
-    features: Tensor, sampler: EpisodeSampler, head: str, lam: float | None
+    sampler: EpisodeSampler, features: Tensor, head: str, lam: float | None
 ) -> Callable[[int, int], Tensor]:
     common_dtype(features=features)
     if features.dim() != 2 or len(features) != sampler.row_count:
@@ -168,7 +223,7 @@ def _values_an_episode(sampler: EpisodeSampler, width: int) -> int:
     return sampler.way * (sampler.shot + sampler.query) * max(width, 1)
 
 
-def _model_batch_size(model: Model, sampler: EpisodeSampler) -> int:
+def model_batch_size(model: object, sampler: EpisodeSampler) -> int:
     """A model may say how many documents it likes to take at a time."""
     documents = getattr(model, "documents_per_batch", 4800)
     return max(1, documents // _values_an_episode(sampler, 1))

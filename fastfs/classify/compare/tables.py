@@ -1,0 +1,185 @@
+"""Results as tables, and tables as text. A name from a user's file is never read as markup."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fastfs.text import write_csv
+
+Record = dict[str, Any]
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\ these would be its argument
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
+_FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]  # a name, then figures
+    note: str
+
+
+def grouped(records: Iterable[Record], *keys: str) -> list[list[Record]]:
+    """The records that agree in `keys`, in the order of their first."""
+    groups: dict[tuple[Any, ...], list[Record]] = {}
+    for record in records:
+        groups.setdefault(tuple(record[key] for key in keys), []).append(record)
+    return list(groups.values())
+
+
+def task_name(record: Record) -> str:
+    return f"{record['way']}-way {record['shot']}-shot"
+
+
+def percent(value: float | None, interval: float | None = None, *, sign: str = "") -> str:
+    if value is None:
+        return "n/a"
+    return f"{100 * value:{sign}.2f}" + ("" if interval is None else f" ± {100 * interval:.2f}")
+
+
+def paired(record: Record) -> str:
+    found = record["difference"]
+    return "baseline" if found is None else percent(found["mean"], found["ci95"], sign="+")
+
+
+def scope(records: Sequence[Record]) -> str:
+    """What the intervals of one data set's `records` cover."""
+    first = records[0]
+    counts = {"training seed": len(first["training_seeds"]), "class split": len(first["splits"])}
+    covered = [f"{count} {what}s" for what, count in counts.items() if count > 1]
+    fixed = [what for what, count in counts.items() if count == 1]
+    text = (
+        f"95% intervals over {' x '.join([format(first['episodes'], ',') + ' episodes', *covered])}"
+    )
+    text += f", for one {' and one '.join(fixed)}." if fixed else "."
+    if unsolved := sum(record["unsolved"] for record in records):
+        text += f" {unsolved:,} episodes could not be solved, and are left out."
+    return text
+
+
+def accuracy_table(records: Sequence[Record]) -> Table:
+    """One data set's methods, with two columns for each task."""
+    header = ["Method"]
+    for group in grouped(records, "way", "shot"):
+        header += [task_name(group[0]), "Paired difference"]
+    rows = [
+        [group[0]["name"]]
+        + [
+            cell
+            for each in group
+            for cell in (percent(each["accuracy"], each["ci95"]), paired(each))
+        ]
+        for group in grouped(records, "name")
+    ]
+    return Table(f"{records[0]['dataset']}: accuracy, %", header, rows, scope(records))
+
+
+def variation_table(records: Sequence[Record]) -> Table | None:
+    """None where episodes are the only source of variation."""
+    if len(records[0]["training_seeds"]) == len(records[0]["splits"]) == 1:
+        return None
+    keys = ("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
+    return Table(
+        f"{records[0]['dataset']}: sources of variation, points",
+        ["Method", "Task", "Episode", "Seed", "Split", "Episodes only"],
+        [
+            [each["name"], task_name(each), *(percent(each[key]) for key in keys)]
+            for each in records
+        ],
+        "Standard deviations of one episode, one training seed and one class split; then the 95% "
+        "interval over episodes alone. More episodes narrow only that part of the interval.",
+    )
+
+
+def tables(records: Sequence[Record], *keys: str) -> list[Table]:
+    """The tables of each data set, parted further by `keys`."""
+    groups = grouped(records, "dataset", *keys)
+    made = (make(group) for group in groups for make in (accuracy_table, variation_table))
+    return [table for table in made if table is not None]
+
+
+def terminal(table: Table) -> str:
+    from rich.cells import cell_len
+
+    title, header, rows, note = _escaped(table, lambda text: text.replace("±", "+/-"))
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [title]
+    for row in [header, ["-" * width for width in widths], *rows]:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]))
+    return "\n".join([*lines, note, ""])
+
+
+def markdown(table: Table) -> str:
+    title, header, rows, note = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    lines = [f"| {' | '.join(row)} |" for row in [header, rule, *rows]]
+    return "\n".join([f"### {title}", "", *lines, "", note, ""])
+
+
+def latex(table: Table) -> str:
+    """For the booktabs package."""
+    title, header, rows, note = _escaped(table, lambda text: text.translate(_LATEX))
+    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{title}. {note}}}"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", head, r"\midrule"]
+    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def csv(records: Sequence[Record]) -> str:
+    """A row for each result, with fractions in full."""
+    rows, text = [_flat(record) for record in records], io.StringIO()
+    write_csv(text, list(rows[0]), [list(row.values()) for row in rows])
+    return text.getvalue()
+
+
+FORMATS: dict[str, Callable[[Sequence[Record]], str]] = {
+    "table": lambda records: "\n".join(map(terminal, tables(records, "way", "shot"))),
+    "markdown": lambda records: "\n".join(map(markdown, tables(records))),
+    "latex": lambda records: "\n".join(map(latex, tables(records))),
+    "csv": csv,
+}
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(" ", text)
+
+
+def _escaped(table: Table, escape: Callable[[str], str]) -> Table:
+    def safe(cells: Sequence[str]) -> list[str]:
+        return [escape(printable(cell)) for cell in cells]
+
+    title, note = safe([table.title, table.note])
+    return Table(title, safe(table.header), [safe(row) for row in table.rows], note)
+
+
+def _flat(record: Record) -> Record:
+    found = record["difference"] or {}
+    first = ("dataset", "name", "model", "way", "shot", "query", "accuracy", *_FIGURES)
+    last = ("episodes", "unsolved", "seed", "stream_version", "fastfs_version", "backend")
+    row = {key: record[key] for key in first}
+    row |= {"baseline": found.get("baseline"), "difference": found.get("mean")}
+    row |= {f"difference_{key}": found.get(key) for key in _FIGURES[:2]}
+    row |= {key: " ".join(map(str, record[key])) for key in ("training_seeds", "splits")}
+    for kind in ("data", "vectors", "encoder", "features"):
+        used = record[kind] or {}
+        row |= {kind: used.get("name"), f"{kind}_fingerprint": used.get("fingerprint")}
+    row |= {key: record[key] for key in (*last, "accuracies_file")}
+    return {
+        key: printable(value) if isinstance(value, str) else value for key, value in row.items()
+    }

@@ -1,0 +1,179 @@
+"""fastfs compare"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from fastfs.cli import common
+from fastfs.cli.common import Device, Json, LabelColumnName, TextColumnName
+from fastfs.cli.train import EncoderName, SkipSmall
+from fastfs.errors import InputError
+
+_WITH_VECTORS = ["avg+ridge", "idf+ridge", "signatures", "signatures-plus"]
+
+
+def _count(text: str, least: int = 1) -> Any:
+    return typer.Option(min=least, metavar="N", help=text)
+
+
+def compare(
+    data: Annotated[
+        list[str], typer.Argument(help="Files of texts and labels, or one .toml file with a plan.")
+    ],
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help=f"Repeat it, or part names by commas. Default: {', '.join(_WITH_VECTORS)}."
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The model to take differences from. Default: the first.")
+    ] = None,
+    vectors: Annotated[
+        str | None, typer.Option(help="Word vectors, or contextual:MODEL for an encoder's.")
+    ] = None,
+    encoder: EncoderName = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(help="A .npy or .safetensors file with a row a document; repeat to compare."),
+    ] = None,
+    variant: Annotated[
+        Literal["released", "paper"] | None, typer.Option(help="Of the signature models.")
+    ] = None,
+    splits: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A JSON file or a split's name: several for one data set, or one for each. "
+            "A number draws that many from --seed. Default: 1."
+        ),
+    ] = None,
+    way: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Default: 5.")] = None,
+    shot: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Default: 5.")] = None,
+    query: Annotated[int | None, _count("Query rows of each class. Default: 25.")] = None,
+    skip_small: SkipSmall = False,
+    episodes: Annotated[int | None, _count("Test episodes of each run. Default: 1000.")] = None,
+    seeds: Annotated[int | None, _count("How many times to train each model. Default: 1.")] = None,
+    max_steps: Annotated[int | None, _count("Stop training by this step.", 0)] = None,
+    batch_size: Annotated[int | None, _count("Episodes in a step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Adam's.")] = None,
+    patience: Annotated[int | None, _count("Validations without gain before stopping.")] = None,
+    max_tokens: Annotated[int | None, _count("Cut documents at this length.")] = None,
+    min_count: Annotated[int | None, _count("Rarer words get a zero vector.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the reports. A killed run resumes from it.")
+    ] = None,
+    export_episodes: Annotated[
+        bool, typer.Option("--export-episodes", help="Also write the test episodes in --out.")
+    ] = False,
+    form: Annotated[
+        Literal["table", "markdown", "latex", "csv"], typer.Option("--format", help="Of stdout.")
+    ] = "table",
+    text_column: TextColumnName = None,
+    label_column: LabelColumnName = None,
+    encoding: Annotated[str | None, typer.Option(help="Of the data files. Default: utf-8.")] = None,
+    seed: Annotated[int | None, _count("Of the episodes, and the first training seed.", 0)] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Compare methods on the same episodes, with 95% intervals and paired differences.
+
+    A flag replaces what a plan says.
+    """
+    from fastfs.classify.compare import results, run, tables
+
+    flags = {
+        "models": _models(_listed(model), features or []),
+        "baseline": baseline,
+        "vectors": vectors,
+        "encoder": encoder,
+        "features": features[0] if features and len(features) == 1 else None,
+        "variant": variant,
+        "ways": _numbers("--way", way),
+        "shots": _numbers("--shot", shot),
+        "query": query,
+        "skip_small": skip_small or None,
+        "episodes": episodes,
+        "seeds": seeds,
+        "max_steps": max_steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "patience": patience,
+        "max_tokens": max_tokens,
+        "min_count": min_count,
+        "text_column": text_column,
+        "label_column": label_column,
+        "encoding": encoding,
+        "seed": seed,
+    }
+    plan = _plan(data, splits or [], {key: each for key, each in flags.items() if each is not None})
+    with common.ranks_on(device) as chosen, common.progress("comparing", None) as update:
+        try:
+            found = run(
+                plan,
+                out=out,
+                export_episodes=export_episodes,
+                device=chosen,
+                sharded=True,
+                progress=lambda done, total, note: update(done, note, total),
+            )
+        except KeyboardInterrupt:
+            common.inform(
+                "Interrupted. " + ("Run it again to resume." if out else "Nothing is kept.")
+            )
+            raise typer.Exit(130) from None
+    if found:
+        text = tables.FORMATS[form]([result.record for result in found])
+        common.emit(results.to_json(found), text.rstrip("\n"), as_json)
+    if out is not None:
+        common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables")
+
+
+def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
+    from fastfs.classify.compare import Plan, read_plan
+
+    given: list[Any] = [int(each) if each.isdecimal() else each for each in splits]
+    entries: list[dict[str, Any]] = [{"path": path} for path in data]
+    if len(data) == len(given) > 1:
+        entries = [entry | {"splits": each} for entry, each in zip(entries, given, strict=True)]
+    elif len(data) > 1 and len(given) > 1:
+        raise InputError(f"give --splits once, or once for each of the {len(data)} data sets")
+    elif given:
+        flags["splits"] = given[0] if len(given) == 1 else splits
+    if any(path.lower().endswith(".toml") for path in data):
+        if len(data) > 1:
+            raise InputError("a .toml plan names its own data sets, so give nothing beside it")
+        return read_plan(data[0]).overridden(flags)
+    if "models" not in flags:
+        implied = {"vectors": _WITH_VECTORS, "encoder": ["sentence"], "features": ["features"]}
+        flags["models"] = [name for key in implied if key in flags for name in implied[key]]
+    if not flags["models"]:
+        raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
+    return Plan.from_dict({"data": entries, **flags})
+
+
+def _models(names: list[str], features: list[str]) -> list[Any] | None:
+    """With several feature files, a model that reads features is run on each."""
+    from fastfs.classify.models import Method
+
+    if len(features) < 2:
+        return names or None
+    models: list[Any] = []
+    for method in map(Method.parse, names or ["features"]):
+        each_file = [
+            {"model": method.name, "features": file, "name": f"{file}+{method.learner}"}
+            for file in features
+        ]
+        models += each_file if "features" in method.reads else [method.name]
+    return models
+
+
+def _listed(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or [] for part in value.split(",")]
+
+
+def _numbers(flag: str, values: list[str] | None) -> list[int] | None:
+    try:
+        return [int(part) for part in _listed(values)] or None
+    except ValueError:
+        raise InputError(f"{flag} takes whole numbers, such as 1,5; got {values}") from None

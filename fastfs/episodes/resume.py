@@ -1,0 +1,94 @@
+"""Files from which a killed evaluation or training run carries on."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastfs import storage
+from fastfs.errors import InputError
+
+FORMAT_VERSION = 1
+
+_log = logging.getLogger("fastfs")
+
+
+@dataclass(frozen=True)
+class Journal:
+    """An evaluation's accuracies so far: a line that names the run, then float32 values.
+
+    `key` is a fingerprint of all that they depend on, apart from their number.
+    """
+
+    path: Path
+    key: str
+
+    def read(self) -> Tensor:
+        """The accuracies of an earlier run; the file is made if there was none."""
+        header = self._header()
+        try:
+            data = self.path.read_bytes() if self.path.exists() else b""
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
+        if not data:
+            with storage.atomic_write(self.path, "wb") as file:
+                file.write(data := header)
+        if not data.startswith(header):
+            raise InputError(
+                f"{self.path} is not a checkpoint of this evaluation; remove it, or name another"
+            )
+        whole = (len(data) - len(header)) // 4  # a kill can cut the last value short
+        return torch.from_numpy(np.frombuffer(data, "<f4", whole, len(header)).copy())
+
+    def write(self, place: int, accuracies: Tensor) -> None:
+        """Keep the accuracies of the episodes from the `place`-th on."""
+        try:
+            with open(self.path, "r+b") as file:
+                file.seek(len(self._header()) + 4 * place)
+                file.write(accuracies.numpy(force=True).astype("<f4").tobytes())
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def _header(self) -> bytes:
+        return f"fastfs accuracies {FORMAT_VERSION} {self.key}\n".encode()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A training run's state at its last validation. `key` is a fingerprint of its settings."""
+
+    path: Path
+    key: str
+
+    def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        """What `save` was last given, unless that was by a run with other settings."""
+        from safetensors import SafetensorError, safe_open
+
+        if not self.path.is_file():
+            return None
+        try:
+            with safe_open(self.path, "pt") as file:
+                notes, names = file.metadata() or {}, file.keys()
+                if notes.get("run") == self._run():
+                    tensors = {name: file.get_tensor(name).clone() for name in names}
+                    return json.loads(notes["state"]), tensors
+        except (SafetensorError, OSError) as error:
+            _log.warning("%s cannot be read (%s), so training starts again", self.path, error)
+        else:
+            _log.warning("%s is of a run with other settings, so training starts again", self.path)
+        return None
+
+    def save(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        from safetensors.torch import save
+
+        copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
+        with storage.atomic_write(self.path, "wb") as file:
+            file.write(save(copies, {"run": self._run(), "state": json.dumps(state)}))
+
+    def _run(self) -> str:
+        return f"{FORMAT_VERSION} {self.key}"
