@@ -1,5 +1,6 @@
 """One task, scored for a model and for every baseline that its training left the means for."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -76,14 +77,14 @@ def evaluate(
     """
     if task not in TASKS:
         raise InputError(f"the task must be one of {', '.join(TASKS)}; got {task!r}")
-    paths = list(path) if isinstance(path, list | tuple) else [path]
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if len(paths) != 1 and task != "held-out":
         raise InputError(f"{task} takes one path, not {len(paths)}")
-    space, trained, first = model._space, model._record.trained, Path(paths[0])  # type: ignore[arg-type]
+    space, trained, first = model._space, model._record.trained, Path(paths[0])
     encoding = encoding or ("latin-1" if task == "chimera" else "utf-8")
     prepared: Task
     if task == "held-out":
-        texts = read_texts(paths, encoding=encoding, pretokenized=pretokenized)  # type: ignore[arg-type]
+        texts = read_texts(paths, encoding=encoding, pretokenized=pretokenized)
         text = index_texts(texts, model.tokenizer)
         prepared = HeldOut(space, text, trained=trained, min_count=min_count, seed=seed)
     elif task == "chimera":

@@ -81,10 +81,12 @@ def train(
     text, excluded = index_texts(texts, Tokenizer()), frozenset(word.lower() for word in exclude)
     log.info(f"Indexed {text.counts.sum():,} tokens.")
     run = {"corpus": text.fingerprint(), "seed": seed}
-    if vectors is None:
-        space = _skip_gram_space(text, dim, seed, work, {**run, "dim": dim})
+    if source is not None:
+        space = Space.counted(source.load(), text)
+    elif isinstance(vectors, Vectors):
+        space = Space.counted(vectors, text)
     else:
-        space = Space.counted(vectors if isinstance(vectors, Vectors) else source.load(), text)  # type: ignore[union-attr]
+        space = _skip_gram_space(text, dim, seed, work, {**run, "dim": dim})
     words, held = split_targets(text, space.index, max(min_count, most), excluded)
     log.info(f"{len(words):,} words train the model, and {len(held):,} validate it.")
 
@@ -115,7 +117,7 @@ def train(
         every=checkpoint_every,
         seed=seed,
         bf16=bf16,
-        checkpoint=work and Checkpoint(work, run),
+        checkpoint=Checkpoint(work, run) if work else None,
         progress=progress,
     )
     if fasttext:
@@ -154,10 +156,12 @@ def unseen_by_fasttext(text: TextIndex, space: Space, excluded: Iterable[str]) -
 
 def _skip_gram_space(text: TextIndex, dim: int, seed: int, work: Path | None, run: dict) -> Space:
     """Skip-gram is slow and, on several threads, not repeatable, so it has a checkpoint too."""
-    folder, kind = work and work / "skip-gram", "oov-skip-gram"
+    folder, kind = work / "skip-gram" if work else None, "oov-skip-gram"
     saved = None
     if folder and (folder / "config.json").exists():
         saved = load_folder(folder, kind=kind, version=CHECKPOINT_VERSION)
+    if saved and work and (checkpoint := Checkpoint(work, run)).exists():
+        checkpoint.check(saved[0])  # or new vectors would replace those that it needs
     if saved and saved[0] == run:
         vectors = Vectors(unpack_words(saved[1]["words"]), saved[1]["table"])
         output = saved[1]["output"]

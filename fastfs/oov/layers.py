@@ -62,7 +62,10 @@ class Block(nn.Module):
         with torch.autocast("cpu", enabled=False):
             if x.is_cpu and parts[0].dtype == torch.bfloat16:  # its backward is 7 times slower
                 parts = [part.float() for part in parts]
-            mixed = F.scaled_dot_product_attention(*parts, attn_mask=groups.mask[:, None, None])
+            queries, keys, values = parts
+            mixed = F.scaled_dot_product_attention(
+                queries, keys, values, groups.mask[:, None, None]
+            )
         x = x + self.dropout(self.out(groups.unpad(mixed.transpose(1, 2).flatten(2))))
         return x + self.dropout(self.contract(self.expand(self.feed_norm(x)).relu_()))
 
@@ -83,7 +86,7 @@ class CharacterCNN(nn.Module):
     CODES = 2048  # ASCII has a code a character; the other scripts share the rest by remainder
     LONGEST = 64
 
-    def __init__(self, dim: int, filters: int, embedding: int = 32) -> None:
+    def __init__(self, dim: int, filters: int, embedding: int) -> None:
         super().__init__()
         self.characters = nn.Embedding(self.CODES, embedding, padding_idx=self.PAD)
         with torch.no_grad():

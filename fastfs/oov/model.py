@@ -25,12 +25,13 @@ class HiCEConfig:
     dropout: float = 0.0
     morphology: str = "concat"  # how the spelling joins the contexts
     filters: int = 64  # of each width, in the character CNN
+    character_dim: int = 32
     linear_path: bool = True  # add a weighted mean of the context vectors, mapped linearly
 
     def __post_init__(self) -> None:
         if self.morphology not in MORPHOLOGIES:
             raise InputError(f"morphology must be one of {MORPHOLOGIES}, not {self.morphology!r}")
-        for name in ("radius", "blocks", "heads", "filters"):
+        for name in ("radius", "blocks", "heads", "filters", "character_dim"):
             if getattr(self, name) < 1:
                 raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
         if not 0 <= self.dropout < 1:
@@ -68,7 +69,9 @@ class HiCE(nn.Module):
         self.position_weight = nn.Parameter(torch.ones(slots, 1))
         self.position_code = nn.Parameter(0.3 * torch.randn(slots, dim))
         self.encoder, self.aggregator = blocks(), blocks()
-        self.characters = None if config.morphology == "none" else CharacterCNN(dim, config.filters)
+        self.characters = None
+        if config.morphology != "none":
+            self.characters = CharacterCNN(dim, config.filters, config.character_dim)
         if config.morphology == "gate":
             self.gate = nn.Parameter(torch.tensor([0.2, 0.0]))  # sigmoid(a K + b) is the contexts'
         self.out = nn.Linear(2 * dim if config.morphology == "concat" else dim, dim)

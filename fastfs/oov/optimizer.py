@@ -41,7 +41,8 @@ class Optimizer:
         nn.utils.clip_grad_norm_(self.named.values(), 1.0, foreach=True)
         self.adam.param_groups[0]["lr"] = rate
         self.adam.step()
-        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
+        # Matrices of one shape are orthogonalised together.
+        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for weight, velocity in self.velocity.items():
             if weight.grad is not None:
                 update = weight.grad.lerp(velocity.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
@@ -49,8 +50,8 @@ class Optimizer:
                 by_shape[wide[0].shape].append(wide)
         for shape, pairs in by_shape.items():
             updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.dtype))
-            for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(1 - rate * DECAY).sub_(update, alpha=rate * 0.2 * shape[1] ** 0.5)
+            for (matrix, _), update in zip(pairs, updates, strict=True):
+                matrix.mul_(1 - rate * DECAY).sub_(update, alpha=rate * 0.2 * shape[1] ** 0.5)
         for parameter in self.named.values():
             parameter.grad = None
 

@@ -74,7 +74,9 @@ def skip_gram_tables(model: Any) -> tuple[Vectors, Tensor]:
 def subword_means(subwords: Tensor, spellings: Sequence[str]) -> Tensor:
     """[words, dim]: the mean over each word's character 3- to 6-grams, by FastText's hash."""
     hashes = import_gensim().fasttext.ft_ngram_hashes
-    grams = [hashes(word, 3, 6, len(subwords)) if word else [] for word in spellings]
+    grams: list[list[int]] = [
+        hashes(word, 3, 6, len(subwords)) if word else [] for word in spellings
+    ]
     ids = torch.tensor([gram for word in grams for gram in word], dtype=torch.long)
     offsets = offsets_of(torch.tensor([len(word) for word in grams], dtype=torch.long))
     return ops.attention_pool(subwords, subwords.new_zeros(len(ids)), offsets, ids=ids)

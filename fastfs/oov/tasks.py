@@ -80,7 +80,7 @@ class HeldOut(Task):
         seed: int = 0,
     ) -> None:
         def is_held_out(word: str) -> bool:
-            return bucket(word) in buckets and space.counts[space.index[word]] <= MAX_COUNT
+            return bucket(word) in buckets and int(space.counts[space.index[word]]) <= MAX_COUNT
 
         min_count = max(min_count, SHOTS[-1])
         words = _usable(filter(is_held_out, well_observed(text, space.index, min_count)), trained)

@@ -118,6 +118,16 @@ class Checkpoint:
     folder: Path
     run: dict[str, Any]
 
+    def exists(self) -> bool:
+        return (self.folder / "config.json").exists()
+
+    def check(self, saved: dict[str, Any]) -> None:
+        if changed := [key for key, value in saved.items() if self.run.get(key) != value]:
+            raise InputError(
+                f"{self.folder} is from an unfinished run that differs in {', '.join(changed)}; "
+                "repeat that run to resume it, or delete the folder to start again"
+            )
+
     def save(self, model: HiCE, optimizer: Optimizer, best: dict[str, Tensor], at: History) -> None:
         tensors = {f"best.{name}": value for name, value in best.items()}
         tensors |= {f"model.{name}": value for name, value in model.state_dict().items()}
@@ -134,14 +144,10 @@ class Checkpoint:
     def restore(
         self, model: HiCE, optimizer: Optimizer
     ) -> tuple[dict[str, Tensor], History] | None:
-        if not (self.folder / "config.json").exists():
+        if not self.exists():
             return None
         config, tensors = load_folder(self.folder, kind=CHECKPOINT_KIND, version=CHECKPOINT_VERSION)
-        if changed := [key for key, value in config["run"].items() if self.run.get(key) != value]:
-            raise InputError(
-                f"{self.folder} is from an unfinished run that differs in {', '.join(changed)}; "
-                "repeat that run to resume it, or delete the folder to start again"
-            )
+        self.check(config["run"])
         model.load_state_dict(with_prefix(tensors, "model."))
         optimizer.load(with_prefix(tensors, "optimizer."))
         at = config["history"]

@@ -1,0 +1,271 @@
+"""Make the tables of docs/oov-results.md: every method by every evaluation.
+
+    python bench/oov_table.py DATA WORK > tables.md
+
+DATA holds the sets that docs/oov-results.md lists. Each finished stage is kept in WORK, so a run
+that was stopped goes on where it was. Delete a stage's file or folder to make it again.
+"""
+
+import argparse
+import json
+import sys
+import time
+from functools import cache, cached_property, partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from fastfs import oov
+from fastfs.oov import baselines, pretrain
+from fastfs.oov.evaluation import no_vectors
+from fastfs.oov.files import index_texts, matching, read_fields, read_texts
+from fastfs.oov.fitting import frequent_words, unseen_by_fasttext
+from fastfs.oov.scores import Score, markdown_table
+from fastfs.oov.space import Space
+from fastfs.oov.tagging import Tagging
+from fastfs.oov.targets import VALIDATION, split_targets
+from fastfs.oov.tasks import SHOTS, Chimera, HeldOut, Nonce, RareWords
+from fastfs.storage import atomic_write, load_folder, save_folder
+from fastfs.text import Tokenizer, open_vectors, read_lines
+
+PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}
+MODELS = {
+    "paper, no morphology": {
+        **PAPER,
+        "config": oov.HiCEConfig(linear_path=False, morphology="none"),
+    },
+    "paper": {**PAPER, "config": oov.HiCEConfig(linear_path=False)},
+    "default": {},
+}
+ADAPTATIONS = {"fine-tuned": {"method": "finetune"}, "MAML": {"method": "maml"}}
+ADAPTATION_STEPS = 64
+# Each baseline's settings are chosen from these on the validation words.
+GRIDS = {
+    "word2vec": {"radius": [5, 12], "rate": [0.025, 0.1, 0.4]},
+    "FastText": {},
+    "additive": {"radius": [3, 5, 12, 15]},
+    "additive, no stop words": {"radius": [5, 12, 15], "stop_words": [30, 100, 300]},
+    "nonce2vec": {"rate": [0.1, 0.3, 1.0], "threshold": [1000, 10_000]},
+    "a la carte": {"radius": [5, 8, 12], "words": [3000, 8000]},
+}
+TAGGING = {"WNUT-17": "wnut17", "JNLPBA": "jnlpba", "Twitter POS": "ritter_pos"}
+TASKS = ["Held-out", "JNLPBA held-out", "Chimera", "Nonce", "CRW", *TAGGING]
+
+
+def note(message):
+    print(f"[{time.process_time() / 60:5.1f} CPU min] {message}", file=sys.stderr, flush=True)
+
+
+def slug(name):
+    return "-".join(name.lower().replace(",", "").split())
+
+
+class Run:
+    def __init__(self, data, work, bf16):
+        self.data, self.work, self.bf16 = data, work, bf16
+        for name in ("model", "task", "adapted", "baseline"):
+            setattr(self, name, cache(getattr(self, name)))
+
+    def kept_json(self, name, make):
+        path = self.work / f"{name}.json"
+        if not path.exists():
+            note(name)
+            value = make()
+            with atomic_write(path) as file:
+                json.dump(value, file)
+        return json.loads(path.read_text())
+
+    def kept_tensor(self, name, make):
+        folder, form = self.work / name, {"kind": "oov-table", "version": 1}
+        if not (folder / "config.json").exists():
+            note(name)
+            save_folder(folder, **form, config={}, tensors={name: make()})
+        return load_folder(folder, **form)[1][name]
+
+    @cached_property
+    def text(self):
+        return index_texts(read_texts([self.data / "enwiki2015"], pretokenized=True), Tokenizer())
+
+    @cached_property
+    def rare_words(self):
+        """The words that the definitions and CRW ask for."""
+        files = matching(self.data / "nonce_definitions", "*.txt*")
+        nonces = {fields[0] for file in files for _, fields in read_fields(file, 2, "utf-8")}
+        pairs = read_fields(matching(self.data / "crw_dev", "CRW*")[0], 3, "utf-8")
+        return nonces | {fields[1] for _, fields in pairs}
+
+    @cached_property
+    def excluded(self):
+        """Those, and the pairs of words that the chimeras are made from."""
+        path = matching(self.data / "chimera", "dataset*")[0]
+        rows = list(read_lines(path, encoding="latin-1", newline="\n"))[1:]
+        return self.rare_words | {word for row in rows for word in row.split("\t")[8].split("_")}
+
+    @cached_property
+    def space(self):
+        def skip_gram():
+            vectors, output = pretrain.skip_gram(self.text)
+            vectors.save(self.work / "vectors")
+            return output
+
+        output = self.kept_tensor("output", skip_gram)
+        vectors = open_vectors(self.work / "vectors").load()
+        counts = self.kept_tensor("counts", lambda: Space.counted(vectors, self.text).counts)
+        return Space(vectors, counts, {"output": output})
+
+    def model(self, name):
+        folder = self.work / "models" / slug(name)
+        if (folder / "config.json").exists():
+            return oov.Embedder.load(folder)
+        self.space  # noqa: B018 (trains the vectors)
+        return oov.train(
+            self.text,
+            vectors=self.work / "vectors",
+            out=folder,
+            exclude=self.excluded,
+            bf16=self.bf16,
+            progress=lambda step, loss: step % 500 or note(f"{name}: step {step}, {loss}"),
+            **MODELS[name],
+        )
+
+    def adapted(self, name, how, task):
+        task = "JNLPBA" if task == "JNLPBA held-out" else task
+        folder = self.work / "models" / slug(f"{name} {how} {task}")
+        if not (folder / "config.json").exists():
+            options = {**ADAPTATIONS[how], "max_steps": ADAPTATION_STEPS, "bf16": self.bf16}
+            oov.adapt(self.model(name), self.task(task).text, **options).save(folder)
+        return oov.Embedder.load(folder)
+
+    def task(self, name):
+        if name in TAGGING:
+            return Tagging(self.space, self.data / TAGGING[name])
+        if name == "Validation":
+            return HeldOut(self.space, self.text, buckets=VALIDATION)
+        if name == "Held-out":
+            return HeldOut(self.space, self.text)
+        if name == "JNLPBA held-out":
+            return HeldOut(self.space, self.task("JNLPBA").text, min_count=6, draws=5)
+        if name == "Chimera":
+            return Chimera(self.space, self.data / "chimera")
+        if name == "Nonce":
+            return Nonce(self.space, self.data / "nonce_definitions")
+        return RareWords(self.space, self.data / "crw_dev")
+
+    def build_baseline(self, name, settings):
+        if name == "FastText":
+
+            def fasttext():
+                hidden = unseen_by_fasttext(self.text, self.space, self.rare_words)
+                return pretrain.fasttext(self.text, self.space, hidden)
+
+            self.space.extras["subwords"] = self.kept_tensor("subwords", fasttext)
+            return baselines.FastText(self.space)
+        if name == "a la carte":
+            radius, count = settings["radius"], settings["words"]
+
+            def fit():
+                words, _ = split_targets(self.text, self.space.index, 16, self.excluded)
+                words = frequent_words(self.text, words, count)
+                return baselines.ALaCarte.fit(self.space, self.text, words, radius=radius).matrix
+
+            matrix = self.kept_tensor(f"alacarte-{radius}-{count}", fit)
+            return baselines.ALaCarte(self.space, matrix, radius)
+        kinds = {"word2vec": baselines.Word2Vec, "nonce2vec": baselines.Nonce2Vec}
+        return kinds.get(name, baselines.Additive)(self.space, **settings)
+
+    def settings(self, name):
+        """The best by mean MRR, or by cosine for the additive methods, whose MRR is near zero."""
+        measure = "cosine" if name.startswith("additive") else "MRR"
+
+        def trial(values):
+            settings = dict(zip(GRIDS[name], values, strict=True))
+            scores = self.task("Validation").score(self.build_baseline(name, settings))
+            means = {
+                m: np.mean([scores[f"{m} K={k}"].value for k in SHOTS]) for m in ("MRR", "cosine")
+            }
+            return {"settings": settings, **means}
+
+        def trials():
+            return [trial(values) for values in product(*GRIDS[name].values())]
+
+        tried = self.kept_json(f"tuning/{slug(name)}", trials)
+        return max(tried, key=lambda each: each[measure])["settings"]
+
+    def baseline(self, name):
+        return self.build_baseline(name, self.settings(name))
+
+    def methods(self, task):
+        """Each row's name, and a function that makes its method."""
+        rows = {"zeros": lambda: no_vectors(self.space)} if task in TAGGING else {}
+        rows |= {name: partial(self.baseline, name) for name in GRIDS}
+        for name in MODELS:
+            if name == "default":
+                rows["HiCE default, spelling off"] = lambda: partial(
+                    self.model("default").infer, morphology=False
+                )
+            rows[f"HiCE {name}"] = lambda name=name: self.model(name).infer
+            for how in ADAPTATIONS if task != "Held-out" else ():
+                rows[f"HiCE {name}, {how}"] = lambda n=name, h=how: self.adapted(n, h, task).infer
+        if task == "Chimera":  # it shows no spelling
+            del rows["FastText"], rows["HiCE default, spelling off"]
+        return rows
+
+    def scores(self, task, row):
+        def measure():
+            scores = self.task(task).score(self.methods(task)[row]())
+            return {column: [s.value, s.resampled.tolist()] for column, s in scores.items()}
+
+        kept = self.kept_json(f"scores/{slug(task)}/{slug(row)}", measure)
+        return {column: Score(value, np.array(draws)) for column, (value, draws) in kept.items()}
+
+
+def difference(score):
+    low, high = score.interval
+    return f"{score.value:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def report(run):
+    table = {task: {row: run.scores(task, row) for row in run.methods(task)} for task in TASKS}
+    for task in TASKS:
+        summary = run.kept_json(f"summaries/{slug(task)}", lambda task=task: run.task(task).summary)
+        print(f"### {task}\n\n{summary}.\n\n{markdown_table(table[task])}")
+
+    def compare(task, column, row, rivals):
+        scores = {name: cells[column] for name, cells in table[task].items()}
+        rival = max((name for name in rivals if name in scores), key=lambda n: scores[n].value)
+        gap = difference(scores[row] - scores[rival])
+        return f"{row}: {task}, {column}", {"Against": rival, "Difference": gap}
+
+    pairs = [compare("Held-out", f"cosine K={k}", "HiCE paper", GRIDS) for k in SHOTS]
+    columns = [("Held-out", f"MRR K={k}") for k in SHOTS]
+    columns += [("Chimera", "test mean"), ("Chimera", "all mean"), ("Nonce", "MRR")]
+    columns += [("CRW", "Spearman K=4"), ("WNUT-17", "F1"), ("JNLPBA", "F1")]
+    columns += [("Twitter POS", "accuracy")]
+    pairs += [compare(*column, "HiCE default", ["zeros", *GRIDS]) for column in columns]
+    for how, k in product(ADAPTATIONS, SHOTS):
+        row = f"HiCE default, {how}"
+        pairs.append(compare("JNLPBA held-out", f"MRR K={k}", row, ["HiCE default"]))
+    print(f"### Paired differences\n\n{markdown_table(dict(pairs))}")
+    chosen = {name: {"Settings": json.dumps(run.settings(name))} for name in GRIDS if GRIDS[name]}
+    print(f"### Baselines' settings\n\n{markdown_table(chosen)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--bf16", action="store_true", help="train in bfloat16")
+    parser.add_argument("--rows", help="only score the rows whose name has this; print nothing")
+    arguments = parser.parse_args()
+    run = Run(arguments.data, arguments.work, arguments.bf16)
+    if arguments.rows is None:
+        return report(run)
+    for task in TASKS:
+        for row in run.methods(task):
+            if arguments.rows in row:
+                run.scores(task, row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+import numpy as np
+import oov_toy as toy
+import pytest
+import torch
+
+from fastfs import oov
+from fastfs.oov import baselines, pretrain
+from fastfs.oov.contexts import Contexts, TextIndex
+from fastfs.oov.fitting import unseen_by_fasttext
+from fastfs.oov.space import Space
+from fastfs.oov.targets import TEST, bucket
+from fastfs.text import Vectors
+
+
+@pytest.fixture(scope="module")
+def space():
+    space = Space.counted(toy.vectors(), TextIndex(toy.corpus()))
+    space.extras["output"] = 0.3 * (space.table - space.table.mean(0))
+    return space
+
+
+def test_additive_is_the_mean_and_can_leave_out_frequent_words():
+    counts = torch.arange(10, 0, -1)
+    space = Space(Vectors(list("abcdefghij"), torch.eye(10)), counts)
+    contexts = Contexts(["x", "y"], torch.tensor([[0, 1], [-1, 2]]), torch.tensor([0, 2, 2]))
+    torch.testing.assert_close(baselines.Additive(space)(contexts)[0, :3], torch.ones(3) / 3)
+    filtered = baselines.Additive(space, stop_words=1)(contexts)
+    assert filtered[:, :3].tolist() == [[0, 0.5, 0.5], [0, 0, 0]]
+
+
+def test_a_la_carte_is_least_squares_on_mean_context_sums(space):
+    lines, words, table = (
+        toy.corpus(60),
+        [topic[i] for topic in toy.TOPICS for i in range(40)],
+        space.table,
+    )
+    text = TextIndex(lines)
+    words = [word for word in words if text.count(word)]
+
+    def context_sum(line, word):
+        return table[[space.index[other] for other in line if other != word]].sum(0).numpy()
+
+    sums = [np.mean([context_sum(s, w) for s in lines for t in s if t == w], 0) for w in words]
+    expected = np.linalg.lstsq(np.array(sums), table[[space.index[w] for w in words]], rcond=None)[
+        0
+    ]
+    fitted = baselines.ALaCarte.fit(space, text, words, radius=8)
+    np.testing.assert_allclose(fitted.matrix, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [baselines.Word2Vec, baselines.Nonce2Vec])
+def test_negative_sampling_moves_a_word_to_its_topic_and_nothing_else(space, kind):
+    text = TextIndex(line.split() for t in range(6) for line in toy.uses(f"new{t}", t, count=30))
+    contexts = text.contexts([f"new{t}" for t in range(6)], space.index, radius=15, limit=30)
+    before = space.table.clone(), space.extras["output"].clone()
+    vectors = kind(space)(contexts)
+    centres = before[1].view(6, 40, -1).mean(1)
+    assert torch.cosine_similarity(vectors[:, None], centres, dim=2).argmax(1).tolist() == [
+        *range(6)
+    ]
+    assert torch.equal(vectors, kind(space)(contexts))
+    assert torch.equal(before[0], space.table) and torch.equal(before[1], space.extras["output"])
+
+
+def test_subword_means_are_gensims():
+    pytest.importorskip("gensim")
+    model = pretrain.train_gensim(toy.corpus(100), subwords=True, dim=4, epochs=1, min_count=1)
+    ours = pretrain.subword_means(torch.from_numpy(model.wv.vectors_ngrams), ["zuёж", ""])
+    np.testing.assert_allclose(ours, [model.wv["zuёж"], np.zeros(4)], atol=1e-6)
+
+
+def test_fasttext_never_sees_evaluated_words(space):
+    hidden = unseen_by_fasttext(TextIndex(toy.corpus()), space, ["baax"])
+    assert hidden >= {word for word in space.index if bucket(word) in TEST} | {"baax"}
+
+
+def test_without_vectors_gensim_trains_them_and_every_baseline_runs(tmp_path):
+    pytest.importorskip("gensim")
+    (tmp_path / "text").write_text("\n".join(map(" ".join, toy.corpus())), encoding="utf-8")
+    toy.train(vectors=None, dim=4, fasttext=True, out=tmp_path / "m")
+    report = oov.evaluate(
+        oov.Embedder.load(tmp_path / "m"), "held-out", tmp_path / "text", min_count=6
+    )
+    assert not report.missing
+    assert {"word2vec", "nonce2vec", "FastText", "a la carte", "HiCE"} < set(report.scores)
