@@ -1,7 +1,7 @@
 """One op against the machine's limits."""
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -46,8 +46,16 @@ def time_against_limits(
     before, timing, after = peaks(), time_calls(call, data.device, seconds), peaks()
     rate, bandwidth = map(max, before, after)
     least, bound = max((cost.flops / rate, "arithmetic"), (cost.bytes / bandwidth, "bandwidth"))
-    share = least / timing.median
-    return timing, Roofline(*astuple(cost), rate, bandwidth, bound, least, share)
+    return timing, Roofline(
+        flops=cost.flops,
+        bytes=cost.bytes,
+        working_set_bytes=cost.working_set,
+        peak_flops_per_second=rate,
+        peak_bytes_per_second=bandwidth,
+        bound=bound,
+        limit_seconds=least,
+        share_of_limit=least / timing.median,
+    )
 
 
 def kernel(op: str, work: Workload, data: RandomData) -> str:
