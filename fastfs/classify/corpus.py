@@ -12,7 +12,7 @@ from fastfs.ops.gather.function import gather_documents
 from fastfs.text import Corpus, Documents, VectorSource
 
 # Enough to keep a GPU busy; on a CPU, few enough that a batch's tensors stay in cache.
-_TOKENS_A_BATCH = {"cpu": 120_000, "cuda": 8_000_000}
+_TOKENS_A_BATCH = {"cpu": 200_000, "cuda": 8_000_000}
 
 
 class EmbeddedCorpus(nn.Module):
