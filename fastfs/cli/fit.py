@@ -59,12 +59,11 @@ def fit(
     from fastfs.classify.fewshot import saving
     from fastfs.classify.fewshot.encoding import Encoder, open_encoder
     from fastfs.classify.fewshot.examples import Examples
-    from fastfs.classify.fewshot.model import Classifier, check_threshold
+    from fastfs.classify.fewshot.model import Classifier
     from fastfs.text import read_documents
     from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL
 
     chosen = common.pick_device(device)
-    check_threshold(threshold or 0.0)
     saving.check_destination(out)
     documents = read_documents(
         file, text_column=text_column, label_column=label_column, encoding=encoding

@@ -57,7 +57,10 @@ def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, 
                 "give --text-column to read one column",
                 name,
             )
-        return where, ((i, {"text": line}) for i, line in enumerate(lines, 1) if line.strip())
+        used = [i for i, line in enumerate(lines) if line.strip()]
+        if used and (gaps := used[-1] + 1 - len(used)):
+            log.warning("%s: skipped the blank lines before and among the texts (%d)", name, gaps)
+        return where, ((i + 1, {"text": lines[i]}) for i in used)
     if is_json and first.startswith("["):
         items = files.parse_json("\n".join(lines), name, decode=_decode_json)
         return f"{name}, item", _objects(enumerate(items, 1), columns, f"{name}, item")

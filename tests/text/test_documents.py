@@ -187,7 +187,7 @@ def test_tabs_without_quoting_and_a_lone_column(read):
 def test_plain_text_is_a_text_a_line(read, caplog):
     documents = read("a.txt", '"a", b\n\n{c}\n', labelled=False)
     assert (documents.texts, documents.classes, len(documents.labels)) == (['"a", b', "{c}"], [], 0)
-    assert not caplog.text
+    assert caplog.messages[0].endswith("skipped the blank lines before and among the texts (1)")
     assert len(read("a.txt", "id,text\n1,a", labelled=False)) == 2
     assert "--text-column" in caplog.text
     assert read("a.txt", "id,text\n1,a", labelled=False, text_column="text").texts == ["a"]

@@ -1,27 +1,18 @@
-"""The classifier's two encoders. Each gives unit vectors, or zeros where it reads nothing."""
+"""The classifier's encoders. Each gives unit vectors, or zeros for a text with nothing to read."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs import ops, storage
-from fastfs.classify import trained
-from fastfs.classify.corpus import EmbeddedCorpus
-from fastfs.classify.fewshot.examples import Examples
-from fastfs.classify.fewshot.head import MAX_CENTRES
-from fastfs.classify.fewshot.missing_words import FilledVectors
-from fastfs.classify.signatures import Signatures
-from fastfs.classify.source import SourcePool
+from fastfs import storage
+from fastfs.classify.fewshot.static import State, StaticWords
 from fastfs.errors import InputError
-from fastfs.text import Corpus, Vectors, open_vectors
-from fastfs.text.encoders import CHARS_A_TOKEN, SentenceEncoder
+from fastfs.text.encoders import SentenceEncoder
 from fastfs.text.vectors import TABLE_FILE
-
-State = tuple[dict[str, Any], dict[str, Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,127 +60,6 @@ class Sentences:
                 "original one with --encoder"
             )
         return cls(model, device)
-
-
-@dataclass(frozen=True, eq=False)
-class StaticWords:
-    """Word vectors, weighted by a signature model for which the examples are the support set."""
-
-    folder: str  # where the signature model came from
-    options: dict[str, Any]
-    max_tokens: int
-    weights: dict[str, Tensor]
-    counts: dict[str, int]
-    vectors: FilledVectors
-    device: torch.device
-    probes: Tensor | None = None  # [1,classes,d]
-    chunk = 32_768  # large, since a vector file is read through once a call
-
-    @classmethod
-    def open(
-        cls, folder: storage.PathLike, vectors: storage.PathLike | None, device: torch.device
-    ) -> "StaticWords":
-        model = trained.TrainedModel.load(folder)
-        if model.name != "signatures":
-            raise InputError(f"{folder} holds a {model.name} model; an encoder must be signatures")
-        source = FilledVectors(model.open_vectors(vectors))
-        max_tokens = model.text["max_tokens"]
-        folder = os.path.abspath(folder)
-        return cls(folder, model.options, max_tokens, model.weights, model.counts, source, device)
-
-    @property
-    def sources(self) -> dict[str, Any]:
-        return {"encoder": self.folder, "vectors": self.vectors.name}
-
-    def filled(self, oov_model: storage.PathLike, texts: list[str]) -> "StaticWords":
-        return replace(self, vectors=self.vectors.fill(oov_model, texts, device=self.device))
-
-    @torch.no_grad()
-    def tuned_to(self, examples: Examples) -> "StaticWords":
-        module = self._bind(examples.texts[:MAX_CENTRES])
-        labels = torch.tensor([examples.codes[:MAX_CENTRES]], device=self.device)
-        return replace(
-            self, probes=module.probes(module.means[None], labels, len(examples.classes))
-        )
-
-    def encode(self, texts: list[str]) -> Tensor:
-        corpus, scores = self._score(texts)
-        return F.normalize(ops.attention_pool(corpus.table, scores, corpus.offsets, ids=corpus.ids))
-
-    def word_weights(self, texts: list[str]) -> list[list[tuple[str, float]]]:
-        """Each token's share of its text's vector; a token with no vector has none."""
-        corpus, scores = self._score(texts)
-        scores = scores.masked_fill(~corpus.table.any(1)[corpus.ids], -torch.inf)
-        lengths = corpus.offsets.diff().tolist()
-        found = []
-        for ids, part in zip(
-            corpus.ids.cpu().split(lengths), scores.cpu().split(lengths), strict=True
-        ):
-            words = map(corpus.words.__getitem__, ids.tolist())
-            found.append(list(zip(words, part.softmax(0).nan_to_num().tolist(), strict=True)))
-        return found
-
-    def _bind(self, texts: list[str]) -> Signatures:
-        cut = [text[: CHARS_A_TOKEN * self.max_tokens] for text in texts]
-        tokens = Corpus.from_texts(cut, self.vectors.tokenizer, max_tokens=self.max_tokens)
-        corpus = EmbeddedCorpus(tokens, self.vectors.lookup(tokens.words)[0])
-        with torch.random.fork_rng([]):
-            module = Signatures(corpus, SourcePool(corpus, self.counts), **self.options)
-        module.load_state_dict(self.weights)
-        return module.to(self.device).eval()
-
-    @torch.no_grad()
-    def _score(self, texts: list[str]) -> tuple[EmbeddedCorpus, Tensor]:
-        assert self.probes is not None
-        module = self._bind(texts)
-        ids, offsets = module.corpus.ids, module.corpus.offsets
-        statistics = module.statistics(ids, offsets[[0, -1]], self.probes, ids.new_empty(1, 0))
-        return module.corpus, module.scorer(statistics, offsets)
-
-    def state(self) -> State:
-        """All of the signature model, so that its own folder may change or go."""
-        assert self.probes is not None
-        vectors = self.vectors
-        config = {
-            "kind": "static",
-            "folder": self.folder,
-            "options": self.options,
-            "max_tokens": self.max_tokens,
-            "vectors": {"name": vectors.name, "fingerprint": vectors.fingerprint},
-            "tokenizer": vectors.tokenizer.settings(),
-        }
-        return config, {
-            **{f"weights.{name}": value for name, value in self.weights.items()},
-            "source.words": storage.pack_words(list(self.counts)),
-            "source.counts": torch.tensor(list(self.counts.values()), dtype=torch.int64),
-            "inferred.words": storage.pack_words(vectors.inferred.words),
-            "inferred.table": vectors.inferred.table,
-            "probes": self.probes,
-        }
-
-    @classmethod
-    def restore(
-        cls, state: State, moved: storage.PathLike | None, device: torch.device
-    ) -> "StaticWords":
-        config, tensors = state
-        saved = config["vectors"]
-        source = open_vectors(moved or saved["name"], fingerprint=saved["fingerprint"])
-        if source.tokenizer.keeps_tokens:
-            source.tokenizer = source.tokenizer.from_settings(config["tokenizer"])
-        inferred = Vectors(
-            storage.unpack_words(tensors["inferred.words"]), tensors["inferred.table"]
-        )
-        words = storage.unpack_words(tensors["source.words"])
-        return cls(
-            config["folder"],
-            config["options"],
-            config["max_tokens"],
-            {k.removeprefix("weights."): v for k, v in tensors.items() if k.startswith("weights.")},
-            dict(zip(words, tensors["source.counts"].tolist(), strict=True)),
-            FilledVectors(source, inferred),
-            device,
-            tensors["probes"].to(device),
-        )
 
 
 Encoder = Sentences | StaticWords

@@ -69,8 +69,7 @@ def _section(prediction: Prediction) -> str:
     if prediction.words:
         top = max(weight for _, weight in prediction.words) or 1.0
         spans = (
-            f'<span title="{weight:.1%}" style="--weight: {weight / top:.2f}">'
-            f"{_shown(word)}</span>"
+            f'<span title="{weight:.1%}" style="--weight: {weight / top:.2f}">{_shown(word)}</span>'
             for word, weight in prediction.words
         )
         parts.append(f'<p dir="auto">{" ".join(spans)}</p>')

@@ -2,15 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from fastfs.classify.fewshot.encoding import Encoder, Sentences, StaticWords
+from fastfs.classify.fewshot.encoding import Encoder, Sentences
 from fastfs.classify.fewshot.examples import Examples, Label
 from fastfs.classify.fewshot.head import KernelHead, Rows, fit_head
+from fastfs.classify.fewshot.static import StaticWords
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.columns import listed
@@ -63,34 +64,36 @@ class Classifier:
         encoder, earlier = (base.encoder, base) if isinstance(base, Classifier) else (base, None)
         if unlabelled is not None and oov_model is None:
             raise InputError("unlabelled text serves only to infer missing words; give --oov-model")
+        names = {} if use_names is False else examples.readable_names
+        choices: Sequence[tuple[Encoder, Tensor]]
         if isinstance(encoder, StaticWords):
             if oov_model is not None:
                 encoder = encoder.filled(oov_model, examples.texts + (unlabelled or []))
-            encoder, earlier = encoder.tuned_to(examples), None
+            choices = encoder.tuned_to(examples, list(names.values()))
         elif oov_model is not None:
             raise InputError(
                 "--oov-model is for word vectors: give an --encoder from `fastfs train`"
             )
         else:
             _warn_of_other_scripts(encoder, examples.texts)
-        names = {} if use_names is False else examples.readable_names
-        found = _encode(encoder, examples.texts + list(names.values()), earlier, progress)
-        features, name_features = found.split([len(examples.texts), len(names)])
-        _check_readable(examples, features)
+            texts = examples.texts + list(names.values())
+            choices = [(encoder, _encode(encoder, texts, earlier, progress))]
+        count = len(examples.texts)
+        _check_readable(examples, choices[0][1][:count])
 
         encoded = time.perf_counter()
-        labels, name_labels = (
-            torch.tensor(codes, dtype=torch.int64, device=found.device)
-            for codes in (examples.codes, list(names))
-        )
-        head = fit_head(
-            Rows(features, labels),
-            Rows(name_features, name_labels),
-            len(examples.classes),
-            use_names,
-        )
-        seconds = {"encode": encoded - start, "fit": time.perf_counter() - encoded}
-        return cls(encoder, examples, features, head, seconds)
+        labels = torch.tensor(examples.codes + list(names), device=encoder.device)
+        fitted = []
+        for encoder, features in choices:
+            own, named = (
+                Rows(features[:count], labels[:count]),
+                Rows(features[count:], labels[count:]),
+            )
+            head = fit_head(own, named, len(examples.classes), use_names)
+            fitted.append(cls(encoder, examples, own.features, head))
+        best = max(fitted, key=lambda each: each.head.loo_accuracy or 0.0)
+        best.seconds.update(encode=encoded - start, fit=time.perf_counter() - encoded)
+        return best
 
     def probabilities(self, texts: list[str]) -> Tensor:
         """[texts,classes] in float64, on the CPU."""

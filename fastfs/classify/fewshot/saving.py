@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.classify.fewshot.encoding import Encoder, Sentences, StaticWords, is_saved_model
+from fastfs.classify.fewshot.encoding import Encoder, Sentences, is_saved_model
 from fastfs.classify.fewshot.examples import Examples
 from fastfs.classify.fewshot.head import KernelHead
 from fastfs.classify.fewshot.model import Classifier, check_threshold
+from fastfs.classify.fewshot.static import StaticWords
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 

@@ -1,0 +1,184 @@
+"""The figures of docs/classifier.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
+
+    python bench/classifier_table.py banking77 [--signatures DIR] [--time]
+    python bench/classifier_table.py clinc150.jsonl --methods setfit --draws 1
+
+Banking77 is tested on its official test file. Any other data set has 20 rows a class held out.
+SetFit needs `pip install setfit`.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
+
+from fastfs import FewShotClassifier
+from fastfs.text import read_documents
+from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+
+HELD_OUT = 20
+TIMED_TEXTS = 1000
+
+
+def read(source):
+    documents = read_documents(source)
+    return np.array(documents.raw, object), np.array(documents.class_names)[documents.labels]
+
+
+def first_rows(labels, count, seed):
+    """A mask of `count` random rows of each class. A larger count keeps a smaller one's rows."""
+    random, mask = np.random.default_rng(seed), np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        mask[random.permutation(np.flatnonzero(labels == label))[:count]] = True
+    return mask
+
+
+def train_and_test(source):
+    if source == "banking77":
+        return read("banking77:train"), read("banking77:test")
+    if Path(source, "train.csv").is_file():
+        return read(Path(source, "train.csv")), read(Path(source, "test.csv"))
+    texts, labels = read(source)
+    held = first_rows(labels, HELD_OUT, seed=1000)
+    return (texts[~held], labels[~held]), (texts[held], labels[held])
+
+
+class Cached:
+    """An encoder that encodes each text once, and can keep the results in a file."""
+
+    def __init__(self, encoder, path):
+        self.encoder, self.path = encoder, path
+        self.rows = torch.load(path) if path and path.exists() else {}
+
+    def encode(self, texts):
+        if new := [text for text in texts if text not in self.rows]:
+            self.rows.update(zip(new, self.encoder.encode(new), strict=True))
+            if self.path:
+                torch.save(self.rows, self.path)
+        return torch.stack([self.rows[text] for text in texts])
+
+
+def tuned_regression():
+    grid = {"C": [10, 100, 1000, 10_000]}
+    return GridSearchCV(LogisticRegression(max_iter=500), grid, cv=5, scoring="neg_log_loss")
+
+
+class SetFit:
+    """The package's defaults, but for a cap on the steps, and the tuned head of the other row."""
+
+    def __init__(self, steps, bf16):
+        import setfit  # here, so that the import is not timed
+
+        self.steps, self.bf16, self.package = steps, bf16, setfit
+
+    def fit(self, texts, labels):
+        import datasets
+
+        setfit = self.package
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        self.model = setfit.SetFitModel.from_pretrained(DEFAULT_SENTENCE_MODEL, device="cpu")
+        self.model.model_head = tuned_regression()
+        data = datasets.Dataset.from_dict({"text": list(texts), "label": codes})
+        with tempfile.TemporaryDirectory() as folder:
+            options = setfit.TrainingArguments(
+                output_dir=folder, max_steps=self.steps, save_strategy="no", show_progress_bar=False
+            )
+            trainer = setfit.Trainer(model=self.model, args=options, train_dataset=data)
+            with torch.autocast("cpu", enabled=self.bf16, cache_enabled=False):
+                trainer.train_embeddings(list(texts), codes.tolist())
+            trainer.train_classifier(list(texts), codes.tolist())
+        return self
+
+    def predict_proba(self, texts):
+        return self.model.predict_proba(list(texts), as_numpy=True)
+
+
+def methods(encoder, arguments):
+    def tfidf():
+        words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+        letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+        return make_pipeline(make_union(words, letters), LinearSVC(random_state=0))
+
+    encode = FunctionTransformer(lambda texts: encoder.encode(list(texts)).numpy())
+    return {
+        "fastfs": lambda: FewShotClassifier(encoder),
+        "fastfs-no-names": lambda: FewShotClassifier(encoder, use_names=False),
+        "logistic": lambda: make_pipeline(encode, tuned_regression()),
+        "tfidf": tfidf,
+        "static": lambda: FewShotClassifier(arguments.signatures, oov_model=arguments.oov_model),
+        "setfit": lambda: SetFit(arguments.setfit_steps, arguments.setfit_bf16),
+    }
+
+
+def calibration_error(confidence, correct, bins=15):
+    """The gap between confidence and accuracy in bins of equal width, weighted by their rows."""
+    places = np.minimum(confidence * bins, bins - 1).astype(int)
+    return np.abs(np.bincount(places, correct - confidence)).sum() / len(correct)
+
+
+def measure(model, train, test, unlabelled):
+    """Accuracy, calibration error, CPU seconds to fit, and texts predicted a CPU second."""
+    start = time.process_time()
+    extra = {"unlabelled": unlabelled} if getattr(model, "oov_model", None) else {}
+    model.fit(*train, **extra)
+    fitted = time.process_time()
+    calibrated = hasattr(model, "predict_proba")
+    scores = model.predict_proba(test[0]) if calibrated else model.decision_function(test[0])
+    rate = len(scores) / (time.process_time() - fitted)
+    correct = model.classes_[scores.argmax(1)] == test[1]
+    error = calibration_error(scores.max(1), correct) if calibrated else np.nan
+    estimate = getattr(model, "loo_accuracy_", None) or np.nan
+    return correct.mean(), error, estimate, fitted - start, rate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", help="banking77, a folder with train.csv and test.csv, or a file")
+    parser.add_argument("--methods", default="fastfs,fastfs-no-names,logistic,tfidf")
+    parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--signatures", help="for the method static: a folder from `fastfs train`")
+    parser.add_argument("--oov-model", help="for static: reads the training texts, unlabelled")
+    parser.add_argument("--setfit-steps", type=int, default=250)
+    parser.add_argument("--setfit-bf16", action="store_true", help="if the CPU has bfloat16")
+    parser.add_argument("--cache", type=Path, help="a file to keep encoded texts in")
+    parser.add_argument("--time", action="store_true", help="one draw, with nothing cached")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+
+    (texts, labels), test = train_and_test(arguments.data)
+    chosen, encoder = arguments.methods.split(","), None
+    if set(chosen) - {"tfidf", "static", "setfit"}:
+        encoder = SentenceEncoder()
+        encoder = encoder if arguments.time else Cached(encoder, arguments.cache)
+    if arguments.time and encoder:
+        test = tuple(part[:: len(part) // TIMED_TEXTS] for part in test)
+    for name in chosen:
+        for shot in arguments.shots:
+            results = []
+            for seed in range(1 if arguments.time else arguments.draws):
+                rows = first_rows(labels, shot, seed)
+                model = methods(encoder, arguments)[name]()
+                with threadpool_limits(1):
+                    results.append(measure(model, (texts[rows], labels[rows]), test, texts))
+            accuracy, error, estimate, seconds, rate = np.mean(results, 0)
+            each = " ".join(f"{100 * result[0]:.1f}" for result in results)
+            line = f"accuracy {accuracy:.2%} ({each}), ECE {error:.3f}, estimate {estimate:.1%}"
+            speed = f"fit {seconds:.2f} s, {rate:,.0f} texts/s"
+            # SetFit caches nothing, and takes too long to run again for its time.
+            parts = [speed] if arguments.time else [line, speed] if name == "setfit" else [line]
+            print(f"{name}, {shot} a class: {', '.join(parts)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+import json
+import shutil
+
+import numpy as np
+import oov_toy as toy
+import pytest
+from fewshot_toy import topic_tickets, train_signatures
+from typer.testing import CliRunner
+
+from fastfs import FewShotClassifier, InputError
+from fastfs.cli import app
+
+JARGON = ["zorb", "blick", "quux"]  # of topics 0, 1 and 2
+TEXTS = [" ".join(toy.sentence(topic % 3, np.random.default_rng(topic))) for topic in range(12)]
+LABELS = [0, 1, 2] * 4
+UNLABELLED = [use for topic, word in enumerate(JARGON) for use in toy.uses(word, topic)]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A HiCE model, and a signature model on its vectors, of data with a missing word a class."""
+    home, random = tmp_path_factory.mktemp("missing"), np.random.default_rng(0)
+    toy.trained().save(home / "hice")
+    shutil.copytree(home / "hice" / "vectors", home / "vectors")
+    with open(home / "data.jsonl", "w") as file:
+        for row in range(15 * 16):
+            label = row % 15
+            words = [*toy.sentence(label % 5, random, 6 * (row % 2)), f"jargon{label}"]
+            print(json.dumps({"text": " ".join(words), "label": label}), file=file)
+    parts = {"train": [*range(5)], "val": [*range(5, 10)], "test": [*range(10, 15)]}
+    (home / "splits.json").write_text(json.dumps(parts))
+    train_signatures(home, "vectors")
+    return home
+
+
+def run(line):
+    return json.loads(CliRunner().invoke(app, f"{line} --json", catch_exceptions=False).stdout)
+
+
+def test_words_from_unlabelled_text_are_kept_with_the_classifier(home, tmp_path):
+    plain = FewShotClassifier(home / "signatures").fit(TEXTS, LABELS)
+    np.testing.assert_allclose(plain.predict_proba(JARGON), 1 / 3)
+    hice = shutil.copytree(home / "hice", tmp_path / "hice")
+    model = FewShotClassifier(home / "signatures", oov_model=hice)
+    model.fit(TEXTS, LABELS, unlabelled=UNLABELLED[:6])
+    model.partial_fit([], [], unlabelled=UNLABELLED[6:]).save(tmp_path / "model")
+    shutil.rmtree(hice)
+    assert FewShotClassifier.load(tmp_path / "model").predict(JARGON).tolist() == [0, 1, 2]
+
+
+def test_fit_reads_unlabelled_files(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = (f"{text},{label}" for text, label in zip(TEXTS, LABELS, strict=True))
+    (tmp_path / "a.csv").write_text("\n".join(["note,label", *rows]))
+    (tmp_path / "b.csv").write_text("\n".join(["note", *UNLABELLED[:4]]))
+    (tmp_path / "c.txt").write_text("\n".join(UNLABELLED[4:]))
+    report = run(
+        f"fit a.csv --out m --text-column note --encoder {home}/signatures "
+        f"--oov-model {home}/hice --unlabelled b.csv --unlabelled c.txt"
+    )
+    assert report["inferred_words"] == 3
+
+
+def test_mistakes_are_named(home, signatures):
+    with pytest.raises(InputError, match="infers words for other vectors"):
+        FewShotClassifier(signatures, oov_model=home / "hice").fit(*topic_tickets(2))
+    with pytest.raises(InputError, match="give --oov-model"):
+        FewShotClassifier(signatures).fit(*topic_tickets(2), unlabelled=UNLABELLED)

@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from fewshot_toy import FIXTURES, SENTENCE_MODEL, BagOfWords, topic_tickets
+from safetensors.torch import load_file, save_file
+from sklearn.base import clone
+
+from fastfs import FewShotClassifier, InputError
+
+TEXTS, LABELS = topic_tickets(4)
+NEW = topic_tickets(3, seed=1, labels=("zebra", "apple", "mango", "kiwi"))
+
+
+@pytest.fixture(params=["sentences", "static"])
+def encoder(request, signatures):
+    return SENTENCE_MODEL if request.param == "sentences" else signatures
+
+
+def test_a_reloaded_classifier_predicts_and_grows_as_the_original(encoder, tmp_path):
+    model = FewShotClassifier(encoder, threshold=0.1).fit(TEXTS, LABELS, names={"apple": "filler1"})
+    model.save(tmp_path)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+    loaded = FewShotClassifier.load(tmp_path)
+    assert loaded.classes_.tolist() == ["apple", "mango", "zebra"] and loaded.threshold == 0.1
+    assert loaded.predict(TEXTS).tolist() == LABELS and loaded.loo_accuracy_ == model.loo_accuracy_
+    np.testing.assert_array_equal(loaded.predict_proba(NEW[0]), model.predict_proba(NEW[0]))
+    assert loaded.explain(NEW[0]) == model.explain(NEW[0])
+
+    whole = clone(loaded).fit(TEXTS + NEW[0], LABELS + NEW[1], names={"apple": "filler1"})
+    grown = loaded.partial_fit(*NEW).predict_proba(NEW[0])
+    np.testing.assert_allclose(grown, whole.predict_proba(NEW[0]), atol=1e-5)
+
+
+def test_numbers_stay_numbers(signatures, tmp_path):
+    texts, labels = topic_tickets(3, labels=np.array([10, 9, 100]))
+    FewShotClassifier(signatures).fit(texts, labels, names={np.int64(9): "nine"}).save(tmp_path)
+    assert FewShotClassifier.load(tmp_path).predict(texts).tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("kind", "moved"),
+    [("sentences", {"encoder": SENTENCE_MODEL}), ("static", {"vectors": FIXTURES / "vectors.txt"})],
+)
+def test_format_version_1_still_loads(kind, moved):
+    expected = json.loads((FIXTURES / "probabilities.json").read_text())
+    model = FewShotClassifier.load(FIXTURES / f"{kind}-v1", **moved)
+    np.testing.assert_allclose(model.predict_proba(expected["texts"]), expected[kind], atol=1e-4)
+
+
+def test_other_vectors_and_other_encoders_are_refused(signatures, tmp_path):
+    with pytest.raises(InputError, match="fingerprint"):
+        FewShotClassifier.load(FIXTURES / "static-v1", vectors=signatures.parent / "vectors.txt")
+
+    other = shutil.copytree(SENTENCE_MODEL, tmp_path / "other")
+    tokenizer = other / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"topic', '"other'))
+    with pytest.raises(InputError, match="tokenizer or pooling has changed"):
+        FewShotClassifier.load(FIXTURES / "sentences-v1", encoder=other)
+    weights = load_file(SENTENCE_MODEL / "model.safetensors")
+    save_file({name: 2 * value for name, value in weights.items()}, other / "model.safetensors")
+    with pytest.raises(InputError, match="fingerprint"):
+        FewShotClassifier.load(FIXTURES / "sentences-v1", encoder=other)
+
+
+def test_the_signature_model_is_neither_needed_later_nor_replaced(signatures, tmp_path):
+    copy = shutil.copytree(signatures, tmp_path / "signatures")
+    model = FewShotClassifier(copy).fit(TEXTS, LABELS)
+    with pytest.raises(InputError, match="would replace"):
+        model.save(copy)
+    with pytest.raises(InputError, match="holds no classifier"):
+        FewShotClassifier.load(copy)
+    model.save(tmp_path / "model")
+    shutil.rmtree(copy)
+    assert FewShotClassifier.load(tmp_path / "model").partial_fit(*NEW).score(*NEW) == 1
+
+
+@pytest.mark.parametrize("edit", [('"apple"', '"zulu"'), ('"gamma"', '"gama"')])
+def test_an_edited_config_is_refused(tmp_path, edit):
+    config = shutil.copytree(FIXTURES / "static-v1", tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace(*edit))
+    with pytest.raises(InputError, match="is damaged"):
+        FewShotClassifier.load(config.parent, vectors=FIXTURES / "vectors.txt")
+
+
+def test_an_encoder_object_cannot_be_saved(tmp_path):
+    with pytest.raises(InputError, match="hub name or a folder"):
+        FewShotClassifier(BagOfWords()).fit(TEXTS, LABELS).save(tmp_path / "model")
+    assert not (tmp_path / "model").exists()

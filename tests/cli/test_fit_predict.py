@@ -1,0 +1,163 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+from fewshot_toy import SENTENCE_MODEL, topic_tickets, train_signatures
+from topics import write_topics
+from typer.testing import CliRunner
+
+from fastfs import FewShotClassifier, InputError
+from fastfs.cli import app
+from fastfs.text import files
+
+TEXTS, LABELS = topic_tickets(3, labels=("007", "NA", "None"))
+TEXTS[0] += '\nsays "café", twice; really'
+ROWS = [["text", "label"], *map(list, zip(TEXTS, LABELS, strict=True))]
+UNTIDY = [["Tickets, May"], [], ["Id", "TEXT", "Label"]]
+UNTIDY += [cells for i, row in enumerate(ROWS[1:]) for cells in ([i, *row], ["", "", ""])]
+
+
+@pytest.fixture(scope="module")
+def signatures(tmp_path_factory):
+    return train_signatures(write_topics(tmp_path_factory.mktemp("signatures")))
+
+
+@pytest.fixture
+def fitted(signatures, tmp_path, monkeypatch):
+    """Works in a folder with clean.csv and the classifier `model`; gives the report of its fit."""
+    monkeypatch.chdir(tmp_path)
+    table("clean.csv", ROWS)
+    return json.loads(run(f"fit clean.csv --out model --encoder {signatures} --json"))
+
+
+def run(line, stdin=None):
+    result = CliRunner().invoke(app, line, input=stdin, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def table(name, rows, encoding="utf-8", **options):
+    with open(name, "w", encoding=encoding, newline="") as file:
+        csv.writer(file, **options).writerows(rows)
+
+
+def workbook(name):
+    book = openpyxl.Workbook()
+    for row in UNTIDY:
+        book.active.append(row)
+    book.save(name)
+
+
+def json_lines(name):
+    lines = (json.dumps({"Text": text, "label": label}) + "\n" for text, label in ROWS[1:])
+    Path(name).write_bytes(gzip.compress("".join(lines).encode()))
+
+
+def parquet(name):
+    pyarrow.parquet.write_table(pyarrow.table({"label": LABELS, "text": TEXTS}), name)
+
+
+FORMS = {
+    "semicolons.csv": (lambda name: table(name, UNTIDY, "utf-8-sig", delimiter=";"), ""),
+    "tabs.tsv": (lambda name: table(name, UNTIDY, delimiter="\t"), ""),
+    "windows.csv": (lambda name: table(name, UNTIDY, "cp1252"), "--encoding cp1252"),
+    "unicode.txt": (
+        lambda name: table(name, UNTIDY, "utf-16", delimiter="\t"),
+        "--encoding utf-16 --text-column text",
+    ),
+    "named.csv": (lambda name: table(name, [["Wish", "Team"], *ROWS[1:]]), "--text-column wish"),
+    "book.xlsx": (workbook, ""),
+    "lines.jsonl.gz": (json_lines, ""),
+    "frame.parquet": (parquet, ""),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_clean_files_result(fitted, signatures, name):
+    write, options = FORMS[name]
+    write(name)
+    label = "--label-column team" if name == "named.csv" else ""
+    run(f"fit {name} --out other --encoder {signatures} {options} {label}")
+    found = json.loads(run(f"predict other {name} --json {options}"))
+    assert found == json.loads(run("predict model clean.csv --json"))
+    assert [[row["text"], row["label"]] for row in found] == ROWS[1:]
+    assert list(found[0]) == ["text", "label", "probability"]
+
+
+def test_a_sentence_model_gives_the_estimators_answers(fitted):
+    summary = run(f"fit - --out other --encoder {SENTENCE_MODEL}", Path("clean.csv").read_bytes())
+    assert "9 examples in 3 classes (3 a class)" in summary and "Leave-one-out accuracy" in summary
+    found = json.loads(run("predict other clean.csv --json"))
+    expected = FewShotClassifier(SENTENCE_MODEL).fit(TEXTS, LABELS).predict_proba(TEXTS).max(1)
+    assert [row["probability"] for row in found] == pytest.approx(expected)
+
+
+def test_csv_output_of_odd_texts_from_stdin(fitted, caplog):
+    texts = ["=cmd|' /C calc'!A0", "@topic10word1", "Привет, мир", "topic11word0 " * 10_000 + "x"]
+    output = run("predict model", "\n".join(texts))
+    assert output == run("predict model -", "\r\n".join(texts))
+    header, *rows = csv.reader(io.StringIO(output))
+    assert header == ["text", "label", "probability"]
+    assert [row[0] for row in rows] == ["'" + texts[0], "'" + texts[1], *texts[2:]]
+    assert [row[1] for row in rows[1::2]] == ["007", "NA"] and rows[2][2] == "0.3333"
+    assert "have no known word: 2" in caplog.text
+
+
+def test_a_row_with_an_empty_text_keeps_its_place(fitted):
+    table("new.csv", [["id", "text"], [1, ""], [2, TEXTS[4]]])
+    found = json.loads(run("predict model new.csv --threshold 0.5 --json"))
+    assert [(row["text"], row["label"]) for row in found] == [("", None), (TEXTS[4], "NA")]
+
+
+def test_adding_equals_fitting_all_and_keeps_the_threshold(fitted, signatures):
+    more = [*zip(*topic_tickets(2, seed=1, labels=("007", "NA", "None", "new")), strict=True)]
+    table("more.csv", [*ROWS[:2], *more])
+    table("all.csv", ROWS + more)
+    run(f"fit clean.csv --out model --encoder {signatures} --threshold 0.5")
+    report = json.loads(run(f"fit more.csv --out model --encoder {signatures} --add --json"))
+    assert (report["class_sizes"], report["repeated"]) == ([5, 5, 5, 2], 1)
+    run(f"fit all.csv --out whole --encoder {signatures}")
+    assert run("predict model all.csv") == run("predict whole all.csv --threshold 0.5")
+    assert run("predict model", "nonsense").endswith("nonsense,,0.2500\n")
+
+
+def test_explanations(fitted):
+    text = "topic11word0 \x1b[2J <i>"
+    shown = run("predict model --explain --neighbours 2 --html page.html", text)
+    assert "topic11word0 100%" in shown and shown.count("[NA]") == 2 and "\x1b" not in shown
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "&lt;i&gt;" in page and "<i>" not in page and "Nearest examples" in page
+    [row] = json.loads(run("predict model --explain --json", text))
+    assert row["words"][0] == ["topic11word0", 1] and row["neighbours"][0]["label"] == "NA"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit unlabelled.csv --out model", "unlabelled.csv, line 3: the label is empty"),
+        ("fit windows.csv --out model", "--encoding"),
+        ("fit long.csv --out model", "line 2: over the limit"),
+        ("fit one.csv --out model", "two classes are needed"),
+        ("fit clean.csv --out clean.csv", "is not a folder"),
+        ("fit clean.csv --out absent --add", "no model at absent"),
+        ("predict absent", "no model at absent"),
+        ("predict model clean.csv --html clean.csv", "would replace"),
+        ("predict model clean.csv --encoder other", "give --vectors"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, message):
+    monkeypatch.setattr(files, "MAX_LINE_CHARS", 1000)
+    table("unlabelled.csv", [*ROWS[::5], ["a", ""]])
+    table("windows.csv", ROWS, "cp1252")
+    table("long.csv", [ROWS[0], ["a" * 1001, "b"]])
+    table("one.csv", ROWS[:3])
+    before = run("predict model clean.csv")
+    with pytest.raises(InputError, match=message):
+        run(line)
+    assert run("predict model clean.csv") == before
