@@ -1,0 +1,100 @@
+"""Ridge on a GPU, in one launch each way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.ridge import reference
+from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
+from fastfs.ops.tensors import no_autocast
+from fastfs.ops.triton_launch import alignment, block, launch, strided
+from fastfs.ops.triton_matrix import TILE
+
+# An episode has one warp. Past these it needs more of the GPU, which BLAS gives it.
+LARGEST_ORDER = 128
+MOST_ROWS = 2048
+MOST_QUERIES = 1024
+
+
+def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int) -> bool:
+    return dtype == torch.float32 and 0 < min(n, d) <= LARGEST_ORDER and n <= MOST_ROWS and c > 0
+
+
+def shape_constants(n: int, d: int, c: int) -> dict[str, Any]:
+    """What a kernel that solves these systems is compiled for."""
+    return {"D": d, "DUAL": n <= d, "MANY": min(n, d) > TILE.value, "CLASSES": block(c, 8, 16)}
+
+
+def forward(
+    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    if query is not None and query.shape[1] > MOST_QUERIES:
+        weights, factor, solution = forward(x, y, None, lam, mask, save)
+        return _multiply(query, weights), factor, solution
+    (batch, n, d), c = x.shape, y.shape[2]
+    out, factor, solution = reference.empty_outputs(x, y, query, True)
+    launch(
+        ridge_forward,
+        batch,
+        *(*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(lam, 1), *_rows(mask)),
+        *(out, factor, solution, y.new_empty(batch, min(n, d), TILE.value)),
+        None if query is None else y.new_empty(batch, c, d),
+        *(n, c, out.shape[1]),
+        ALIGN=alignment(x, query),
+        **shape_constants(n, d, c),
+    )
+    return (out, factor, solution) if save else (out, factor[:0].clone(), solution[:0].clone())
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    query: Tensor | None,
+    mask: Tensor | None,
+    factor: Tensor,
+    solution: Tensor,
+    need_x: bool,
+    need_query: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    (batch, n, d), c = x.shape, y.shape[2]
+    grad_x, grad_y, grad_query, grad_lam = reference.empty_gradients(
+        x, y, query, need_x, need_query
+    )
+    tall = query is not None and query.shape[1] > MOST_QUERIES
+    if query is not None and tall:
+        upstream, grad, query = grad, _multiply(query.mT, grad), None
+    spare = y.new_empty(batch, 3, c, d)
+    launch(
+        ridge_backward,
+        batch,
+        *(*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(grad, 3), *_rows(mask)),
+        *(factor.contiguous(), solution.contiguous()),
+        *(grad_x if need_x else None, grad_y),
+        *(grad_query if need_query and query is not None else None, grad_lam),
+        *(
+            y.new_empty(batch, min(n, d), TILE.value),
+            spare,
+            None if n <= d else y.new_empty(y.shape),
+        ),
+        *(n, c, grad.shape[1]),
+        ALIGN=alignment(x, query),
+        **shape_constants(n, d, c),
+    )
+    if tall and need_query:
+        weights_t = spare[:, 0] if n <= d else solution.mT
+        grad_query = _multiply(upstream, weights_t).to(grad_query.dtype)
+    return grad_x, grad_y, grad_query, grad_lam
+
+
+def _rows(mask: Tensor | None) -> tuple[Tensor | None, int]:
+    if mask is None:
+        return None, 0
+    mask = mask if mask.stride(1) == 1 else mask.contiguous()
+    return mask, mask.stride(0)
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    with no_autocast(a):
+        return a.to(b.dtype) @ b
