@@ -16,8 +16,10 @@ from fastfs.ops.signal.function import token_signal
 # These were chosen on training and validation classes.
 _PRIOR_EPS, _RARITY_EPS = 1e-3, 1e-5  # of eps / (eps + P(w))
 _WHITENING = 0.3  # 0 leaves the directions' variances as they are, and 1 makes them equal
+_SENTENCE_WHITENING = -0.3  # a sentence encoder's main directions are its best
 _SHRINKAGE = 0.05  # added to each variance, in units of their mean
 _SIGNAL_GAIN = 4.0  # brings the class-specific importance to the other inputs' range
+_SCORE_GAIN = 4.0  # lets attention sharpen in fewer steps
 _MOST_ROWS_WHITENED = 2**17
 
 
@@ -50,11 +52,11 @@ class SignaturesPlus(nn.Module):
         features = 4 + (RelationPositions.width if positions else 0)
         self.scorer = BiLSTMScorer(features, 25, dropout=0.1)
         with torch.no_grad():
-            self.scorer.v *= 0.1
+            self.scorer.v /= _SCORE_GAIN
         self.head = RidgeHead(lam=0.5, scale=8.0)
 
         by_word = _frequency_features(source.likelihood())
-        space = source.summary("whitening", lambda rows: _whitening(corpus, rows, by_word[:, 1]))
+        space = source.summary("word_space", lambda rows: _word_space(corpus, rows, by_word[:, 1]))
         table = ((corpus.table - space[0]) * corpus.table.any(1, keepdim=True)) @ space[1:]
         prior = by_word[corpus.word_ids(corpus.ids), 2]
         means = F.normalize(attention_pool(table, prior, corpus.offsets, ids=corpus.ids), dim=1)
@@ -63,8 +65,8 @@ class SignaturesPlus(nn.Module):
             self.register_buffer(name, value, persistent=False)
         if sentences is not None:
             unit = F.normalize(sentences, dim=1)
-            centre = source.summary("sentence_mean", lambda rows: unit[rows].mean(0))
-            sentences = F.normalize(unit - centre, dim=1)
+            space = source.summary("sentence_space", lambda rows: _sentence_space(unit[rows]))
+            sentences = F.normalize((unit - space[0]) @ space[1:], dim=1)
             self.log_sentence_weight = nn.Parameter(torch.zeros(()))
         self.register_buffer("sentences", sentences, persistent=False)
 
@@ -89,7 +91,7 @@ class SignaturesPlus(nn.Module):
         x = [known[:, :2], specific[:, None], self.norms.index_select(0, ids)[:, None]]
         if self.positions is not None:
             x.append(self.positions(rows, offsets, len(ids)))
-        scores = self.scorer(torch.cat(x, 1), offsets) + known[:, 2]
+        scores = self.scorer(torch.cat(x, 1), offsets) * _SCORE_GAIN + known[:, 2]
         pooled = F.normalize(attention_pool(self.table, scores, offsets, ids=ids), dim=1)
         documents = pooled.unflatten(0, rows.shape)
         if self.sentences is not None:
@@ -107,7 +109,7 @@ def _frequency_features(likelihood: Tensor) -> Tensor:
     return torch.stack([_RARITY_EPS / (_RARITY_EPS + likelihood), weight, weight.log()], -1)
 
 
-def _whitening(corpus: EmbeddedCorpus, rows: Tensor, weights: Tensor) -> Tensor:
+def _word_space(corpus: EmbeddedCorpus, rows: Tensor, weights: Tensor) -> Tensor:
     """[1 + d, d]: the weighted mean of the tokens of documents `rows`, then a linear map."""
     ids, offsets = corpus.gather(rows)
     used, counts = ids[: int(offsets[-1])].unique(return_counts=True)
@@ -117,9 +119,20 @@ def _whitening(corpus: EmbeddedCorpus, rows: Tensor, weights: Tensor) -> Tensor:
     known = vectors.any(1)
     mass, vectors = (counts * weights[corpus.word_ids(used)])[known].double(), vectors[known]
     centre = mass @ vectors / mass.sum().clamp(min=1e-30)
+    linear = _whitening(vectors, _WHITENING)
+    typical = ((vectors - centre) @ linear).norm(dim=1).mean()
+    return torch.cat([centre[None], linear / typical if typical > 0 else linear]).float()
+
+
+def _sentence_space(vectors: Tensor) -> Tensor:
+    """[1 + d, d]: the mean of `vectors`, then a linear map."""
+    wide = vectors.double()
+    return torch.cat([wide.mean(0, keepdim=True), _whitening(wide, _SENTENCE_WHITENING)]).float()
+
+
+def _whitening(vectors: Tensor, power: float) -> Tensor:
+    """[d,d]: onto the principal directions, each divided by its deviation to the `power`."""
     spread = vectors - vectors.mean(0)
     variances, directions = torch.linalg.eigh(spread.T @ spread)
     relative = variances.clamp(min=0) / variances.mean().clamp(min=1e-30)
-    linear = directions * (relative + _SHRINKAGE) ** (-_WHITENING / 2)
-    typical = ((vectors - centre) @ linear).norm(dim=1).mean()
-    return torch.cat([centre[None], linear / typical if typical > 0 else linear]).float()
+    return directions * (relative + _SHRINKAGE) ** (-power / 2)
