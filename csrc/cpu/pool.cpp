@@ -223,6 +223,7 @@ template <class T>
 void backward(Array grad, Array values, Array weights, Array offsets, Array ids, Array grad_values,
               Array grad_scores, int threads) {
   const Documents<T> all(values, weights, offsets, ids, grad);
+  grad_scores.expect<T>("scores' gradient", {all.tokens});
   grad_values.expect<T>("values' gradient", {values.size[0], all.width});
   if (grad_scores.present)
     score_gradients(all, grad, weights.at<T>(), grad_scores.at<T>(), threads);

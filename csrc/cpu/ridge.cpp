@@ -79,7 +79,8 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
         Lookahead<T> lookahead = {rows_at<T>(query, episode), query.size[1]};
         if (episode + 1 < end)
           lookahead.later_rows = rows_at<T>(x, episode + 1), lookahead.later_count = n;
-        ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, &lookahead);
+        const bool solved =
+            ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, &lookahead);
         if (query.present) {
           dots(rows_at<T>(query, episode), ridge.weights, rows_at<T>(out, episode), {q, c, d},
                {Write::set, inner, &lookahead});
@@ -87,6 +88,8 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
           transpose(ridge.weights, rows_at<T>(out, episode), c, d);
         }
         if (factor.present) ridge.system.save(rows_at<T>(factor, episode));
+        if (factor.present && !solved)
+          fill(rows_at<T>(factor, episode), ridge.order, ridge.order, T(NAN));
         if (solution.present) copy(ridge.solution, rows_at<T>(solution, episode), ridge.order, c);
       }
     }
@@ -150,6 +153,8 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
   const int64_t q = check<T>(x, y, query, mask, grad, factor, solution);
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   grad_x.expect<T>("x's gradient", {batch, n, d});
+  grad_y.expect<T>("y's gradient", {batch, n, c});
+  grad_lam.expect<T>("lam's gradient", {batch});
   grad_query.expect<T>("query's gradient", {batch, q, d});
   prefer_huge_pages(grad_x), prefer_huge_pages(grad_query);
   const double cost = 2 * Ridge<T>::cost(n, d, c, q);

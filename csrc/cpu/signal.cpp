@@ -70,6 +70,7 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
   table.expect<T>("table", {table.size[0], width});
   ids.expect<int64_t>("ids", {tokens});
   probes.expect<T>("probes", {episodes.documents, classes, width});
+  out.expect<T>("the output", {tokens});
   episodes.clear_outside(out.at<T>(), tokens);
 
   const int64_t used = episodes.end_token() - episodes.first_token();

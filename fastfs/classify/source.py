@@ -48,9 +48,10 @@ class SourcePool(nn.Module):
         places = token_rows * words + corpus.word_ids(corpus.ids)
         table.view(-1).index_add_(0, places, table.new_ones(len(places)))
         table[size] = 0
-        counts = zip(corpus.words, table.sum(0).tolist(), strict=True)
+        counts = zip(corpus.words, table.sum(0, dtype=torch.int32).tolist(), strict=True)
         pool = cls(corpus, {word: count for word, count in counts if count})
-        pool.class_counts, pool.class_totals, pool.class_rows = table, table.sum(1), rows
+        pool.class_counts, pool.class_rows = table, rows
+        pool.class_totals = table.sum(1, dtype=torch.int32)
         pool.rows = pooled[codes].nonzero().flatten()
         return pool
 
@@ -86,10 +87,10 @@ class SourcePool(nn.Module):
     def likelihood_without(self, classes: Tensor, ids: Tensor, bounds: Tensor) -> Tensor:
         """P(w) [T] of tokens `ids` in the pool less each episode's `classes` [count,way].
 
-        Episode b is tokens `bounds[b]:bounds[b + 1]`. A pool made from counts by word has no
-        classes to leave out.
+        Episode b is tokens `bounds[b]:bounds[b + 1]`. Nothing is left out of a pool that was made
+        from counts by word, or that has no more classes than an episode and so would be empty.
         """
-        if self.class_rows is None:
+        if self.class_rows is None or len(self.class_totals) - 1 <= classes.shape[1]:
             return self.likelihood()[ids]
         rows = self.class_rows[classes]
         totals = (self.total - self.class_totals[rows].sum(1)).clamp(min=1)

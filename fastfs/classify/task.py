@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fastfs.episodes import EpisodeSampler
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.text import ClassSplit, Documents, random_split
 
@@ -13,6 +14,10 @@ class Task:
     shot: int = 5
     query: int = 25
     skip_small: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least in (("way", 1), ("shot", 1), ("query", 0)):
+            object.__setattr__(self, name, at_least(name, getattr(self, name), least))
 
     def random_split(self, documents: Documents, seed: int) -> ClassSplit:
         """A seeded split of the classes, less those that `skip_small` leaves out."""

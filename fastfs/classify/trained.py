@@ -1,12 +1,14 @@
 """A meta-trained classifier apart from any corpus: training, saving, and use on new text."""
 
 import logging
+import operator
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -27,6 +29,33 @@ from fastfs.text.files import fingerprint_json
 KIND, FORMAT_VERSION = "episodic-classifier", 1
 
 _log = logging.getLogger("fastfs")
+
+
+class _Source(msgspec.Struct):
+    name: str
+    fingerprint: str
+
+
+class _Vectors(_Source):
+    tokenizer: dict[str, Any]
+
+
+class _Text(msgspec.Struct, forbid_unknown_fields=True):
+    max_tokens: int
+    min_count: int
+
+
+class _Config(msgspec.Struct):
+    """The types that a saved config.json must have."""
+
+    name: str
+    options: dict[str, Any]
+    text: _Text
+    data: _Source
+    vectors: _Vectors | None
+    training: dict[str, Any]
+    encoder: _Source | None = None
+    features: _Source | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -73,7 +102,7 @@ class TrainedModel:
         `model` is a name such as "idf+ridge", and reads `vectors`, a sentence `encoder` or a file
         of `features`. For `checkpoint`, a file, and `sharded`, see fastfs.episodes.train.
         """
-        method, task = Method.parse(model), task or Task()
+        method, task, seed = Method.parse(model), task or Task(), operator.index(seed)
         schedule = schedule or Schedule(batch_size=method.batch_size)
         for kind, given in {"encoder": encoder, "features": features}.items():
             if given is not None and kind not in method.reads:
@@ -136,11 +165,16 @@ class TrainedModel:
     ) -> nn.Module:
         """The model for episodes of `documents`, in eval mode.
 
-        `vectors` and `encoder` say where those of training are now; a VectorSource is used as it
-        is. A model of users' features needs the `features` of any documents but those of training.
+        `vectors` and `encoder` say where those of training are now; others are refused.
+        A model of users' features needs the `features` of any documents but those of training.
         """
         words: VectorSource | ContextualVectors | None = None
         if isinstance(vectors, VectorSource):
+            if self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
+                raise InputError(
+                    f"the model was trained with {self.vectors['name']}, but {vectors.name} has "
+                    "another fingerprint"
+                )
             words = vectors
         elif self.vectors or vectors:
             words = self.open_vectors(vectors, device=device)
@@ -151,9 +185,13 @@ class TrainedModel:
         if words is not None:
             source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
         sizes: dict[str, Any] = {"way": self.task.way, "classes": [*range(len(self.split.train))]}
-        with torch.random.fork_rng([]):
-            module = Method.parse(self.name).build(inputs, source, self.options, **sizes)
-        module.load_state_dict(self.weights)
+        try:
+            with torch.random.fork_rng([]):
+                module = Method.parse(self.name).build(inputs, source, self.options, **sizes)
+            module.load_state_dict(self.weights)
+        except (TypeError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"the model's options do not fit its weights: {cause}") from error
         return module.to(device).eval()
 
     def _check(self, inputs: Inputs) -> None:
@@ -209,6 +247,7 @@ class TrainedModel:
     def load(cls, folder: PathLike) -> "TrainedModel":
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
         try:
+            msgspec.convert(config, _Config)
             words = storage.unpack_words(tensors.pop("source.words"))
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(
@@ -220,8 +259,8 @@ class TrainedModel:
                 summaries=_group(tensors, "summaries."),
                 counts=counts,
             )
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{folder} is damaged: config.json is wrong at {error}") from error
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
 
 
 _PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")

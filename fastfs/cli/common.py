@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+import re
 import logging
 import os
 import warnings
@@ -40,7 +41,7 @@ def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()) or name.endswith(":"):
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name):
         raise InputError(f"--device must be auto, cpu, cuda or cuda:N; got {name!r}")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} GPUs here")

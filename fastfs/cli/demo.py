@@ -58,9 +58,8 @@ def demo(
     )
     record["seconds"] = time.perf_counter() - began
     sampler = task.sampler(documents, split, "test", seed)
-    record["baseline_accuracy"] = evaluate(
-        module.get_buffer("means"), sampler, episodes=_EPISODES
-    ).mean
+    means = module.get_buffer("means")  # with the lam that the model starts from
+    record["baseline_accuracy"] = evaluate(means, sampler, episodes=_EPISODES, lam=0.1).mean
     lines = [
         report.summary(record),
         f"Those episodes took {record['seconds']:.1f} s on {record['backend']} kernels.",

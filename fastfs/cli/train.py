@@ -23,6 +23,9 @@ EncoderName = Annotated[
 Features = Annotated[
     Path | None, typer.Option(help="A .npy or .safetensors file with a row for each document.")
 ]
+OovModel = Annotated[
+    Path | None, typer.Option(help="A HiCE model, to infer the words that the vectors lack.")
+]
 
 _CHECKPOINT = "checkpoint.safetensors"
 
@@ -46,6 +49,7 @@ def train(
     ] = "signatures",
     encoder: EncoderName = None,
     features: Features = None,
+    oov_model: OovModel = None,
     variant: Annotated[
         str, typer.Option(help="released (the authors' code) or paper.")
     ] = "released",
@@ -55,7 +59,10 @@ def train(
     skip_small: SkipSmall = False,
     max_steps: Annotated[int, typer.Option(min=0, help="Stop by this step.")] = Schedule.max_steps,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help="Episodes in a step. Default: 1; 10 for MAML.")
+        int | None,
+        typer.Option(
+            min=1, max=2**16, metavar="N", help="Episodes in a step. Default: 1; 10 for MAML."
+        ),
     ] = None,
     learning_rate: Annotated[float, typer.Option(help="Adam's.")] = Schedule.learning_rate,
     patience: Annotated[
@@ -78,6 +85,7 @@ def train(
     from fastfs import storage, text
     from fastfs.classify import Task, TrainedModel, report
     from fastfs.classify.contextual import open_word_vectors
+    from fastfs.classify.fewshot.missing_words import fill_from
     from fastfs.classify.models import Method
     from fastfs.episodes.ranks import Ranks
 
@@ -100,12 +108,15 @@ def train(
         )
         split = text.read_split(splits) if splits else task.random_split(documents, seed)
         task.sampler(documents, split, "test", seed)  # fail now, not after training
+        words = None if vectors is None else open_word_vectors(vectors, device=chosen)
+        if oov_model is not None:
+            words = fill_from(documents, words, oov_model, chosen)
 
         with common.progress("training", max_steps) as update:
             trained, module = TrainedModel.train(
                 documents,
                 split,
-                None if vectors is None else open_word_vectors(vectors, device=chosen),
+                words,
                 model=model,
                 options={"variant": variant},
                 encoder=encoder,

@@ -59,7 +59,7 @@ class EpisodeSampler:
         self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
         self.row_count = len(codes)
         sizes = torch.bincount(codes)
-        usable = self._usable(sizes, classes, skip_small, names or self.classes)
+        usable = self._usable(sizes, classes, skip_small, self.classes if names is None else names)
         rows = codes.argsort(stable=True)
         device = labels.device if isinstance(labels, Tensor) else None
         self._rows = rows[usable.repeat_interleave(sizes)].to(device)
@@ -134,13 +134,15 @@ def at_least(name: str, value: int, least: int) -> int:
 
 def _encode(labels: Labels) -> tuple[list[Any], Tensor]:
     values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
+    if values.dtype.kind in "USf" and not isinstance(labels, Tensor | np.ndarray):
+        values = np.asarray(labels, dtype=object)  # numpy would turn NaN into "nan", and 1 into "1"
     if values.ndim != 1:
         raise InputError(f"labels must hold one label a row; got shape {list(values.shape)}")
     if len(values) == 0:
         raise InputError("labels is empty: there are no rows to draw from")
-    if values.dtype.kind == "f" and np.isnan(values).any():
-        raise InputError(f"row {np.isnan(values).argmax()} has no label: it is NaN")
     try:
+        if (missing := values != values).any():
+            raise InputError(f"row {missing.argmax()} has no label: it is NaN")
         distinct, codes = np.unique(values, return_inverse=True)
     except TypeError:
         raise InputError("labels must be all numbers or all strings, with none missing") from None

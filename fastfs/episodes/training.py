@@ -27,9 +27,15 @@ class Schedule:
     patience: int = 20
 
     def __post_init__(self) -> None:
-        at_least("max_steps", self.max_steps, 0)
-        for name in ("batch_size", "validate_every", "validation_episodes", "patience"):
-            at_least(name, getattr(self, name), 1)
+        for name in (
+            "max_steps",
+            "batch_size",
+            "validate_every",
+            "validation_episodes",
+            "patience",
+        ):
+            count = at_least(name, getattr(self, name), 0 if name == "max_steps" else 1)
+            object.__setattr__(self, name, count)  # a plain int, which JSON can hold
         if not 0 < self.learning_rate < math.inf:
             raise InputError(f"the learning rate must be positive; got {self.learning_rate}")
 
@@ -117,6 +123,8 @@ class _Run:
     def validate(self, sampler: EpisodeSampler) -> None:
         episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1
         accuracy = evaluate(self.model, sampler, episodes=episodes, sharded=sharded).mean
+        if self.report.steps == 0 and math.isnan(accuracy):
+            raise InputError("no validation episode can be solved: the vectors are too large")
         if accuracy > self.report.best_accuracy:
             self.best = _weights(self.model)
             self.report.best_step, self.report.best_accuracy = self.report.steps, accuracy

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import warnings
 from typing import TYPE_CHECKING, overload
 
 import torch
@@ -16,7 +17,10 @@ else:
     extension = importlib.import_module("fastfs._native") if _found else None
 
 if extension is not None and os.environ.get("FASTFS_ISA"):
-    extension.set_isa(os.environ["FASTFS_ISA"])
+    try:
+        extension.set_isa(os.environ["FASTFS_ISA"])
+    except ValueError as error:
+        warnings.warn(f"FASTFS_ISA is ignored: {error}", stacklevel=1)
 
 
 def has_cuda() -> bool:

@@ -80,6 +80,12 @@ def test_a_batch_follows_the_paper_episode_by_episode(variant, training, count):
     assert_near(*(torch.cat([g.flatten() for g in each]) for each in gradients))
 
 
+def test_a_pool_that_would_be_empty_keeps_the_episodes_classes():
+    source, ids = model_of("released").source, torch.arange(40)
+    got = source.likelihood_without(torch.tensor([TRAINING]), ids, torch.tensor([0, 40]))
+    assert torch.equal(got, source.likelihood())
+
+
 def test_softmax_regression_reaches_the_optimum():
     torch.manual_seed(0)
     x, labels = 0.3 * torch.randn(10, 20).double() + 0.5, torch.arange(10) % 5

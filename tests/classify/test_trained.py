@@ -69,8 +69,20 @@ def test_moved_vectors_are_found_and_different_ones_refused(run, folder, tmp_pat
     moved = Path(shutil.copy(folder / "vectors.txt", tmp_path))
     assert torch.equal(trained.bind(documents, vectors=moved).corpus.table, model.corpus.table)
     moved.write_text(moved.read_text().replace("filler3 ", "filler99 "))
-    with pytest.raises(InputError, match="fingerprint"):
-        trained.bind(documents, vectors=moved)
+    for other in (moved, text.open_vectors(moved)):
+        with pytest.raises(InputError, match="fingerprint"):
+            trained.bind(documents, vectors=other)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"vectors": "path"}, {"data": {}}, {"name": None}, {"options": {"hidden": 9}}]
+)
+def test_a_damaged_config_is_named(run, tmp_path, damage):
+    run[0].save(tmp_path)
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | damage))
+    with pytest.raises(InputError, match=r"is damaged|do not fit"):
+        TrainedModel.load(tmp_path).bind(run[2])
 
 
 def test_the_seed_decides_the_weights_and_torchs_generator_is_left_alone(folder):

@@ -89,6 +89,8 @@ def test_a_small_class_is_refused_or_skipped():
         (torch.zeros(9, 3), {}, r"one label a row; got shape \[9, 3\]"),
         ([0.0, float("nan")], {}, "row 1 has no label"),
         (["a", None], {}, "none missing"),
+        (["a", float("nan")], {}, "row 1 has no label"),
+        ([1, "1"], {}, "all numbers or all strings"),
         ([0] * 40, {"classes": [7]}, "no row has the label 7"),
         ([0] * 40, {"shot": 0}, "shot must be a whole number, 1 or more"),
         ([0] * 40, {"way": 2.5}, "way must be a whole number"),

@@ -67,6 +67,14 @@ def test_an_unsolvable_episode_does_not_poison_the_weights():
     assert model.weights.isfinite().all()
 
 
+@pytest.mark.filterwarnings("ignore:.*could not be solved")
+def test_a_model_that_solves_nothing_is_refused():
+    model = Weighted()
+    model.features *= 1e30
+    with pytest.raises(ValueError, match="no validation episode"):
+        train(model, *SAMPLERS)
+
+
 def test_a_bad_schedule_is_refused():
     with pytest.raises(ValueError, match="learning rate"):
         Schedule(learning_rate=0)

@@ -107,6 +107,22 @@ def test_native_kernels_reach_past_two_billion_elements(tmp_path):
     assert torch.equal(ops.ridge_solve(x, y)[1], ops.ridge_solve(tail, y))
 
 
+def test_native_operators_never_write_past_a_half_output():
+    x, offsets, weights = torch.randn(900, 2).bfloat16(), offsets_of([900]), lstm_weights(2, 3)
+    scores = torch.ops.fastfs.bilstm(x, offsets, *weights, 0.0, None)  # as an exported graph does
+    assert torch.equal(scores, ops.bilstm_score(x, offsets, *weights))
+    with pytest.raises(ValueError, match="wrong shape or dtype"):
+        torch.ops.fastfs.bilstm(x, offsets, *(w.bfloat16() for w in weights), 0.0, None)
+    with pytest.raises(ValueError, match="wrong shape or dtype"):
+        torch.ops.fastfs.signal(x, torch.arange(900), offsets, x[None, :3], False)
+
+
+def test_an_unsolvable_episode_has_no_finite_gradient(cpu_kernels):
+    x, y = 1e4 * torch.ones(3, 8), torch.ones(3, 2, requires_grad=True)
+    ops.ridge_solve(x, y, 1e-6).sum().backward()
+    assert y.grad.isnan().all()
+
+
 def test_native_operators_check_shapes_when_called_directly():
     x, lam = torch.ones(2, 3, 4), torch.ones(2)
     with pytest.raises(ValueError, match="wrong shape or dtype"):

@@ -91,12 +91,14 @@ def _kernel(x: Tensor, w_hh: Tensor) -> Any:
 
 def _forward(x: Tensor, offsets: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Any) -> Tensor:
     check_device(x, offsets, w_ih, w_hh, *rest[:2])
+    x = cast(x, w_hh.dtype)  # an exported graph that runs under autocast has not widened it
     return _kernel(x, w_hh).forward(x, offsets, w_ih, w_hh, *rest)
 
 
 def _backward(
     grad: Tensor, x: Tensor, offsets: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Any
 ) -> tuple[Tensor, ...]:
+    x = cast(x, w_hh.dtype)
     return _kernel(x, w_hh).backward(grad, x, offsets, w_ih, w_hh, *rest)
 
 
@@ -121,7 +123,7 @@ _ARGUMENTS = (
 _forward_op = library.define(
     f"bilstm({_ARGUMENTS}) -> Tensor",
     _forward,
-    lambda x, *_: x.new_empty(x.shape[0]),
+    lambda x, offsets, w_ih, w_hh, *_: w_hh.new_empty(x.shape[0]),
     setup_context=_setup_context,
     backward=_gradients,
 )
@@ -129,5 +131,5 @@ _backward_op = library.define(
     f"bilstm_backward(Tensor grad, {_ARGUMENTS}, bool need_x)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _backward,
-    lambda grad, x, offsets, *rest: reference.empty_gradients(x, rest[:4], rest[-1]),
+    lambda grad, x, offsets, *rest: reference.empty_gradients(x.to(grad.dtype), rest[:4], rest[-1]),
 )

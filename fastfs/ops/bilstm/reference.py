@@ -28,7 +28,7 @@ def forward(
     _, bad = locate(offsets, tokens)
     lengths, order = torch.where(bad, 0, offsets.diff()).sort(descending=True)
     first = offsets[order]
-    x = F.pad(x, (0, 0, 0, 1))  # finished documents read and write this spare token
+    x = F.pad(x.to(v.dtype), (0, 0, 0, 1))  # finished documents read and write this spare token
     h = c = x.new_zeros(2, order.shape[0], hidden)
     places, scores = [], []
     with no_autocast(x):
