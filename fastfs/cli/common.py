@@ -1,9 +1,9 @@
 """Options and output that the commands share."""
 
 import json
-import re
 import logging
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
