@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(fastfs LANGUAGES CXX)
 
 option(FASTFS_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(FASTFS_CUDA "Build the CUDA sampler if nvcc is found" ON)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,3 +46,19 @@ foreach(isa IN LISTS isas)
   target_link_libraries(kernels_${isa} PRIVATE options)
   target_link_libraries(_native PRIVATE kernels_${isa})
 endforeach()
+
+if(FASTFS_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    enable_language(CUDA)
+  endif()
+endif()
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 11.8)  # the first with sm_90
+  target_sources(_native PRIVATE csrc/cuda/draw.cu)
+  target_compile_definitions(_native PRIVATE FASTFS_CUDA)
+  # Code for A100 and H100, and PTX for later GPUs. A static runtime opens the driver on first
+  # use, so the module imports without one.
+  set_target_properties(_native PROPERTIES CUDA_ARCHITECTURES "80-real;90"
+    CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
+endif()

@@ -5,6 +5,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
+#include "cuda/draw.h"
 
 namespace py = pybind11;
 using namespace fastfs;
@@ -76,4 +77,9 @@ PYBIND11_MODULE(_native, module) {
 #define FASTFS_BIND(name, _) bind(module, #name, std::vector{baseline::name});
 #endif
   FASTFS_KERNELS(FASTFS_BIND)
+
+#ifdef FASTFS_CUDA
+  module.def("can_draw_cuda", cuda::can_draw);
+  module.def("draw_cuda", cuda::draw, py::call_guard<py::gil_scoped_release>());
+#endif
 }

@@ -56,6 +56,8 @@ def why_unavailable(name: str) -> str | None:
             return "the triton package is not installed"
         if not (_interpreting() or torch.cuda.is_available()):
             return "there is no GPU, and TRITON_INTERPRET=1 is not set"
+        if not _interpreting() and (torch.version.hip or torch.cuda.get_device_capability() < (8,)):
+            return "the kernels need an NVIDIA GPU of compute capability 8.0 or more"
     return None
 
 
@@ -92,7 +94,7 @@ def _candidates(
         else:
             files.append("cpu")
     if name != "reference" and device == "cuda":
-        if native.has_cuda():
+        if native.extension is not None:
             files.append("cuda")
         if why_unavailable("triton") is None:
             files.append("triton")
