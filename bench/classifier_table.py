@@ -23,6 +23,7 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 from fastfs import FewShotClassifier
+from fastfs.classify import TrainedModel
 from fastfs.text import read_documents
 from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL, SentenceEncoder
 
@@ -51,6 +52,15 @@ def train_and_test(source):
     texts, labels = read(source)
     held = first_rows(labels, HELD_OUT, seed=1000)
     return (texts[~held], labels[~held]), (texts[held], labels[held])
+
+
+def have_missing_words(texts, signatures):
+    vectors = TrainedModel.load(signatures).open_vectors()
+    tokens = vectors.tokenizer.split(list(texts))
+    words = [word for word in set().union(*tokens) if any(map(str.isalnum, word))]
+    known = vectors.lookup(words)[1].tolist()
+    missing = {word for word, found in zip(words, known, strict=True) if not found}
+    return [not missing.isdisjoint(each) for each in tokens]
 
 
 class Cached:
@@ -115,7 +125,10 @@ def methods(encoder, arguments):
         "fastfs-no-names": lambda: FewShotClassifier(encoder, use_names=False),
         "logistic": lambda: make_pipeline(encode, tuned_regression()),
         "tfidf": tfidf,
-        "static": lambda: FewShotClassifier(arguments.signatures, oov_model=arguments.oov_model),
+        "static": lambda: FewShotClassifier(arguments.signatures),
+        "static-hice": lambda: FewShotClassifier(
+            arguments.signatures, oov_model=arguments.oov_model
+        ),
         "setfit": lambda: SetFit(arguments.setfit_steps, arguments.setfit_bf16),
     }
 
@@ -148,7 +161,8 @@ def main():
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--signatures", help="for the method static: a folder from `fastfs train`")
-    parser.add_argument("--oov-model", help="for static: reads the training texts, unlabelled")
+    parser.add_argument("--oov-model", help="for static-hice, which reads all texts, unlabelled")
+    parser.add_argument("--missing", action="store_true", help="test on texts with a missing word")
     parser.add_argument("--setfit-steps", type=int, default=250)
     parser.add_argument("--setfit-bf16", action="store_true", help="if the CPU has bfloat16")
     parser.add_argument("--cache", type=Path, help="a file to keep encoded texts in")
@@ -157,8 +171,13 @@ def main():
     torch.set_num_threads(1)
 
     (texts, labels), test = train_and_test(arguments.data)
+    unlabelled = [*texts, *test[0]]
+    if arguments.missing:
+        rows = have_missing_words(test[0], arguments.signatures)
+        test = tuple(part[rows] for part in test)
+        print(f"{sum(rows):,} of {len(rows):,} test texts have a missing word")
     chosen, encoder = arguments.methods.split(","), None
-    if set(chosen) - {"tfidf", "static", "setfit"}:
+    if set(chosen) - {"tfidf", "static", "static-hice", "setfit"}:
         encoder = SentenceEncoder()
         encoder = encoder if arguments.time else Cached(encoder, arguments.cache)
     if arguments.time and encoder:
@@ -170,7 +189,7 @@ def main():
                 rows = first_rows(labels, shot, seed)
                 model = methods(encoder, arguments)[name]()
                 with threadpool_limits(1):
-                    results.append(measure(model, (texts[rows], labels[rows]), test, texts))
+                    results.append(measure(model, (texts[rows], labels[rows]), test, unlabelled))
             accuracy, error, estimate, seconds, rate = np.mean(results, 0)
             each = " ".join(f"{100 * result[0]:.1f}" for result in results)
             line = f"accuracy {accuracy:.2%} ({each}), ECE {error:.3f}, estimate {estimate:.1%}"

@@ -56,6 +56,8 @@ class Inputs:
         found: dict[str, Any] = dict.fromkeys(("vectors", "encoder", "features"))
         if "vectors" in kinds:
             found["vectors"] = _named(self._vectors)
+            if oov := getattr(self._vectors, "oov", None):  # HiCE has filled in missing words
+                found["vectors"]["oov"] = oov
         if "encoder" in kinds:
             found["encoder"] = _named(self._encoder)
         if "features" in kinds:

@@ -57,7 +57,7 @@ def assess(
         "data": {"name": documents.name, "fingerprint": documents.fingerprint},
         "split": None if part == "all" else split.fingerprint,
         **{
-            kind: each and {key: each[key] for key in ("name", "fingerprint")}
+            kind: each and {key: each[key] for key in ("name", "fingerprint", "oov") if key in each}
             for kind, each in used.items()
         },
         "training": trained.training,

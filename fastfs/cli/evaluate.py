@@ -7,7 +7,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
-from fastfs.cli.train import Data, Episodes, Features, SkipSmall
+from fastfs.cli.train import Data, Episodes, Features, OovModel, SkipSmall
 
 _AS_TRAINED = "Default: as in training."
 
@@ -33,6 +33,7 @@ def evaluate(
         str | None, typer.Option(help="Where the model's sentence encoder is, if it has moved.")
     ] = None,
     features: Features = None,
+    oov_model: OovModel = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="A file from which a killed or longer run resumes.")
     ] = None,
@@ -46,6 +47,7 @@ def evaluate(
     """Report a trained model's accuracy over episodes, with a 95% interval."""
     from fastfs import text
     from fastfs.classify import Task, TrainedModel, report
+    from fastfs.classify.fewshot.missing_words import fill_as_trained
 
     trained = TrainedModel.load(model_dir)
     documents = text.read_documents(
@@ -64,10 +66,15 @@ def evaluate(
             "for other data, give --splits or --part all"
         )
     with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
+        filled = fill_as_trained(trained, documents, vectors, oov_model, chosen)
         record = report.assess(
             trained,
             trained.bind(
-                documents, vectors=vectors, encoder=encoder, features=features, device=chosen
+                documents,
+                vectors=filled or vectors,
+                encoder=encoder,
+                features=features,
+                device=chosen,
             ),
             documents,
             split=split,

@@ -8,6 +8,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.train import OovModel
 
 if TYPE_CHECKING:
     from fastfs.classify.fewshot.model import Classifier
@@ -37,9 +38,7 @@ def fit(
         ),
     ] = None,
     vectors: Vectors = None,
-    oov_model: Annotated[
-        Path | None, typer.Option(help="A HiCE model, to infer the words that the vectors lack.")
-    ] = None,
+    oov_model: OovModel = None,
     unlabelled: Annotated[
         list[str] | None, typer.Option(help="More of your texts, for --oov-model. Repeatable.")
     ] = None,

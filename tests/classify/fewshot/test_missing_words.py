@@ -66,3 +66,19 @@ def test_mistakes_are_named(home, signatures):
         FewShotClassifier(signatures, oov_model=home / "hice").fit(*topic_tickets(2))
     with pytest.raises(InputError, match="give --oov-model"):
         FewShotClassifier(signatures).fit(*topic_tickets(2), unlabelled=UNLABELLED)
+
+
+def test_train_and_eval_fill_in_the_datas_words(home, monkeypatch):
+    monkeypatch.chdir(home)
+    plain, filled = (
+        run(f"eval signatures data.jsonl --episodes 20 {option}")
+        for option in ("", "--oov-model hice")
+    )
+    assert "oov" not in plain["vectors"] and filled["vectors"]["oov"]["words"] == 15
+    assert filled["accuracy"] > plain["accuracy"] + 0.2  # half the texts are one missing word
+    train = "train data.jsonl --splits splits.json --query 10 --max-steps 5 --episodes 20 --out m"
+    trained = run(f"{train} --vectors vectors --oov-model hice")
+    assert trained["vectors"] == filled["vectors"]
+    assert run("eval m data.jsonl --episodes 20") == trained
+    with pytest.raises(InputError, match="give them with --vectors"):
+        run(f"{train} --oov-model hice")
