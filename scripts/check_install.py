@@ -36,7 +36,7 @@ class Checks:
     def __init__(self, folder: Path) -> None:
         self.folder, self.bin = folder, folder / "env" / "bin"
         venv.create(folder / "env", with_pip=True)
-        self.pip("install", "build", USUAL_TORCH)
+        self.pip("install", "build")
 
     def wheel(self) -> None:
         self.install(self.built_wheel)
@@ -63,22 +63,21 @@ class Checks:
         require(refusal.returncode != 0, "the kernels were built with no compiler on the path")
         for words in ("needs a C++17 compiler", "FASTFS_PURE_PYTHON=1"):
             require(words in refusal.stderr, f"the refusal lacks {words!r}:\n{refusal.stderr}")
-        self.pip("install", "numpy")
+        self.pip("install", "numpy", USUAL_TORCH)
         self.run(*command, PATH=str(self.bin), CXX="", FASTFS_PURE_PYTHON="1")
         said = self.run("python", "-c", USE_TWICE).stderr
         require(said.count("without its C++ kernels") == 1, f"expected one warning, got:\n{said}")
 
     def torch_range(self) -> None:
+        self.pip("install", OLDEST_TORCH, "numpy", "scipy", "pytest", "hypothesis")
         self.pip("install", "--force-reinstall", "--no-deps", self.built_wheel)
-        self.pip("install", "numpy", "scipy", "pytest", "hypothesis")
         shutil.copytree(self.source / "tests", self.folder / "tests")
         shutil.copy(ROOT / "pyproject.toml", self.folder)
         for torch in (OLDEST_TORCH, "torch"):
             self.pip("install", "--upgrade", torch)
             self.run("python", "-c", "import fastfs._native")
             tests = self.run("pytest", "-q", "-m", "not huge", "tests/ops", "tests/nn")
-            print(f"torch {self.torch_version()}: {tests.stdout.splitlines()[-1]}")
-        self.pip("install", USUAL_TORCH)
+            print(f"torch {self.torch_version()}: {tests.stdout.splitlines()[-1]}", flush=True)
 
     @cached_property
     def source(self) -> Path:
@@ -101,6 +100,7 @@ class Checks:
         return next(self.folder.glob("dist/*.whl"))
 
     def install(self, what: Path | str) -> None:
+        self.pip("install", USUAL_TORCH)
         before = self.torch_version()
         self.pip("uninstall", "--yes", NAME)
         self.pip("install", what)
@@ -121,8 +121,11 @@ class Checks:
     def run(
         self, program: str, *arguments: Path | str, check: bool = True, **variables: str
     ) -> subprocess.CompletedProcess[str]:
-        # With relative paths, ccache serves one build's objects to the next, if it is in use.
-        environment = {**os.environ, "PYTHONPATH": "", "CCACHE_BASEDIR": tempfile.gettempdir()}
+        environment = os.environ | {
+            "PYTHONPATH": "",
+            "PYTHONDONTWRITEBYTECODE": "",  # pip compiles nothing, so the first import must
+            "CCACHE_BASEDIR": tempfile.gettempdir(),  # relative paths let builds share objects
+        }
         command = [self.bin / program, *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=environment | variables, capture_output=True, text=True

@@ -72,6 +72,8 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         """
         way, shot, query = self._source.way, self._source.shot, self._source.query
         size = way * (shot + query)
+        if not isinstance(rows, Tensor):
+            raise TypeError(f"split takes one tensor of the batch, not a {type(rows).__name__}")
         if rows.dim() < 1 or rows.shape[0] % size:
             raise InputError(f"an episode has {size} rows, but the batch is {list(rows.shape)}")
         count = rows.shape[0] // size

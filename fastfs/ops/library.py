@@ -20,13 +20,28 @@ def define(
 ) -> Callable[..., Any]:
     """Register an operator for every device; `fake` gives its outputs' shapes to compilers."""
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    checked = run if backward is None else _refusing_tangents(run)
+    _LIBRARY.impl(name, checked, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fastfs::{name}", fake, lib=_LIBRARY)
     if backward is not None:
         torch.library.register_autograd(
             f"fastfs::{name}", backward, setup_context=setup_context, lib=_LIBRARY
         )
     return getattr(torch.ops.fastfs, name).default
+
+
+def _refusing_tangents(run: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator would drop them silently. The public functions never bring it any."""
+
+    def checked(*arguments: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            raise RuntimeError(
+                "torch.ops.fastfs, which an exported program calls, has no forward-mode "
+                "derivatives; differentiate the original module or the functions of fastfs.ops"
+            )
+        return run(*arguments)
+
+    return checked
 
 
 def transforming() -> bool:

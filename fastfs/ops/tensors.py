@@ -64,6 +64,11 @@ def as_int64(name: str, value: int) -> int:
     return value - 2**64 if value >= 2**63 else value
 
 
+def check_mask(mask: Tensor) -> None:
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
+        raise TypeError(f"mask must be a bool tensor, not {_describe(mask)}")
+
+
 def check_device(first: Tensor, *others: Tensor | None) -> None:
     device = first.device
     for other in others:

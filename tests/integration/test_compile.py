@@ -6,6 +6,7 @@ import pytest
 import torch
 from integration.cases import CASES, case, loss, with_gradients
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import fastfs
@@ -94,6 +95,19 @@ def test_a_saved_program_loads():
     model, inputs, file = Model(), episode(), io.BytesIO()
     torch.export.save(torch.export.export(model, inputs, strict=True).run_decompositions(), file)
     assert_close(torch.export.load(file).module()(*inputs), model(*inputs))
+
+
+def test_an_exported_program_refuses_forward_mode():
+    x, *rest = episode()
+    program = torch.export.export(Model(), (x, *rest)).module()
+    with pytest.raises(RuntimeError, match="no forward-mode derivatives"), forward_ad.dual_level():
+        program(forward_ad.make_dual(x, torch.ones_like(x)), *rest)
+
+
+def test_a_list_of_penalties_compiles():
+    x, y = torch.randn(4, 6), torch.randn(4, 2)
+    compiled = torch.compile(ops.ridge_path, backend="eager", fullgraph=True)
+    assert_close(compiled(x, y, [0.1, 1.0, 2.0]), ops.ridge_path(x, y, [0.1, 1.0, 2.0]))
 
 
 def test_inductor():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -146,7 +147,7 @@ class _Problem:
     def result(self, out: Tensor) -> Tensor:
         """[B,rows,L,c] in the caller's shape and dtype."""
         out = out.permute(2, 0, 1, 3)
-        return as_result(out.reshape(*self.shape, *out.shape[2:]).contiguous(), self.dtype)
+        return as_result(out.reshape(*self.shape, *out.shape[2:]), self.dtype)
 
     def _solve(
         self, system: Tensor, rhs: Tensor, probes: Tensor | None, forms: bool, order: int | Tensor
@@ -159,8 +160,8 @@ class _Problem:
 
 def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path: bool) -> Tensor:
     """A path's first dimension goes in front of a batch of `rank` dimensions."""
-    if isinstance(lam, Tensor | int | float) or getattr(lam, "ndim", None) == 0:
-        lams = as_penalty(lam, x, dtype)  # type: ignore[arg-type]
+    if isinstance(lam, Tensor) or not isinstance(lam, Sequence | np.ndarray):
+        lams = as_penalty(lam, x, dtype)
     elif len(lam) == 0:
         raise ValueError("the list of penalties is empty")
     else:

@@ -1,11 +1,12 @@
 """The checks and broadcasting that every ridge function shares."""
 
 import math
+from numbers import Real
 
 import torch
 from torch import Tensor
 
-from fastfs.ops.tensors import cast, common_dtype
+from fastfs.ops.tensors import cast, check_mask, common_dtype
 
 
 def result_dtype(y: Tensor, **others: Tensor | None) -> torch.dtype:
@@ -19,6 +20,8 @@ def as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
         return cast(lam, compute).to(x.device) if lam.dim() == 0 else cast(lam, compute)
     if torch.compiler.is_compiling():  # a product, or each value would compile anew
         return x.new_ones((), dtype=compute) * lam
+    if not isinstance(lam, (float, Real)):
+        raise TypeError(f"lam must be a number or a tensor, not {type(lam).__name__}")
     if not 0 < lam < math.inf:
         raise ValueError(f"lam must be a positive number; got {lam}")
     return torch.full((), lam, dtype=compute, device=x.device)
@@ -52,7 +55,7 @@ def check_rows(x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None) 
         )
     if query is not None and (query.dim() < 2 or query.shape[-1] != x.shape[-1]):
         raise ValueError(f"query must be [..., q, {x.shape[-1]}]; got {list(query.shape)}")
-    if mask is not None and mask.dtype != torch.bool:
-        raise TypeError(f"mask must be a bool tensor, not {mask.dtype}")
-    if mask is not None and (mask.dim() < 1 or mask.shape[-1] != x.shape[-2]):
-        raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
+    if mask is not None:
+        check_mask(mask)
+        if mask.dim() < 1 or mask.shape[-1] != x.shape[-2]:
+            raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
