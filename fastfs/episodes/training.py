@@ -69,7 +69,8 @@ def train(
     """
     schedule, ranks = schedule or Schedule(), Ranks.of(sharded)
     run = _Run(model, schedule, ranks)
-    report, resumed = run.report, checkpoint is not None and run.restore(checkpoint)
+    resumed = checkpoint is not None and run.restore(checkpoint)
+    report = run.report
     try:
         model.train()
         with torch.random.fork_rng([sampler.device] if sampler.device.type == "cuda" else []):
