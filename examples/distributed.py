@@ -25,7 +25,9 @@ class Model(nn.Module):
         return F.cross_entropy(self.head(support, labels, query, way=5).mT, truth)
 
 
-device = f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu"
+device = "cuda" if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]) else "cpu"
+if device == "cuda":
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if device == "cpu" else "nccl")
 
 # 40 made-up classes that differ in 8 of 32 features: the encoder must learn which.

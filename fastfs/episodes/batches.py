@@ -109,7 +109,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         return {**self._identity(), "position": position}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Make the next loop finish the saved epoch. Batch size and ranks may have changed."""
+        """Make the next loop finish the saved epoch, on any ranks that can share its rest."""
         for name, value in self._identity().items():
             if state.get(name) != value:
                 raise InputError(

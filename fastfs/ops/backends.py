@@ -8,6 +8,7 @@ An op's folder has `reference.py` and any of `cpu.py`, `cuda.py` and `triton.py`
 import importlib
 import importlib.util
 import os
+import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ def why_unavailable(name: str) -> str | None:
             return "there is no GPU, and TRITON_INTERPRET=1 is not set"
         if not _interpreting() and (torch.version.hip or torch.cuda.get_device_capability() < (8,)):
             return "the kernels need an NVIDIA GPU of compute capability 8.0 or more"
+        if not (_interpreting() or "CC" in os.environ or any(map(shutil.which, ("gcc", "clang")))):
+            return "Triton needs a C compiler, and there is no gcc or clang on the PATH"
     return None
 
 
@@ -71,7 +74,10 @@ def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: in
 
 def describe(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> str:
     """What runs `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
-    name = implementation(op, device, dtype, *sizes).__name__.rpartition(".")[2]
+    module = implementation(op, device, dtype, *sizes)
+    name = module.__name__.rpartition(".")[2]
+    if name == "cuda" and not module.runs_on(device.index or 0):
+        name = "cpu"
     return f"cpu ({native.extension.current_isa()})" if name == "cpu" else name
 
 
@@ -84,7 +90,7 @@ def _candidates(
     op: str, name: str, device: str
 ) -> list[tuple[ModuleType, Callable[..., bool] | None]]:
     files = []
-    if name == "triton":
+    if name == "triton" and importlib.util.find_spec(f"fastfs.ops.{op}.triton"):
         if device != "cuda" and not _interpreting():
             raise RuntimeError(f"the triton backend takes CUDA tensors, not {device} ones")
         files.append("triton")

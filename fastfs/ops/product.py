@@ -9,22 +9,28 @@ import torch
 from torch import Tensor
 
 from fastfs.ops import library
-from fastfs.ops.tensors import no_autocast
+from fastfs.ops.precision import full_precision
+from fastfs.ops.tensors import no_autocast, widen
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a [..., n, k] @ b [..., k, m]."""
-    return _forward(a, b) if library.transforming() else _op(a, b)
+    return _multiply(a, b) if library.transforming() else _op(a, b)
+
+
+@full_precision
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    return widen(a) @ widen(b)
 
 
 def _forward(a: Tensor, b: Tensor) -> Tensor:
     with no_autocast(a):
-        return (a @ b).contiguous()
+        return _multiply(a, b).contiguous()
 
 
 def _empty_output(a: Tensor, b: Tensor) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return a.new_empty(*batch, a.shape[-2], b.shape[-1])
+    return widen(a).new_empty(*batch, a.shape[-2], b.shape[-1])
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:

@@ -30,6 +30,11 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
+def widen(tensor: Tensor) -> Tensor:
+    """For operators: a graph exported in float32 gives them half tensors under autocast."""
+    return cast(tensor, compute_dtype(tensor.dtype))
+
+
 def as_stored(tensor: Tensor, compute: torch.dtype) -> Tensor:
     """A large input: half precision stays as it is, for the kernel to widen as it reads."""
     return cast(tensor, compute) if compute == torch.float64 else tensor

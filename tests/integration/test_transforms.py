@@ -79,6 +79,21 @@ def test_autocast_computes_in_float32(name, half):
     assert function(*inputs).dtype == half
 
 
+def test_derivatives_taken_inside_autocast(name):
+    function, inputs = case(name)
+
+    def first(*given):
+        return loss(function(*given))
+
+    def derivatives():
+        (gradient,) = torch.autograd.grad(first(*inputs), inputs[0], create_graph=True)
+        (second,) = torch.autograd.grad(loss(gradient), inputs[0])
+        return gradient, second, torch.func.grad(first)(*inputs)
+
+    # Half precision anywhere is 1e-2 off; float64 inside against float32 is 1e-6.
+    assert_close(torch.autocast("cpu")(derivatives)(), derivatives(), atol=1e-4, rtol=1e-4)
+
+
 def test_any_strides(name):
     function, inputs = case(name, dtype=torch.float64)
 

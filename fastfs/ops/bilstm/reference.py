@@ -9,10 +9,11 @@ from torch import Tensor
 
 from fastfs.ops.bits import LOW_32, derive, shift_right
 from fastfs.ops.library import recompute_gradients
+from fastfs.ops.precision import full_precision
 from fastfs.ops.ragged import locate
-from fastfs.ops.tensors import no_autocast
 
 
+@full_precision
 def forward(
     x: Tensor,
     offsets: Tensor,
@@ -31,18 +32,17 @@ def forward(
     x = F.pad(x.to(v.dtype), (0, 0, 0, 1))  # finished documents read and write this spare token
     h = c = x.new_zeros(2, order.shape[0], hidden)
     places, scores = [], []
-    with no_autocast(x):
-        for step, live in enumerate(_documents_running(lengths)):
-            start, length = first[:live], lengths[:live]
-            place = torch.stack([start + step, start + length - 1 - step])
-            place = torch.where(step < length, place, tokens)  # [2,live]
-            gates = x[place] @ w_ih.mT + h[:, :live] @ w_hh.mT + bias[:, None]
-            i, f, g, o = gates.chunk(4, 2)
-            c = f.sigmoid() * c[:, :live] + i.sigmoid() * g.tanh()
-            h = o.sigmoid() * c.tanh()
-            kept = h if seed is None else h * keeps(seed, place, hidden, dropout) / (1 - dropout)
-            places.append(place.flatten())
-            scores.append((kept @ v.reshape(2, hidden, 1)).flatten())
+    for step, live in enumerate(_documents_running(lengths)):
+        start, length = first[:live], lengths[:live]
+        place = torch.stack([start + step, start + length - 1 - step])
+        place = torch.where(step < length, place, tokens)  # [2,live]
+        gates = x[place] @ w_ih.mT + h[:, :live] @ w_hh.mT + bias[:, None]
+        i, f, g, o = gates.chunk(4, 2)
+        c = f.sigmoid() * c[:, :live] + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        kept = h if seed is None else h * keeps(seed, place, hidden, dropout) / (1 - dropout)
+        places.append(place.flatten())
+        scores.append((kept @ v.reshape(2, hidden, 1)).flatten())
     out = x.new_zeros(tokens + 1).index_add(0, torch.cat(places), torch.cat(scores))
     return torch.where(bad.any(), torch.nan, out[:-1])
 

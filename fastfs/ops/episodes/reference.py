@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from fastfs.ops.draw.function import draw
+from fastfs.ops.product import product
 from fastfs.ops.ridge.function import ridge_predict
-from fastfs.ops.tensors import compute_dtype, no_autocast
+from fastfs.ops.tensors import compute_dtype
 
 _GATHERED_VALUES = 2**24
 
@@ -39,14 +40,13 @@ def head_logits(support: Tensor, query: Tensor, way: int, head: str, lam: float)
     shot = support.shape[1] // way
     if head == "ridge":
         return ridge_predict(support, one_hot_targets(way, shot, support), query, lam)
-    with no_autocast(support):
-        if head == "prototype":
-            support, shot = support.unflatten(1, (way, shot)).mean(2), 1
-        # Minus half the squared distance, but for the query's own norm. Measured from the first
-        # row, so that an offset which all features share costs no precision.
-        origin = support[:, :1]
-        support, query = support - origin, query - origin
-        closeness = query @ support.mT - support.square().sum(2)[:, None] / 2
+    if head == "prototype":
+        support, shot = support.unflatten(1, (way, shot)).mean(2), 1
+    # Minus half the squared distance, but for the query's own norm. Measured from the first
+    # row, so that an offset which all features share costs no precision.
+    origin = support[:, :1]
+    support, query = support - origin, query - origin
+    closeness = product(query, support.mT) - support.square().sum(2)[:, None] / 2
     return closeness.unflatten(2, (way, shot)).amax(3)
 
 

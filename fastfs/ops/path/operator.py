@@ -30,11 +30,11 @@ def _few(lams: Tensor) -> bool:
 
 
 def _forward(system: Tensor, rhs: Tensor, lams: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    if _few(lams):
-        unused = _empty_outputs(system, rhs, lams, *rest)[3:]
-        found = (*reference.by_factors(system, rhs, lams, *rest), *(t.zero_() for t in unused))
-    else:
-        with no_autocast(system):
+    with no_autocast(system):
+        if _few(lams):
+            unused = [t.zero_() for t in _empty_outputs(system, rhs, lams, *rest)[3:]]
+            found = (*reference.by_factors(system, rhs, lams, *rest), *unused)
+        else:
             found = reference.by_spectrum(system, rhs, lams, *rest)
     return tuple(_dense(tensor) for tensor in found)
 

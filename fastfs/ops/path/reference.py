@@ -10,11 +10,13 @@ system [B,m,m], rhs [B,m,c], lams [B,L], probes [B,n,m]?, forms
 import torch
 from torch import Tensor
 
+from fastfs.ops.precision import full_precision
 from fastfs.ops.product import product
 
 _ONE_STRIP = 256
 
 
+@full_precision
 def by_factors(
     system: Tensor, rhs: Tensor, lams: Tensor, probes: Tensor | None, forms: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,6 +35,7 @@ def by_factors(
     return solution.transpose(1, 2), found, least
 
 
+@full_precision
 def by_spectrum(
     system: Tensor, rhs: Tensor, lams: Tensor, probes: Tensor | None, forms: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -53,6 +56,7 @@ def by_spectrum(
     return solution, found, least, vectors, inverse
 
 
+@full_precision
 def gradients(
     grad: Tensor,
     grad_forms: Tensor | None,

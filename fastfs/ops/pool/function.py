@@ -23,6 +23,7 @@ from fastfs.ops.tensors import (
     check_device,
     common_dtype,
     compute_dtype,
+    widen,
 )
 
 
@@ -58,6 +59,7 @@ def _forward(
     values: Tensor, scores: Tensor, offsets: Tensor, ids: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     check_device(values, scores, offsets, ids)
+    scores = widen(scores)
     return implementation("pool", values.device, scores.dtype).forward(values, scores, offsets, ids)
 
 
@@ -86,7 +88,7 @@ def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ..
 _forward_op = library.define(
     "pool(Tensor values, Tensor scores, Tensor offsets, Tensor? ids) -> (Tensor, Tensor)",
     _forward,
-    lambda values, scores, offsets, ids: reference.empty_outputs(values, scores, offsets),
+    lambda values, scores, offsets, ids: reference.empty_outputs(values, widen(scores), offsets),
     setup_context=_setup_context,
     backward=_gradients,
 )

@@ -5,11 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.ops.ragged import locate, look_up
+from fastfs.ops.tensors import widen
 
 
 def pool(values: Tensor, scores: Tensor, offsets: Tensor, ids: Tensor | None) -> Tensor:
     """Differentiable to any order."""
-    return forward(values, scores, offsets, ids)[0]
+    # Widened before the look-up, or a half table's gradient would be summed in half.
+    return forward(widen(values), widen(scores), offsets, ids)[0]
 
 
 def forward(

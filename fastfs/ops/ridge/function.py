@@ -20,7 +20,7 @@ from fastfs.ops import library
 from fastfs.ops.backends import implementation
 from fastfs.ops.ridge import reference
 from fastfs.ops.ridge.arguments import as_penalty, broadcast, check_rows, flatten, result_dtype
-from fastfs.ops.tensors import as_result, as_stored, cast, check_device, compute_dtype
+from fastfs.ops.tensors import as_result, as_stored, cast, check_device, compute_dtype, widen
 
 
 def ridge_solve(
@@ -86,12 +86,14 @@ def _forward(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     check_device(x, y, query, lam, mask)
+    y = widen(y)
     return kernel(x, y, query).forward(x, y, query, lam, mask, save)
 
 
 def _backward(
     grad: Tensor, x: Tensor, y: Tensor, query: Tensor | None, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    y = widen(y)
     return kernel(x, y, query).backward(grad, x, y, query, *rest)
 
 
