@@ -97,7 +97,7 @@ class Fitting:
                 schedule=self.schedule,
                 progress=progress,
                 sharded=sharded,
-                checkpoint=checkpoint and Checkpoint(checkpoint, self.key),
+                checkpoint=None if checkpoint is None else Checkpoint(checkpoint, self.key),
             )
 
     @property

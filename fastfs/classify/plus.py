@@ -52,7 +52,7 @@ class SignaturesPlus(nn.Module):
         features = 4 + (RelationPositions.width if positions else 0)
         self.scorer = BiLSTMScorer(features, 25, dropout=0.1)
         with torch.no_grad():
-            self.scorer.v /= _SCORE_GAIN
+            self.scorer.v.div_(_SCORE_GAIN)
         self.head = RidgeHead(lam=0.5, scale=8.0)
 
         by_word = _frequency_features(source.likelihood())

@@ -66,14 +66,16 @@ def assess(
         "backend": backend_of(device),
         "format_version": FORMAT_VERSION,
     }
+    journal = None
+    if checkpoint is not None:
+        journal = Journal(checkpoint, fingerprint_json([trained.fingerprint, settings]))
     result = evaluate(
         module.to(device),
         sampler,
         episodes=episodes,
         progress=progress,
         sharded=sharded,
-        journal=checkpoint
-        and Journal(checkpoint, fingerprint_json([trained.fingerprint, settings])),
+        journal=journal,
     )
     if result.unsolved == episodes:
         raise InputError(

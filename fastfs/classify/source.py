@@ -60,7 +60,12 @@ class SourcePool(nn.Module):
         if name not in self.summaries:
             if self.rows is None or not len(self.rows):
                 raise InputError(f"this model needs training documents, to find their {name}")
-            self.summaries[name] = compute(self.rows).cpu()
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)  # an eigensolver's bits depend on them, and ranks must agree
+            try:
+                self.summaries[name] = compute(self.rows).cpu()
+            finally:
+                torch.set_num_threads(threads)
         return self.summaries[name].to(self.counts.device)
 
     def inverse_document_frequency(self, corpus: EmbeddedCorpus) -> Tensor:

@@ -252,7 +252,8 @@ class TrainedModel:
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(
                 **{name: config[name] for name in _PLAIN_FIELDS},
-                **{name: config.get(name) for name in _READERS},
+                encoder=config.get("encoder"),
+                features=config.get("features"),
                 task=Task(**config["task"]),
                 split=ClassSplit.from_dict(config["split"]),
                 weights=_group(tensors, "weights."),

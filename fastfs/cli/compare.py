@@ -82,8 +82,14 @@ def compare(
     """
     from fastfs.classify.compare import results, run, tables
 
+    names = _listed(model)
+    if not (names or any(map(_is_plan, data))):
+        implied = [(vectors, _WITH_VECTORS), (encoder, ["sentence"]), (features, ["features"])]
+        names = [name for given, each in implied if given for name in each]
+        if not names:
+            raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
     flags = {
-        "models": _models(_listed(model), features or []),
+        "models": _models(names, features or []),
         "baseline": baseline,
         "vectors": vectors,
         "encoder": encoder,
@@ -140,16 +146,15 @@ def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
         raise InputError(f"give --splits once, or once for each of the {len(data)} data sets")
     elif given:
         flags["splits"] = given[0] if len(given) == 1 else splits
-    if any(path.lower().endswith(".toml") for path in data):
+    if any(map(_is_plan, data)):
         if len(data) > 1:
             raise InputError("a .toml plan names its own data sets, so give nothing beside it")
         return read_plan(data[0]).overridden(flags)
-    if "models" not in flags:
-        implied = {"vectors": _WITH_VECTORS, "encoder": ["sentence"], "features": ["features"]}
-        flags["models"] = [name for key in implied if key in flags for name in implied[key]]
-    if not flags["models"]:
-        raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
     return Plan.from_dict({"data": entries, **flags})
+
+
+def _is_plan(path: str) -> bool:
+    return path.lower().endswith(".toml")
 
 
 def _models(names: list[str], features: list[str]) -> list[Any] | None:

@@ -145,7 +145,8 @@ def evaluate(
 
 def prepare(source: FixedFeatures | Model, sampler: EpisodeSampler) -> FixedFeatures | Model:
     """A model that embeds a document alike in every episode may offer to do so only once."""
-    return source.for_evaluation(sampler) if hasattr(source, "for_evaluation") else source
+    offer = getattr(source, "for_evaluation", None)
+    return source if offer is None else offer(sampler)
 
 
 @contextmanager

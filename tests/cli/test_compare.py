@@ -62,6 +62,7 @@ def test_the_grid_has_every_way_shot_seed_and_split(fastfs):
     cells = [(each.record["way"], each.record["shot"]) for each in results[::2]]
     assert cells == [(3, 1), (3, 2), (4, 1), (4, 2)]
     assert all(each.accuracies.shape == (3, 2, 40) for each in results)
+    assert results[1].record["training_seeds"] == [[0, 1], [2, 3], [4, 5]]
     assert torch.equal(*results[0].accuracies.unbind(1))  # nothing to train
     assert not torch.equal(*results[1].accuracies.unbind(1))
     assert out.count("40 episodes x 2 training seeds x 3 class splits") == 4
@@ -117,6 +118,23 @@ def test_feature_files_are_compared_without_training_classes(fastfs):
         good, broken = fastfs(f"compare data.jsonl {line} --episodes 9 --out out --json")["results"]
     assert (good["name"], good["accuracy"]) == ("good.npy+ridge", 1)
     assert (broken["accuracy"], broken["unsolved"]) == (None, 9)
+
+
+def test_each_input_brings_its_models(fastfs):
+    for name in ("a.npy", "b.npy"):
+        np.save(name, np.eye(15)[np.arange(300) % 15])
+    results = fastfs(f"{BASE} --features a.npy --features b.npy --json")["results"]
+    assert [each["name"] for each in results[3:]] == [
+        "signatures-plus",
+        "a.npy+ridge",
+        "b.npy+ridge",
+    ]
+
+
+def test_a_splits_name_is_not_taken_for_a_folder_beside_the_plan(tmp_path):
+    (tmp_path / "huffpost").mkdir()
+    (tmp_path / "plan.toml").write_text('[[data]]\npath = "huffpost/data.csv"\nsplits = "huffpost"')
+    assert read_plan(tmp_path / "plan.toml").data[0].splits == "huffpost"
 
 
 def test_changed_inputs_or_more_episodes_are_not_answered_from_the_folder(fastfs, tmp_path):

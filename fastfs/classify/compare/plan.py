@@ -1,7 +1,7 @@
 """What to compare. The fields are the keys of the TOML file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -126,10 +126,12 @@ def read_plan(path: PathLike) -> Plan:
         for entry in [level, *(level.models or [])]:
             for key in ("path", "splits", "vectors", "encoder", "features"):
                 value = getattr(entry, key, None)
+                # A split is never a folder, but may be named like its data's folder.
+                where = (Path(path).parent, os.path.isfile if key == "splits" else os.path.exists)
                 if isinstance(value, list):
-                    setattr(entry, key, [_located(each, Path(path).parent) for each in value])
+                    setattr(entry, key, [_located(each, *where) for each in value])
                 elif isinstance(value, str):
-                    setattr(entry, key, _located(value, Path(path).parent))
+                    setattr(entry, key, _located(value, *where))
     return plan
 
 
@@ -141,12 +143,12 @@ def _filled(entry: _Settings, kind: type[ModelSettings], *levels: ModelSettings)
     return msgspec.structs.replace(entry, **found)
 
 
-def _located(value: str, folder: Path) -> str:
+def _located(value: str, folder: Path, exists: Callable[[Path], bool]) -> str:
     """A path beside the plan if there is one; otherwise the value may be a name."""
     if value.startswith(PREFIX):
-        return PREFIX + _located(value.removeprefix(PREFIX), folder)
+        return PREFIX + _located(value.removeprefix(PREFIX), folder, exists)
     value = os.path.expanduser(os.path.expandvars(value))
-    return os.fspath(folder / value) if os.path.exists(folder / value) else value
+    return os.fspath(folder / value) if exists(folder / value) else value
 
 
 def _plain(error: Exception) -> str:

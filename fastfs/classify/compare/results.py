@@ -34,7 +34,7 @@ class Result:
 def difference(result: Result, baseline: Result) -> Estimate:
     """`result` less `baseline`, episode by episode. Results of other episodes are refused."""
     ours, theirs = (
-        {"data": each["data"]["fingerprint"], "number of seeds": len(each["training_seeds"])}
+        {"data": each["data"]["fingerprint"], "number of seeds": len(each["training_seeds"][0])}
         | {key: each[key] for key in _PAIRING}
         for each in (result.record, baseline.record)
     )

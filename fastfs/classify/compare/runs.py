@@ -117,7 +117,7 @@ class Runs:
 
     def _journal(self, key: str) -> Journal | None:
         tested = fingerprint_json([key, self.study.seed])
-        return self.folder and Journal(self.folder / f"{tested}.accuracies", tested)
+        return Journal(self.folder / f"{tested}.accuracies", tested) if self.folder else None
 
     def _notes(self, journal: Journal) -> Path:
         named = fingerprint_json([self.study.episodes, self.study.documents.class_names])

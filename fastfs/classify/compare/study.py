@@ -36,7 +36,6 @@ class Study:
     def __init__(self, data: Any, models: list[Any], device: torch.device) -> None:
         """`data` and `models` are one item of `Plan.studies()`."""
         self.device, self.seed, self.episodes = device, data.seed, data.episodes
-        self.seeds = [(data.seed + i) % 2**64 for i in range(data.seeds)]
         self.documents = read_documents(
             data.path,
             text_column=data.text_column,
@@ -49,6 +48,11 @@ class Study:
             for way, shot in product(dict.fromkeys(data.ways), dict.fromkeys(data.shots))
         ]
         self.splits = self._splits(data.splits)
+        # Each split has training seeds of its own, so that the splits' means are independent.
+        self.seeds = [
+            [(data.seed + split * data.seeds + i) % 2**64 for i in range(data.seeds)]
+            for split in range(len(self.splits))
+        ]
         self._inputs: dict[tuple[Any, ...], Inputs] = {}
         self.contenders = [self._contender(entry) for entry in models]
         names = [contender.name for contender in self.contenders]
@@ -78,8 +82,8 @@ class Study:
 
     def fittings(self, contender: Contender, task: Task) -> Iterator[Fitting]:
         """Split by split, and within each seed by seed."""
-        for split, seed in product(self.splits, self.seeds):
-            yield self.fitting(contender, task, split, seed)
+        for split, seeds in zip(self.splits, self.seeds, strict=True):
+            yield from (self.fitting(contender, task, split, seed) for seed in seeds)
 
     def _splits(self, given: int | str | list[str]) -> list[ClassSplit]:
         if isinstance(given, int):

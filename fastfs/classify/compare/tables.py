@@ -60,12 +60,11 @@ def paired(record: Record) -> str:
 def scope(records: Sequence[Record]) -> str:
     """What the intervals of one data set's `records` cover."""
     first = records[0]
-    counts = {"training seed": len(first["training_seeds"]), "class split": len(first["splits"])}
+    counts = {"training seed": len(first["training_seeds"][0]), "class split": len(first["splits"])}
     covered = [f"{count} {what}s" for what, count in counts.items() if count > 1]
-    fixed = [what for what, count in counts.items() if count == 1]
-    text = (
-        f"95% intervals over {' x '.join([format(first['episodes'], ',') + ' episodes', *covered])}"
-    )
+    # Each split has its own seeds, so several splits cover seeds as well.
+    fixed = [what for what, count in counts.items() if count == counts["class split"] == 1]
+    text = " x ".join([f"95% intervals over {first['episodes']:,} episodes", *covered])
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
     if unsolved := sum(record["unsolved"] for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
@@ -91,7 +90,7 @@ def accuracy_table(records: Sequence[Record]) -> Table:
 
 def variation_table(records: Sequence[Record]) -> Table | None:
     """None where episodes are the only source of variation."""
-    if len(records[0]["training_seeds"]) == len(records[0]["splits"]) == 1:
+    if len(records[0]["training_seeds"][0]) == len(records[0]["splits"]) == 1:
         return None
     keys = ("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
     return Table(
@@ -175,7 +174,10 @@ def _flat(record: Record) -> Record:
     row = {key: record[key] for key in first}
     row |= {"baseline": found.get("baseline"), "difference": found.get("mean")}
     row |= {f"difference_{key}": found.get(key) for key in _FIGURES[:2]}
-    row |= {key: " ".join(map(str, record[key])) for key in ("training_seeds", "splits")}
+    row["training_seeds"] = " ".join(
+        str(seed) for each in record["training_seeds"] for seed in each
+    )
+    row["splits"] = " ".join(record["splits"])
     for kind in ("data", "vectors", "encoder", "features"):
         used = record[kind] or {}
         row |= {kind: used.get("name"), f"{kind}_fingerprint": used.get("fingerprint")}
