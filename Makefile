@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 CXX_SOURCES := $(shell find csrc -type f)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 
-.PHONY: check-wheel check-installs check-torch-range demo test lint sanitize valgrind
+.PHONY: check-wheel check-installs check-torch-range demo gpu-check test lint sanitize valgrind
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
@@ -13,7 +13,11 @@ demo: $(VENV)/.installed
 # The second run puts the same op tests through Triton's interpreter.
 test: $(VENV)/.developing
 	$(BIN)/pytest
-	TRITON_INTERPRET=1 $(BIN)/pytest tests/ops -k triton
+	TRITON_INTERPRET=1 $(BIN)/pytest tests/ops tests/gpu -k triton
+
+# With PYTHON's own CUDA build of torch, and no network. docs/gpu.md says what it runs.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

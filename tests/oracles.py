@@ -1,5 +1,6 @@
 """Slow, obvious forms of the ops, which share no code with the package, and checks against them."""
 
+import os
 import random
 from itertools import pairwise
 
@@ -46,9 +47,10 @@ def lstm_weights(features, hidden):
 
 
 def trials(count):
-    """Seeded generators for a property test; fewer for Triton's slow interpreter."""
-    interpreted = backends.selected() == "triton" and not torch.cuda.is_available()
-    return [random.Random(seed) for seed in range(max(2, count // 10) if interpreted else count)]
+    """Seeded generators for a property test; fewer for Triton's interpreter, or if asked."""
+    interpreted = backends.selected() == "triton" and backends._interpreting()
+    few = interpreted or "FASTFS_FEW_TRIALS" in os.environ
+    return [random.Random(seed) for seed in range(max(2, count // 10) if few else count)]
 
 
 def values_and_gradients(function, inputs, device="cpu", dtype=torch.float32):

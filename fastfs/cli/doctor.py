@@ -13,6 +13,11 @@ from fastfs.cli import common
 from fastfs.cli.common import Device, Json, Seed
 from fastfs.ops import backends, native, selftest
 
+_GPU_LIMITS = (
+    "On a GPU these use batched PyTorch: float64; ridge with min(n, d) over 128 or n over 2,048;\n"
+    "a biLSTM of over 64 hidden units."
+)
+
 
 def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> None:
     """Show the set-up and each op's kernel, and check every backend against float64."""
@@ -27,6 +32,8 @@ def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> No
     lines = [f"{key.replace('_', ' '):18}{value}" for key, value in setup.items()]
     lines += ["", "Kernels for float32 at the usual sizes:"]
     lines += [f"  {op:16}{kernel}" for op, kernel in kernels.items()]
+    if chosen.type == "cuda":
+        lines += ["", _GPU_LIMITS]
     lines += ["", "Checks against float64:"]
     lines += [f"  {name:16}{check['status']}: {check['note']}" for name, check in checks.items()]
     record = {**setup, "kernels": kernels, "checks": checks, "ok": healthy}

@@ -19,7 +19,7 @@ def use(name):
     if reason := backends.why_unavailable(name):
         pytest.skip(reason)
     with fastfs.backend(name):
-        yield torch.device("cuda" if name == "triton" and torch.cuda.is_available() else "cpu")
+        yield torch.device("cuda" if name == "triton" and not backends._interpreting() else "cpu")
 
 
 @pytest.fixture(params=["reference", *ISAS, "triton"])

@@ -16,6 +16,8 @@ _WIDEST_PACKED = 32
 _MOST_PROGRAMS = 2048
 # Fewer documents than this all run at once, so that sorting them by length would save nothing.
 _WORTH_SORTING = 8192
+# At its default level ptxas spills a register of the backward kernel on sm_80.
+_FRUGAL = "--register-usage-level=3"
 
 
 def supports(dtype: torch.dtype, features: int, hidden: int) -> bool:
@@ -50,8 +52,7 @@ def backward(
     grad_x = x.new_zeros(inputs[0].shape if wanted else (0, 0))
     launch(bilstm_forward, programs, *shared, *inputs, by_program_v, **constants)
     outputs = (grad_x if wanted else None, by_program)
-    # With no limit given, ptxas spills a few registers to fit one more program on a multiprocessor.
-    launch(bilstm_backward, programs, *shared, *outputs, maxnreg=255, **constants)
+    launch(bilstm_backward, programs, *shared, *outputs, ptx_options=_FRUGAL, **constants)
     total = by_program[:, :, :, :hidden].sum(0).flatten(1, 2)  # [2,4h,width]
     if packed:
         grad_ih, grad_bias = total[..., hidden : hidden + features], total[..., hidden + features]

@@ -104,8 +104,9 @@ def bilstm_backward(
         # A document that has not begun reads zeros, and so has zero gradients.
         for done in tl.range(0, longest, num_stages=2 if WIDTH <= _WIDEST_KEPT else 1):
             step = longest - 1 - done
-            place, live = origin + (1 - 2 * side) * step, step < length
-            saved, real = steps + (place * 2 + side) * 6 * PITCH + units, live & (units < PITCH)
+            moved, live = ((1 - 2 * side) * step).to(tl.int64), step < length
+            place, real = origin + moved, live & (units < PITCH)
+            saved = steps + (origin * 2 + side) * 6 * PITCH + units + moved * 12 * PITCH
             i, f = tl.load(saved, real, 0.0), tl.load(saved + PITCH, real, 0.0)
             g, o = tl.load(saved + 2 * PITCH, real, 0.0), tl.load(saved + 3 * PITCH, real, 0.0)
             c, state = tl.load(saved + 4 * PITCH, real, 0.0), tl.load(saved + 5 * PITCH, real, 0.0)

@@ -1,6 +1,6 @@
 """Episode drawing for CUDA tensors: on the GPU where the extension was built with nvcc."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
@@ -24,8 +24,9 @@ def forward(
         if not runs_on(device.index):
             if torch.cuda.is_current_stream_capturing():  # a copy to the host cannot be captured
                 return reference.forward(rows, bounds, start, seed, *sizes)
-            drawn = cpu.forward(rows.cpu(), bounds.cpu(), start.cpu(), seed, *sizes)
-            return tuple(part.to(device) for part in drawn)
+            drawn = cpu.forward(_places(len(rows)), bounds.cpu(), start.cpu(), seed, *sizes)
+            classes, support, queries = (part.to(device) for part in drawn)
+            return classes, rows[support], rows[queries]
         classes, support, queries = reference.empty_outputs(rows, *sizes)
         native.extension.draw_cuda(
             *(rows.contiguous(), bounds.contiguous(), start, seed),
@@ -40,3 +41,9 @@ def runs_on(index: int) -> bool:
     """Whether the CUDA sampler was built, and this GPU and its driver can run it."""
     with torch.cuda.device(index):
         return native.has_cuda() and native.extension.can_draw_cuda(index)
+
+
+@lru_cache(maxsize=4)
+def _places(count: int) -> Tensor:
+    """Drawn from in place of the rows, so that no call has to copy those."""
+    return torch.arange(count, device="cpu")

@@ -152,10 +152,10 @@ def ridge_backward(
     if grad_x is not None:
         grad_support = Matrix(grad_x + episode * n * D, Axis(n, D, mask), Axis(D, 1))
         right_t = Matrix(right.data, right.columns, right.rows)
-        for row in range(0, n, TILE):
+        for row in range(0, n, TILE // 2):  # two whole tiles would spill registers
             for column in range(0, D, TILE):
-                part = product(left, right_t, row, column, 0, c, TILE, TILE, K)
-                part -= product(grad_targets, weights_t, row, column, 0, c, TILE, TILE, K)
+                part = product(left, right_t, row, column, 0, c, TILE // 2, TILE, K)
+                part -= product(grad_targets, weights_t, row, column, 0, c, TILE // 2, TILE, K)
                 store(grad_support, row, column, part)
     if grad_query is not None:
         grad_queries = Matrix(grad_query + episode * q * D, Axis(q, D), Axis(D, 1))

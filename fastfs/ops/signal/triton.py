@@ -39,6 +39,7 @@ def forward(table: Tensor, ids: Tensor, offsets: Tensor, probes: Tensor, entropy
         ALIGN=alignment(table),
         CLASSES=block(classes, 8, 16),
         ENTROPY=entropy,
+        maxnreg=224,  # or ptxas spills a register to fit one more program
     )
     return out[:-1] + out[-1]
 

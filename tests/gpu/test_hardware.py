@@ -1,0 +1,137 @@
+"""What only a real GPU can show."""
+
+import pytest
+import torch
+from gpu import workloads
+from oracles import assert_near, lstm_weights, offsets_of
+
+import fastfs
+from fastfs import ops
+from fastfs.episodes.training import training_step
+from fastfs.ops import backends, native, selftest
+from fastfs.ops.episodes.function import score_episodes
+from fastfs.ops.signal.function import token_signal
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def test_cuda_tensors_get_our_kernels():
+    for op, sizes in selftest.USUAL_SIZES.items():
+        kernel = backends.describe(op, torch.device("cuda"), torch.float32, *sizes)
+        assert kernel == ("cuda" if op == "draw" else "triton")
+
+
+@pytest.mark.parametrize("name", workloads.EVERY)
+def test_kernels_agree_with_the_cpu(name):
+    case = workloads.EVERY[name]
+    workloads.assert_same(workloads.run(case, "cuda"), workloads.run(case, "cpu"))
+
+
+@pytest.mark.parametrize("name", ["ridge", "pool", "bilstm", "signal"])
+def test_a_full_gpu_gives_the_same_bits_every_time(name):
+    case = workloads.USUAL[name]
+    lengths = torch.randint(6, (40_000,)).tolist()
+    sizes = {"batch": 3000, "q": 9} if name == "ridge" else {"lengths": lengths}
+    first, second = (workloads.run(case, "cuda", **sizes) for _ in range(2))
+    assert all(torch.equal(*pair) for pair in zip(first, second, strict=True))
+    workloads.assert_same(first, workloads.run(case, "cpu", **sizes))
+
+
+@pytest.mark.parametrize("built", [True, False])
+@pytest.mark.parametrize(("way", "shot", "query"), [(5, 5, 25), (300, 1, 0), (2, 200, 100)])
+def test_episodes_are_the_cpus_bit_for_bit(monkeypatch, built, way, shot, query):
+    from fastfs.ops.draw import cuda
+
+    if not built:
+        monkeypatch.setattr(cuda, "runs_on", lambda index: False)
+    elif not native.has_cuda():
+        pytest.skip("the extension was built without nvcc")
+    assert cuda.runs_on(0) == built
+    labels = torch.arange(100_000) % 310
+    sampler = fastfs.EpisodeSampler(labels, way=way, shot=shot, query=query, seed=-3)
+    for got, want in zip(sampler.to("cuda").sample(9, 70), sampler.sample(9, 70), strict=True):
+        assert got.is_cuda
+        assert torch.equal(got.cpu(), want)
+
+
+def trainer():
+    model, sampler = workloads.signature_model("cuda")
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2, fused=True, capturable=True)
+    start = torch.zeros((), dtype=torch.int64, device="cuda")
+
+    def step():
+        loss = training_step(model, optimizer, sampler.sample(start, 2))
+        start.add_(2)
+        return loss
+
+    return step
+
+
+def test_a_training_step_is_captured_in_a_graph():
+    eager = trainer()
+    want = [eager().item() for _ in range(6)]
+    step, side, graph = trainer(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        got = [step().item() for _ in range(2)]
+    with torch.cuda.graph(graph, stream=side):
+        loss = step()
+    for _ in range(4):
+        graph.replay()
+        got.append(loss.item())
+    assert got == pytest.approx(want, rel=1e-5)
+
+
+def test_a_side_stream_is_the_one_used():
+    x, y = torch.randn(8, 25, 300, device="cuda"), torch.randn(8, 25, 5, device="cuda")
+    sampler = fastfs.EpisodeSampler(torch.arange(300, device="cuda") % 10)
+    want = ops.ridge_solve(x, y), sampler.sample(7, 3).query
+    late_x, start = torch.zeros_like(x), torch.tensor(0, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)  # a kernel in any other stream would read the zeros
+        late_x.copy_(x), start.fill_(7)
+        got = ops.ridge_solve(late_x, y), sampler.sample(start, 3).query
+    torch.cuda.synchronize()
+    assert all(torch.equal(*pair) for pair in zip(got, want, strict=True))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second GPU")
+@pytest.mark.parametrize("name", workloads.USUAL)
+def test_tensors_on_a_gpu_that_is_not_the_current_one(name):
+    got = workloads.run(workloads.USUAL[name], "cuda:1")
+    assert {t.device.index for t in got} == {1}
+    assert torch.cuda.current_device() == 0
+    workloads.assert_same(got, workloads.run(workloads.USUAL[name], "cpu"))
+
+
+@pytest.mark.parametrize("bad", [50, -1, 2**40, -(2**63)])
+def test_bad_ids_and_offsets_give_nan(bad):
+    table, ids, offsets = workloads.words("cuda", [3, 4], 300)
+    scores, probes = torch.zeros(7, device="cuda"), table[:10].view(2, 5, 300)
+    ids[5] = bad
+    pooled = ops.attention_pool(table, scores, offsets, ids=ids)
+    assert pooled.isnan().all(1).tolist() == [False, True]
+    assert token_signal(table, ids, offsets, probes).isnan().nonzero().tolist() == [[5]]
+    classes = ids, offsets, offsets[0]
+    assert score_episodes(table, *classes, 0, 1, 2, 1, 2, "ridge", 1.0).isnan().item() == (
+        bad in torch.cat(torch.ops.fastfs.draw(*classes, 0, 1, 2, 1, 2)[1:], 1)
+    )
+    offsets[1], weights = bad, [weight.cuda() for weight in lstm_weights(2, 25)]
+    assert ops.attention_pool(table[:7], scores, offsets).isnan().all()
+    assert ops.bilstm_score(table[:7, :2], offsets, *weights).isnan().all()
+
+
+@pytest.mark.huge
+def test_more_than_two_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 6 * 2**30:
+        pytest.skip("needs 6 GB of free GPU memory")
+    table = torch.zeros(2**23 + 64, 256, dtype=torch.float16, device="cuda")
+    last = table[-32:].normal_()
+    ids, offsets = torch.arange(len(table) - 32, len(table)).cuda(), offsets_of([32]).cuda()
+    pooled = ops.attention_pool(table, torch.zeros(32, device="cuda"), offsets, ids=ids)
+    assert_near(pooled, last.cpu().double().mean(0, keepdim=True))
+    signal = token_signal(table, ids, offsets, last[None, :5])
+    assert_near(signal, (last.double() @ last[:5].double().T).abs().amax(1).cpu())
+    x, y = table.view(-1, 32, 256), torch.randn(32, 2, device="cuda")
+    assert torch.equal(ops.ridge_solve(x, y)[-1], ops.ridge_solve(last, y))

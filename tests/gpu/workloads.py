@@ -1,0 +1,110 @@
+"""Each op, forward and backward, on random data: what the GPU tests compile, watch and run."""
+
+import torch
+from oracles import lstm_weights, offsets_of
+
+import fastfs
+from fastfs import ops, text
+from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
+from fastfs.ops.gather.function import gather_documents
+from fastfs.ops.signal.function import token_signal
+
+LENGTHS = (7, 0, 40, 1)
+
+
+def with_gradients(out, *leaves):
+    return [out.detach(), *torch.autograd.grad(out, leaves, out.detach().cos())]
+
+
+def ridge(device, batch=2, n=25, d=300, c=5, q=125, dtype=torch.float32, masked=False):
+    x, query = ((torch.randn(batch, rows, d) / d**0.5).to(device, dtype) for rows in (n, q))
+    y, lam = torch.randn(batch, n, c).to(device), torch.full((batch,), 0.5, device=device)
+    mask = (torch.rand(batch, n) < 0.8).to(device) if masked else None
+    leaves = [t.requires_grad_() for t in (x, y, query, lam)]
+    if q == 0:
+        return with_gradients(ops.ridge_solve(x, y, lam, mask=mask), x, y, lam)
+    return with_gradients(ops.ridge_predict(*leaves, mask=mask), *leaves)
+
+
+def words(device, lengths, d, dtype=torch.float32):
+    table, ids = torch.randn(50, d).to(dtype), torch.randint(50, (sum(lengths),))
+    return table.to(device), ids.to(device), offsets_of(lengths).to(device)
+
+
+def pool(device, lengths=LENGTHS, d=300, dtype=torch.float32, learned=False):
+    table, ids, offsets = words(device, lengths, d, dtype)
+    scores = torch.randn(len(ids)).to(device)
+    leaves = [t.requires_grad_() for t in ([scores, table] if learned else [scores])]
+    return with_gradients(ops.attention_pool(table, scores, offsets, ids=ids), *leaves)
+
+
+def bilstm(device, lengths=LENGTHS, features=2, hidden=25, dropout=0.1, learned=False):
+    x, offsets = torch.randn(sum(lengths), features).to(device), offsets_of(lengths).to(device)
+    weights = [weight.to(device) for weight in lstm_weights(features, hidden)]
+    leaves = [t.requires_grad_() for t in ([x, *weights] if learned else weights)]
+    return with_gradients(ops.bilstm_score(x, offsets, *weights, dropout=dropout, seed=3), *leaves)
+
+
+def signal(device, lengths=LENGTHS, d=300, classes=5, entropy=False):
+    probes = torch.randn(len(lengths), classes, d).to(device) / d**0.5
+    return [token_signal(*words(device, lengths, d), probes, entropy=entropy)]
+
+
+def gather(device, lengths=LENGTHS):
+    _, ids, offsets = words(device, lengths, 1)
+    order = torch.randperm(len(lengths)).to(device)
+    return [gather_documents(ids, offsets, order, max(lengths))[0][: len(ids)]]
+
+
+def episodes(device, count=2, way=5, shot=5, query=25, d=300, head="ridge"):
+    labels = torch.arange(way * (shot + query)) % way
+    features = (torch.randn(len(labels), d) + torch.randn(way, d)[labels] / 4).to(device)
+    sampler = fastfs.EpisodeSampler(labels, way=way, shot=shot, query=query)
+    return [fastfs.evaluate(features, sampler, episodes=count, head=head).accuracies]
+
+
+def signature_model(device):
+    """A small model and its sampler, the same at every call."""
+    torch.manual_seed(0)
+    labels, offsets = torch.arange(42) % 7, offsets_of(torch.randint(1, 7, (42,)).tolist())
+    ids = (40 ** torch.rand(int(offsets[-1]))).long()
+    documents = text.Corpus([f"w{i}" for i in range(40)], ids, offsets)
+    corpus = EmbeddedCorpus(documents, torch.randn(40, 20) / 3)
+    model = Signatures(corpus, SourcePool.count(corpus, labels, range(7)), dropout=0.0)
+    return model.to(device), fastfs.EpisodeSampler(labels, way=3, shot=2, query=3).to(device)
+
+
+USUAL = {
+    "ridge": (ridge, {}),
+    "ridge-solve": (ridge, {"q": 0}),
+    "pool": (pool, {}),
+    "bilstm": (bilstm, {}),
+    "signal": (signal, {}),
+    "gather": (gather, {}),
+    "episodes": (episodes, {}),
+    "episodes-prototype": (episodes, {"head": "prototype"}),
+}
+# Each kernel's largest tiles, and the branches that the usual sizes leave out.
+LARGEST = {
+    "ridge": (ridge, {"batch": 1, "n": 128, "d": 136, "c": 20, "q": 9, "masked": True}),
+    "ridge-primal": (ridge, {"batch": 1, "n": 40, "d": 20, "q": 9, "dtype": torch.float16}),
+    "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),
+    "bilstm": (bilstm, {"lengths": (3, 5), "features": 12, "hidden": 64, "learned": True}),
+    "signal": (signal, {"d": 40, "classes": 77, "entropy": True}),
+    "episodes": (episodes, {"count": 1, "way": 20, "query": 2, "d": 104}),
+    "episodes-nearest": (episodes, {"count": 1, "way": 20, "query": 2, "d": 40, "head": "nearest"}),
+}
+EVERY = {**USUAL, **{f"{name}-largest": case for name, case in LARGEST.items()}}
+
+
+def run(case, device, **changes):
+    function, sizes = case
+    torch.manual_seed(0)
+    return function(device, **{**sizes, **changes})
+
+
+def assert_same(got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        tolerance = 1e-3 if ours.dtype == torch.float16 else 1e-4
+        ours, theirs = ours.cpu().double(), theirs.cpu().double()
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()
