@@ -4,8 +4,7 @@ import torch
 from oracles import lstm_weights, offsets_of
 
 import fastfs
-from fastfs import ops, text
-from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
+from fastfs import ops
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.signal.function import token_signal
 
@@ -65,6 +64,9 @@ def episodes(device, count=2, way=5, shot=5, query=25, d=300, head="ridge"):
 
 def signature_model(device):
     """A small model and its sampler, the same at every call."""
+    from fastfs import text
+    from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
+
     torch.manual_seed(0)
     labels, offsets = torch.arange(42) % 7, offsets_of(torch.randint(1, 7, (42,)).tolist())
     ids = (40 ** torch.rand(int(offsets[-1]))).long()

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastfs.ops.precision import full_precision
 from fastfs.ops.ridge import reference
 from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
-from fastfs.ops.tensors import no_autocast
 from fastfs.ops.triton_launch import alignment, block, launch, strided
 from fastfs.ops.triton_matrix import TILE
 
@@ -65,6 +65,8 @@ def backward(
     tall = query is not None and query.shape[1] > MOST_QUERIES
     if query is not None and tall:
         upstream, grad, query = grad, _multiply(query.mT, grad), None
+    if query is None:  # the kernel reads the weights' gradient class by class
+        grad = grad.mT.contiguous().mT
     spare = y.new_empty(batch, 3, c, d)
     launch(
         ridge_backward,
@@ -95,6 +97,6 @@ def _rows(mask: Tensor | None) -> tuple[Tensor | None, int]:
     return mask, mask.stride(0)
 
 
+@full_precision
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    with no_autocast(a):
-        return a.to(b.dtype) @ b
+    return a.to(b.dtype) @ b

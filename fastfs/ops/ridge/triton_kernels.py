@@ -84,7 +84,7 @@ def ridge_forward(
         multiply(logits, queries, weights, TILE, CLASSES, STAGES=3)
 
 
-@kernel("x", "x_step", "query", "query_step", "inverse", "spare", "grad_x", "grad_query")
+@kernel("x", "x_step", "query", "query_step", "inverse", "spare", "grad", "grad_x", "grad_query")
 def ridge_backward(
     x: tl.tensor, x_episode: tl.int64, x_row: tl.int64, x_step: tl.tensor,
     y: tl.tensor, y_episode: tl.int64, y_row: tl.int64, y_step: tl.int64,
@@ -112,10 +112,10 @@ def ridge_backward(
     size = c.to(tl.int64) * D
     right = Matrix(spare + size, Axis(D, 1), Axis(c, D))
 
-    grad += episode * grad_episode
     if query is None:
-        grad_weights = Matrix(grad, Axis(D, grad_row), Axis(c, grad_step))
+        grad_weights = Matrix(grad + episode * size, Axis(D, 1), Axis(c, D))
     else:
+        grad += episode * grad_episode
         query += episode * aligned(query_episode, ALIGN)
         queries_t = Matrix(query, Axis(D, query_step), Axis(q, aligned(query_row, ALIGN)))
         grad_logits = Matrix(grad, Axis(q, grad_row), Axis(c, grad_step))
