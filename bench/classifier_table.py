@@ -10,6 +10,7 @@ SetFit needs `pip install setfit`.
 import argparse
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,12 @@ def measure(model, train, test, unlabelled):
     return correct.mean(), error, estimate, fitted - start, rate
 
 
+def seconds_after_encoding(encoder, train):
+    """The median of whole calls to `fit`, with every text's vector at hand."""
+    model = FewShotClassifier(Cached(encoder, None)).fit(*train)
+    return np.median(timeit.repeat(lambda: model.fit(*train), number=1, repeat=9))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", help="banking77, a folder with train.csv and test.csv, or a file")
@@ -196,6 +203,9 @@ def main():
             speed = f"fit {seconds:.2f} s, {rate:,.0f} texts/s"
             # SetFit caches nothing, and takes too long to run again for its time.
             parts = [speed] if arguments.time else [line, speed] if name == "setfit" else [line]
+            if arguments.time and name == "fastfs":
+                seconds = seconds_after_encoding(encoder, (texts[rows], labels[rows]))
+                parts.append(f"{1000 * seconds:.0f} ms to fit after encoding")
             print(f"{name}, {shot} a class: {', '.join(parts)}", flush=True)
 
 

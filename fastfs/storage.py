@@ -61,8 +61,11 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def check_writable(folder: PathLike) -> None:
-    """Raise now, before long work, if a model could not be saved in `folder`. Creates nothing."""
+def check_writable(folder: PathLike, kind: str | None = None) -> None:
+    """Raise now, before long work, if a model could not be saved in `folder`. Creates nothing.
+
+    A model of this `kind` may not replace one of another.
+    """
     folder = Path(folder)
     try:
         nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
@@ -73,12 +76,14 @@ def check_writable(folder: PathLike) -> None:
         raise InputError(f"cannot save to {folder}: {error.strerror}") from error
     if (folder / _CONFIG).exists():
         try:
-            _read_config(folder)
+            held = saved_kind(folder)
         except InputError as error:
             raise InputError(
                 f"cannot save to {folder}: it has a {_CONFIG} that is not a fastfs model's; "
                 "choose another folder, or remove that file"
             ) from error
+        if kind not in (None, held):
+            raise InputError(f"saving in {folder} would replace its {held!r} model; choose another")
 
 
 def save_folder(
@@ -95,7 +100,7 @@ def save_folder(
     folder = Path(folder)
     if taken := [key for key in _OWN_KEYS if key in config]:
         raise ValueError(f"config may not use the reserved keys {taken}")
-    check_writable(folder)
+    check_writable(folder, kind)
     earlier = _read_config(folder)["tensor_file"] if (folder / _CONFIG).exists() else None
     # Copies, because safetensors refuses tensors that share memory.
     data = save(

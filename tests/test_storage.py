@@ -36,6 +36,13 @@ def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
     assert storage.saved_kind(folder) == "toy"
 
 
+def test_another_kind_of_model_is_not_replaced(tmp_path):
+    save(tmp_path, 1.0)
+    with pytest.raises(InputError, match="would replace its 'toy' model"):
+        storage.save_folder(tmp_path, kind="other", version=1, config={}, tensors={})
+    assert load(tmp_path) == 1.0
+
+
 def test_committed_folder_still_loads():
     config, tensors = storage.load_folder(FIXTURE, kind="toy", version=1)
     assert config == {"way": 5}

@@ -9,6 +9,7 @@ import typer
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
 from fastfs.cli.train import OovModel
+from fastfs.errors import InputError
 
 if TYPE_CHECKING:
     from fastfs.classify.fewshot.model import Classifier
@@ -59,11 +60,12 @@ def fit(
     from fastfs.classify.fewshot.encoding import Encoder, open_encoder
     from fastfs.classify.fewshot.examples import Examples
     from fastfs.classify.fewshot.model import Classifier
+    from fastfs.storage import check_writable
     from fastfs.text import read_documents
     from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL
 
     chosen = common.pick_device(device)
-    saving.check_destination(out)
+    check_writable(out, saving.KIND)
     documents = read_documents(
         file, text_column=text_column, label_column=label_column, encoding=encoding
     )
@@ -75,6 +77,14 @@ def fit(
     base: Encoder | Classifier
     if add:
         base, kept = saving.load(out, encoder=encoder, vectors=vectors, device=chosen)
+        saved = {str(label): label for label in base.examples.classes}  # from Python, maybe numbers
+        if not isinstance(base.examples.classes[0], str):
+            if new := set(labels) - set(saved):
+                raise InputError(
+                    f"the classes of {out} are numbers, and a file's labels are text; add the new "
+                    f"class {min(new)!r} with partial_fit in Python"
+                )
+            labels, named = [saved[each] for each in labels], {saved[k]: named[k] for k in named}
         examples = base.examples.adding(documents.raw, labels, named)
         given = len(base.examples.texts) + len(documents)
     else:

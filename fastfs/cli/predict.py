@@ -77,5 +77,8 @@ def predict(
     elif explain:
         typer.echo("\n\n".join(map(explanations.as_text, predictions)))
     else:
-        cells = ((each.text, each.label, f"{each.probability:.4f}") for each in predictions)
+        cells = [(each.text, each.label, f"{each.probability:.4f}") for each in predictions]
+        if sys.stdout.isatty():
+            shown = explanations.one_line
+            cells = [(shown(text), label and shown(str(label)), p) for text, label, p in cells]
         write_csv(sys.stdout, _COLUMNS, cells)

@@ -33,7 +33,7 @@ class Documents:
 
     name: str
     texts: list[str | list[str]] = field(repr=False)  # each a string or a token list
-    raw: list[str] = field(repr=False)  # each as a string; the file's `raw`, where it has one
+    raw: list[str] = field(repr=False)  # each as a string; for a token list, its `raw` if any
     classes: list[str]  # the distinct labels, sorted
     labels: Tensor  # [docs] int64, into `classes`
     class_names: list[str]  # of `classes`, from a labels.json beside integer labels
@@ -135,9 +135,9 @@ def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
         except TypeError:
             raise InputError("a token list must hold strings only") from None
         plain = _scalar(" ".join(text), "text")
-    else:
-        text = plain = _scalar(value, "text").strip()
-    return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
+        return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
+    text = _scalar(value, "text").strip()
+    return text, text
 
 
 def _label(value: Any) -> str:

@@ -127,6 +127,26 @@ def test_adding_equals_fitting_all_and_keeps_the_threshold(fitted, signatures):
     assert run("predict model", "nonsense").endswith("nonsense,,0.2500\n")
 
 
+def test_adding_to_classes_that_are_numbers(fitted, signatures):
+    FewShotClassifier(signatures).fit(*topic_tickets(2, labels=(0, 1))).save("model")
+    table("old.csv", [ROWS[0], ["topic11word0", 1]])
+    assert json.loads(run("fit old.csv --out model --add --json"))["class_sizes"] == [2, 3]
+    with pytest.raises(InputError, match="are numbers"):
+        run("fit clean.csv --out model --add")
+
+
+def test_a_raw_field_does_not_replace_a_text(fitted):
+    Path("new.jsonl").write_text('{"text": "filler1", "raw": "<p>From: a</p>"}')
+    assert json.loads(run("predict model new.jsonl --json"))[0]["text"] == "filler1"
+
+
+def test_a_terminal_gets_no_control_characters(fitted, monkeypatch, capsys):
+    Path("new.txt").write_text("filler1\x1b[2J")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    app(["predict", "model", "new.txt"], standalone_mode=False)
+    assert "\nfiller1 [2J," in capsys.readouterr().out
+
+
 def test_explanations(fitted):
     text = "topic11word0 \x1b[2J <i>"
     shown = run("predict model --explain --neighbours 2 --html page.html", text)

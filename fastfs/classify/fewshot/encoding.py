@@ -65,7 +65,7 @@ class Sentences:
 Encoder = Sentences | StaticWords
 
 
-def is_saved_model(folder: storage.PathLike) -> bool:
+def _is_saved_model(folder: storage.PathLike) -> bool:
     try:
         return bool(storage.saved_kind(folder))
     except InputError:
@@ -75,7 +75,7 @@ def is_saved_model(folder: storage.PathLike) -> bool:
 def open_encoder(encoder: Any, vectors: storage.PathLike | None, device: torch.device) -> Encoder:
     """A sentence model by name or folder, a folder from `fastfs train`, or an object."""
     if isinstance(encoder, str | os.PathLike):
-        if is_saved_model(encoder):
+        if _is_saved_model(encoder):
             return StaticWords.open(encoder, vectors, device)
         if os.path.isfile(encoder) or os.path.isfile(os.path.join(encoder, TABLE_FILE)):
             raise InputError(

@@ -36,16 +36,18 @@ class Examples:
         check_lengths(texts, labels)
         if len({isinstance(label, str) for label in labels}) > 1:
             raise InputError("the labels mix strings and numbers; make them all strings")
-        by_class: dict[Label, set[str]] = defaultdict(set)
+        # An example that is repeated, in any case or spacing, counts once, or leave-one-out
+        # would find its twin.
+        by_class: dict[Label, dict[str, str]] = defaultdict(dict)
         for text, label in zip(texts, labels, strict=True):
-            by_class[label].add(text)
+            plain = " ".join(text.casefold().split())
+            by_class[label][plain] = min(text, by_class[label].get(plain, text))
         _check_classes(list(by_class))
         if unknown := [label for label in names if label not in by_class]:
             raise InputError(f"names has {listed(unknown)}, which no example has as its label")
-        # A repeated example counts once, or leave-one-out would find its twin. The order within
-        # a class is as good as random, since the first rows serve as a sample.
+        # The order within a class is as good as random, since the first rows serve as a sample.
         columns = [
-            [(text, label) for text in sorted(by_class[label], key=_digest)]
+            [(text, label) for text in sorted(by_class[label].values(), key=_digest)]
             for label in sorted(by_class)
         ]
         pairs = list(filter(None, chain.from_iterable(zip_longest(*columns))))

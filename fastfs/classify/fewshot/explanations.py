@@ -31,12 +31,12 @@ th, td { padding-right: 1rem; vertical-align: top }
 
 
 def as_text(prediction: Prediction) -> str:
-    lines = [_line(prediction.text) or "(empty)", f"  {_line(_verdict(prediction))}"]
+    lines = [one_line(prediction.text) or "(empty)", f"  {one_line(_verdict(prediction))}"]
     if prediction.words:
-        words = (f"{_line(word)} {weight:.0%}" for word, weight in prediction.words)
+        words = (f"{one_line(word)} {weight:.0%}" for word, weight in prediction.words)
         lines.append(f"  words: {', '.join(words)}")
     lines += [
-        f"  {each.similarity:.2f}  [{_line(str(each.label))}] {_line(each.text)}"
+        f"  {each.similarity:.2f}  [{one_line(str(each.label))}] {one_line(each.text)}"
         for each in prediction.neighbours
     ]
     return "\n".join(lines)
@@ -52,13 +52,13 @@ def _verdict(prediction: Prediction) -> str:
     return f"{prediction.label} ({prediction.probability:.1%})"
 
 
-def _line(text: str, most: int = _LINE_CHARS) -> str:
-    """One line, with nothing that a terminal would obey."""
+def one_line(text: str, most: int = _LINE_CHARS) -> str:
+    """With nothing that a terminal would obey."""
     return _CONTROL.sub(" ", text[:most]) + ("..." if len(text) > most else "")
 
 
 def _shown(text: str) -> str:
-    return escape(_line(text, _PAGE_CHARS))
+    return escape(one_line(text, _PAGE_CHARS))
 
 
 def _section(prediction: Prediction) -> str:

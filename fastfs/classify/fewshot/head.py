@@ -23,7 +23,7 @@ _USUAL_TEMPERATURE = 0.25
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
-_TUNING_ROWS = 400
+_TUNING_ROWS = 250
 _TUNING_SHOT = 5
 
 
@@ -80,7 +80,7 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
     correct = scores.argmax(1) == labels
     return KernelHead(
         centres=rows.features[:MAX_CENTRES].clone(),
-        coefficients=coefficients,
+        coefficients=coefficients.contiguous(),
         gamma=gamma,
         lam=lam,
         temperature=1 / float(_calibrate(scores, labels)[0]),

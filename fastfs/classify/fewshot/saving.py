@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.classify.fewshot.encoding import Encoder, Sentences, is_saved_model
+from fastfs.classify.fewshot.encoding import Encoder, Sentences
 from fastfs.classify.fewshot.examples import Examples
 from fastfs.classify.fewshot.head import KernelHead
 from fastfs.classify.fewshot.model import Classifier, check_threshold
@@ -27,12 +27,6 @@ class Settings:
     threshold: float = 0.0
 
 
-def check_destination(folder: PathLike) -> None:
-    storage.check_writable(folder)
-    if is_saved_model(folder) and (kind := storage.saved_kind(folder)) != KIND:
-        raise InputError(f"saving in {folder} would replace its {kind!r} model; choose another")
-
-
 def check_kind(folder: PathLike) -> None:
     if storage.saved_kind(folder) != KIND:
         raise InputError(f"{folder} holds no classifier; make one with `fastfs fit`")
@@ -40,7 +34,6 @@ def check_kind(folder: PathLike) -> None:
 
 def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
     check_threshold(settings.threshold)
-    check_destination(folder)
     examples = classifier.examples
     encoder, tensors = classifier.encoder.state()
     head = {each.name: getattr(classifier.head, each.name) for each in fields(KernelHead)}
@@ -75,6 +68,8 @@ def load(
     """`encoder` is where the sentence model is now, and `vectors` the word vectors."""
     check_kind(folder)
     config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
+    # Copies are aligned as the originals were, so products round in the same way.
+    tensors = {name: value.clone() for name, value in tensors.items()}
     restored: Encoder
     try:
         settings, state = Settings(**config["settings"]), (config["encoder"], tensors)

@@ -83,7 +83,7 @@ class StaticWords:
             rows = kept[: len(labels)].nonzero().T  # [1,n]
             return module.probes(module.means[rows], labels[rows], len(examples.classes))
 
-        probes = probes_of(folds >= -1)
+        probes = probes_of(folds >= -1).contiguous()
         scores = _score(module, probes)
         token_folds = folds.repeat_interleave(module.corpus.offsets.diff())
         for fold in range(int(folds.max()) + 1):

@@ -60,6 +60,8 @@ def test_a_refused_addition_leaves_the_classifier_as_it_was():
 
 def test_repeated_rows_do_not_flatter_the_estimate():
     texts, labels = tickets(MANY, 3, noise=12)
+    twins = texts * 2 + [each.replace(" ", "  ").upper() for each in texts]
+    assert len(fit(twins, labels * 3).explain(["a"], neighbours=99)[0].neighbours) == len(texts)
     assert fit(texts * 3, labels * 3).loo_accuracy_ == fit(texts, labels).loo_accuracy_ < 0.9
 
 
