@@ -87,10 +87,11 @@ def train(
     from fastfs.classify.contextual import open_word_vectors
     from fastfs.classify.fewshot.missing_words import fill_from
     from fastfs.classify.models import Method
+    from fastfs.classify.trained import KIND
     from fastfs.episodes.ranks import Ranks
 
     with common.ranks_on(device) as chosen:
-        storage.check_writable(out)
+        storage.check_writable(out, KIND)
         task, ranks = Task(way=way, shot=shot, query=query, skip_small=skip_small), Ranks.of(True)
         schedule = Schedule(
             max_steps=max_steps,
