@@ -39,15 +39,15 @@ MODELS = {
     "default": {},
 }
 ADAPTATIONS = {"fine-tuned": {"method": "finetune"}, "MAML": {"method": "maml"}}
-ADAPTATION_STEPS = 64
+ADAPTED, ADAPTATION_STEPS = ("paper", "default"), 64
 # Each baseline's settings are chosen from these on the validation words.
 GRIDS = {
-    "word2vec": {"radius": [5, 12], "rate": [0.025, 0.1, 0.4]},
+    "word2vec": {"radius": [5, 12], "rate": [0.025, 0.1, 0.2, 0.4, 0.8]},
     "FastText": {},
     "additive": {"radius": [3, 5, 12, 15]},
-    "additive, no stop words": {"radius": [5, 12, 15], "stop_words": [30, 100, 300]},
-    "nonce2vec": {"rate": [0.1, 0.3, 1.0], "threshold": [1000, 10_000]},
-    "a la carte": {"radius": [5, 8, 12], "words": [3000, 8000]},
+    "additive, no stop words": {"radius": [5, 12, 15], "stop_words": [100, 300, 1000, 3000]},
+    "nonce2vec": {"rate": [1.0, 3.0, 6.0, 12.0, 24.0], "threshold": [1000, 10_000]},
+    "a la carte": {"radius": [8, 12, 15], "words": [3000, 8000]},
 }
 TAGGING = {"WNUT-17": "wnut17", "JNLPBA": "jnlpba", "Twitter POS": "ritter_pos"}
 TASKS = ["Held-out", "JNLPBA held-out", "Chimera", "Nonce", "CRW", *TAGGING]
@@ -186,14 +186,14 @@ class Run:
             }
             return {"settings": settings, **means}
 
-        def trials():
-            return [trial(values) for values in product(*GRIDS[name].values())]
-
-        tried = self.kept_json(f"tuning/{slug(name)}", trials)
+        tried = [
+            self.kept_json(f"tuning/{slug(name)}/{list(values)}", partial(trial, values))
+            for values in product(*GRIDS[name].values())
+        ]
         return max(tried, key=lambda each: each[measure])["settings"]
 
     def baseline(self, name):
-        return self.build_baseline(name, self.settings(name))
+        return self.build_baseline(name, self.settings(name) if GRIDS[name] else {})
 
     def methods(self, task):
         """Each row's name, and a function that makes its method."""
@@ -205,7 +205,7 @@ class Run:
                     self.model("default").infer, morphology=False
                 )
             rows[f"HiCE {name}"] = lambda name=name: self.model(name).infer
-            for how in ADAPTATIONS if task != "Held-out" else ():
+            for how in ADAPTATIONS if task != "Held-out" and name in ADAPTED else ():
                 rows[f"HiCE {name}, {how}"] = lambda n=name, h=how: self.adapted(n, h, task).infer
         if task == "Chimera":  # it shows no spelling
             del rows["FastText"], rows["HiCE default, spelling off"]
@@ -256,15 +256,8 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--bf16", action="store_true", help="train in bfloat16")
-    parser.add_argument("--rows", help="only score the rows whose name has this; print nothing")
     arguments = parser.parse_args()
-    run = Run(arguments.data, arguments.work, arguments.bf16)
-    if arguments.rows is None:
-        return report(run)
-    for task in TASKS:
-        for row in run.methods(task):
-            if arguments.rows in row:
-                run.scores(task, row)
+    report(Run(arguments.data, arguments.work, arguments.bf16))
 
 
 if __name__ == "__main__":

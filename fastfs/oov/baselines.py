@@ -1,4 +1,7 @@
-"""The baselines. Each maps `Contexts` to vectors [words, dim], and gives zeros where it cannot."""
+"""The baselines. Each maps `Contexts` to vectors [words, dim], and gives zeros where it cannot.
+
+The default settings are those that bench/oov_table.py chooses on validation words.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,8 @@ from fastfs.oov.contexts import ABSENT, Contexts, TextIndex
 from fastfs.oov.space import Space, fit_linear_map
 
 Method = Callable[[Contexts], Tensor]
-STOP_WORDS = 100
+NO_STOP_WORDS = {"radius": 15, "stop_words": 1000}
+A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS = 8, 3000
 RADIUS = 15  # the widest window of any baseline
 
 
@@ -29,7 +33,7 @@ class Additive:
     """The mean context vector, without the corpus's `stop_words` most frequent words."""
 
     space: Space
-    radius: int = 12
+    radius: int = 5
     stop_words: int = 0
 
     def __call__(self, contexts: Contexts) -> Tensor:
@@ -46,7 +50,7 @@ class ALaCarte:
 
     space: Space
     matrix: Tensor
-    radius: int
+    radius: int = A_LA_CARTE_RADIUS
 
     @classmethod
     def fit(
@@ -112,8 +116,8 @@ class Word2Vec:
     """Skip-gram continued on the word's sentences, with all other vectors frozen."""
 
     space: Space
-    radius: int = pretrain.WINDOW
-    rate: float = 0.025
+    radius: int = 12
+    rate: float = 0.4
     epochs: int = 5
     seed: int = 0
 
@@ -136,7 +140,7 @@ class Nonce2Vec:
     """An additive start, then large steps that soon shrink (Herbelot and Baroni, EMNLP 2017)."""
 
     space: Space
-    rate: float = 1.0
+    rate: float = 6.0
     threshold: float = 10_000  # words counted more often than this are subsampled
     seed: int = 0
 

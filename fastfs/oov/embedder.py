@@ -56,7 +56,7 @@ class Record:
 
 
 def check_destination(folder: PathLike, own_vectors: bool) -> None:
-    check_writable(folder)
+    check_writable(folder, KIND)
     inside = Path(folder) / OWN_VECTORS
     is_model = (Path(folder) / "config.json").exists() and saved_kind(folder) == KIND
     if own_vectors and inside.exists() and not is_model:

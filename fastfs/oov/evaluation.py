@@ -37,7 +37,7 @@ def no_vectors(space: Space) -> Method:
 
 
 def available_baselines(
-    space: Space, task: Task, radius: int, seed: int
+    space: Space, task: Task, seed: int
 ) -> tuple[dict[str, Method], dict[str, str]]:
     methods: dict[str, Method] = {"zeros": no_vectors(space)} if isinstance(task, Tagging) else {}
     missing = {}
@@ -54,8 +54,8 @@ def available_baselines(
     else:
         methods["FastText"] = baselines.FastText(space)
     methods["additive"] = baselines.Additive(space)
-    methods["additive, no stop words"] = baselines.Additive(space, stop_words=baselines.STOP_WORDS)
-    methods["a la carte"] = baselines.ALaCarte(space, space.extras["alacarte"], radius)
+    methods["additive, no stop words"] = baselines.Additive(space, **baselines.NO_STOP_WORDS)
+    methods["a la carte"] = baselines.ALaCarte(space, space.extras["alacarte"])
     return methods, missing
 
 
@@ -97,7 +97,7 @@ def evaluate(
         device = model.network.table.device
         prepared = Tagging(space, first, encoding=encoding, seed=seed, device=device)
 
-    methods, missing = available_baselines(space, prepared, model.network.config.radius, seed)
+    methods, missing = available_baselines(space, prepared, seed)
     if model.network.characters is not None and prepared.spelled:
         methods["HiCE, no spelling"] = partial(model.infer, morphology=False)
     methods["HiCE"] = model.infer

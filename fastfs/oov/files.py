@@ -48,12 +48,12 @@ def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str
     """Each line's place, for messages, and its `count` tab-separated fields."""
     for number, line in enumerate(read_lines(path, encoding=encoding), 1):
         if line.strip():
-            place, fields = f"{path}, line {number}", line.strip().split("\t")
-            if len(fields) != count:
+            place, fields = f"{path}, line {number}", line.split("\t")
+            if len(fields) < count or "".join(fields[count:]).strip():
                 raise InputError(
                     f"{place}: expected {count} fields between tabs, not {len(fields)}"
                 )
-            yield place, [field.strip() for field in fields]
+            yield place, [field.strip() for field in fields[:count]]
 
 
 def parse_number(text: str, place: str) -> float:

@@ -11,7 +11,7 @@ import torch
 from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov import pretrain
-from fastfs.oov.baselines import ALaCarte
+from fastfs.oov.baselines import A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS, ALaCarte
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder, Record, check_destination
 from fastfs.oov.files import Texts, index_texts
@@ -35,6 +35,7 @@ from fastfs.text import Tokenizer, Vectors, open_vectors
 STEPS, BATCH, RATE = 10_000, 64, 4e-3
 CHECKPOINT_FOLDER = "fastfs-checkpoint"
 REPLAY_WORDS = 2048
+START_WORDS = 8000  # that the linear path's first map is fitted to
 log = logging.getLogger("fastfs.oov")
 
 
@@ -90,12 +91,13 @@ def train(
     words, held = split_targets(text, space.index, max(min_count, most), excluded)
     log.info(f"{len(words):,} words train the model, and {len(held):,} validate it.")
 
-    frequent = frequent_words(text, words)
-    alacarte = ALaCarte.fit(space, text, frequent, radius=config.radius)
-    space.extras["alacarte"] = alacarte.matrix
+    def alacarte(radius: int, count: int) -> torch.Tensor:
+        return ALaCarte.fit(space, text, frequent_words(text, words, count), radius=radius).matrix
+
+    space.extras["alacarte"] = alacarte(A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS)
     with seeded(seed, device):
         network = HiCE(space.table, config)
-    network.start_from(alacarte.matrix)
+    network.start_from(alacarte(config.radius, START_WORDS))
     network.to(device)
 
     def episodes_of(targets: Sequence[str], size: int) -> Episodes:
@@ -143,7 +145,7 @@ def check_schedule(steps: int, batch: int, rate: float) -> None:
         raise InputError(f"rate must be a positive number, not {rate}")
 
 
-def frequent_words(text: TextIndex, words: Sequence[str], count: int = 8000) -> list[str]:
+def frequent_words(text: TextIndex, words: Sequence[str], count: int) -> list[str]:
     """The words that a la carte is fitted to."""
     return sorted(words, key=text.count, reverse=True)[:count]
 

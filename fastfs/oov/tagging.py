@@ -21,7 +21,7 @@ from fastfs.storage import PathLike
 from fastfs.text import read_lines
 
 Sentence = list[tuple[str, str]]  # (token, tag)
-BATCH, STEPS, MAX_EPOCHS, RATE, CONTEXTS = 32, 1500, 25, 8e-3, 16
+BATCH, STEPS, MAX_EPOCHS, RATE, CONTEXTS = 32, 1000, 25, 8e-3, 16
 
 
 def read_tagged(path: PathLike, encoding: str) -> list[Sentence]:
@@ -128,7 +128,7 @@ class Tagging(Task):
     @torch.enable_grad()
     def _run(self, vectors: Tensor, seed: int) -> np.ndarray:
         """Train a tagger; the test counts of the epoch that does best on the development part."""
-        epochs = min(max(STEPS // len(self.train), 3), MAX_EPOCHS)
+        epochs = min(max(STEPS // len(self.train), 2), MAX_EPOCHS)
         with seeded(seed, self.device):
             tagger = Tagger(vectors.shape[1], len(self.tags)).to(self.device)
             optimizer = torch.optim.Adam(tagger.parameters(), fused=True)

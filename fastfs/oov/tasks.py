@@ -239,7 +239,8 @@ class RareWords(Task):
             return {f.stem.lower(): list(read_lines(f, encoding=encoding)) for f in files}
         sentences: dict[str, list[str]] = {}
         for _, (word, sentence) in read_fields(matching(folder, "contexts.tsv*")[0], 2, encoding):
-            sentences.setdefault(word.lower(), []).append(sentence)
+            if sentence:
+                sentences.setdefault(word.lower(), []).append(sentence)
         return sentences
 
     def score(self, method: Method) -> dict[str, Score]:
