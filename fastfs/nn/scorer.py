@@ -42,7 +42,9 @@ class BiLSTMScorer(nn.Module):
         with torch.no_grad():
             scorer.w_ih.copy_(w_ih)
             scorer.w_hh.copy_(both_ways("weight_hh"))
-            scorer.bias.copy_(both_ways("bias_ih") + both_ways("bias_hh") if lstm.bias else 0)
+            scorer.bias.zero_()
+            if lstm.bias:
+                scorer.bias.add_(both_ways("bias_ih") + both_ways("bias_hh"))
             scorer.v.copy_(v.flatten())
         return scorer.train(lstm.training)
 

@@ -53,7 +53,7 @@ def bilstm_score(
         raise ValueError(f"dropout must be at least 0 and under 1; got {dropout}")
     weights = [cast(weight, compute) for weight in (w_ih, w_hh, bias, v)]
     key = _as_seed(seed, x) if dropout else None
-    run = reference.forward if library.transforming() else _forward_op
+    run: Any = reference.forward if library.transforming() else _forward_op
     return as_result(run(cast(x, compute), offsets, *weights, float(dropout), key), dtype)
 
 
