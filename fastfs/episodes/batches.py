@@ -21,6 +21,8 @@ class EpisodeBatchSampler(Sampler[list[int]]):
     `split` takes a loaded batch apart.
     """
 
+    _upcoming: int
+
     def __init__(
         self,
         sampler: EpisodeSampler,
@@ -120,8 +122,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
 
     def _seek(self, position: int) -> None:
         # Episode numbers: where the next loop begins, where the last began, and where that is.
-        self._upcoming: int = position
-        self._began = self._position = position
+        self._upcoming = self._began = self._position = position
 
     def _epoch_end(self) -> int:
         return (self._began // self._episodes + 1) * self._episodes
