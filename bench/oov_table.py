@@ -49,6 +49,8 @@ GRIDS = {
     "nonce2vec": {"rate": [1.0, 3.0, 6.0, 12.0, 24.0], "threshold": [1000, 10_000]},
     "a la carte": {"radius": [8, 12, 15], "words": [3000, 8000]},
 }
+# The held-out cosine is also contested with the settings that are best for it.
+BY_COSINE = {f"{name}, set for cosine": name for name in ("word2vec", "nonce2vec", "a la carte")}
 TAGGING = {"WNUT-17": "wnut17", "JNLPBA": "jnlpba", "Twitter POS": "ritter_pos"}
 TASKS = ["Held-out", "JNLPBA held-out", "Chimera", "Nonce", "CRW", *TAGGING]
 
@@ -174,9 +176,9 @@ class Run:
         kinds = {"word2vec": baselines.Word2Vec, "nonce2vec": baselines.Nonce2Vec}
         return kinds.get(name, baselines.Additive)(self.space, **settings)
 
-    def settings(self, name):
+    def settings(self, name, measure=None):
         """The best by mean MRR, or by cosine for the additive methods, whose MRR is near zero."""
-        measure = "cosine" if name.startswith("additive") else "MRR"
+        measure = measure or ("cosine" if name.startswith("additive") else "MRR")
 
         def trial(values):
             settings = dict(zip(GRIDS[name], values, strict=True))
@@ -192,13 +194,15 @@ class Run:
         ]
         return max(tried, key=lambda each: each[measure])["settings"]
 
-    def baseline(self, name):
-        return self.build_baseline(name, self.settings(name) if GRIDS[name] else {})
+    def baseline(self, name, measure=None):
+        return self.build_baseline(name, self.settings(name, measure) if GRIDS[name] else {})
 
     def methods(self, task):
         """Each row's name, and a function that makes its method."""
         rows = {"zeros": lambda: no_vectors(self.space)} if task in TAGGING else {}
         rows |= {name: partial(self.baseline, name) for name in GRIDS}
+        if task == "Held-out":
+            rows |= {row: partial(self.baseline, name, "cosine") for row, name in BY_COSINE.items()}
         for name in MODELS:
             if name == "default":
                 rows["HiCE default, spelling off"] = lambda: partial(
@@ -237,7 +241,7 @@ def report(run):
         gap = difference(scores[row] - scores[rival])
         return f"{row}: {task}, {column}", {"Against": rival, "Difference": gap}
 
-    pairs = [compare("Held-out", f"cosine K={k}", "HiCE paper", GRIDS) for k in SHOTS]
+    pairs = [compare("Held-out", f"cosine K={k}", "HiCE paper", GRIDS | BY_COSINE) for k in SHOTS]
     columns = [("Held-out", f"MRR K={k}") for k in SHOTS]
     columns += [("Chimera", "test mean"), ("Chimera", "all mean"), ("Nonce", "MRR")]
     columns += [("CRW", "Spearman K=4"), ("WNUT-17", "F1"), ("JNLPBA", "F1")]
@@ -247,7 +251,9 @@ def report(run):
         row = f"HiCE default, {how}"
         pairs.append(compare("JNLPBA held-out", f"MRR K={k}", row, ["HiCE default"]))
     print(f"### Paired differences\n\n{markdown_table(dict(pairs))}")
-    chosen = {name: {"Settings": json.dumps(run.settings(name))} for name in GRIDS if GRIDS[name]}
+    chosen = {name: run.settings(name) for name in GRIDS if GRIDS[name]}
+    chosen |= {row: run.settings(name, "cosine") for row, name in BY_COSINE.items()}
+    chosen = {row: {"Settings": json.dumps(settings)} for row, settings in chosen.items()}
     print(f"### Baselines' settings\n\n{markdown_table(chosen)}")
 
 
