@@ -12,7 +12,7 @@
 
 namespace fastfs {
 
-constexpr int64_t kCacheLine = 64;
+constexpr int64_t kCacheLine = 64, kHugePage = 2 << 20;
 
 constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
@@ -20,7 +20,6 @@ constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value
 // Writing a large, new output costs more in page faults than in arithmetic; huge pages spare them.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr int64_t kHugePage = 2 << 20;
   if (bytes < 2 * kHugePage) return;
   const auto address = reinterpret_cast<intptr_t>(data);
   const int64_t begin = round_up(address, kHugePage), end = (address + bytes) & -kHugePage;

@@ -53,7 +53,7 @@ __attribute__((noinline)) void dots_tile(const Rows<T>& a, const Rows<T>& b, con
   for (int r = 0; r < R; ++r) {
     left[r] = a[row + std::min(r, rows - 1)];
     if constexpr (Prefetch) {
-      ahead[r] = how.lookahead->take(left[r]);
+      ahead[r] = r < how.lookahead->pace ? how.lookahead->take(left[r]) : left[r];
       __builtin_prefetch(ahead[r] + depth - 1, 0, 2);
     }
   }
@@ -94,6 +94,12 @@ template <class T, int R, int C>
 void dots_rows(const Rows<T>& a, const Rows<T>& b, const Rows<T>& out, int64_t begin, int64_t end,
                Shape shape, const Product<T>& how) {
   shape.rows = end;
+  if (how.lookahead) {
+    // Evenly over the tiles: one that asks for more than memory delivers has to wait.
+    const int64_t tiles = divide_up(end - begin, R) * divide_up(shape.columns, C);
+    const int64_t even = divide_up(how.lookahead->left(), std::max<int64_t>(tiles, 1));
+    how.lookahead->pace = how.upper ? (R + 1) / 2 : even;
+  }
   for (int64_t row = begin; row < end; row += R) {
     for (int64_t column = how.upper ? row : 0, width; column < shape.columns; column += width) {
       width = next_part(shape.columns - column, C);
@@ -153,6 +159,7 @@ void combine_block(const Coefficients<T>& a, const Rows<T>& b, const Rows<T>& ou
                    int64_t bottom, int64_t begin, int64_t end, int64_t depth,
                    const Product<T>& how) {
   constexpr int kSlab = 160;
+  constexpr int kShallow = 10;  // up to this depth the stores take longer than the sums
   int64_t k = 0;
   do {
     const int slab = next_part(depth - k, kSlab);
@@ -161,6 +168,12 @@ void combine_block(const Coefficients<T>& a, const Rows<T>& b, const Rows<T>& ou
       height = next_part(bottom - row, kTileRows);
       const T* left[kTileRows];
       for (int r = 0; r < height; ++r) left[r] = a.rows[row + r] + k * a.step;
+      if (depth <= kShallow) {
+        for (int64_t r = row + height; r < std::min(row + height + kTileRows, bottom); ++r) {
+          for (int64_t at = begin; at < end; at += kCacheLine / sizeof(T))
+            __builtin_prefetch(out[r] + at, 1, 2);
+        }
+      }
       int64_t column = how.upper ? std::max(begin, row / kLanes<T> * kLanes<T>) : begin;
       for (int vectors; column < end; column += vectors * kLanes<T>) {
         vectors = next_part(divide_up(end - column, kLanes<T>), kTileVectors);

@@ -19,6 +19,9 @@ struct Lookahead {
   int64_t count;
   Rows<T> later_rows = {};
   int64_t later_count = 0, taken = 0;
+  int64_t pace = 0;  // rows a tile
+
+  int64_t left() const { return std::max<int64_t>(count + later_count - taken, 0); }
 
   FASTFS_INLINE const T* take(const T* otherwise) {
     const int64_t i = taken++;

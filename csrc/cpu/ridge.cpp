@@ -161,6 +161,8 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
   const int inner = inner_threads(batch, cost, threads);
   const Product<T> set = {Write::set, inner};
   WorkQueue queue(batch, cost, threads / inner);
+  // A new huge page is cleared into the cache of the thread that touches it first.
+  queue.lengthen(2 * kHugePage / ((n + q) * d * sizeof(T) + 1));
   queue.run([&] {
     Support<T> support(x, y, mask);
     Adjoint<T> adjoint(n, d, c, inner);

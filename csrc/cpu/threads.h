@@ -21,6 +21,11 @@ class WorkQueue {
     grain_ = std::max(least, count / (kRangesPerThread * std::max(threads, 1)));
   }
 
+  // Makes the ranges up to `items` long, while each thread still has a few.
+  void lengthen(int64_t items) {
+    grain_ = std::max(grain_, std::min(items, count_ / (4 * std::max(threads_, 1))));
+  }
+
   // Calls `worker` on each thread that there is work for. It is to call `take` until that fails.
   template <class Worker>
   void run(Worker worker) {
