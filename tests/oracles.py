@@ -14,7 +14,9 @@ TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
 
 def ridge(x, y, query, lam):
     eye = torch.eye(x.shape[-1], dtype=x.dtype)
-    weights = torch.linalg.solve(x.mT @ x + torch.as_tensor(lam)[..., None, None] * eye, x.mT @ y)
+    system = x.mT @ x + torch.as_tensor(lam)[..., None, None] * eye
+    # Not linalg.solve: after set_num_threads, MKL's batched LU can hang from order 151 up.
+    weights = torch.cholesky_solve(x.mT @ y, torch.linalg.cholesky(system))
     return weights if query is None else query @ weights
 
 
