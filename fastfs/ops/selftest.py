@@ -63,7 +63,7 @@ def _problems(seed: int) -> dict[str, tuple[Callable[..., Any], tuple[Tensor, ..
         "signal": (token_signal, (table, ids, offsets, normal(4, 5, 300))),
         "draw": (lambda *given: draw(*given, 1, 4, 5, 5, 5), classes),
         "gather": (
-            lambda *given: gather_documents(*given, 12)[0][:20],
+            lambda ids, offsets, rows: gather_documents(ids, offsets, rows, 12)[0][:20],
             (ids, offsets, torch.tensor([3, 0, 1, 2])),
         ),
         "episodes": (
