@@ -70,7 +70,8 @@ def read(paths, statistic):
                 case = (result["target"], result["backward"], result["point"], *where)
                 races[case][result["contender"]] = result
             elif benchmark["name"].startswith("test_hice"):
-                hice[benchmark["group"]][benchmark["params"]["form"]] = result["time"]
+                form = (benchmark["params"] or {}).get("form", "its sampling alone")
+                hice[benchmark["group"]][form] = result["time"]
     rows = [Row(results) for results in races.values() if "fastfs" in results and len(results) > 1]
     order = list(TARGETS)
     rows.sort(key=lambda row: (order.index(row.ours["target"]), row.ours["backward"]))
@@ -102,7 +103,7 @@ def hice_table(hice):
         for form, time in times.items()
         if form != "fastfs"
     ]
-    return markdown(["Job", "fastfs", "Baseline", "Over it"], lines)
+    return markdown(["Job", "fastfs", "Form", "Its time over fastfs's"], lines)
 
 
 def scaling_table(checks):
