@@ -15,7 +15,7 @@ def run(*words):
 
 def test_one_episode_of_every_job_reaches_the_report(tmp_path):
     results, plot = tmp_path / "results.json", tmp_path / "plot.svg"
-    cases = ["bench", "--ignore=bench/test_hice.py", "-k", "alone", "--everywhere", "--seconds=0"]
+    cases = ["bench", "-k", "alone or sample_and_gather", "--everywhere", "--seconds=0"]
     run("-m", "pytest", *cases, f"--benchmark-json={results}")
     header, _, *lines = run("bench/report.py", results, "--worst=99", "--plot", plot).splitlines()
 
