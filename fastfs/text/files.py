@@ -75,11 +75,12 @@ def check_rows(name: str, count: int) -> None:
 
 
 def read_lines(
-    path: PathLike, *, encoding: str = "utf-8", newline: str | None = None
+    path: PathLike, *, encoding: str = "utf-8", newline: str | None = None, joined: bool = True
 ) -> Iterator[str]:
     """Yield the lines of a plain, .gz, .bz2 or .xz file, or of stdin ("-"), without their ends.
 
-    A byte-order mark is dropped. LF, CRLF and CR all end a line, unless `newline` names one.
+    LF, CRLF and CR all end a line, unless `newline` names one. A byte-order mark is dropped: from
+    the start of any line if the file may have been `joined` with cat, or else only of the file.
     """
     name = display_name(path)
     with open_bytes(path) as stream:
@@ -110,7 +111,7 @@ def read_lines(
                         f"{name}, line {number}: a NUL character. Remove it, or give "
                         "--encoding utf-16-le if the file is UTF-16"
                     )
-                yield line.lstrip("\ufeff")  # on any line, for files that were joined with cat
+                yield line.removeprefix("\ufeff") if joined or number == 1 else line
         except UnicodeError as error:
             raise _not_text(name, encoding) from error
         finally:

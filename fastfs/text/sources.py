@@ -137,7 +137,7 @@ class _FolderSource(VectorSource):
 
     @cached_property
     def _words(self) -> list[str]:
-        words = list(read_lines(self._files[1]))
+        words = list(read_lines(self._files[1], joined=False))
         while len(words) > len(self._table) and not words[-1]:
             words.pop()
         if len(words) != len(self._table):

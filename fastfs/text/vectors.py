@@ -41,11 +41,13 @@ class Vectors:
 
     def save(self, folder: PathLike) -> None:
         """Write vectors.npy and vocab.txt, which `open_vectors(folder)` reads."""
-        self._refuse_words(r"[\n\r\0]|^\ufeff", VOCABULARY_FILE)
+        self._refuse_words(r"[\n\r\0]", VOCABULARY_FILE)
         with (
             atomic_write(Path(folder) / VOCABULARY_FILE) as vocabulary,
             atomic_write(Path(folder) / TABLE_FILE, "wb") as table,
         ):
+            if self.words and self.words[0].startswith("\ufeff"):
+                vocabulary.write("\ufeff")  # the reader drops one
             vocabulary.writelines(word + "\n" for word in self.words)
             vocabulary.flush()  # a full disk must fail before either file is replaced
             np.save(table, self.table.detach().cpu().numpy())

@@ -154,6 +154,12 @@ def test_fingerprint_is_pinned(tmp_path):
     assert open_vectors(tmp_path / "a.vec").fingerprint == "201f6242284c4b30"
 
 
+@pytest.mark.parametrize("words", [["a", "\ufeff", "\ufeffa"], ["\ufeffa", "a", "\ufeff"]])
+def test_words_that_start_with_a_byte_order_mark_survive_a_folder(tmp_path, words):
+    Vectors(words, TABLE[:3]).save(tmp_path)  # web text has them, and so do vectors trained on it
+    assert open_vectors(tmp_path).load().words == words
+
+
 def test_writers_refuse_what_they_cannot_hold(tmp_path):
     with pytest.raises(InputError, match="cannot hold the word"):
         Vectors(["a\nb"], TABLE[:1]).save(tmp_path)
