@@ -5,14 +5,19 @@ BIN := $(abspath $(VENV))/bin
 CXX_SOURCES := $(shell find csrc -type f)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 
-.PHONY: check-wheel check-installs check-torch-range demo gpu-check test lint sanitize valgrind
+.PHONY: check-wheel check-installs check-torch-range demo gpu-check lint sanitize valgrind
+.PHONY: test test-suite test-interpreted
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
 
-# The second run puts the same op tests through Triton's interpreter.
-test: $(VENV)/.developing
+test: test-suite test-interpreted
+
+test-suite: $(VENV)/.developing
 	$(BIN)/pytest
+
+# The same op tests, through Triton's interpreter.
+test-interpreted: $(VENV)/.developing
 	TRITON_INTERPRET=1 $(BIN)/pytest tests/ops tests/gpu -k triton
 
 # With PYTHON's own CUDA build of torch, and no network. docs/gpu.md says what it runs.
