@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs import ops
+from fastfs.ops.path.function import solve_and_leave_out
 
 # Beyond this many rows, the first ones serve as the kernel's centres for all (Nystrom's method).
 MAX_CENTRES = 4096
@@ -170,8 +171,8 @@ def _solve_exactly(
     """The coefficients, and the left-out scores and labels of the rows `tested`."""
     kernel = _kernel(rows.features, rows.features, gamma)
     targets = F.one_hot(rows.labels, way).to(kernel.dtype)
-    scores = ops.kernel_ridge_loo(kernel, targets, lam)[tested]
-    return ops.kernel_ridge_solve(kernel, targets, lam), (scores, rows.labels[tested])
+    coefficients, scores = solve_and_leave_out(kernel, targets, lam)
+    return coefficients, (scores[tested], rows.labels[tested])
 
 
 def _solve_on_centres(

@@ -48,7 +48,7 @@ def ridge_loo(x: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None
     problem = _Problem(x, y, lam, mask)
     x = problem.x
     dual = x.shape[1] <= x.shape[2]
-    out = problem.leave_out_dual(product(x, x.mT)) if dual else problem.leave_out_primal()
+    out = problem.leave_out_dual(product(x, x.mT))[1] if dual else problem.leave_out_primal()
     return problem.result(out)
 
 
@@ -69,8 +69,14 @@ def kernel_ridge_loo(
 ) -> Tensor:
     """`ridge_loo` from a positive semidefinite kernel [..., n, n]: [..., n, c]."""
     problem = _Problem(kernel, y, lam, mask, is_kernel=True)
-    out = problem.leave_out_dual(problem.x)
-    return problem.result(out)
+    return problem.result(problem.leave_out_dual(problem.x)[1])
+
+
+def solve_and_leave_out(kernel: Tensor, y: Tensor, lam: float) -> tuple[Tensor, Tensor]:
+    """`kernel_ridge_solve` and `kernel_ridge_loo` from one factorisation."""
+    problem = _Problem(kernel, y, lam, None, is_kernel=True)
+    solution, left_out = problem.leave_out_dual(problem.x)
+    return problem.result(solution), problem.result(left_out)
 
 
 class _Problem:
@@ -132,9 +138,10 @@ class _Problem:
             product(x.mT, x), product(x.mT, self.y), x if forms else None, forms, x.shape[2]
         )
 
-    def leave_out_dual(self, gram: Tensor) -> Tensor:
+    def leave_out_dual(self, gram: Tensor) -> tuple[Tensor, Tensor]:
+        """The dual solution, and the left-out predictions."""
         solution, diagonal = self.solve_dual(gram, forms=True)
-        return self.real_rows(self.y[:, :, None] - solution / diagonal[..., None])
+        return solution, self.real_rows(self.y[:, :, None] - solution / diagonal[..., None])
 
     def leave_out_primal(self) -> Tensor:
         weights, leverage = self.solve_primal(forms=True)
