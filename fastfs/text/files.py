@@ -111,7 +111,11 @@ def read_lines(
                         f"{name}, line {number}: a NUL character. Remove it, or give "
                         "--encoding utf-16-le if the file is UTF-16"
                     )
-                yield line.removeprefix("\ufeff") if joined or number == 1 else line
+                if joined:
+                    line = line.lstrip("\ufeff")
+                elif number == 1:
+                    line = line.removeprefix("\ufeff")
+                yield line
         except UnicodeError as error:
             raise _not_text(name, encoding) from error
         finally:

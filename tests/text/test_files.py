@@ -85,3 +85,8 @@ def test_missing_file_folder_and_unknown_encoding(tmp_path):
         list(read_lines(tmp_path))
     with pytest.raises(InputError, match="unknown encoding 'utf-9'"):
         list(read_lines(write(tmp_path, b"a"), encoding="utf-9"))
+
+
+def test_repeated_byte_order_marks_are_dropped(tmp_path):
+    (tmp_path / "a.txt").write_bytes("\ufeff\ufeffa\n\ufeff\ufeffb\n".encode())
+    assert list(read_lines(tmp_path / "a.txt")) == ["a", "b"]
