@@ -3,15 +3,19 @@
 from collections import defaultdict
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 MOMENTUM, DECAY = 0.95, 0.05
+NEGLIGIBLE = 1e-10  # in a matrix of norm 1; the product of two larger entries is never subnormal
 TABLES = ("position_code", "characters.weight")  # rows that are looked up, not multiplied
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Singular values of [count, rows, columns] pushed toward 1, by five Newton-Schulz steps."""
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    # An idle unit's momentum decays into subnormals, which Intel CPUs multiply very slowly.
+    x = F.hardshrink(x, NEGLIGIBLE)
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
