@@ -44,6 +44,7 @@ ADAPTED, ADAPTATION_STEPS = ("paper", "default"), 64
 GRIDS = {
     "word2vec": {"radius": [5, 12], "rate": [0.025, 0.1, 0.2, 0.4, 0.8]},
     "FastText": {},
+    "FastText, fitted for rank": {"words": [3000, 8000, 16_000]},
     "additive": {"radius": [3, 5, 12, 15]},
     "additive, no stop words": {"radius": [5, 12, 15], "stop_words": [100, 300, 1000, 3000]},
     "nonce2vec": {"rate": [1.0, 3.0, 6.0, 12.0, 24.0], "threshold": [1000, 10_000]},
@@ -154,21 +155,26 @@ class Run:
             return Nonce(self.space, self.data / "nonce_definitions")
         return RareWords(self.space, self.data / "crw_dev")
 
+    def frequent_targets(self, count):
+        words, _ = split_targets(self.text, self.space.index, 16, self.excluded)
+        return frequent_words(self.text, words, count)
+
     def build_baseline(self, name, settings):
-        if name == "FastText":
+        if name.startswith("FastText"):
 
             def fasttext():
                 hidden = unseen_by_fasttext(self.text, self.space, self.rare_words)
                 return pretrain.fasttext(self.text, self.space, hidden)
 
             self.space.extras["subwords"] = self.kept_tensor("subwords", fasttext)
-            return baselines.FastText(self.space)
+            if name == "FastText":
+                return baselines.FastText(self.space)
+            return baselines.FastText.for_rank(self.space, self.frequent_targets(settings["words"]))
         if name == "a la carte":
             radius, count = settings["radius"], settings["words"]
 
             def fit():
-                words, _ = split_targets(self.text, self.space.index, 16, self.excluded)
-                words = frequent_words(self.text, words, count)
+                words = self.frequent_targets(count)
                 return baselines.ALaCarte.fit(self.space, self.text, words, radius=radius).matrix
 
             matrix = self.kept_tensor(f"alacarte-{radius}-{count}", fit)
@@ -212,7 +218,11 @@ class Run:
             for how in ADAPTATIONS if task != "Held-out" and name in ADAPTED else ():
                 rows[f"HiCE {name}, {how}"] = lambda n=name, h=how: self.adapted(n, h, task).infer
         if task == "Chimera":  # it shows no spelling
-            del rows["FastText"], rows["HiCE default, spelling off"]
+            del (
+                rows["FastText"],
+                rows["FastText, fitted for rank"],
+                rows["HiCE default, spelling off"],
+            )
         return rows
 
     def scores(self, task, row):

@@ -18,6 +18,7 @@ from fastfs.oov.space import Space, fit_linear_map
 Method = Callable[[Contexts], Tensor]
 NO_STOP_WORDS = {"radius": 15, "stop_words": 1000}
 A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS = 8, 3000
+FASTTEXT_WORDS = 3000
 RADIUS = 15  # the widest window of any baseline
 
 
@@ -75,9 +76,19 @@ class FastText:
     """The mean of a word's subword vectors, mapped into the space."""
 
     space: Space
+    matrix: Tensor | None = None  # a further map
+
+    @classmethod
+    def for_rank(cls, space: Space, words: Sequence[str]) -> "FastText":
+        """Fitted to `words` less the direction that all vectors share, which hides neighbours."""
+        truth = space.unit[[space.index[word] for word in words]]
+        common = F.normalize(space.unit.mean(0), dim=0)
+        means = F.normalize(pretrain.subword_means(space.extras["subwords"], words), dim=1)
+        return cls(space, fit_linear_map(means, truth - torch.outer(truth @ common, common)))
 
     def __call__(self, contexts: Contexts) -> Tensor:
-        return pretrain.subword_means(self.space.extras["subwords"], contexts.spellings)
+        means = pretrain.subword_means(self.space.extras["subwords"], contexts.spellings)
+        return means if self.matrix is None else means @ self.matrix
 
 
 class _NegativeSampling:

@@ -1,7 +1,7 @@
 """One task, scored for a model and for every baseline that its training left the means for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ def no_vectors(space: Space) -> Method:
 
 
 def available_baselines(
-    space: Space, task: Task, seed: int
+    space: Space, task: Task, trained: Collection[str], seed: int
 ) -> tuple[dict[str, Method], dict[str, str]]:
     methods: dict[str, Method] = {"zeros": no_vectors(space)} if isinstance(task, Tagging) else {}
     missing = {}
@@ -53,6 +53,11 @@ def available_baselines(
         missing["FastText"] = "train with --fasttext"
     else:
         methods["FastText"] = baselines.FastText(space)
+        by_count = (
+            space.vectors.words[row] for row in space.counts.argsort(descending=True).tolist()
+        )
+        words = [word for word in by_count if word.lower() in trained][: baselines.FASTTEXT_WORDS]
+        methods["FastText, fitted for rank"] = baselines.FastText.for_rank(space, words)
     methods["additive"] = baselines.Additive(space)
     methods["additive, no stop words"] = baselines.Additive(space, **baselines.NO_STOP_WORDS)
     methods["a la carte"] = baselines.ALaCarte(space, space.extras["alacarte"])
@@ -97,7 +102,7 @@ def evaluate(
         device = model.network.table.device
         prepared = Tagging(space, first, encoding=encoding, seed=seed, device=device)
 
-    methods, missing = available_baselines(space, prepared, seed)
+    methods, missing = available_baselines(space, prepared, trained, seed)
     if model.network.characters is not None and prepared.spelled:
         methods["HiCE, no spelling"] = partial(model.infer, morphology=False)
     methods["HiCE"] = model.infer

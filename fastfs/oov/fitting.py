@@ -152,7 +152,8 @@ def frequent_words(text: TextIndex, words: Sequence[str], count: int) -> list[st
 
 def unseen_by_fasttext(text: TextIndex, space: Space, excluded: Iterable[str]) -> set[str]:
     """Words that are evaluated. FastText would otherwise learn them from all their contexts."""
-    observed = well_observed(text, space.index, 16)
+    # Rare words too, as they may be evaluated on another text.
+    observed = well_observed(text, space.index, 1)
     return {word for word in observed if bucket(word) in (*TEST, *VALIDATION)} | set(excluded)
 
 

@@ -69,8 +69,24 @@ def test_subword_means_are_gensims():
     np.testing.assert_allclose(ours, [model.wv["zuёж"], np.zeros(4)], atol=1e-6)
 
 
-def test_fasttext_never_sees_evaluated_words(space):
-    hidden = unseen_by_fasttext(TextIndex(toy.corpus()), space, ["baax"])
+def test_fasttext_fitted_for_rank_drops_the_common_direction_and_keeps_the_topic(space):
+    hashes = pytest.importorskip("gensim.models.fasttext").ft_ngram_hashes
+    known = [word for topic in toy.TOPICS for word in topic[1:]]
+    subwords = torch.zeros(1 << 16, toy.DIM)
+    for word in known:  # its n-grams learn its vector, in a space with the axes reversed
+        subwords[hashes(word, 3, 6, len(subwords))] += space.table[space.index[word]].flip(0)
+    spelled = Space(space.vectors, space.counts, {"subwords": subwords})
+    method = baselines.FastText.for_rank(spelled, known)
+    unseen = [topic[0] for topic in toy.TOPICS]
+    vectors = method(Contexts(unseen, torch.zeros(0, 2).long(), torch.zeros(7).long()))
+    torch.testing.assert_close(vectors @ space.unit.mean(0), torch.zeros(6))
+    centres = space.unit.view(6, 40, -1).mean(1)
+    assert (vectors @ centres.T).argmax(1).tolist() == [*range(6)]
+
+
+@pytest.mark.parametrize("lines", [toy.corpus(), toy.TOPICS], ids=["frequent", "seen once"])
+def test_fasttext_never_sees_evaluated_words(space, lines):
+    hidden = unseen_by_fasttext(TextIndex(lines), space, ["baax"])
     assert hidden >= {word for word in space.index if bucket(word) in TEST} | {"baax"}
 
 
@@ -83,3 +99,4 @@ def test_without_vectors_gensim_trains_them_and_every_baseline_runs(tmp_path):
     )
     assert not report.missing
     assert {"word2vec", "nonce2vec", "FastText", "a la carte", "HiCE"} < set(report.scores)
+    assert "FastText, fitted for rank" in report.scores
