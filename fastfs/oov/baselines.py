@@ -18,7 +18,7 @@ from fastfs.oov.space import Space, fit_linear_map
 Method = Callable[[Contexts], Tensor]
 NO_STOP_WORDS = {"radius": 15, "stop_words": 1000}
 A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS = 8, 3000
-FASTTEXT_WORDS = 3000
+FASTTEXT_WORDS = 8000
 RADIUS = 15  # the widest window of any baseline
 
 
