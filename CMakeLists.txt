@@ -18,9 +18,9 @@ add_library(options INTERFACE)
 target_include_directories(options INTERFACE csrc)
 target_compile_options(options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off;-fno-math-errno>")
-if(FASTFS_SANITIZE)
+if(FASTFS_SANITIZE)  # unoptimised, as unrolled and instrumented tiles take minutes to compile
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1>")
+  target_compile_options(options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O0;-g1>")
   target_link_options(options INTERFACE ${sanitizers})
 endif()
 
