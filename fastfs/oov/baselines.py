@@ -83,8 +83,8 @@ class FastText:
         """Fitted to `words` less the direction that all vectors share, which hides neighbours."""
         truth = space.unit[[space.index[word] for word in words]]
         common = F.normalize(space.unit.mean(0), dim=0)
-        means = F.normalize(pretrain.subword_means(space.extras["subwords"], words), dim=1)
-        return cls(space, fit_linear_map(means, truth - torch.outer(truth @ common, common)))
+        truth = truth - torch.outer(truth @ common, common)
+        return cls(space, pretrain.fit_subword_map(space.extras["subwords"], words, truth))
 
     def __call__(self, contexts: Contexts) -> Tensor:
         means = pretrain.subword_means(self.space.extras["subwords"], contexts.spellings)

@@ -95,5 +95,10 @@ def subword_table(model: Any, space: Space) -> Tensor:
     subwords = torch.from_numpy(model.wv.vectors_ngrams)
     words = [word for word in model.wv.index_to_key if word in space.index]
     truth = space.unit[[space.index[word] for word in words]]
+    return subwords @ fit_subword_map(subwords, words, truth)
+
+
+def fit_subword_map(subwords: Tensor, words: Sequence[str], truth: Tensor) -> Tensor:
+    """Least squares from the directions of the words' subword means to `truth` [words, dim]."""
     inputs = torch.nn.functional.normalize(subword_means(subwords, words), dim=1)
-    return subwords @ fit_linear_map(inputs, truth)
+    return fit_linear_map(inputs, truth)
