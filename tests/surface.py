@@ -1,7 +1,9 @@
 """Describes public names and commands as plain data, to compare a release's with today's."""
 
+import enum
 import inspect
 import pkgutil
+import typing
 
 import typer
 
@@ -38,5 +40,13 @@ def _option(option):
         "default": REQUIRED if option.required else repr(option.default),
         "takes_value": not getattr(option, "is_flag", False),
         "repeats": option.multiple or option.nargs == -1,
-        "choices": sorted(getattr(option.type, "choices", ())),
+        "choices": _choices(option.type_descriptor.annotation),
     }
+
+
+def _choices(annotation):
+    if isinstance(annotation, enum.EnumMeta):
+        return sorted(each.value for each in annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        return sorted(typing.get_args(annotation))
+    return [choice for each in typing.get_args(annotation) for choice in _choices(each)]

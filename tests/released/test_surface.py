@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import pytest
-
 import surface
 
 HERE = Path(__file__).parent
