@@ -9,6 +9,7 @@ import typer
 
 from fastfs._version import __version__
 from fastfs.cli import compare, demo, doctor, evaluate, fit, oov, predict, profile, train
+from fastfs.cli.flags import with_flags
 from fastfs.errors import InputError
 
 app = typer.Typer(
@@ -44,17 +45,22 @@ def _options(
 
 
 def main() -> None:
-    logging.getLogger("fastfs").addHandler(_warning_handler())
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    handler = logging.StreamHandler()
+    handler.setFormatter(_WarningFormatter())
+    logging.getLogger("fastfs").addHandler(handler)
+    warnings.formatwarning = lambda message, *_, **__: _line("warning", message) + "\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep the best weights then, too
     try:
         app(prog_name="fastfs")
     except InputError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(_line("error", error), err=True)
         sys.exit(2)
 
 
-def _warning_handler() -> logging.Handler:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    return handler
+def _line(kind: str, message: object) -> str:
+    return f"{kind}: {with_flags(str(message), typer.main.get_command(app), sys.argv[1:])}"
+
+
+class _WarningFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _line("warning", record.getMessage())
