@@ -25,8 +25,8 @@ from threadpoolctl import threadpool_limits
 
 from fastfs import FewShotClassifier
 from fastfs.classify import TrainedModel
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
 from fastfs.text import read_documents
-from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL, SentenceEncoder
 
 HELD_OUT = 20
 TIMED_TEXTS = 1000

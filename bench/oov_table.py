@@ -17,15 +17,16 @@ from pathlib import Path
 import numpy as np
 
 from fastfs import oov
-from fastfs.oov import baselines, pretrain
-from fastfs.oov.evaluation import no_vectors
+from fastfs.oov import pretrain
+from fastfs.oov.benchmarks import baselines
+from fastfs.oov.benchmarks.evaluation import no_vectors
+from fastfs.oov.benchmarks.scores import Score, markdown_table
+from fastfs.oov.benchmarks.tagging import Tagging
+from fastfs.oov.benchmarks.tasks import SHOTS, Chimera, HeldOut, Nonce, RareWords
 from fastfs.oov.files import index_texts, matching, read_fields, read_texts
-from fastfs.oov.fitting import frequent_words, unseen_by_fasttext
-from fastfs.oov.scores import Score, markdown_table
+from fastfs.oov.hice.fitting import frequent_words, unseen_by_fasttext
+from fastfs.oov.hice.targets import VALIDATION, split_targets
 from fastfs.oov.space import Space
-from fastfs.oov.tagging import Tagging
-from fastfs.oov.targets import VALIDATION, split_targets
-from fastfs.oov.tasks import SHOTS, Chimera, HeldOut, Nonce, RareWords
 from fastfs.storage import atomic_write, load_folder, save_folder
 from fastfs.text import Tokenizer, open_vectors, read_lines
 

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from fastfs.classify import compare
-from fastfs.classify.compare import tables
+from fastfs import compare
+from fastfs.compare import tables
 
 ROOT = Path(__file__).resolve().parent.parent
 SETS = ("HuffPost", "Banking77", "CLINC150", "FewRel16", "Reuters", "20 Newsgroups")

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from fastfs.oov import HiCE, HiCEConfig, Objective
-from fastfs.oov.layers import CharacterCNN
-from fastfs.oov.optimizer import Optimizer
-from fastfs.oov.synthetic import synthetic_episodes
-from fastfs.oov.training import batch_at, batch_loss, descend
+from fastfs.oov.hice.layers import CharacterCNN
+from fastfs.oov.hice.optimizer import Optimizer
+from fastfs.oov.hice.synthetic import synthetic_episodes
+from fastfs.oov.hice.training import batch_at, batch_loss, descend
 
 WORDS, DIM = 20_000, 100
 CONFIGS = {

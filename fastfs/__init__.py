@@ -23,7 +23,7 @@ __all__ = [
     "ops",
 ]
 
-_SUBPACKAGES = ("classify", "nn", "oov", "text")
+_SUBPACKAGES = ("classify", "compare", "encoders", "methods", "nn", "oov", "text")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from fastfs import text
 from fastfs.classify import Task, TrainedModel
 from fastfs.episodes import Schedule
 
-FIXTURES = Path(__file__).parent / "classify" / "fewshot" / "fixtures"
+FIXTURES = Path(__file__).parent / "classify" / "fixtures"
 SENTENCE_MODEL = FIXTURES / "sentence-model"  # a random BERT of one layer, 16 wide
 
 

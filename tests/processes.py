@@ -14,9 +14,7 @@ import torch
 
 # Children fork from one server that has done the slow imports.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["fastfs.cli", "fastfs.classify.compare", "scipy.special", "torch._dynamo"]
-)
+_CONTEXT.set_forkserver_preload(["fastfs.cli", "fastfs.compare", "scipy.special", "torch._dynamo"])
 LOOPBACK = {
     "MASTER_ADDR": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

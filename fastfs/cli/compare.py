@@ -80,7 +80,7 @@ def compare(
 
     A flag replaces what a plan says.
     """
-    from fastfs.classify.compare import results, run, tables
+    from fastfs.compare import results, run, tables
 
     names = _listed(model)
     if not (names or any(map(_is_plan, data))):
@@ -136,7 +136,7 @@ def compare(
 
 
 def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
-    from fastfs.classify.compare import Plan, read_plan
+    from fastfs.compare import Plan, read_plan
 
     given: list[Any] = [int(each) if each.isdecimal() else each for each in splits]
     entries: list[dict[str, Any]] = [{"path": path} for path in data]
@@ -159,7 +159,7 @@ def _is_plan(path: str) -> bool:
 
 def _models(names: list[str], features: list[str]) -> list[Any] | None:
     """With several feature files, a model that reads features is run on each."""
-    from fastfs.classify.models import Method
+    from fastfs.methods.registry import Method
 
     if len(features) < 2:
         return names or None

@@ -21,8 +21,8 @@ def demo(
 ) -> None:
     """Train and test the signature model on a small, model-written sample of support messages."""
     from fastfs import text
-    from fastfs.classify import Task, TrainedModel, report
     from fastfs.episodes import Schedule, evaluate
+    from fastfs.methods import Task, TrainedModel, report
 
     chosen, task = common.pick_device(device), Task(way=5, shot=5, query=15)
     documents = text.read_documents("demo")

@@ -46,8 +46,8 @@ def evaluate(
 ) -> None:
     """Report a trained model's accuracy over episodes, with a 95% interval."""
     from fastfs import text
-    from fastfs.classify import Task, TrainedModel, report
-    from fastfs.classify.fewshot.missing_words import fill_as_trained
+    from fastfs.classify.missing_words import fill_as_trained
+    from fastfs.methods import Task, TrainedModel, report
 
     trained = TrainedModel.load(model_dir)
     documents = text.read_documents(

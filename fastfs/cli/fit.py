@@ -12,7 +12,7 @@ from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:
-    from fastfs.classify.fewshot.model import Classifier
+    from fastfs.classify.model import Classifier
 
 Vectors = Annotated[
     str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
@@ -56,13 +56,13 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a classifier to a few labelled examples a class, and save it."""
-    from fastfs.classify.fewshot import saving
-    from fastfs.classify.fewshot.encoding import Encoder, open_encoder
-    from fastfs.classify.fewshot.examples import Examples
-    from fastfs.classify.fewshot.model import Classifier
+    from fastfs.classify import saving
+    from fastfs.classify.encoding import Encoder, open_encoder
+    from fastfs.classify.examples import Examples
+    from fastfs.classify.model import Classifier
+    from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
     from fastfs.storage import check_writable
     from fastfs.text import read_documents
-    from fastfs.text.encoders import DEFAULT_SENTENCE_MODEL
 
     chosen = common.pick_device(device)
     check_writable(out, saving.KIND)
@@ -114,7 +114,7 @@ def fit(
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
     """The labelled file's --text-column holds for other tables, but not for a text a line."""
     from fastfs.text import read_documents
-    from fastfs.text.files import format_suffix
+    from fastfs.text.files.streams import format_suffix
 
     column = None if format_suffix(path) in (".txt", "") else text_column
     return read_documents(path, text_column=column, encoding=encoding, labelled=False).raw

@@ -269,7 +269,7 @@ def evaluate(
 ) -> None:
     """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging."""
     from fastfs import oov
-    from fastfs.oov.scores import markdown_table
+    from fastfs.oov.benchmarks.scores import markdown_table
 
     model = _load(model_dir, vectors, device)
     with progress("Scoring", None) as update:

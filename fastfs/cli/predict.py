@@ -42,7 +42,7 @@ def predict(
 ) -> None:
     """Label texts. Prints CSV with each text, its label and that label's probability."""
     from fastfs import storage
-    from fastfs.classify.fewshot import explanations, saving
+    from fastfs.classify import explanations, saving
     from fastfs.text import read_documents, write_csv
 
     chosen = common.pick_device(device)

@@ -83,12 +83,12 @@ def train(
     A run that was killed resumes when it is started again.
     """
     from fastfs import storage, text
-    from fastfs.classify import Task, TrainedModel, report
-    from fastfs.classify.contextual import open_word_vectors
-    from fastfs.classify.fewshot.missing_words import fill_from
-    from fastfs.classify.models import Method
-    from fastfs.classify.trained import KIND
+    from fastfs.classify.missing_words import fill_from
+    from fastfs.encoders.contextual import open_word_vectors
     from fastfs.episodes.ranks import Ranks
+    from fastfs.methods import Task, TrainedModel, report
+    from fastfs.methods.registry import Method
+    from fastfs.methods.trained import KIND
 
     with common.ranks_on(device) as chosen:
         storage.check_writable(out, KIND)

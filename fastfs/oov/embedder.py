@@ -14,10 +14,10 @@ from fastfs.errors import InputError
 from fastfs.oov import pretrain
 from fastfs.oov.contexts import Contexts, TextIndex
 from fastfs.oov.files import Texts, index_texts
-from fastfs.oov.model import HiCE, HiCEConfig
-from fastfs.oov.objective import Objective
+from fastfs.oov.hice.model import HiCE, HiCEConfig
+from fastfs.oov.hice.objective import Objective
+from fastfs.oov.hice.training import History, with_prefix
 from fastfs.oov.space import Space
-from fastfs.oov.training import History, with_prefix
 from fastfs.storage import (
     PathLike,
     check_writable,

@@ -15,7 +15,7 @@ from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import training_step
 from fastfs.errors import InputError
-from fastfs.oov import synthetic
+from fastfs.oov.hice import synthetic
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.data import RandomData
 from fastfs.profiling.measure import record

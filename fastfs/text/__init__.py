@@ -1,13 +1,13 @@
 """Text in and out: file readers, class splits, tokenising, ragged corpora and word vectors."""
 
 from fastfs.text.corpus import Corpus
-from fastfs.text.documents import Documents, read_documents
-from fastfs.text.files import read_lines
-from fastfs.text.sources import VectorSource, open_vectors
-from fastfs.text.splits import ClassSplit, random_split, read_split
-from fastfs.text.spreadsheet import write_csv
+from fastfs.text.files.documents import Documents, read_documents
+from fastfs.text.files.splits import ClassSplit, random_split, read_split
+from fastfs.text.files.spreadsheet import write_csv
+from fastfs.text.files.streams import read_lines
 from fastfs.text.tokenizer import Tokenizer
-from fastfs.text.vectors import Vectors
+from fastfs.text.vectors.sources import VectorSource, open_vectors
+from fastfs.text.vectors.table import Vectors
 
 __all__ = [
     "ClassSplit",

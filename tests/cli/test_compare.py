@@ -12,8 +12,8 @@ from scipy import stats
 from topics import write_topics
 
 from fastfs import InputError
-from fastfs.classify.compare import difference, load_results, read_plan
 from fastfs.cli import main
+from fastfs.compare import difference, load_results, read_plan
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BASE = "compare data.jsonl --vectors vectors.txt --query 10 --episodes 40 --max-steps 2"

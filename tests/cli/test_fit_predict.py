@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
 from fastfs.cli import app
-from fastfs.text import files
+from fastfs.text.files import streams
 
 TEXTS, LABELS = topic_tickets(3, labels=("007", "NA", "None"))
 TEXTS[0] += '\nsays "café", twice; really'
@@ -172,7 +172,7 @@ def test_explanations(fitted):
     ],
 )
 def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, message):
-    monkeypatch.setattr(files, "MAX_LINE_CHARS", 1000)
+    monkeypatch.setattr(streams, "MAX_LINE_CHARS", 1000)
     table("unlabelled.csv", [*ROWS[::5], ["a", ""]])
     table("windows.csv", ROWS, "cp1252")
     table("long.csv", [ROWS[0], ["a" * 1001, "b"]])

@@ -12,7 +12,7 @@ import torch
 from topics import write_topics
 
 from fastfs.classify import TrainedModel
-from fastfs.classify.compare import load_results
+from fastfs.compare import load_results
 
 DATA = "data.jsonl --vectors vectors.txt --splits splits.json --query 10 --json"
 TRAIN = f"train {DATA} --max-steps 210 --learning-rate 0.003 --episodes 11"

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from fastfs import oov
-from fastfs.oov import baselines, pretrain
+from fastfs.oov import pretrain
+from fastfs.oov.benchmarks import baselines
 from fastfs.oov.contexts import Contexts, TextIndex
-from fastfs.oov.fitting import unseen_by_fasttext
+from fastfs.oov.hice.fitting import unseen_by_fasttext
+from fastfs.oov.hice.targets import TEST, bucket
 from fastfs.oov.space import Space
-from fastfs.oov.targets import TEST, bucket
 from fastfs.text import Vectors
 
 

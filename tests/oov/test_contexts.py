@@ -5,8 +5,8 @@ import torch
 
 from fastfs import InputError
 from fastfs.oov.contexts import Contexts, TextIndex
+from fastfs.oov.hice.targets import TEST, Episodes, bucket, split_targets
 from fastfs.oov.space import WordIndex
-from fastfs.oov.targets import TEST, Episodes, bucket, split_targets
 from fastfs.text import Vectors
 
 INDEX = {word: row for row, word in enumerate("abcdef")}

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fastfs import InputError, oov
-from fastfs.oov.fitting import CHECKPOINT_FOLDER
+from fastfs.oov.hice.fitting import CHECKPOINT_FOLDER
 from fastfs.text import open_vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"

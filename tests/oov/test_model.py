@@ -4,11 +4,11 @@ import torch.nn.functional as F
 
 from fastfs import InputError
 from fastfs.oov import Contexts, HiCE, HiCEConfig, Objective
-from fastfs.oov.adaptation import maml_loss
 from fastfs.oov.contexts import offsets_of
-from fastfs.oov.layers import CharacterCNN
-from fastfs.oov.objective import SCALE, Batch
-from fastfs.oov.synthetic import training_step
+from fastfs.oov.hice.adaptation import maml_loss
+from fastfs.oov.hice.layers import CharacterCNN
+from fastfs.oov.hice.objective import SCALE, Batch
+from fastfs.oov.hice.synthetic import training_step
 
 VARIANTS = [
     {},

@@ -1,6 +1,6 @@
 import torch
 
-from fastfs.oov.optimizer import orthogonalise
+from fastfs.oov.hice.optimizer import orthogonalise
 
 
 def random_matrices():

@@ -7,14 +7,14 @@ import scipy.stats
 import torch
 
 from fastfs import InputError
-from fastfs.oov.baselines import Additive
+from fastfs.oov.benchmarks.baselines import Additive
+from fastfs.oov.benchmarks.evaluation import no_vectors
+from fastfs.oov.benchmarks.scores import Score, spearman
+from fastfs.oov.benchmarks.tagger import CRF
+from fastfs.oov.benchmarks.tagging import Tagging, entities, f1, read_splits
+from fastfs.oov.benchmarks.tasks import Chimera, HeldOut, Nonce, RareWords
 from fastfs.oov.contexts import TextIndex
-from fastfs.oov.evaluation import no_vectors
-from fastfs.oov.scores import Score, spearman
 from fastfs.oov.space import Space
-from fastfs.oov.tagger import CRF
-from fastfs.oov.tagging import Tagging, entities, f1, read_splits
-from fastfs.oov.tasks import Chimera, HeldOut, Nonce, RareWords
 from fastfs.text import Vectors
 
 

@@ -1,1 +1,0 @@
-"""FewShotClassifier: from a few labelled texts a class to predictions."""

@@ -1,0 +1,7 @@
+"""Several methods on the same episodes, with intervals and paired differences."""
+
+from fastfs.compare.plan import Plan, read_plan
+from fastfs.compare.results import Result, difference, load_results
+from fastfs.compare.runner import run
+
+__all__ = ["Plan", "Result", "difference", "load_results", "read_plan", "run"]

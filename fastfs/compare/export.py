@@ -1,0 +1,56 @@
+"""The files of a comparison's folder that are for people and for other programs."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+from fastfs import storage
+from fastfs.compare import page, tables
+from fastfs.compare.study import Study
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+
+_REPORTS = {
+    "results.csv": tables.FORMATS["csv"],
+    "results.md": tables.FORMATS["markdown"],
+    "results.tex": tables.FORMATS["latex"],
+    "report.html": page.html,
+}
+_MARK = ".fastfs-compare"
+_EPISODES_A_CHUNK = 1024
+
+
+def check_folder(folder: Path) -> None:
+    """Claim `folder`, unless the reports would replace files that no comparison wrote."""
+    if not (folder / _MARK).exists():
+        for name in ("results.json", *_REPORTS):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} would be replaced; give --out a new folder")
+    with storage.atomic_write(folder / _MARK) as file:
+        file.write("fastfs compare replaces the reports in this folder.\n")
+
+
+def write_reports(records: Sequence[tables.Record], folder: Path) -> None:
+    for name, render in _REPORTS.items():
+        with storage.atomic_write(folder / name) as file:
+            file.write(render(records))
+
+
+def write_episodes(study: Study, folder: Path) -> None:
+    """JSON Lines for each split and task. Rows count the data's documents from 0."""
+    stem = re.sub(r"[^\w-]", "_", study.name)[:40]
+    if stem != study.name:
+        stem += f"-{fingerprint_json(study.name)[:6]}"  # so that two names cannot meet
+    for (number, split), task in product(enumerate(study.splits), study.tasks):
+        sampler, labels = study.sampler(task, split), study.documents.classes
+        path = folder / f"{stem}-split{number}-{task.way}way-{task.shot}shot.jsonl"
+        with storage.atomic_write(path) as file:
+            for start in range(0, study.episodes, _EPISODES_A_CHUNK):
+                batch = sampler.sample(start, min(_EPISODES_A_CHUNK, study.episodes - start))
+                rows = (each.unflatten(1, (task.way, -1)).tolist() for each in batch[1:])
+                drawn = zip(batch.classes.tolist(), *rows, strict=True)
+                for episode, (classes, support, query) in enumerate(drawn, start):
+                    line = {"episode": episode, "classes": [labels[i] for i in classes]}
+                    file.write(json.dumps(line | {"support": support, "query": query}) + "\n")

@@ -1,0 +1,59 @@
+"""The HTML report: one file, with no script and nothing fetched."""
+
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from fastfs.compare import confusions, tables
+from fastfs.compare.tables import Record
+
+
+def html(records: Sequence[Record]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: tables.printable(value) if type(value) is str else value,
+    )
+    template = files("fastfs.compare").joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(
+        sections=[_section(group) for group in tables.grouped(records, "dataset", "way", "shot")],
+        tables=tables,
+        confusion_episodes=confusions.EPISODES,
+    )
+
+
+def _section(records: list[Record]) -> dict[str, Any]:
+    differences = [record["difference"] or {"mean": 0.0, "ci95": None} for record in records]
+    return {
+        "records": records,
+        "accuracy": _plot([(each["accuracy"], each["ci95"]) for each in records]),
+        "difference": _plot([(each["mean"], each["ci95"]) for each in differences]),
+        "variation": tables.variation_table(records),
+    }
+
+
+def _plot(points: list[tuple[float | None, float | None]]) -> dict[str, Any]:
+    """Each point's low end, middle and high end, and round ticks, as percentages of the width."""
+    marks = [
+        None if mean is None else [100 * (mean + side * (interval or 0)) for side in (-1, 0, 1)]
+        for mean, interval in points
+    ]
+    values = [value for mark in marks for value in mark or ()] or [0.0]
+    rough = max(max(values) - min(values), 0.4) / 4
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+    low = math.floor(min(values) / step)
+    high = max(math.ceil(max(values) / step), low + 1)
+
+    def place(value: float) -> str:
+        return f"{6 + 88 * (value / step - low) / (high - low):.1f}%"
+
+    return {
+        "marks": [mark and [place(value) for value in mark] for mark in marks],
+        "ticks": [(f"{i * step:g}", place(i * step)) for i in range(low, high + 1)],
+    }

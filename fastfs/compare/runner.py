@@ -1,0 +1,118 @@
+"""From a plan to its results."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fastfs import storage
+from fastfs._version import __version__
+from fastfs.compare import export, results
+from fastfs.compare.plan import Plan
+from fastfs.compare.results import Result, difference, plain
+from fastfs.compare.runs import Outcome, Runs
+from fastfs.compare.study import Contender, Study, refuse_repeats
+from fastfs.episodes import EpisodeSampler
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.statistics import estimate
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.fitting import backend_of
+from fastfs.methods.task import Task
+
+
+def run(
+    plan: Plan,
+    *,
+    out: storage.PathLike | None = None,
+    export_episodes: bool = False,
+    device: torch.device | str = "cpu",
+    sharded: bool = False,
+    progress: Callable[[int, int, str], None] | None = None,
+) -> list[Result]:
+    """Train and test every model of `plan`: a result for each data set, task and model.
+
+    The folder `out` gets the reports, and lets a killed or enlarged plan carry on from the work
+    already done. With `sharded`, every rank of the torch.distributed job must make this call,
+    and only the first gets the results. `progress` is told the runs done, their total and a note.
+    """
+    folder, ranks = None if out is None else Path(out), Ranks.of(sharded)
+    if folder is not None:
+        export.check_folder(folder)
+    elif export_episodes:
+        raise InputError("exported episodes need a folder: give --out")
+    studies = [Study(data, models, torch.device(device)) for data, models in plan.studies()]
+    refuse_repeats([study.name for study in studies], "data sets")
+    work = [_fittings(study) for study in studies]
+    total, done, found = sum(map(len, work)), 0, []
+
+    def note(text: str) -> None:
+        if progress is not None:
+            progress(done, total, text)
+
+    while studies:  # a finished study's corpus is let go
+        study, fittings, outcomes = studies.pop(0), work.pop(0), {}
+        for key, outcome in Runs(study, folder and folder / "runs", ranks, note).outcomes(fittings):
+            outcomes[key], done = outcome, done + 1
+            note("")
+        if ranks.first:
+            found += [result for task in study.tasks for result in _results(study, task, outcomes)]
+            if folder is not None and export_episodes:
+                export.write_episodes(study, folder / "episodes")
+    if folder is not None and ranks.first:
+        results.save_results(found, folder)
+        export.write_reports([result.record for result in found], folder)
+    return found
+
+
+def _fittings(study: Study) -> dict[str, Any]:
+    """By key, so that runs which cannot differ are done once."""
+    return {
+        fitting.key: fitting
+        for contender in study.contenders
+        for task in study.tasks
+        for fitting in study.fittings(contender, task)
+    }
+
+
+def _results(study: Study, task: Task, outcomes: dict[str, Any]) -> list[Result]:
+    found = {each.name: _result(study, task, each, outcomes) for each in study.contenders}
+    for name, result in found.items():
+        if name != study.baseline:
+            paired = plain(difference(result, found[study.baseline]))
+            result.record["difference"] = {"baseline": study.baseline, **paired}
+    return list(found.values())
+
+
+def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, Outcome]) -> Result:
+    keys = [fitting.key for fitting in study.fittings(contender, task)]
+    runs = [outcomes[key] for key in keys]
+    accuracies = torch.stack([run.accuracies for run in runs]).unflatten(0, (len(study.splits), -1))
+    figures, documents, inputs = plain(estimate(accuracies)), study.documents, contender.inputs
+    record = {
+        "name": contender.name,
+        "dataset": study.name,
+        **asdict(task),
+        "accuracy": figures.pop("mean"),
+        **figures,
+        "difference": None,
+        "episodes": study.episodes,
+        "seed": study.seed,
+        "training_seeds": study.seeds,
+        "model": contender.method.name,
+        "options": contender.options,
+        "text": {"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
+        "data": {"name": documents.name, "fingerprint": documents.fingerprint},
+        "splits": [split.fingerprint for split in study.splits],
+        "classes": [split.to_dict() for split in study.splits],
+        **inputs.identity(contender.method.reads),
+        "training": [run.training for run in runs],
+        "confusions": runs[0].confusions,
+        "accuracies_file": f"accuracies/{fingerprint_json([keys, study.seed, study.episodes])}.npy",
+        "stream_version": EpisodeSampler.stream_version,
+        "fastfs_version": __version__,
+        "backend": backend_of(study.device),
+    }
+    return Result(record, accuracies)

@@ -1,0 +1,1 @@
+"""Texts to vectors: sentence models, contextual word vectors, stored features, and their cache."""

@@ -1,0 +1,58 @@
+"""What frozen encoders make of a data set: computed once, kept on disk and mapped from there."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+
+from fastfs import storage
+from fastfs.encoders.stored import map_features
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+
+if TYPE_CHECKING:
+    from fastfs.encoders.sentence import SentenceEncoder
+
+_CACHE_VERSION = 1
+_TEXTS_A_CHUNK = 4096
+
+
+def sentence_vectors(encoder: "SentenceEncoder", texts: Sequence[str]) -> Tensor:
+    """[texts, d], on the CPU."""
+    starts = range(0, len(texts), _TEXTS_A_CHUNK)
+    chunks = (encoder.encode(texts[start : start + _TEXTS_A_CHUNK]) for start in starts)
+    key = ["sentences", encoder.fingerprint, encoder.max_tokens, list(texts)]
+    return cached_rows(key, len(texts), chunks)
+
+
+def cached_rows(key: object, rows: int, chunks: Iterator[Tensor]) -> Tensor:
+    """The float32 table [rows, d] that `chunks` make up; they are read only if `key` is new."""
+    import filelock
+    import pooch
+
+    folder = Path(os.environ.get("FASTFS_CACHE") or pooch.os_cache("fastfs")) / "encoded"
+    path = folder / f"{fingerprint_json([_CACHE_VERSION, key])}.npy"
+    if not path.exists():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(path.with_suffix(".lock")):  # one rank encodes, the rest wait
+                if not path.exists():
+                    _write(path, rows, chunks)
+        except OSError as error:
+            raise InputError(
+                f"cannot write in {folder}: {error.strerror}; set FASTFS_CACHE to another folder"
+            ) from error
+    return map_features(path)
+
+
+def _write(path: Path, rows: int, chunks: Iterator[Tensor]) -> None:
+    first = next(chunks)
+    header = {"descr": "<f4", "fortran_order": False, "shape": (rows, first.shape[1])}
+    with storage.atomic_write(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for chunk in chain([first], chunks):
+            file.write(chunk.float().numpy(force=True).tobytes())

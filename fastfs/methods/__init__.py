@@ -1,0 +1,10 @@
+"""What is meta-trained and compared."""
+
+from fastfs.methods.corpus import EmbeddedCorpus
+from fastfs.methods.signatures.model import Signatures
+from fastfs.methods.signatures.plus import SignaturesPlus
+from fastfs.methods.source import SourcePool
+from fastfs.methods.task import Task
+from fastfs.methods.trained import TrainedModel
+
+__all__ = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool", "Task", "TrainedModel"]

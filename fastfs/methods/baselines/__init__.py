@@ -1,0 +1,1 @@
+"""The representations and learners that the signatures paper compares with."""

@@ -1,0 +1,82 @@
+"""Representations that give a document one vector, whatever its episode: rows [...] -> [..., d]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fastfs.methods.corpus import EmbeddedCorpus
+from fastfs.methods.positions import RelationPositions
+from fastfs.methods.source import SourcePool
+from fastfs.ops.ragged import locate
+
+
+class Fixed(nn.Module):
+    """Rows of a table [docs, d] that nothing trains."""
+
+    table: Tensor
+    documents_per_batch = 4800
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.width = table.shape[1]
+        self.register_buffer("table", table, persistent=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return F.embedding(rows, self.table).float()
+
+
+def idf_means(corpus: EmbeddedCorpus, source: SourcePool) -> Tensor:
+    """[docs, d]: word vectors weighted by their inverse document frequency in the source pool."""
+    return corpus.means(source.inverse_document_frequency(corpus))
+
+
+class Convolution(nn.Module):
+    """Filters of each of `widths` over the word vectors, ReLU, and the maximum over the document.
+
+    A window starts at every token and reads zeros past the document's end.
+    """
+
+    def __init__(
+        self,
+        corpus: EmbeddedCorpus,
+        *,
+        positions: bool = False,
+        filters: int = 50,
+        widths: tuple[int, ...] = (3, 4, 5),
+    ) -> None:
+        super().__init__()
+        self.corpus, self.width, self.widths = corpus, filters * len(widths), widths
+        self.positions = RelationPositions(corpus) if positions else None
+        features = corpus.table.shape[1] + (RelationPositions.width if positions else 0)
+        self.layers = nn.ModuleList(nn.Conv1d(features, filters, width) for width in widths)
+
+    @property
+    def documents_per_batch(self) -> int:
+        return self.corpus.documents_per_batch // 8  # a token has 150 outputs, not one
+
+    def forward(self, rows: Tensor) -> Tensor:
+        ids, offsets = self.corpus.gather(rows)
+        # Most tokens repeat a word, so each distinct word meets the filters once.
+        distinct, slots = ids.unique(return_inverse=True)
+        vectors = self.corpus.table.index_select(0, distinct)
+        if self.positions is not None:
+            vectors = torch.cat([vectors[slots], self.positions(rows, offsets, len(ids))], 1)
+            slots = torch.arange(len(ids), device=ids.device)
+        document = locate(offsets, len(ids))[0]  # padding has a spare one
+        reach = max(self.widths)
+        slots, ahead = F.pad(slots, (0, reach)), F.pad(document, (0, reach), value=-1)
+        shifted = [  # each token's k-th successor in its document, or a row of zeros
+            torch.where(ahead[k:][: len(ids)] == document, slots[k:][: len(ids)], len(vectors))
+            for k in range(reach)
+        ]
+        vectors, outputs = F.pad(vectors, (0, 0, 0, 1)), []
+        for layer in self.layers:
+            taps = layer.get_parameter("weight").permute(2, 1, 0).contiguous()  # [width,d,filters]
+            terms = (
+                (vectors @ tap).index_select(0, at) for tap, at in zip(taps, shifted, strict=False)
+            )
+            outputs.append(sum(terms, layer.get_parameter("bias")))
+        windows = torch.cat(outputs, 1)
+        floor = windows.new_zeros(rows.numel() + 1, self.width)  # which is also the ReLU
+        top = floor.scatter_reduce(0, document[:, None].expand_as(windows), windows, "amax")
+        return top[:-1].unflatten(0, rows.shape)

@@ -1,0 +1,105 @@
+"""Documents with their words' vectors, as the models read them."""
+
+import logging
+
+import torch
+from torch import Tensor, nn
+
+from fastfs.encoders.contextual import ContextualVectors
+from fastfs.errors import InputError
+from fastfs.ops import attention_pool
+from fastfs.ops.gather.function import gather_documents
+from fastfs.text import Corpus, Documents, VectorSource
+
+# Enough to keep a GPU busy; on a CPU, few enough that a batch's tensors stay in cache.
+_TOKENS_A_BATCH = {"cpu": 200_000, "cuda": 8_000_000}
+
+
+class EmbeddedCorpus(nn.Module):
+    """A corpus and a frozen `table` [words, d]. It moves with its model but is not saved.
+
+    `ids` index the table, which has a row for each token instead if it is `contextual`. `spans`
+    [docs, 4] are a relation's head and tail, each as its first and last token.
+    """
+
+    table: Tensor
+    ids: Tensor
+    offsets: Tensor
+    spans: Tensor | None
+    word_of_row: Tensor | None
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        table: Tensor,
+        *,
+        spans: Tensor | None = None,
+        contextual: bool = False,
+    ) -> None:
+        super().__init__()
+        rows, unit = (len(corpus.ids), "tokens") if contextual else (len(corpus.words), "words")
+        if table.dim() != 2 or len(table) != rows:
+            raise InputError(
+                f"the table must have a row for each of the corpus's {rows} {unit}; "
+                f"got shape {list(table.shape)}"
+            )
+        self.words = corpus.words
+        self.longest = int(corpus.offsets.diff().max()) if len(corpus) else 0
+        self.register_buffer("table", table.detach(), persistent=False)
+        ids = torch.arange(rows, device=corpus.ids.device) if contextual else corpus.ids
+        self.register_buffer("ids", ids, persistent=False)
+        self.register_buffer("word_of_row", corpus.ids if contextual else None, persistent=False)
+        self.register_buffer("spans", spans, persistent=False)
+        self.register_buffer("offsets", corpus.offsets, persistent=False)
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Documents,
+        vectors: VectorSource | ContextualVectors,
+        *,
+        max_tokens: int = 500,
+        min_count: int = 1,
+    ) -> "EmbeddedCorpus":
+        """Words that `vectors` lacks, or that occur under `min_count` times, get zeros."""
+        tokenizer = vectors.tokenizer
+        texts = documents.texts if tokenizer.keeps_tokens else documents.raw
+        corpus = Corpus.from_texts(texts, tokenizer, max_tokens=max_tokens)
+        spans = documents.spans if tokenizer.keeps_tokens else None
+        if spans is None and documents.spans is not None:
+            logging.getLogger("fastfs").warning(
+                "%s cuts words into pieces, so the head and tail spans are not used", vectors.name
+            )
+        if isinstance(vectors, ContextualVectors):
+            return cls(corpus, vectors.of(corpus), spans=spans, contextual=True)
+        table, known = vectors.lookup(corpus.words)
+        if not known.any():
+            raise InputError(f"{vectors.name} has a vector for no word of {documents.name}")
+        table[torch.bincount(corpus.ids, minlength=len(table)) < min_count] = 0
+        return cls(corpus, table, spans=spans)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def documents_per_batch(self) -> int:
+        tokens = _TOKENS_A_BATCH.get(self.ids.device.type, _TOKENS_A_BATCH["cpu"])
+        # Off the CPU a batch has room for the longest document in every place.
+        length = len(self.ids) / max(len(self), 1) if self.ids.is_cpu else self.longest
+        return int(tokens / max(length, 8))
+
+    def gather(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The ids and offsets of documents `rows`, flattened."""
+        return gather_documents(self.ids, self.offsets, rows.flatten(), self.longest)
+
+    def word_ids(self, ids: Tensor) -> Tensor:
+        """The places in `words` of the table's rows `ids`."""
+        return ids if self.word_of_row is None else self.word_of_row.index_select(0, ids)
+
+    def means(self, weights: Tensor | None = None) -> Tensor:
+        """Each document's mean vector [docs, d], under `weights` [words] if they are given."""
+        if weights is None:
+            scores = self.table.new_zeros(len(self.ids))
+        else:
+            scores = weights.log().to(self.table)[self.word_ids(self.ids)]
+        return attention_pool(self.table, scores, self.offsets, ids=self.ids)

@@ -1,0 +1,115 @@
+"""From a method and a class split to a trained module."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fastfs._version import __version__
+from fastfs.episodes import EpisodeSampler, Schedule, train
+from fastfs.episodes.resume import Checkpoint
+from fastfs.episodes.training import TrainingReport
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.inputs import Inputs
+from fastfs.methods.registry import Method
+from fastfs.methods.source import SourcePool
+from fastfs.methods.task import Task
+from fastfs.ops import backends
+from fastfs.text import ClassSplit
+
+_ROWS_A_PRETRAINING_STEP = 128
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fitting:
+    """All that one training run depends on."""
+
+    method: Method
+    options: dict[str, Any]
+    inputs: Inputs
+    split: ClassSplit
+    task: Task
+    schedule: Schedule
+    seed: int
+    device: torch.device
+
+    @cached_property
+    def source(self) -> SourcePool | None:
+        if "vectors" not in self.method.reads:
+            return None
+        return SourcePool.count(self.inputs.corpus, self.inputs.documents.labels, self._classes)
+
+    @property
+    def trains(self) -> bool:
+        """With no steps to take, a split needs no training or validation classes."""
+        return self.method.trains and bool(self.schedule.max_steps or self.split.val)
+
+    @property
+    def key(self) -> str:
+        """A fingerprint of the settings. Moving or renaming a file does not change it."""
+        inputs = self.inputs
+        used = [each["fingerprint"] for each in inputs.identity(self.method.reads).values() if each]
+        if oov := getattr(inputs.vectors, "oov", None):
+            used.append(oov["fingerprint"])
+        text = [inputs.documents.fingerprint, used, inputs.max_tokens, inputs.min_count]
+        run = [self.split.fingerprint, asdict(self.task), asdict(self.schedule), self.seed]
+        software = [__version__, EpisodeSampler.stream_version, backend_of(self.device)]
+        return fingerprint_json([self.method.name, self.options, text, run, software])
+
+    def samplers(self) -> tuple[EpisodeSampler, EpisodeSampler]:
+        """For training and for validation."""
+        documents, task = self.inputs.documents, self.task
+        training = task.sampler(documents, self.split, "train", self.seed)
+        if self.method.learner == "finetune":  # an ordinary batch: a few rows of every class
+            way = min(len(training._pool), _ROWS_A_PRETRAINING_STEP // 2)
+            query = min(_ROWS_A_PRETRAINING_STEP // way, task.shot + task.query) - 1
+            wide = replace(task, way=way, shot=1, query=query)
+            training = wide.sampler(documents, self.split, "train", self.seed)
+        validation = task.sampler(documents, self.split, "val", self.seed)
+        return training.to(self.device), validation.to(self.device)
+
+    def build(self) -> nn.Module:
+        """The module before training."""
+        sizes: dict[str, Any] = {"way": self.task.way, "classes": self._classes}
+        with self._seeded(0):
+            module = self.method.build(self.inputs, self.source, self.options, **sizes)
+        return module.to(self.device).eval()
+
+    def run(
+        self,
+        *,
+        checkpoint: Path | None = None,
+        sharded: bool = False,
+        progress: Callable[[TrainingReport], None] | None = None,
+    ) -> tuple[nn.Module, TrainingReport]:
+        if not self.trains:
+            return self.build(), TrainingReport()
+        samplers, module = self.samplers(), self.build()
+        with self._seeded(1):
+            return module, train(
+                module,
+                *samplers,
+                schedule=self.schedule,
+                progress=progress,
+                sharded=sharded,
+                checkpoint=None if checkpoint is None else Checkpoint(checkpoint, self.key),
+            )
+
+    @property
+    def _classes(self) -> list[int]:
+        return self.split.indices(self.inputs.documents, "train")
+
+    @contextmanager
+    def _seeded(self, stream: int) -> Iterator[None]:
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self.seed ^ (stream << 31))  # a CPU generator reads 32 bits
+            yield
+
+
+def backend_of(device: torch.device) -> str:
+    return backends.describe("ridge", device, torch.float32, 1, 1, 1, 1)

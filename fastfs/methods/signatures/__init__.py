@@ -1,0 +1,1 @@
+"""Distributional signatures, and the models built on them."""

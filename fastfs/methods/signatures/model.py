@@ -1,0 +1,149 @@
+"""Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.profiler import record_function
+
+from fastfs.episodes import EpisodeBatch
+from fastfs.errors import InputError
+from fastfs.methods.composed import support_labels
+from fastfs.methods.corpus import EmbeddedCorpus
+from fastfs.methods.positions import RelationPositions
+from fastfs.methods.source import SourcePool
+from fastfs.nn import BiLSTMScorer, RidgeHead
+from fastfs.ops import attention_pool, ridge_predict, ridge_solve
+from fastfs.ops.signal.function import token_signal
+
+# The eps of each variant's general importance, eps / (eps + P(w)).
+VARIANTS = {"released": 1e-5, "paper": 1e-3}
+# No general importance; no class-specific importance; a per-token MLP for the biLSTM; word
+# vectors joined to the biLSTM's input.
+ABLATIONS = ("no-s", "no-t", "mlp", "words")
+_SOFTMAX_ROUNDS, _SOFTMAX_MOMENTUM = 20, 0.3
+
+
+class Signatures(nn.Module):
+    """Maps an EpisodeBatch of `corpus`'s documents to query logits [count, way * query, way].
+
+    A biLSTM turns two statistics of each token into attention over frozen word vectors, and
+    ridge classifies the pooled documents. `variant` is "released", as in the authors' code, or
+    "paper". In training mode the source pool leaves out each episode's own classes.
+
+    `ablation` is one of the paper's: "no-s", "no-t", "mlp" or "words". With `positions` the
+    biLSTM also reads each token's distance to a relation's spans. `head` replaces ridge.
+    """
+
+    means: Tensor  # [docs,d]
+    general: Tensor  # [words]: s(w) in the whole source pool
+
+    def __init__(
+        self,
+        corpus: EmbeddedCorpus,
+        source: SourcePool,
+        *,
+        variant: str = "released",
+        hidden: int = 25,
+        dropout: float = 0.1,
+        ablation: str | None = None,
+        positions: bool = False,
+        head: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        if variant not in VARIANTS:
+            raise InputError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
+        if ablation not in (None, *ABLATIONS):
+            raise InputError(f"unknown ablation {ablation!r}; choose from {', '.join(ABLATIONS)}")
+        self.corpus, self.source, self.variant, self.ablation = corpus, source, variant, ablation
+        self.positions = RelationPositions(corpus) if positions else None
+        features = {"no-s": 1, "no-t": 1, "words": 2 + corpus.table.shape[1]}.get(ablation or "", 2)
+        features += RelationPositions.width if positions else 0
+        scorer = _TokenMLP if ablation == "mlp" else BiLSTMScorer
+        self.scorer = scorer(features, hidden, dropout=dropout)
+        self.head = RidgeHead() if head is None else head
+        self.register_buffer("means", corpus.means(), persistent=False)
+        self.register_buffer("general", self._importance(source.likelihood()), persistent=False)
+
+    @property
+    def documents_per_batch(self) -> int:
+        wide = self.ablation in ("mlp", "words")  # these hold a vector for each token
+        return self.corpus.documents_per_batch // (8 if wide else 1)
+
+    def forward(self, batch: EpisodeBatch) -> Tensor:
+        way, supports = batch.classes.shape[1], batch.support.shape[1]
+        labels = support_labels(batch)
+        rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
+        with record_function("signatures.gather"):
+            ids, offsets = self.corpus.gather(rows)
+        with record_function("signatures.statistics"):
+            probes = self.probes(F.embedding(batch.support, self.means), labels, way)
+            statistics = self.statistics(ids, offsets[:: rows.shape[1]], probes, batch.classes)
+        with record_function("signatures.score"):
+            scores = self.scorer(self._scorer_input(statistics, rows, ids, offsets), offsets)
+        with record_function("signatures.pool"):
+            pooled = attention_pool(self.corpus.table, scores, offsets, ids=ids)
+        with record_function("signatures.head"):
+            sizes = [supports, batch.query.shape[1]]
+            support, query = pooled.unflatten(0, rows.shape).split(sizes, 1)
+            return self.head(support, labels, query, way=way)
+
+    def probes(self, means: Tensor, labels: Tensor, way: int) -> Tensor:
+        """A linear classifier [count,way,d] of the support's mean vectors [count,n,d]."""
+        targets = (labels[..., None] == torch.arange(way, device=labels.device)).to(means.dtype)
+        if self.variant == "paper":
+            return softmax_regression(means, targets).mT
+        return ridge_solve(means, targets, 1.0).mT
+
+    def statistics(self, ids: Tensor, bounds: Tensor, probes: Tensor, classes: Tensor) -> Tensor:
+        """Each token's general and class-specific importance [T,2]; `bounds` part the episodes."""
+        words = self.corpus.word_ids(ids)
+        if self.training:
+            general = self._importance(self.source.likelihood_without(classes, words, bounds))
+        else:
+            general = self.general.index_select(0, words)
+        entropy = self.variant == "paper"
+        specific = token_signal(self.corpus.table, ids, bounds, probes, entropy=entropy)
+        return torch.stack([general.to(specific.dtype), specific], 1)
+
+    def _scorer_input(self, x: Tensor, rows: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
+        if self.ablation in ("no-s", "no-t"):
+            x = x[:, 1:] if self.ablation == "no-s" else x[:, :1]
+        elif self.ablation == "words":
+            x = torch.cat([x, self.corpus.table.index_select(0, ids)], 1)
+        if self.positions is not None:
+            x = torch.cat([x, self.positions(rows, offsets, len(ids))], 1)
+        return x
+
+    def _importance(self, likelihood: Tensor) -> Tensor:
+        eps = VARIANTS[self.variant]
+        return eps / (eps + likelihood)
+
+
+class _TokenMLP(nn.Module):
+    """Scores each token alone, with as many units as the biLSTM has in both directions."""
+
+    def __init__(self, features: int, hidden: int, *, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(features, 2 * hidden),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Linear(2 * hidden, 1, bias=False),
+        )
+
+    def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
+        return self.layers(x)[:, 0]
+
+
+def softmax_regression(x: Tensor, targets: Tensor) -> Tensor:
+    """The U [count,d,way] that minimises the summed cross-entropy of x U, plus |U|^2 / 2.
+
+    The loss curves by at most a half in the logits (Böhning 1992), so each round is a ridge
+    problem that bounds it from above. Nesterov's momentum halves the rounds.
+    """
+    goal, logits = 2 * targets - 2 / targets.shape[-1], torch.zeros_like(targets)
+    for _ in range(_SOFTMAX_ROUNDS):
+        previous, logits = logits, ridge_predict(x, goal, x, 2.0)
+        ahead = logits + _SOFTMAX_MOMENTUM * (logits - previous)
+        goal = ahead + 2 * (targets - ahead.softmax(-1))
+    return ridge_solve(x, goal, 2.0)

@@ -1,0 +1,275 @@
+"""A meta-trained classifier apart from any corpus: training, saving, and use on new text."""
+
+import logging
+import operator
+import zlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from fastfs import storage
+from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
+from fastfs.episodes import Schedule
+from fastfs.episodes.training import TrainingReport
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.fitting import Fitting
+from fastfs.methods.inputs import Inputs
+from fastfs.methods.registry import Method
+from fastfs.methods.source import SourcePool
+from fastfs.methods.task import Task
+from fastfs.storage import PathLike
+from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource
+
+KIND, FORMAT_VERSION = "episodic-classifier", 1
+
+_log = logging.getLogger("fastfs")
+
+
+class _Source(msgspec.Struct):
+    name: str
+    fingerprint: str
+
+
+class _Vectors(_Source):
+    tokenizer: dict[str, Any]
+
+
+class _Text(msgspec.Struct, forbid_unknown_fields=True):
+    max_tokens: int
+    min_count: int
+
+
+class _Config(msgspec.Struct):
+    """The types that a saved config.json must have."""
+
+    name: str
+    options: dict[str, Any]
+    text: _Text
+    data: _Source
+    vectors: _Vectors | None
+    training: dict[str, Any]
+    encoder: _Source | None = None
+    features: _Source | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class TrainedModel:
+    """Learned weights, with all that is needed to apply them to text that training never saw."""
+
+    name: str
+    options: dict[str, Any]  # keyword arguments of the model
+    text: dict[str, int]  # max_tokens and min_count
+    task: Task
+    split: ClassSplit
+    data: dict[str, str]  # the training data's name and fingerprint
+    vectors: dict[str, Any] | None  # the source's name, fingerprint and tokenizer
+    training: dict[str, Any]  # the seed, the schedule and how it went
+    weights: dict[str, Tensor] = field(repr=False)
+    counts: dict[str, int] = field(repr=False)  # of the source pool's words
+    summaries: dict[str, Tensor] = field(default_factory=dict, repr=False)  # of the source pool
+    encoder: dict[str, Any] | None = None  # the sentence model's name and fingerprint
+    features: dict[str, Any] | None = None  # the feature file's name, fingerprint and width
+
+    @classmethod
+    def train(
+        cls,
+        documents: Documents,
+        split: ClassSplit,
+        vectors: VectorSource | ContextualVectors | None = None,
+        *,
+        model: str = "signatures",
+        options: dict[str, Any] | None = None,
+        encoder: PathLike | None = None,
+        features: PathLike | None = None,
+        task: Task | None = None,
+        schedule: Schedule | None = None,
+        max_tokens: int = 500,
+        min_count: int = 1,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        progress: Callable[[TrainingReport], None] | None = None,
+        checkpoint: PathLike | None = None,
+        sharded: bool = False,
+    ) -> tuple["TrainedModel", nn.Module]:
+        """Meta-train on the split's training classes. Also gives the module for `documents`.
+
+        `model` is a name such as "idf+ridge", and reads `vectors`, a sentence `encoder` or a file
+        of `features`. For `checkpoint`, a file, and `sharded`, see fastfs.episodes.train.
+        """
+        method, task, seed = Method.parse(model), task or Task(), operator.index(seed)
+        schedule = schedule or Schedule(batch_size=method.batch_size)
+        for kind, given in {"encoder": encoder, "features": features}.items():
+            if given is not None and kind not in method.reads:
+                raise InputError(f"{method.name} reads no {kind}; {_READERS[kind]}")
+        inputs = Inputs(documents, vectors, encoder, features, max_tokens, min_count, device)
+        fitting = Fitting(
+            method=method,
+            options=method.options(inputs, options or {}),
+            inputs=inputs,
+            split=split,
+            task=task,
+            schedule=schedule,
+            seed=seed,
+            device=torch.device(device),
+        )
+        path = None if checkpoint is None else Path(checkpoint)
+        module, report = fitting.run(checkpoint=path, sharded=sharded, progress=progress)
+        source, used = fitting.source, inputs.identity(method.reads)
+        if vectors is not None and used["vectors"] is not None:
+            used["vectors"]["tokenizer"] = vectors.tokenizer.settings()
+        trained = cls(
+            name=method.name,
+            options=fitting.options,
+            text={"max_tokens": max_tokens, "min_count": min_count},
+            task=task,
+            split=split,
+            data={"name": documents.name, "fingerprint": documents.fingerprint},
+            vectors=used["vectors"],
+            encoder=used["encoder"],
+            features=used["features"],
+            training={"seed": seed, **asdict(schedule), **asdict(report)},
+            weights={name: value.cpu().clone() for name, value in module.state_dict().items()},
+            counts={} if source is None else source.by_word,
+            summaries={} if source is None else source.summaries,
+        )
+        return trained, module
+
+    def open_vectors(
+        self, source: PathLike | None = None, *, device: torch.device | str = "cpu"
+    ) -> VectorSource | ContextualVectors:
+        """The vectors that it was trained with, from `source` if they have moved."""
+        if self.vectors is None:
+            raise InputError(f"{self.name} reads no word vectors")
+        name = self.vectors["name"] if source is None else source
+        vectors = open_word_vectors(name, fingerprint=self.vectors["fingerprint"], device=device)
+        if isinstance(vectors, ContextualVectors) != self.vectors["name"].startswith(PREFIX):
+            raise InputError(f"the model was trained with {self.vectors['name']}, not {name}")
+        if vectors.tokenizer.keeps_tokens:
+            vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
+        return vectors
+
+    def bind(
+        self,
+        documents: Documents,
+        *,
+        vectors: PathLike | VectorSource | None = None,
+        encoder: PathLike | None = None,
+        features: PathLike | None = None,
+        device: torch.device | str = "cpu",
+    ) -> nn.Module:
+        """The model for episodes of `documents`, in eval mode.
+
+        `vectors` and `encoder` say where those of training are now; others are refused.
+        A model of users' features needs the `features` of any documents but those of training.
+        """
+        words: VectorSource | ContextualVectors | None = None
+        if isinstance(vectors, VectorSource):
+            if self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
+                raise InputError(
+                    f"the model was trained with {self.vectors['name']}, but {vectors.name} has "
+                    "another fingerprint"
+                )
+            words = vectors
+        elif self.vectors or vectors:
+            words = self.open_vectors(vectors, device=device)
+        encoder = encoder or (self.encoder and self.encoder["name"]) or None
+        inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
+        self._check(inputs)
+        source = None
+        if words is not None:
+            source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
+        sizes: dict[str, Any] = {"way": self.task.way, "classes": [*range(len(self.split.train))]}
+        try:
+            with torch.random.fork_rng([]):
+                module = Method.parse(self.name).build(inputs, source, self.options, **sizes)
+            module.load_state_dict(self.weights)
+        except (TypeError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"the model's options do not fit its weights: {cause}") from error
+        return module.to(device).eval()
+
+    def _check(self, inputs: Inputs) -> None:
+        """Refuse an encoder or features that the weights were not made for."""
+        for kind in ("encoder", "features"):
+            trained, compared = getattr(self, kind), "fingerprint"
+            if trained is None:
+                if getattr(inputs, kind) is not None:
+                    raise InputError(f"{self.name} reads no {kind}")
+                continue
+            if kind == "features" and inputs.features is not None:
+                compared = "width"
+            elif kind == "features" and inputs.documents.fingerprint == self.data["fingerprint"]:
+                inputs.features = trained["name"]
+            found = inputs.identity((kind,))[kind] or {}
+            if found[compared] != trained[compared]:
+                raise InputError(
+                    f"the model was trained with {kind} of {compared} {trained[compared]}, but "
+                    f"{found['name']} has {found[compared]}"
+                )
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the weights, and of how they were trained."""
+        weights = [zlib.crc32(value.numpy().tobytes()) for _, value in sorted(self.weights.items())]
+        settings = [self.name, self.options, self.text, self.data["fingerprint"]]
+        used = [each["fingerprint"] for each in (self.vectors, self.encoder) if each]
+        return fingerprint_json([weights, settings, used, self.split.fingerprint])
+
+    def warn_of_seen_classes(self, documents: Documents, classes: list[int]) -> None:
+        if documents.fingerprint != self.data["fingerprint"]:
+            return
+        if seen := set(classes) & set(self.split.indices(documents, "train")):
+            _log.warning(
+                "%d of these %d classes trained the model, so this is not few-shot accuracy",
+                len(seen),
+                len(classes),
+            )
+
+    def save(self, folder: PathLike) -> None:
+        """Atomically: a failed save leaves the folder's earlier model whole."""
+        config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, *_READERS)}
+        config |= {"task": asdict(self.task), "split": self.split.to_dict()}
+        tensors = {f"weights.{name}": value for name, value in self.weights.items()}
+        tensors |= {f"summaries.{name}": value for name, value in self.summaries.items()}
+        tensors["source.words"] = storage.pack_words(list(self.counts))
+        tensors["source.counts"] = torch.tensor(list(self.counts.values()), dtype=torch.int64)
+        storage.save_folder(
+            folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors
+        )
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "TrainedModel":
+        config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
+        try:
+            msgspec.convert(config, _Config)
+            words = storage.unpack_words(tensors.pop("source.words"))
+            counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
+            return cls(
+                **{name: config[name] for name in _PLAIN_FIELDS},
+                encoder=config.get("encoder"),
+                features=config.get("features"),
+                task=Task(**config["task"]),
+                split=ClassSplit.from_dict(config["split"]),
+                weights=_group(tensors, "weights."),
+                summaries=_group(tensors, "summaries."),
+                counts=counts,
+            )
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
+
+
+_PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")
+_READERS = {
+    "encoder": "sentence+ridge and signatures-plus-sentence do",
+    "features": "features+ridge does",
+}
+
+
+def _group(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}

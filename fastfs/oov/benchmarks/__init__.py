@@ -1,0 +1,1 @@
+"""The baselines for unseen words, and the tasks that score them."""

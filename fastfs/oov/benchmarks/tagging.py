@@ -1,0 +1,172 @@
+"""The downstream evaluation: one tagger a method, with only the unknown words' vectors changed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.oov.benchmarks.baselines import RADIUS, Method
+from fastfs.oov.benchmarks.scores import Score
+from fastfs.oov.benchmarks.tagger import Tagger
+from fastfs.oov.benchmarks.tasks import Task
+from fastfs.oov.contexts import TextIndex
+from fastfs.oov.files import matching
+from fastfs.oov.hice.training import seeded
+from fastfs.oov.space import Space
+from fastfs.storage import PathLike
+from fastfs.text import read_lines
+
+Sentence = list[tuple[str, str]]  # (token, tag)
+BATCH, STEPS, MAX_EPOCHS, RATE, CONTEXTS = 32, 1000, 25, 8e-3, 16
+
+
+def read_tagged(path: PathLike, encoding: str) -> list[Sentence]:
+    """CoNLL columns: the token first, the tag last, and an empty line after each sentence."""
+    sentences: list[Sentence] = [[]]
+    for number, line in enumerate(read_lines(path, encoding=encoding), 1):
+        fields = line.split()
+        if not fields or fields[0].startswith(("###MEDLINE", "-DOCSTART-")):
+            sentences.append([])
+        elif len(fields) == 1:
+            raise InputError(f"{path}, line {number}: expected a token and a tag, not {line!r}")
+        else:
+            sentences[-1].append((fields[0].lower(), fields[-1]))
+    return [sentence for sentence in sentences if sentence]
+
+
+def read_splits(path: PathLike, encoding: str) -> list[list[Sentence]]:
+    """Train, development and test sentences. Missing parts are dealt out by sentence number."""
+    folder = Path(path)
+    if folder.is_dir() and any(folder.glob("train*")):
+        train, test = (read_tagged(matching(path, n)[0], encoding) for n in ("train*", "test*"))
+        if named := sorted(folder.glob("dev*")):
+            parts = [train, read_tagged(named[0], encoding), test]
+        else:
+            parts = [[s for i, s in enumerate(train) if i % 10], train[::10], test]
+    else:
+        whole = read_tagged(matching(path, "*.txt*")[0] if folder.is_dir() else path, encoding)
+        deal = (range(6), [6], range(7, 10))
+        parts = [[s for i, s in enumerate(whole) if i % 10 in part] for part in deal]
+    if not all(parts):
+        raise InputError(f"{path} has too few sentences for training, development and test parts")
+    return parts
+
+
+def entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:
+    """(start, end, kind) of each entity. As in conlleval, a stray I- tag begins one."""
+    found: set[tuple[int, int, str]] = set()
+    start, kind = 0, None
+    for place, tag in enumerate([*tags, "O"]):
+        if kind is not None and tag != f"I-{kind}":
+            found.add((start, place, kind))
+            kind = None
+        if kind is None and tag != "O":
+            start, kind = place, tag[2:]
+    return found
+
+
+def f1(counts: np.ndarray) -> float:
+    """From each sentence's (right, predicted, true). With a tag an item, this is accuracy."""
+    right, predicted, true = counts.sum(0)
+    return 2 * right / max(predicted + true, 1)
+
+
+class _Batch(NamedTuple):
+    types: Tensor  # [sentences, length]
+    tags: Tensor
+
+
+class Tagging(Task):
+    """Entity F1 where the tags are B-, I- and O; accuracy otherwise."""
+
+    def __init__(
+        self,
+        space: Space,
+        path: PathLike,
+        *,
+        encoding: str = "utf-8",
+        runs: int = 1,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.space, self.runs, self.seed, self.device = space, runs, seed, torch.device(device)
+        parts = read_splits(path, encoding)
+        self.text = TextIndex([token for token, _ in s] for part in parts for s in part)
+        self.tags = sorted({tag for part in parts for s in part for _, tag in s})
+        self.has_entities = all(tag == "O" or tag[:2] in ("B-", "I-") for tag in self.tags)
+        self.train, self.dev, self.test = map(self._batches, parts)
+        self.words = [word for word in self.text.types[1:] if word not in space.index]
+        self.contexts = self.text.contexts(self.words, space.index, radius=RADIUS, limit=CONTEXTS)
+        unknown = np.mean([token not in space.index for s in parts[2] for token, _ in s])
+        self.summary = (
+            f"{len(parts[0]):,} training and {len(parts[2]):,} test sentences; "
+            f"{unknown:.1%} of the test tokens are unknown"
+        )
+
+    def _batches(self, sentences: list[Sentence]) -> list[_Batch]:
+        number = {tag: i for i, tag in enumerate(self.tags)}
+        by_length: dict[int, list[list[tuple[int, int]]]] = {}
+        for sentence in sentences:
+            coded = [(self.text.type_of[token], number[tag]) for token, tag in sentence]
+            by_length.setdefault(len(sentence), []).append(coded)
+        groups = (torch.tensor(group, device=self.device) for group in by_length.values())
+        return [_Batch(*part.unbind(2)) for group in groups for part in group.split(BATCH)]
+
+    def score(self, method: Method) -> dict[str, Score]:
+        vectors = self.space.table[self.text.rows(self.space.index)]
+        if self.words:
+            unknown = [self.text.type_of[word] for word in self.words]
+            vectors[unknown] = self.space.rescale(method(self.contexts))
+        vectors = ((vectors - self.space.table.mean(0)) / self.space.table.std()).to(self.device)
+        counts = np.sum([self._run(vectors, self.seed + run) for run in range(self.runs)], 0)
+        return {"F1" if self.has_entities else "accuracy": Score.of(counts, f1)}
+
+    @torch.enable_grad()
+    def _run(self, vectors: Tensor, seed: int) -> np.ndarray:
+        """Train a tagger; the test counts of the epoch that does best on the development part."""
+        epochs = min(max(STEPS // len(self.train), 2), MAX_EPOCHS)
+        with seeded(seed, self.device):
+            tagger = Tagger(vectors.shape[1], len(self.tags)).to(self.device)
+            optimizer = torch.optim.Adam(tagger.parameters(), fused=True)
+            best, best_state, steps = -1.0, {}, epochs * len(self.train)
+            for epoch in range(epochs):
+                tagger.train()
+                order = torch.randperm(len(self.train)).tolist()
+                for step, place in enumerate(order, epoch * len(order)):
+                    types, tags = self.train[place]
+                    optimizer.param_groups[0]["lr"] = RATE * (1 - step / steps)
+                    optimizer.zero_grad()
+                    (tagger.crf.loss(tagger(vectors[types]), tags) / BATCH).backward()
+                    torch.nn.utils.clip_grad_norm_(tagger.parameters(), 5.0, foreach=True)
+                    optimizer.step()
+                if epoch < epochs // 2:
+                    continue
+                if (reached := f1(self._count(tagger, vectors, self.dev))) >= best:
+                    best, best_state = (
+                        reached,
+                        {k: v.clone() for k, v in tagger.state_dict().items()},
+                    )
+        tagger.load_state_dict(best_state)
+        return self._count(tagger, vectors, self.test)
+
+    @torch.no_grad()
+    def _count(self, tagger: Tagger, vectors: Tensor, batches: list[_Batch]) -> np.ndarray:
+        tagger.eval()
+        counts = []
+        for types, tags in batches:
+            decoded = tagger.crf.decode(tagger(vectors[types]))
+            for pair in zip(decoded.tolist(), tags.tolist(), strict=True):
+                predicted, true = map(self._items, pair)
+                counts.append((len(predicted & true), len(predicted), len(true)))
+        return np.array(counts)
+
+    def _items(self, tags: list[int]) -> set:
+        return (
+            entities([self.tags[tag] for tag in tags])
+            if self.has_entities
+            else set(enumerate(tags))
+        )

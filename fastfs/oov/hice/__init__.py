@@ -1,0 +1,1 @@
+"""The HiCE model, its training and its adaptation."""

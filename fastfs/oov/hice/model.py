@@ -1,0 +1,176 @@
+"""HiCE (Hu, Chen, Chang and Sun, ACL 2019): K masked contexts and a spelling give a vector."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.profiler import record_function
+
+from fastfs import ops
+from fastfs.errors import InputError
+from fastfs.oov.contexts import ABSENT, Contexts, offsets_of
+from fastfs.oov.hice.layers import Block, CharacterCNN, Groups, filler_rows
+
+MORPHOLOGIES = ("concat", "gate", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiCEConfig:
+    """The network's shape. Without `linear_path` it is the paper's."""
+
+    radius: int = 12  # tokens on each side of the word
+    blocks: int = 1  # in the context encoder, and again in the aggregator
+    heads: int = 2
+    dropout: float = 0.0
+    morphology: str = "concat"  # how the spelling joins the contexts
+    filters: int = 64  # of each width, in the character CNN
+    character_dim: int = 32
+    linear_path: bool = True  # add a weighted mean of the context vectors, mapped linearly
+
+    def __post_init__(self) -> None:
+        if self.morphology not in MORPHOLOGIES:
+            raise InputError(f"morphology must be one of {MORPHOLOGIES}, not {self.morphology!r}")
+        for name in ("radius", "blocks", "heads", "filters", "character_dim"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and under 1, not {self.dropout}")
+
+
+def mean_pool(rows: Tensor, offsets: Tensor) -> Tensor:
+    return ops.attention_pool(rows, rows.new_zeros(len(rows)), offsets)
+
+
+class HiCE(nn.Module):
+    """Maps `Contexts` to directions in the space of `table` [words, dim], which stays frozen.
+
+    The table is shared with the caller and is no part of `state_dict`.
+    """
+
+    table: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, table: Tensor, config: HiCEConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or HiCEConfig()
+        dim, slots = table.shape[1], 2 * config.radius
+        self.register_buffer("table", table.detach(), persistent=False)
+        # Standardised inputs let one learning rate serve vectors of any scale.
+        variance, centre = torch.var_mean(self.table, 0, correction=0)
+        self.register_buffer("centre", centre)
+        self.register_buffer("spread", variance.mean().sqrt().clamp_min(1e-12))
+
+        def blocks() -> nn.ModuleList:
+            count = range(config.blocks)
+            return nn.ModuleList(Block(dim, config.heads, config.dropout) for _ in count)
+
+        self.position_weight = nn.Parameter(torch.ones(slots, 1))
+        self.position_code = nn.Parameter(0.3 * torch.randn(slots, dim))
+        self.encoder, self.aggregator = blocks(), blocks()
+        self.characters = None
+        if config.morphology != "none":
+            self.characters = CharacterCNN(dim, config.filters, config.character_dim)
+        if config.morphology == "gate":
+            self.gate = nn.Parameter(torch.tensor([0.2, 0.0]))  # sigmoid(a K + b) is the contexts'
+        self.out = nn.Linear(2 * dim if config.morphology == "concat" else dim, dim)
+        if config.linear_path:
+            self.token_score = nn.Linear(dim, 1, bias=False)
+            self.linear_map = nn.Linear(dim, dim, bias=False)
+            self.confidence = nn.Parameter(torch.tensor(0.5))  # the path grows as K to this power
+            nn.init.zeros_(self.token_score.weight)
+            nn.init.eye_(self.linear_map.weight)
+            with torch.no_grad():
+                self.out.weight *= 0.1  # start close to the linear path alone
+                self.out.bias.zero_()
+
+    @torch.no_grad()
+    def start_from(self, alacarte: Tensor) -> None:
+        """Start the linear path as a la carte's map, or else the output as the mean vector."""
+        if self.config.linear_path:
+            self.linear_map.weight.copy_(alacarte.T * 0.3 * self.config.radius)
+        else:
+            self.out.bias.copy_(self.centre / self.spread)
+
+    def forward(self, contexts: Contexts) -> Tensor:
+        """[words, dim], of no particular length."""
+        contexts = contexts.crop(self.config.radius)
+        with record_function("hice.encode"):
+            tokens, groups = self._embed(contexts)
+            hidden = self._run(self.encoder, tokens, groups)
+            token_offsets = offsets_of(groups.mask.sum(1))
+            sentences = mean_pool(hidden, token_offsets)
+        with record_function("hice.aggregate"):
+            sentences = self._run(self.aggregator, sentences, self._sentence_groups(contexts))
+            meaning = mean_pool(sentences, contexts.offsets)
+        with record_function("hice.morphology"):
+            vectors = self.out(self._join(meaning, contexts))
+        if not self.config.linear_path:
+            return vectors
+        with record_function("hice.linear_path"):
+            ids = contexts.ids.flatten()[groups.cells]
+            scores = self.token_score(hidden)[: len(ids), 0].to(self.table.dtype)
+            pooled = ops.attention_pool(
+                self.table, scores, token_offsets[contexts.offsets], ids=ids
+            )
+            shots = contexts.shots[:, None].to(pooled.dtype)
+            trust = (shots > 0) * shots.clamp(1, 32) ** self.confidence
+            return vectors + trust * self.linear_map((pooled - self.centre) / self.spread)
+
+    def attention(self, contexts: Contexts) -> tuple[Tensor, Tensor]:
+        """Weights of the slots within each context, and of the contexts within each word.
+
+        They are the linear path's pooling weights or, without that path, the self-attention
+        received in the last block of each stack. `contexts` must be cropped to the radius.
+        """
+        tokens, groups = self._embed(contexts)
+        weights = self.table.new_zeros(contexts.ids.shape)
+        hidden = self._run(self.encoder, tokens, groups)
+        if self.config.linear_path:
+            scores = torch.full_like(weights, -torch.inf)
+            scores[groups.mask] = self.token_score(hidden).squeeze(1)
+            totals = scores.logsumexp(1).split(contexts.shots.tolist())
+            return scores.softmax(1), torch.cat([total.softmax(0) for total in totals])
+
+        def received(stack: nn.ModuleList, rows: Tensor, groups: Groups) -> Tensor:
+            *earlier, last = stack
+            assert isinstance(last, Block)
+            return last.attention_received(self._run(nn.ModuleList(earlier), rows, groups), groups)
+
+        weights[groups.mask] = received(self.encoder, tokens, groups)
+        sentences = mean_pool(hidden, offsets_of(groups.mask.sum(1)))
+        return weights, received(self.aggregator, sentences, self._sentence_groups(contexts))
+
+    def _embed(self, contexts: Contexts) -> tuple[Tensor, Groups]:
+        """Position-weighted vectors of the known tokens, [tokens, dim]."""
+        groups = Groups(contexts.ids != ABSENT)
+        slots = groups.cells % contexts.ids.shape[1]
+        vectors = self.table.index_select(0, contexts.ids.flatten()[groups.cells])
+        vectors = vectors.sub_(self.centre).div_(self.spread)
+        weights = self.position_weight.index_select(0, slots)
+        return torch.addcmul(F.embedding(slots, self.position_code), vectors, weights), groups
+
+    @staticmethod
+    def _sentence_groups(contexts: Contexts) -> Groups:
+        shots = contexts.shots[contexts.shots > 0]
+        widest = int(shots.max()) if len(shots) else 1
+        return Groups(torch.arange(widest, device=shots.device) < shots[:, None])
+
+    @staticmethod
+    def _run(stack: nn.ModuleList, rows: Tensor, groups: Groups) -> Tensor:
+        """The rows after the blocks, and then any filler rows, which pooling never reaches."""
+        if filler := filler_rows(len(rows), rows.device):
+            rows, groups = F.pad(rows, (0, 0, 0, filler)), groups.extended(filler)
+        for block in stack if len(rows) else ():
+            rows = block(rows, groups)
+        return rows
+
+    def _join(self, meaning: Tensor, contexts: Contexts) -> Tensor:
+        if self.characters is None:
+            return meaning
+        spelling = self.characters(contexts.spellings)
+        if self.config.morphology == "concat":
+            return torch.cat([meaning, spelling], 1)
+        share = torch.sigmoid(self.gate[0] * contexts.shots[:, None] + self.gate[1])
+        return share * meaning + (1 - share) * spelling

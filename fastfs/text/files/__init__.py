@@ -1,0 +1,1 @@
+"""Data files: bytes and lines, tables, documents, class splits and named data sets."""

@@ -1,0 +1,190 @@
+"""The one reader of data files: texts, with their labels."""
+
+import hashlib
+import math
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+from fastfs.storage import PathLike
+from fastfs.text.files import datasets
+from fastfs.text.files.columns import Columns, listed, log
+from fastfs.text.files.formats import read_records
+from fastfs.text.files.streams import display_name, read_json
+from fastfs.text.files.workbook import Unusable
+
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """A data set, in file order. Read without labels, `classes` and `labels` are empty."""
+
+    name: str
+    texts: list[str | list[str]] = field(repr=False)  # each a string or a token list
+    raw: list[str] = field(repr=False)  # each as a string; for a token list, its `raw` if any
+    classes: list[str]  # the distinct labels, sorted
+    labels: Tensor  # [docs] int64, into `classes`
+    class_names: list[str]  # of `classes`, from a labels.json beside integer labels
+    spans: Tensor | None = None  # [docs, 4] int64: first and last token of head, then of tail
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the texts, labels and spans, whatever form of file they came in."""
+        digest = hashlib.sha256()
+        for text, raw in zip(self.texts, self.raw, strict=True):
+            tokens = "" if isinstance(text, str) and text == raw else "\x1f".join(text)
+            digest.update(f"{len(raw)} {len(tokens)} {raw}{tokens}".encode())
+        spans = None if self.spans is None else self.spans.tolist()
+        return fingerprint_json([digest.hexdigest(), self.classes, self.labels.tolist(), spans])
+
+
+def sort_classes(names: Iterable[str]) -> list[str]:
+    """The distinct names, in numeric order if all are integers."""
+    classes = sorted(set(names))
+    return sorted(classes, key=int) if all(map(_INTEGER.fullmatch, classes)) else classes
+
+
+def read_documents(
+    source: PathLike,
+    *,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str = "utf-8",
+    labelled: bool = True,
+) -> Documents:
+    """Read CSV, TSV, JSON Lines, Parquet, xlsx, plain text, stdin ("-") or a named data set.
+
+    With `labelled=False` only the texts are read. Rows that are skipped although they have
+    content, such as a title, are reported to the "fastfs" logger.
+    """
+    name, paths = display_name(source), [source]
+    if name in datasets.NAMES and not os.path.isfile(name):
+        paths, encoding = list(datasets.dataset_files(name)), "utf-8"
+    columns = Columns(text_column, label_column, labelled)
+    texts, raw, labels, spans, blank = [], [], [], [], []
+    for path in paths:
+        where, records = read_records(path, columns, encoding)
+        for number, record in records:
+            try:
+                text, plain = _text(record["text"], record.get("raw"))
+                if labelled:
+                    labels.append(_label(record["label"]))
+                spans.append(_spans(record, text))
+                if (spans[-1] is None) != (spans[0] is None):
+                    raise InputError("some rows have head and tail spans, and others do not")
+            except InputError as error:
+                raise InputError(f"{where} {number}: {error}") from None
+            texts.append(text)
+            raw.append(plain)
+            if not text:
+                blank.append(f"{where} {number}")
+    if len(blank) == len(texts):
+        cause = "its text column is empty in every row" if texts else "it is empty or only a header"
+        raise InputError(f"{name} has no texts: {cause}")
+    if blank:
+        log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
+    classes = sort_classes(labels)
+    _warn_of_near_twins(name, classes)
+    place = {label: i for i, label in enumerate(classes)}
+    return Documents(
+        name=name,
+        texts=texts,
+        raw=raw,
+        classes=classes,
+        labels=torch.tensor([place[label] for label in labels], dtype=torch.int64),
+        class_names=_class_names(paths[0], classes),
+        spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
+    )
+
+
+def _scalar(value: Any, role: str) -> str:
+    if isinstance(value, Unusable):
+        raise InputError(f"the {role} {value}")
+    if isinstance(value, list | dict | bytes):
+        raise InputError(f"the {role} must be a string or a number, not {str(value)[:40]}")
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # data frames turn integer columns into floats
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if not text.isascii() and (half := _SURROGATE.search(text)):
+        raise InputError(f"the {role} has {half[0]!r}, which is half of a character")
+    return text
+
+
+def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
+    text: str | list[str]
+    if isinstance(value, list):
+        try:
+            text = list(map(sys.intern, value))  # one string a word, not one a token
+        except TypeError:
+            raise InputError("a token list must hold strings only") from None
+        plain = _scalar(" ".join(text), "text")
+        return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
+    text = _scalar(value, "text").strip()
+    return text, text
+
+
+def _label(value: Any) -> str:
+    label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
+    if not label:
+        raise InputError("the label is empty; fill it in, or remove the row")
+    return label
+
+
+def _spans(record: dict[str, Any], text: str | list[str]) -> list[int] | None:
+    spans = [record.get("head"), record.get("tail")]
+    if isinstance(text, str) or not any(isinstance(span, list) for span in spans):
+        return None
+    bounds: list[int] = []
+    for role, span in zip(("head", "tail"), spans, strict=True):
+        is_pair = isinstance(span, list) and [type(bound) for bound in span] == [int, int]
+        if span is None or not is_pair or not 0 <= span[0] <= span[1] < len(text):
+            raise InputError(
+                f"{role} must be [first, last] within the {len(text)} tokens, not {str(span)[:40]}"
+            )
+        bounds += span
+    return bounds
+
+
+def _warn_of_near_twins(name: str, classes: list[str]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for label in classes:
+        spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
+    if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
+        log.warning(
+            "%s: the labels %s differ only in case or spacing, and are kept as separate classes",
+            name,
+            listed(twins),
+        )
+
+
+def _class_names(path: PathLike, classes: list[str]) -> list[str]:
+    beside = Path(path).parent / "labels.json"
+    if not (classes and os.path.isfile(path) and os.path.isfile(beside)):
+        return list(classes)
+    if not all(map(_INTEGER.fullmatch, classes)):
+        return list(classes)
+    names = read_json(beside)
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        found = [names[int(label)] for label in classes if 0 <= int(label) < len(names)]
+        if len(set(found)) == len(classes):
+            return found
+    log.warning("%s is not a list with a name for each label of %s; ignored", beside, path)
+    return list(classes)

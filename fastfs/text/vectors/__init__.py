@@ -1,0 +1,1 @@
+"""Word vectors: tables in memory, and their sources on disk."""

@@ -1,0 +1,196 @@
+"""Where vectors come from: a vector file, a folder of vectors.npy, or a model's token table."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_files
+from fastfs.storage import PathLike
+from fastfs.text import hub
+from fastfs.text.files.streams import read_lines
+from fastfs.text.tokenizer import Tokenizer
+from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors
+from fastfs.text.vectors.word2vec import VectorFile
+
+T = TypeVar("T")
+
+
+class VectorSource(ABC):
+    """Vectors on disk. `open_vectors(source.name)` finds them again."""
+
+    name: str
+    dim: int
+    tokenizer: Tokenizer
+    _files: list[Path]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_files(self._files)
+
+    def lookup(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """`table` [words, dim] in float32, with zeros for unknown words, and `known` [words].
+
+        A word that is missing as spelled takes the first entry that differs only in letter case.
+        """
+        known, rows = self._find(words)
+        table = torch.zeros(len(words), self.dim, dtype=torch.float32, device="cpu")
+        mask = torch.from_numpy(np.array(known, dtype=bool))
+        table[mask] = rows
+        return table, mask
+
+    @abstractmethod
+    def load(self) -> Vectors:
+        """Every word and vector, in memory."""
+
+    @abstractmethod
+    def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
+        """Whether each word is known, and the known words' rows [known, dim]."""
+
+
+def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorSource:
+    """Open a vector file, a folder or a hub model's name, without reading the vectors yet.
+
+    If `fingerprint` is given, a source with another one is refused.
+    """
+    path, name = Path(source), os.fspath(source)
+    opened: VectorSource
+    if os.path.isfile(path):
+        if path.name == TABLE_FILE:
+            opened = _FolderSource(path.absolute().parent)
+        else:
+            opened = _FileSource(path.absolute())
+    elif os.path.isfile(path / TABLE_FILE):
+        opened = _FolderSource(path.absolute())
+    elif os.path.isfile(path / hub.TOKENIZER_FILE):
+        opened = _ModelSource(str(path.absolute()))
+    elif os.path.isdir(path):
+        raise InputError(
+            f"{name} holds no vectors: it needs {TABLE_FILE} with {VOCABULARY_FILE}, "
+            f"or a model's {hub.TOKENIZER_FILE} with its safetensors"
+        )
+    elif hub.is_model_name(name):
+        opened = _ModelSource(name)
+    else:
+        raise InputError(f"no vectors at {name}: no such file or folder; give them with --vectors")
+    if fingerprint is not None and opened.fingerprint != fingerprint:
+        raise InputError(
+            f"{name} are not the vectors that the model was trained with: their fingerprint is "
+            f"{opened.fingerprint}, not {fingerprint}; give the original ones with --vectors"
+        )
+    return opened
+
+
+def _match(words: Sequence[str], entries: Iterable[tuple[str, T]]) -> list[T | None]:
+    """Each word's entry, in one pass that keeps only the wanted ones."""
+    wanted, wanted_lower = set(words), {word.lower() for word in words}
+    exact: dict[str, T] = {}
+    any_case: dict[str, T] = {}
+    for word, entry in entries:
+        if (lower := word.lower()) in wanted_lower:
+            any_case.setdefault(lower, entry)
+            if word in wanted:
+                exact.setdefault(word, entry)
+    return [exact.get(word, any_case.get(word.lower())) for word in words]
+
+
+class _FileSource(VectorSource):
+    def __init__(self, path: Path) -> None:
+        self._file = VectorFile(path)
+        self.name, self.dim, self._files = str(path), self._file.dim, [path]
+        self.tokenizer = Tokenizer()
+
+    def load(self) -> Vectors:
+        words, data = [], bytearray()  # grows in place; the header's count is not trusted
+        for row in self._file.rows():
+            words.append(row[1])
+            data += self._file.parse(row).tobytes()
+        return Vectors(words, np.frombuffer(data, np.float32).reshape(-1, self.dim))
+
+    def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
+        rows = _match(words, ((row[1], row) for row in self._file.rows()))
+        table = np.array([self._file.parse(row) for row in rows if row is not None], np.float32)
+        return [row is not None for row in rows], torch.from_numpy(table.reshape(-1, self.dim))
+
+
+class _FolderSource(VectorSource):
+    def __init__(self, folder: Path) -> None:
+        self._files = [folder / TABLE_FILE, folder / VOCABULARY_FILE]
+        if not self._files[1].is_file():
+            raise InputError(f"{folder} has {TABLE_FILE} but no {VOCABULARY_FILE}")
+        try:
+            self._table = np.lib.format.open_memmap(self._files[0], mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"cannot read {self._files[0]}: {error}") from error
+        if self._table.ndim != 2 or self._table.dtype.kind != "f" or not self._table.shape[1]:
+            raise InputError(
+                f"{self._files[0]} must be a floating-point table [words, dim], "
+                f"not {self._table.dtype} {list(self._table.shape)}"
+            )
+        self.name, self.dim, self.tokenizer = str(folder), self._table.shape[1], Tokenizer()
+
+    @cached_property
+    def _words(self) -> list[str]:
+        words = list(read_lines(self._files[1], joined=False))
+        while len(words) > len(self._table) and not words[-1]:
+            words.pop()
+        if len(words) != len(self._table):
+            raise InputError(
+                f"{self.name}: {VOCABULARY_FILE} has {len(words):,} lines, "
+                f"but {TABLE_FILE} has {len(self._table):,} rows"
+            )
+        return words
+
+    def load(self) -> Vectors:
+        table = torch.from_numpy(np.array(self._table, np.float32, order="C"))
+        return Vectors(self._words, _finite(self.name, table, self._words))
+
+    def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
+        rows = _match(words, ((word, row) for row, word in enumerate(self._words)))
+        found = [row for row in rows if row is not None]
+        table = torch.from_numpy(np.array(self._table[found], np.float32))
+        names = [self._words[row] for row in found]
+        return [row is not None for row in rows], _finite(self.name, table, names)
+
+
+class _ModelSource(VectorSource):
+    """Pieces match as spelled, and the tokenizer's own unknown piece counts as unknown."""
+
+    def __init__(self, model: str) -> None:
+        self.name, self.tokenizer = model, Tokenizer(model=model)
+        pieces = hub.load_tokenizer(model)
+        self._index: dict[str, int] = pieces.get_vocab()
+        self._index.pop(getattr(pieces.model, "unk_token", None) or "", None)
+        weights, key = hub.find_token_table(model)
+        self._files = [hub.model_file(model, hub.TOKENIZER_FILE), weights]
+        self._table = hub.read_tensor(weights, key)
+        needed = max(self._index.values(), default=0) + 1
+        if self._table.ndim != 2 or len(self._table) < needed:
+            raise InputError(
+                f"{model}: the tokenizer has {needed:,} pieces, "
+                f"but {key} has shape {list(self._table.shape)}"
+            )
+        self.dim = self._table.shape[1]
+
+    def load(self) -> Vectors:
+        words = sorted(self._index, key=self._index.__getitem__)
+        return Vectors(words, self._find(words)[1])
+
+    def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
+        found = [word for word in words if word in self._index]
+        table = self._table[[self._index[word] for word in found]].float()
+        return [word in self._index for word in words], _finite(self.name, table, found)
+
+
+def _finite(name: str, table: Tensor, words: Sequence[str]) -> Tensor:
+    bad = ~np.isfinite(table.numpy()).all(axis=1)
+    if bad.any():
+        raise InputError(f"{name}: the vector of {words[bad.argmax()]!r} has NaN or infinity")
+    return table

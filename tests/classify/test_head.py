@@ -1,0 +1,82 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from fastfs.classify import head
+from fastfs.classify.head import Rows, fit_head
+
+NO_NAMES = Rows(torch.zeros(0, 32), torch.zeros(0, dtype=torch.int64))
+
+
+def clusters(way, shot, seed, spread=1.3):
+    centres = torch.randn(way, 32, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(way).repeat(shot)
+    noise = torch.randn(len(labels), 32, generator=torch.Generator().manual_seed(seed))
+    return Rows(F.normalize(centres[labels] + spread * noise), labels)
+
+
+def gaussian(left, right, gamma):
+    return (-gamma * torch.cdist(left.double(), right.double()) ** 2 / 2).exp()
+
+
+def test_the_estimate_is_that_of_refitting_without_each_example():
+    rows = clusters(6, 4, seed=1, spread=2.0)
+    fitted = fit_head(rows, NO_NAMES, 6, None)
+    kernel, correct = gaussian(rows.features, rows.features, fitted.gamma), 0
+    for out in range(24):
+        kept = torch.arange(24) != out
+        system = kernel[kept][:, kept] + fitted.lam * torch.eye(23)
+        weights = torch.linalg.solve(system, F.one_hot(rows.labels[kept]).double())
+        correct += int((kernel[out, kept] @ weights).argmax() == rows.labels[out])
+    assert 0 < correct < 24 and fitted.loo_accuracy == correct / 24
+
+
+@pytest.mark.parametrize("shot", [5, 10])
+def test_77_classes_get_calibrated_probabilities(shot):
+    test = clusters(77, 30, seed=2)
+    fitted = fit_head(clusters(77, shot, seed=1), NO_NAMES, 77, None)
+    confidence, labels = fitted.probabilities(test.features).max(1)
+    gaps = (labels == test.labels).double() - confidence
+    assert confidence.mean() > 0.5
+    assert (confidence * 15).long().bincount(gaps).abs().sum() / len(gaps) < 0.05
+
+
+def test_the_temperature_minimises_the_penalised_loss():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.randint(5, (200,), generator=generator)
+    noise = torch.randn(200, 5, generator=generator)
+    scores = torch.stack([0.01 * (F.one_hot(labels) + noise), noise, 1.0 * F.one_hot(labels)])
+    for each, scale, loss in zip(scores, *head._calibrate(scores, labels), strict=True):
+        scales = torch.logspace(-2, 2, 400)
+        fits = [F.cross_entropy(s * head._link(each), labels, reduction="sum") for s in scales]
+        losses = torch.stack(fits) + 4 * (scales / 4 - 1 - (scales / 4).log())
+        assert float(scale) == pytest.approx(float(scales[losses.argmin()]), rel=0.03)
+        assert float(loss) == pytest.approx(float(losses.min()), abs=0.05)
+
+
+def test_wrong_labels_raise_the_penalty():
+    clean = clusters(4, 60, seed=1, spread=0.5)
+    noisy = Rows(
+        clean.features, clean.labels.where(torch.arange(240) % 3 > 0, clean.labels.roll(1))
+    )
+    assert fit_head(noisy, NO_NAMES, 4, None).lam > fit_head(clean, NO_NAMES, 4, None).lam
+
+
+def test_more_rows_than_centres(monkeypatch):
+    rows, test = clusters(8, 100, seed=1, spread=2.0), clusters(8, 200, seed=2, spread=2.0)
+
+    def accuracy(fitted):
+        return (fitted.probabilities(test.features).argmax(1) == test.labels).double().mean()
+
+    exact, first = (fit_head(each, NO_NAMES, 8, None) for each in (rows, rows.take(slice(160))))
+    monkeypatch.setattr(head, "MAX_CENTRES", 160)
+    fitted = fit_head(rows, NO_NAMES, 8, None)
+    assert len(fitted.centres) == 160
+    assert accuracy(fitted) > max(accuracy(exact) - 0.02, accuracy(first))
+
+
+def test_with_every_row_a_centre_both_solvers_agree():
+    rows = clusters(5, 8, seed=1)
+    problem = (rows, torch.tensor([7]), 5, 2.0, 0.3)
+    exact, on_centres = head._solve_exactly(*problem), head._solve_on_centres(*problem)
+    torch.testing.assert_close(on_centres, exact, atol=1e-3, rtol=0)

@@ -1,0 +1,262 @@
+import csv
+import gzip
+import io
+import json
+import sys
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from fastfs.errors import InputError
+from fastfs.text import read_documents
+from fastfs.text.files import streams
+
+ROWS = [
+    ("Where is my card, please?", "NA"),
+    ('He said "no"; twice', "007"),
+    ("two\nlines", "None"),
+    ("我的卡 café", "007"),
+]
+
+
+def pairs(documents):
+    labels = [documents.classes[i] for i in documents.labels]
+    return list(zip(documents.texts, labels, strict=True))
+
+
+def table(rows, **options):
+    out = io.StringIO()
+    csv.writer(out, **options).writerows(rows)
+    return out.getvalue()
+
+
+def workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for number, rows in enumerate(sheets):
+        sheet = book.create_sheet() if number else book.active
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode())
+        return read_documents(tmp_path / name, **options)
+
+    return read
+
+
+LAYOUTS = {
+    "clean": [("text", "label"), *ROWS],
+    "other case": [(" TEXT", "Label "), *ROWS],
+    "other names": [("Message", "Class"), *ROWS],
+    "title": [("Tickets; May, 2024",), ("Exported", "today"), (), ("text", "label"), *ROWS],
+    "title like a header": [("Messages",), ("id", "text", "label"), *[(1, *row) for row in ROWS]],
+    "empty rows": [(), ("text", "label"), ("", ""), *ROWS[:2], (), *ROWS[2:], (" ", "")],
+    "more columns": [("id", "label", "text", ""), *[(1, label, text) for text, label in ROWS]],
+    "joined files": [("text", "label"), *ROWS[:2], ("text", "label"), *ROWS[2:]],
+    "padded cells": [("text", "label"), *[(f"{text} ", f" {label} ") for text, label in ROWS]],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_csv_as_people_save_it(read, layout, separator):
+    content = "\ufeff" + table(LAYOUTS[layout], delimiter=separator)
+    assert pairs(read("a.csv", content)) == ROWS
+    assert read("a.csv", content, labelled=False).texts == [text for text, _ in ROWS]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_xlsx_as_people_save_it(tmp_path, layout):
+    assert pairs(read_documents(workbook(tmp_path / "a.xlsx", LAYOUTS[layout]))) == ROWS
+
+
+def test_every_form_gives_the_same_documents(tmp_path, read, monkeypatch):
+    objects = [{"text": text, "label": label} for text, label in ROWS]
+    lines = "\n\n".join(map(json.dumps, objects))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(objects), tmp_path / "a.parquet")
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    forms = [
+        read("a.txt", table(LAYOUTS["clean"], delimiter="\t")),
+        read("lines.json", lines),
+        read("array.json", json.dumps(objects, indent=1)),
+        read_documents(tmp_path / "a.parquet"),
+        read_documents(tmp_path / "a.jsonl.gz"),
+        read_documents("-"),
+    ]
+    assert [pairs(each) for each in forms] == [ROWS] * len(forms)
+    assert len({each.fingerprint for each in forms}) == 1
+
+
+def test_fingerprint_follows_texts_labels_and_order(read):
+    bodies = ["a,x\nb,y", "a,x\nc,y", "a,y\nb,x", "b,y\na,x", "a,x\nb,z"]
+    assert len({read("a.csv", "text,label\n" + body).fingerprint for body in bodies}) == 5
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("Tickets\ntext,label\na,x", "line 2 is the header"),
+        ("text,label\na,x\ntext,label", "line 3 repeats the header"),
+        ("text,label\na,x\n,x", "line 3: the text is empty; kept"),
+        ("text,label\na,Bill\nb,bill", "differ only in case"),
+        ("Ticket,Subject,label\n1,a,x", "took 'Ticket' for the text"),
+        ('text\tlabel\n"a\tx\nb"\ty', "swallowed"),
+    ],
+)
+def test_guesses_and_skipped_rows_are_reported(read, caplog, content, warning):
+    read("a.csv", content)
+    assert warning in caplog.text
+
+
+def test_a_clean_file_gives_no_warning(read, caplog):
+    read("a.csv", table(LAYOUTS["other names"]))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "has no texts"),
+        ("a.csv", "text,label\n", "has no texts"),
+        ("a.csv", "text,label\n,x", "empty in every row"),
+        ("a.csv", 'text,label\n"a\nb",x\nc,', "line 4: the label is empty"),
+        ("a.csv", "text,label\na, b,x", "line 2: 3 cells under a header of 2"),
+        ("a.csv", 'text,label\n"a,x\nb,y', "line 2: a quoted cell is not closed"),
+        ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*--text-column"),
+        ("a.csv", "Title\ntext;team\na;x", "line 2: .*'text', 'team'.*--label-column"),
+        ("a.csv", "question,body,label\na,b,x", "could each be the text; use --text-column"),
+        ("a.csv", "text,Text,label\na,b,x", "rename one"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": ', "line 3: not JSON"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: no column is named"),
+        ("a.jsonl", '{"text": "a", "label": null}', "label is empty"),
+        ("a.jsonl", '{"text": "a", "label": NaN}', "label is empty"),
+        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}', "a string or a number"),
+        ("a.jsonl", '{"text": [1], "label": 1}', "strings only"),
+        ("a.jsonl", '{"text": "\\ud83d", "label": 1}', "half of a character"),
+        ("a.jsonl", '{"text": ["a"], "label": 1, "head": [0, 1], "tail": [0, 0]}', "head must"),
+        ("a.jsonl", "3", "expected an object"),
+        pytest.param("a.jsonl", "[" * 200_000, "JSON", id="nested"),
+        ("a.xls", "x", "save it as CSV"),
+        ("a.xlsx", "text,label", "not a readable xlsx"),
+        ("a.parquet", "text,label", "not a readable Parquet"),
+    ],
+)
+def test_bad_files_name_the_place_and_the_cause(read, name, content, message):
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read(name, content)
+
+
+def test_columns_by_name(read):
+    content = "text,Note,Team\nx,hello,a"
+    assert pairs(read("a.csv", content, text_column="note", label_column="TEAM")) == [
+        ("hello", "a")
+    ]
+    assert pairs(read("a.csv", content, text_column="note", label_column="text")) == [
+        ("hello", "x")
+    ]
+    with pytest.raises(InputError, match="no column is named 'Nope'"):
+        read("a.csv", content, text_column="Nope", label_column="team")
+    with pytest.raises(InputError, match="different columns"):
+        read("a.csv", content, text_column="team", label_column="team")
+
+
+def test_a_data_row_is_not_taken_for_the_header(read):
+    with pytest.raises(InputError, match="line 1: no column"):
+        read("a.csv", "hello,greeting\nwhy?,question\nbye,greeting", labelled=False)
+
+
+def test_a_title_is_not_taken_for_the_header(read):
+    assert read("a.csv", "Reviews\nid;text\n1;a, b\n2;text", labelled=False).texts == [
+        "a, b",
+        "text",
+    ]
+
+
+def test_tabs_without_quoting_and_a_lone_column(read):
+    assert pairs(read("a.tsv", 'text\tlabel\n"Great" film\tpos')) == [('"Great" film', "pos")]
+    assert read("a.csv", 'Text\na, b; c\n"d, e"', labelled=False).texts == ["a, b; c", "d, e"]
+
+
+def test_plain_text_is_a_text_a_line(read, caplog):
+    documents = read("a.txt", '"a", b\n\n{c}\n', labelled=False)
+    assert (documents.texts, documents.classes, len(documents.labels)) == (['"a", b', "{c}"], [], 0)
+    assert caplog.messages[0].endswith("skipped the blank lines before and among the texts (1)")
+    assert len(read("a.txt", "id,text\n1,a", labelled=False)) == 2
+    assert "--text-column" in caplog.text
+    assert read("a.txt", "id,text\n1,a", labelled=False, text_column="text").texts == ["a"]
+
+
+def test_a_very_long_cell(read):
+    assert len(read("a.csv", f"text,label\n{'a' * 10**6},x").texts[0]) == 10**6
+
+
+def test_token_lists_raw_spans_and_integer_labels(read, tmp_path):
+    (tmp_path / "labels.json").write_text(json.dumps(list("abcdefghijk")))
+    spans = {"head": [0, 0], "tail": [1, 2]}
+    objects = [
+        {"text": ["a", " ", "b"], "label": 10, "raw": "A b", **spans},
+        {"text": ["c", "d", "e"], "label": 2.0, **spans},
+    ]
+    documents = read("a.jsonl", "\n".join(map(json.dumps, objects)))
+    assert documents.texts == [["a", " ", "b"], ["c", "d", "e"]]
+    assert documents.raw == ["A b", "c d e"]
+    assert (documents.classes, documents.class_names) == (["2", "10"], ["c", "k"])
+    assert documents.labels.tolist() == [1, 0]
+    assert documents.spans.tolist() == [[0, 0, 1, 2]] * 2
+
+
+def test_names_that_do_not_cover_the_labels_are_ignored(read, tmp_path, caplog):
+    (tmp_path / "labels.json").write_text('["a"]')
+    assert read("a.csv", "text,label\nx,0\ny,-1").class_names == ["-1", "0"]
+    assert "ignored" in caplog.text
+
+
+def test_xlsx_numbers_read_as_shown(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [("text", "label"), *[("a", n) for n in (7, 3.0, 1.1)]])
+    book = openpyxl.load_workbook(path)
+    book.active["B2"].number_format, book.active["B4"].number_format = "000", "0.00"
+    book.save(path)
+    assert read_documents(path).classes == ["007", "1.10", "3"]
+
+
+def test_xlsx_cells_without_a_value_matter_only_where_needed(tmp_path):
+    path = tmp_path / "a.xlsx"
+    assert len(read_documents(workbook(path, [("text", "label", "n"), ("a", "x", "=1+1")]))) == 1
+    with pytest.raises(InputError, match="row 2: the text is a formula"):
+        read_documents(workbook(path, [("text", "label"), ("=1+1", "x")]))
+    with pytest.raises(InputError, match="row 2: the label is the spreadsheet error #N/A"):
+        read_documents(workbook(path, [("text", "label"), ("a", "#N/A")]))
+
+
+def test_xlsx_sheet_with_the_header_is_read_and_the_others_named(tmp_path, caplog):
+    path = workbook(tmp_path / "a.xlsx", [("Read me",)], LAYOUTS["clean"])
+    assert pairs(read_documents(path)) == ROWS
+    assert "read the sheet 'Sheet1', and not 'Sheet'" in caplog.text
+
+
+def test_limits_hold_for_packed_forms(tmp_path, monkeypatch, read):
+    repeated = pyarrow.table({"text": ["a" * 1000] * 200, "label": ["x"] * 200})
+    pyarrow.parquet.write_table(repeated, tmp_path / "a.parquet")
+    workbook(tmp_path / "a.xlsx", [("text", "label"), *[(f"{i:01000}", "x") for i in range(200)]])
+    monkeypatch.setattr(streams, "MAX_FILE_BYTES", 100_000)
+    for name in ("a.parquet", "a.xlsx"):
+        assert (tmp_path / name).stat().st_size < 100_000
+        with pytest.raises(InputError, match="over the limit"):
+            read_documents(tmp_path / name)
+    monkeypatch.setattr(streams, "MAX_ROWS", 5)
+    with pytest.raises(InputError, match="limit of 5 lines"):
+        read("a.csv", "\n" * 6)
+
+
+def test_public_relation_data(data_dir):
+    documents = read_documents(data_dir / "classification/fewrel16/data.jsonl.gz")
+    assert documents.spans.shape == (11_200, 4)
+    assert documents.class_names[:2] == ["P155", "P177"]
