@@ -29,6 +29,12 @@ def device(request):
     yield from use(request.param)
 
 
+@pytest.fixture(params=[*ISAS, "triton"])
+def kernels(request):
+    """Every backend but the reference."""
+    yield from use(request.param)
+
+
 @pytest.fixture(params=ISAS)
 def cpu_kernels(request):
     torch.manual_seed(0)
