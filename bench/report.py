@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from tabulate import tabulate
 
 from fastfs.profiling.data import TARGETS
 from fastfs.profiling.report import scaled
@@ -79,7 +80,7 @@ def read(paths, statistic):
 
 
 def markdown(header, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    return tabulate(rows, header, "github", disable_numparse=True)
 
 
 def ratio_table(rows):

@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from tabulate import tabulate
+
 from fastfs import compare
 from fastfs.compare import tables
 
@@ -83,8 +85,8 @@ the "bydate" release, where Bao used the 18828 one. The vectors are 73,500 words
 
 
 def table(header, rows, *, names=1):
-    rule = ["---"] * names + ["---:"] * (len(header) - names)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    sides = ["left"] * names + ["right"] * (len(header) - names)
+    return tabulate(rows, header, "pipe", disable_numparse=True, colalign=sides)
 
 
 def accuracy(record):

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -13,14 +15,15 @@ def run(*words):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_one_episode_of_every_job_reaches_the_report(tmp_path):
     results, plot = tmp_path / "results.json", tmp_path / "plot.svg"
     cases = ["bench", "-k", "alone or sample_and_gather", "--everywhere", "--seconds=0"]
     run("-m", "pytest", *cases, f"--benchmark-json={results}")
-    header, _, *lines = run("bench/report.py", results, "--worst=99", "--plot", plot).splitlines()
+    lines = run("bench/report.py", results, "--worst=99", "--plot", plot).splitlines()
 
-    assert header == "| Job | Shape | fastfs | Over PyTorch | Over Loop |"
-    rows = [line.strip("| ").split(" | ") for line in lines]
+    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
+    assert header == ["Job", "Shape", "fastfs", "Over PyTorch", "Over Loop"]
     assert len({row[0] for row in rows}) == 12
     least = [min(float(cell.strip("~x")) for cell in row[3:]) for row in rows]
     assert least == sorted(least)
