@@ -64,12 +64,8 @@ class Tokenizer:
             raise InputError("expected a list of texts, not one string")
         if self.model is None:
             words = cache(self._words)  # most runs between spaces repeat
-            return [
-                list(
-                    chain.from_iterable(map(words, text.split())) if isinstance(text, str) else text
-                )
-                for text in texts
-            ]
+            runs = (map(words, text.split()) if isinstance(text, str) else [text] for text in texts)
+            return [list(chain.from_iterable(each)) for each in runs]
         strings = [text if isinstance(text, str) else " ".join(text) for text in texts]
         return [
             each.tokens for each in self._pieces.encode_batch(strings, add_special_tokens=False)

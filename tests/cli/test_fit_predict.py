@@ -161,7 +161,7 @@ def test_explanations(fitted):
     ("line", "message"),
     [
         ("fit unlabelled.csv --out model", "unlabelled.csv, line 3: the label is empty"),
-        ("fit windows.csv --out model", "--encoding"),
+        ("fit windows.csv --out model", "`encoding=`"),
         ("fit long.csv --out model", "line 2: over the limit"),
         ("fit one.csv --out model", "two classes are needed"),
         ("fit clean.csv --out clean.csv", "is not a folder"),

@@ -53,19 +53,19 @@ class Columns:
             found = self._candidates(header, role)
             if len(found) > 1:
                 names = [header[place] for place in found]
-                fix = "rename one" if len({*map(_key, names)}) == 1 else f"use --{role}-column"
+                fix = "rename one" if len({*map(_key, names)}) == 1 else f"use `{role}_column=`"
                 raise InputError(f"{where}: {listed(names)} could each be the {role}; {fix}")
             if not found:
                 raise InputError(
                     f"{where}: no column is named {getattr(self, role) or role!r}; there are "
-                    f"{listed(header) or 'none'}. Name one with --{role}-column, or add a header"
+                    f"{listed(header) or 'none'}. Name one with `{role}_column=`, or add a header"
                 )
             places[role] = found[0]
         if places["text"] == places.get("label"):
             raise InputError(f"{where}: the text and the label must be different columns")
         text = header[places["text"]]
         if self.text is None and _key(text) != "text" and filled(header) > len(places):
-            log.warning("%s: took %r for the text; --text-column names another", where, text)
+            log.warning("%s: took %r for the text; `text_column=` names another", where, text)
         if extras and _key(text) == "text":
             places |= {name: header.index(name) for name in _EXTRAS if name in header}
         return places

@@ -13,39 +13,28 @@ BANKING77_SHA256 = {
     "train": "b06e26ac675513959a63135f11b94ea7786ed02da65db93a5650d8838cbc664b",
     "test": "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
 }
-_BANKING77_PARTS = {
-    "banking77": ("train", "test"),
-    "banking77:train": ("train",),
-    "banking77:test": ("test",),
-}
-NAMES = ("demo", *_BANKING77_PARTS)
+NAMES = ("demo", "banking77", "banking77:train", "banking77:test")
 
 
 def dataset_files(name: str) -> list[Path]:
     """The CSV files of one of `NAMES`, downloaded on first use."""
     if name == "demo":  # model-written support messages: 30 intents of 25
         return [Path(__file__).with_name("demo.csv")]
-    return [_fetch_banking77(part) for part in _BANKING77_PARTS[name]]
+    return [_fetch_banking77(part) for part in name.split(":")[1:] or BANKING77_SHA256]
 
 
 def _fetch_banking77(part: str) -> Path:
     import pooch
 
-    cache = pooch.create(
-        path=pooch.os_cache("fastfs"),
-        env="FASTFS_CACHE",
-        base_url=BANKING77_URL,
-        registry={f"banking77-{part}.csv": f"sha256:{BANKING77_SHA256[part]}"},
-        urls={f"banking77-{part}.csv": f"{BANKING77_URL}{part}.csv"},
-    )
+    url, name = f"{BANKING77_URL}{part}.csv", f"banking77-{part}.csv"
+    cache = pooch.create(pooch.os_cache("fastfs"), BANKING77_URL, env="FASTFS_CACHE")
+    cache.registry[name], cache.urls[name] = f"sha256:{BANKING77_SHA256[part]}", url
     try:
-        return Path(cache.fetch(f"banking77-{part}.csv"))
+        return Path(cache.fetch(name))
     except ValueError as error:
-        raise InputError(
-            f"{BANKING77_URL}{part}.csv does not match its checksum, so it was discarded"
-        ) from error
+        raise InputError(f"{url} does not match its checksum, so it was discarded") from error
     except OSError as error:
         raise InputError(
-            f"cannot download {BANKING77_URL}{part}.csv ({type(error).__name__}); "
-            f"save it as {cache.abspath / f'banking77-{part}.csv'}, or give a copy's path"
+            f"cannot download {url} ({type(error).__name__}); "
+            f"save it as {cache.abspath / name}, or give a copy's path"
         ) from error

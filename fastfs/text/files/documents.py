@@ -177,9 +177,8 @@ def _warn_of_near_twins(name: str, classes: list[str]) -> None:
 
 def _class_names(path: PathLike, classes: list[str]) -> list[str]:
     beside = Path(path).parent / "labels.json"
-    if not (classes and os.path.isfile(path) and os.path.isfile(beside)):
-        return list(classes)
-    if not all(map(_INTEGER.fullmatch, classes)):
+    numbered = classes and all(map(_INTEGER.fullmatch, classes))
+    if not (numbered and os.path.isfile(path) and os.path.isfile(beside)):
         return list(classes)
     names = read_json(beside)
     if isinstance(names, list) and all(isinstance(name, str) for name in names):

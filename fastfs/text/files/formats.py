@@ -54,7 +54,7 @@ def read_records(path: PathLike, columns: Columns, encoding: str) -> tuple[str, 
         if first.startswith('{"') or columns.is_header(re.split(r'[,;\t"]', first)):
             log.warning(
                 "%s looks like a table, but each line is read as a text; "
-                "give --text-column to read one column",
+                "give `text_column=` to read one column",
                 name,
             )
         used = [i for i, line in enumerate(lines) if line.strip()]
@@ -103,15 +103,12 @@ def _delimited(lines: list[str], columns: Columns, where: str) -> Iterator[Recor
             raise
         rows = [(i, line.split("\t")) for i, line in enumerate(lines, 1)]
     if separator == "\t":
-        for number, cells in rows:
-            if any("\t" in cell and "\n" in cell for cell in cells):
-                log.warning(
-                    "%s %d: a quoted cell holds tabs and line breaks; if its quote is a stray "
-                    "one, it has swallowed the rows below",
-                    where,
-                    number,
-                )
-                break
+        swallowed = (i for i, cells in rows for cell in cells if "\t" in cell and "\n" in cell)
+        if number := next(swallowed, 0):
+            log.warning(
+                f"{where} {number}: a quoted cell holds tabs and line breaks; if its quote is a "
+                "stray one, it has swallowed the rows below"
+            )
     return table_records(rows, columns, where)
 
 

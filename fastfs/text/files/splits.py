@@ -111,7 +111,7 @@ def random_split(classes: Iterable[str], *, seed: int = 0, way: int = 5) -> Clas
     )
     if len(names) < 3 * way:
         advice = (
-            f"use --way {len(names) // 3}" if len(names) >= 6 else "`fastfs fit` needs no split"
+            f"use `way={len(names) // 3}`" if len(names) >= 6 else "`fastfs fit` needs no split"
         )
         raise InputError(
             f"{way}-way episodes need {3 * way} classes, {way} each for training, validation "

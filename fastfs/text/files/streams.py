@@ -104,7 +104,7 @@ def read_lines(
                 if "\0" in line:
                     raise InputError(
                         f"{name}, line {number}: a NUL character. Remove it, or give "
-                        "--encoding utf-16-le if the file is UTF-16"
+                        '`encoding="utf-16-le"` if the file is UTF-16'
                     )
                 if joined:
                     line = line.lstrip("\ufeff")
@@ -136,5 +136,5 @@ def parse_json(text: str, name: str, *, line: int = 1, decode: Callable = json.l
 def _not_text(where: str, encoding: str) -> InputError:
     return InputError(
         f"{where}: not {encoding} text. Save the file as UTF-8, or name its encoding with "
-        "--encoding (Windows programs often write cp1252 or utf-16)"
+        "`encoding=` (Windows programs often write cp1252 or utf-16)"
     )

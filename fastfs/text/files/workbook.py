@@ -1,8 +1,7 @@
-"""An xlsx workbook's cells, as the text that a spreadsheet shows."""
+"""An xlsx workbook's cells, as text."""
 
 import datetime
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
@@ -25,34 +24,28 @@ def read_sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, list[Row]]]
         for sheet in typed.worksheets:
             if sheet.sheet_state != "visible":
                 continue
-            rows = _cells(sheet, name)
-            if any(cell.data_type == "f" for _, cells in rows for cell in cells):
-                results = dict(_cells(computed[sheet.title], name))
-                rows = [(i, _with_results(cells, results.get(i, ()))) for i, cells in rows]
-            width = max((len(cells) for _, cells in rows), default=0)
-            shown = [(i, [*map(_shown, cells), *[""] * (width - len(cells))]) for i, cells in rows]
+            rows = dict(_cells(sheet, name))
+            if any(cell.data_type == "f" for cells in rows.values() for cell in cells):
+                for i, results in _cells(computed[sheet.title], name):
+                    rows[i] = list(map(_stored_result, rows[i], results))
+            width = max(map(len, rows.values()), default=0)
+            shown = [(i, [*map(_text, row), *[""] * (width - len(row))]) for i, row in rows.items()]
             yield sheet.title, [row for row in shown if filled(row[1])]
 
 
-def _cells(sheet: Any, name: str) -> list[Row]:
+def _cells(sheet: Any, name: str) -> Iterator[Row]:
     sheet.reset_dimensions()  # some writers record a wrong size, which would hide rows
-    rows: list[Row] = []
     for number, cells in enumerate(sheet.iter_rows(), 1):
         check_rows(name, number)
         if cells:
-            rows.append((number, cells))
-    return rows
+            yield number, cells
 
 
-def _with_results(cells: Iterable[Any], results: Iterable[Any]) -> list[Any]:
-    """Formulas replaced by their stored results, where the file has them."""
-    return [
-        result if result.value is not None or result.data_type == "str" else cell
-        for cell, result in zip(cells, results, strict=True)
-    ]
+def _stored_result(cell: Any, result: Any) -> Any:
+    return result if result.value is not None or result.data_type == "str" else cell
 
 
-def _shown(cell: Any) -> str:
+def _text(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     value = cell.value
@@ -66,10 +59,4 @@ def _shown(cell: Any) -> str:
         return str(value).upper()
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    digits = re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or "")
-    if isinstance(value, int | float) and value == int(value) and not (digits and digits[2]):
-        return str(int(value)).zfill(len(digits[1]) if digits else 0)  # 7 shown as 007
-    if isinstance(value, int | float) and digits and digits[2]:
-        fixed = f"{value:.{len(digits[2])}f}"  # 1.1 shown as 1.10
-        return fixed if float(fixed) == value else str(value)
-    return str(value)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -63,10 +63,8 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
     path, name = Path(source), os.fspath(source)
     opened: VectorSource
     if os.path.isfile(path):
-        if path.name == TABLE_FILE:
-            opened = _FolderSource(path.absolute().parent)
-        else:
-            opened = _FileSource(path.absolute())
+        path = path.absolute()
+        opened = _FolderSource(path.parent) if path.name == TABLE_FILE else _FileSource(path)
     elif os.path.isfile(path / TABLE_FILE):
         opened = _FolderSource(path.absolute())
     elif os.path.isfile(path / hub.TOKENIZER_FILE):
@@ -79,11 +77,11 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
     elif hub.is_model_name(name):
         opened = _ModelSource(name)
     else:
-        raise InputError(f"no vectors at {name}: no such file or folder; give them with --vectors")
+        raise InputError(f"no vectors at {name}: no such file or folder; give `vectors=`")
     if fingerprint is not None and opened.fingerprint != fingerprint:
         raise InputError(
             f"{name} are not the vectors that the model was trained with: their fingerprint is "
-            f"{opened.fingerprint}, not {fingerprint}; give the original ones with --vectors"
+            f"{opened.fingerprint}, not {fingerprint}; give the original ones with `vectors=`"
         )
     return opened
 
@@ -149,15 +147,13 @@ class _FolderSource(VectorSource):
         return words
 
     def load(self) -> Vectors:
-        table = torch.from_numpy(np.array(self._table, np.float32, order="C"))
-        return Vectors(self._words, _finite(self.name, table, self._words))
+        return Vectors(self._words, _finite(self.name, self._table, self._words))
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
         rows = _match(words, ((word, row) for row, word in enumerate(self._words)))
         found = [row for row in rows if row is not None]
-        table = torch.from_numpy(np.array(self._table[found], np.float32))
         names = [self._words[row] for row in found]
-        return [row is not None for row in rows], _finite(self.name, table, names)
+        return [row is not None for row in rows], _finite(self.name, self._table[found], names)
 
 
 class _ModelSource(VectorSource):
@@ -185,12 +181,12 @@ class _ModelSource(VectorSource):
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
         found = [word for word in words if word in self._index]
-        table = self._table[[self._index[word] for word in found]].float()
+        table = self._table[[self._index[word] for word in found]].float().numpy()
         return [word in self._index for word in words], _finite(self.name, table, found)
 
 
-def _finite(name: str, table: Tensor, words: Sequence[str]) -> Tensor:
-    bad = ~np.isfinite(table.numpy()).all(axis=1)
-    if bad.any():
-        raise InputError(f"{name}: the vector of {words[bad.argmax()]!r} has NaN or infinity")
-    return table
+def _finite(name: str, rows: np.ndarray, words: Sequence[str]) -> Tensor:
+    table = np.array(rows, np.float32, order="C")
+    for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
+        raise InputError(f"{name}: the vector of {words[row]!r} has NaN or infinity")
+    return torch.from_numpy(table)

@@ -6,7 +6,7 @@ Each yields a word with its undecoded numbers, so that unwanted rows are never p
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -29,16 +29,14 @@ class VectorFile:
         self.path = path
         self.binary = format_suffix(path) == ".bin"
         self.count: int | None = None  # from the header, which GloVe lacks
-        with open_bytes(path) as stream:
-            lines = iter(lambda: stream.readline(MAX_LINE_CHARS), b"")
-            first = next((line for line in lines if line.strip()), b"")
+        _, first = next(self._lines(), (0, b""))
         if first.startswith(_FASTTEXT_MAGIC):
             raise InputError(f"{path} is a fastText model; give the .vec file that comes with it")
         if first.startswith(b"PK\3\4"):
             raise InputError(f"{path} is a zip archive; unpack it and give the vector file")
         if b"\r" in first.strip() and not self.binary:
             raise InputError(f"{path}: lines must end in LF or CRLF, and be UTF-8 text")
-        fields = first.removeprefix(codecs.BOM_UTF8).split()
+        fields = first.split()
         if len(fields) == 2 and all(field.isdigit() and len(field) < 19 for field in fields):
             self.count, self.dim = map(int, fields)
         elif self.binary:
@@ -76,29 +74,25 @@ class VectorFile:
             raise InputError(f"{where}: {word!r} does not have {self.dim} finite numbers")
         return vector
 
-    def _text_rows(self) -> Iterator[Row]:
-        header, last = self.count is not None, None
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        """The lines that are not blank, with their numbers."""
         with open_bytes(self.path) as stream:
-            lines = iter(lambda: stream.readline(MAX_LINE_CHARS + 1), b"")
-            first = next(lines).removeprefix(codecs.BOM_UTF8)
-            for number, line in enumerate(chain([first], lines), 1):
-                if len(line) > MAX_LINE_CHARS:
-                    raise InputError(
-                        f"{self.path}, line {number}: over the limit of {MAX_LINE_CHARS:,} bytes"
-                    )
-                line = line.rstrip()
-                if not line:
-                    continue
-                if header:
-                    header = False
-                    continue
-                last = number, line
-                if start := _PLAIN_START.match(line):
-                    word, numbers = start[1], line[start.end(1) :]
-                else:
-                    word, numbers = self._split_checked(number, line)
-                # The original word2vec tool cuts long words in the middle of a character.
-                yield number, word.decode("utf-8", "replace"), numbers
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARS), b""), 1):
+                if len(line) == MAX_LINE_CHARS:
+                    raise InputError(f"{self.path}, line {number}: over {MAX_LINE_CHARS:,} bytes")
+                if line := (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).rstrip():
+                    yield number, line
+
+    def _text_rows(self) -> Iterator[Row]:
+        last = None
+        for number, line in islice(self._lines(), self.count is not None, None):
+            last = number, line
+            if start := _PLAIN_START.match(line):
+                word, numbers = start[1], line[start.end(1) :]
+            else:
+                word, numbers = self._split_checked(number, line)
+            # The original word2vec tool cuts long words in the middle of a character.
+            yield number, word.decode("utf-8", "replace"), numbers
         if last:
             self._split_checked(*last)  # a download that was cut short ends in part of a line
 

@@ -130,9 +130,9 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", 'text,label\n"a\nb",x\nc,', "line 4: the label is empty"),
         ("a.csv", "text,label\na, b,x", "line 2: 3 cells under a header of 2"),
         ("a.csv", 'text,label\n"a,x\nb,y', "line 2: a quoted cell is not closed"),
-        ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*--text-column"),
-        ("a.csv", "Title\ntext;team\na;x", "line 2: .*'text', 'team'.*--label-column"),
-        ("a.csv", "question,body,label\na,b,x", "could each be the text; use --text-column"),
+        ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*`text_column=`"),
+        ("a.csv", "Title\ntext;team\na;x", "line 2: .*'text', 'team'.*`label_column=`"),
+        ("a.csv", "question,body,label\na,b,x", "could each be the text; use `text_column=`"),
         ("a.csv", "text,Text,label\na,b,x", "rename one"),
         ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": ', "line 3: not JSON"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: no column is named"),
@@ -190,7 +190,7 @@ def test_plain_text_is_a_text_a_line(read, caplog):
     assert (documents.texts, documents.classes, len(documents.labels)) == (['"a", b', "{c}"], [], 0)
     assert caplog.messages[0].endswith("skipped the blank lines before and among the texts (1)")
     assert len(read("a.txt", "id,text\n1,a", labelled=False)) == 2
-    assert "--text-column" in caplog.text
+    assert "`text_column=`" in caplog.text
     assert read("a.txt", "id,text\n1,a", labelled=False, text_column="text").texts == ["a"]
 
 
@@ -219,12 +219,12 @@ def test_names_that_do_not_cover_the_labels_are_ignored(read, tmp_path, caplog):
     assert "ignored" in caplog.text
 
 
-def test_xlsx_numbers_read_as_shown(tmp_path):
+def test_xlsx_numbers_read_as_their_values(tmp_path):
     path = workbook(tmp_path / "a.xlsx", [("text", "label"), *[("a", n) for n in (7, 3.0, 1.1)]])
     book = openpyxl.load_workbook(path)
     book.active["B2"].number_format, book.active["B4"].number_format = "000", "0.00"
     book.save(path)
-    assert read_documents(path).classes == ["007", "1.10", "3"]
+    assert read_documents(path).classes == ["1.1", "3", "7"]
 
 
 def test_xlsx_cells_without_a_value_matter_only_where_needed(tmp_path):

@@ -76,5 +76,5 @@ def test_random_split_gives_each_part_enough_classes():
             parts = sizes(random_split(map(str, range(count)), seed=0, way=way))
             assert min(parts) >= way
             assert sum(parts) == count
-    with pytest.raises(InputError, match=r"need 15 classes.*there are 14; use --way 4"):
+    with pytest.raises(InputError, match=r"need 15 classes.*there are 14; use `way=4`"):
         random_split(map(str, range(14)), seed=0, way=5)

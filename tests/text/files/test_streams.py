@@ -32,7 +32,7 @@ def test_a_stray_carriage_return_can_stay_in_its_line(tmp_path):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_are_refused_until_named(tmp_path, encoding):
     path = write(tmp_path, "café\n".encode(encoding))
-    with pytest.raises(InputError, match=r"a\.txt, line 1: not utf-8 text.*--encoding"):
+    with pytest.raises(InputError, match=r"a\.txt, line 1: not utf-8 text.*`encoding=`"):
         list(read_lines(path))
     assert list(read_lines(path, encoding=encoding)) == ["café"]
 
