@@ -20,12 +20,12 @@ from fastfs import oov
 from fastfs.oov import pretrain
 from fastfs.oov.benchmarks import baselines
 from fastfs.oov.benchmarks.evaluation import no_vectors
+from fastfs.oov.benchmarks.intrinsic import SHOTS, Chimera, HeldOut, Nonce, RareWords, Setup
 from fastfs.oov.benchmarks.scores import Score, markdown_table
 from fastfs.oov.benchmarks.tagging import Tagging
-from fastfs.oov.benchmarks.tasks import SHOTS, Chimera, HeldOut, Nonce, RareWords
 from fastfs.oov.files import index_texts, matching, read_fields, read_texts
-from fastfs.oov.hice.fitting import frequent_words, unseen_by_fasttext
-from fastfs.oov.hice.targets import VALIDATION, split_targets
+from fastfs.oov.hice.fitting import frequent_words
+from fastfs.oov.hice.targets import VALIDATION, split_targets, unseen_by_fasttext
 from fastfs.oov.space import Space
 from fastfs.storage import atomic_write, load_folder, save_folder
 from fastfs.text import Tokenizer, open_vectors, read_lines
@@ -138,23 +138,24 @@ class Run:
         folder = self.work / "models" / slug(f"{name} {how} {task}")
         if not (folder / "config.json").exists():
             options = {**ADAPTATIONS[how], "max_steps": ADAPTATION_STEPS, "bf16": self.bf16}
-            oov.adapt(self.model(name), self.task(task).text, **options).save(folder)
+            oov.adapt(self.model(name), self.task(task).text, out=folder, **options)
         return oov.Embedder.load(folder)
 
     def task(self, name):
+        setup = Setup(self.space, encoding="latin-1" if name == "Chimera" else "utf-8")
         if name in TAGGING:
-            return Tagging(self.space, self.data / TAGGING[name])
+            return Tagging(setup, self.data / TAGGING[name])
         if name == "Validation":
-            return HeldOut(self.space, self.text, buckets=VALIDATION)
+            return HeldOut(setup, self.text, min_count=50, buckets=VALIDATION)
         if name == "Held-out":
-            return HeldOut(self.space, self.text)
+            return HeldOut(setup, self.text, min_count=50)
         if name == "JNLPBA held-out":
-            return HeldOut(self.space, self.task("JNLPBA").text, min_count=6, draws=5)
+            return HeldOut(setup, self.task("JNLPBA").text, min_count=6, draws=5)
         if name == "Chimera":
-            return Chimera(self.space, self.data / "chimera")
+            return Chimera(setup, self.data / "chimera")
         if name == "Nonce":
-            return Nonce(self.space, self.data / "nonce_definitions")
-        return RareWords(self.space, self.data / "crw_dev")
+            return Nonce(setup, self.data / "nonce_definitions")
+        return RareWords(setup, self.data / "crw_dev")
 
     def frequent_targets(self, count):
         words, _ = split_targets(self.text, self.space.index, 16, self.excluded)
@@ -164,7 +165,7 @@ class Run:
         if name.startswith("FastText"):
 
             def fasttext():
-                hidden = unseen_by_fasttext(self.text, self.space, self.rare_words)
+                hidden = unseen_by_fasttext(self.text, self.space.index, self.rare_words)
                 return pretrain.fasttext(self.text, self.space, hidden)
 
             self.space.extras["subwords"] = self.kept_tensor("subwords", fasttext)

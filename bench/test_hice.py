@@ -6,6 +6,7 @@ Both forms get the same drawn batches, loss and optimiser. "padded" runs every w
 largest K. "packed" is a stronger baseline that first drops the empty contexts.
 """
 
+from dataclasses import replace
 from itertools import cycle
 
 import pytest
@@ -13,11 +14,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fastfs.oov import HiCE, HiCEConfig, Objective
-from fastfs.oov.hice.layers import CharacterCNN
+from fastfs.oov import HiCE, HiCEConfig
+from fastfs.oov.hice.characters import CharacterCNN
 from fastfs.oov.hice.optimizer import Optimizer
 from fastfs.oov.hice.synthetic import synthetic_episodes
-from fastfs.oov.hice.training import batch_at, batch_loss, descend
+from fastfs.oov.hice.targets import Draws
+from fastfs.oov.hice.training import Recipe, batch_at
 
 WORDS, DIM = 20_000, 100
 CONFIGS = {
@@ -113,12 +115,13 @@ def build(form, config):
 
 @pytest.fixture(scope="module")
 def episodes():
-    return synthetic_episodes(words=WORDS, batch=64, shots=10)
+    return synthetic_episodes(WORDS, Draws(batch=64, shots=10))
 
 
 def draw(model, episodes, shots):
-    fewest = 1 if shots == "mixed" else episodes.shots
-    return cycle([batch_at(model, episodes, step, fewest, hide=True) for step in range(8)])
+    if shots == "fixed":
+        episodes = replace(episodes, draws=replace(episodes.draws, fewest=episodes.shots))
+    return cycle([batch_at(model, episodes, step) for step in range(8)])
 
 
 forms = pytest.mark.parametrize("form", ["fastfs", "padded", "packed"])
@@ -143,7 +146,8 @@ def test_hice_training_step(benchmark, episodes, form, config, shots):
     optimizer, batches = Optimizer(model), draw(model, episodes, shots)
 
     def step():
-        descend(optimizer, batch_loss(model, next(batches), Objective()), 1e-3)
+        Recipe().loss(model, next(batches)).backward()
+        optimizer.step(1e-3)
 
     benchmark.pedantic(step, rounds=8, warmup_rounds=1)
 
@@ -161,4 +165,4 @@ def test_hice_evaluation_step(benchmark, episodes, form, config, shots):
 def test_hice_sample_and_gather(benchmark, episodes):
     benchmark.group = "hice training step, default, mixed K"
     model, steps = build("fastfs", "default"), cycle(range(1000))
-    benchmark(lambda: batch_at(model, episodes, next(steps), 1, hide=True))
+    benchmark(lambda: batch_at(model, episodes, next(steps)))

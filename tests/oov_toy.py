@@ -58,6 +58,18 @@ def train(**options):
     return oov.train(corpus(), **{**defaults, "shots": (1, 4), **options})
 
 
+def same_weights(one, other):
+    return all(map(torch.equal, one.network.parameters(), other.network.parameters()))
+
+
+def interrupt_at(last):
+    def progress(step, note):
+        if step == last:
+            raise KeyboardInterrupt
+
+    return progress
+
+
 @functools.cache
 def trained():
     return train(max_steps=150)

@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from fastfs import oov
 from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device, progress
+from fastfs.cli.flags import with_flags
 from fastfs.errors import InputError
-
-if TYPE_CHECKING:
-    from fastfs.oov import Embedder
+from fastfs.oov.benchmarks.scores import markdown_table
+from fastfs.oov.files import read_first_words, read_texts
 
 app = typer.Typer(help="Infer vectors for unseen words from a few sentences.", no_args_is_help=True)
+
+_WEIGHTS = {"mixed": {}, "cosine": {"contrastive": 0.0}, "contrastive": {"cosine": 0.0}}
 
 ModelDir = Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
 Corpus = Annotated[list[str], typer.Argument(help="Text files, or folders of *.txt files.")]
@@ -35,33 +38,29 @@ MinCount = Annotated[int, typer.Option(help="Use words that occur at least this 
 Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]
 
 
-class _Inform(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        inform(record.getMessage())
-
-
 @contextmanager
 def _notes() -> Iterator[None]:
-    """Show the library's notes on its stages as plain lines on stderr."""
-    log, handler = logging.getLogger("fastfs.oov"), _Inform()
+    """Show the library's notes on its stages as plain lines on stderr, not as warnings."""
+
+    def divert(note: logging.LogRecord) -> bool:
+        inform(note.getMessage())
+        return False
+
+    log = logging.getLogger("fastfs.oov")
     log.setLevel(logging.INFO)
-    log.propagate = False
-    log.addHandler(handler)
+    log.addFilter(divert)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-        log.propagate = True
+        log.removeFilter(divert)
 
 
-def _load(folder: Path, vectors: str | None, device: str) -> "Embedder":
-    from fastfs.oov import Embedder
-
-    return Embedder.load(folder, vectors=vectors, device=pick_device(device))
+def _load(folder: Path, vectors: str | None, device: str) -> oov.Embedder:
+    return oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
 
 
-def _report_training(model: "Embedder", out: Path, as_json: bool) -> None:
-    history = model._record.history
+def _report_training(model: oov.Embedder, out: Path, as_json: bool) -> None:
+    history = model.provenance.history
     first, best = history.losses[0][1], history.best_loss
     value = {"out": str(out), "steps": history.step, "best_step": history.best_step}
     text = (
@@ -108,30 +107,24 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train HiCE on a corpus. Run it again to resume after an interruption."""
-    from fastfs import oov
-    from fastfs.oov.files import read_texts
-    from fastfs.text import read_lines
-
     if not (limits := re.fullmatch(r"(\d+)(?:-(\d+))?", shots)):
         raise InputError(f"--shots must be a number or a range such as 1-10; got {shots!r}")
-    objectives = {"cosine": {"cosine": 1.0, "contrastive": 0.0}, "contrastive": {"cosine": 0.0}}
     config = oov.HiCEConfig(
         blocks=blocks, heads=heads, dropout=dropout, morphology=morphology, linear_path=linear_path
     )
-    lines = (line for path in exclude or () for line in read_lines(path, encoding=encoding))
     with _notes(), progress("Training", max_steps) as update:
         model = oov.train(
             read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
             vectors=vectors,
             out=out,
             config=config,
-            objective=oov.Objective(**objectives.get(loss, {})),
+            objective=oov.Objective(**_WEIGHTS[loss]),
             max_steps=max_steps,
             batch=batch,
             rate=rate,
             shots=(int(limits[1]), int(limits[2] or limits[1])),
             min_count=min_count,
-            exclude=[line.split()[0] for line in lines if line.strip()],
+            exclude=read_first_words(exclude or (), encoding),
             dim=dim,
             fasttext=fasttext,
             bf16=bf16,
@@ -166,16 +159,12 @@ def adapt(
     as_json: Json = False,
 ) -> None:
     """Adapt a model to text from another domain."""
-    from fastfs import oov
-    from fastfs.oov.embedder import check_destination
-    from fastfs.oov.files import read_texts
-
     model = _load(model_dir, vectors, device)
-    check_destination(out, model._source is None)
     with progress("Adapting", max_steps) as update:
         model = oov.adapt(
             model,
             read_texts(new_corpus, encoding=encoding, pretokenized=pretokenized),
+            out=out,
             method=method,
             second_order=second_order,
             max_steps=max_steps,
@@ -188,7 +177,6 @@ def adapt(
             seed=seed,
             progress=update,
         )
-    model.save(out)
     _report_training(model, out, as_json)
 
 
@@ -207,8 +195,6 @@ def embed(
     as_json: Json = False,
 ) -> None:
     """Print vectors for words of a text, as word2vec text."""
-    from fastfs.oov.files import read_texts
-
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
     found = model.embed(texts, words or None, morphology=morphology, max_contexts=max_contexts)
@@ -235,8 +221,6 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show a word's nearest neighbours, and the attention over words and sentences."""
-    from fastfs.oov.files import read_texts
-
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
     found = model.explain(
@@ -268,9 +252,6 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging."""
-    from fastfs import oov
-    from fastfs.oov.benchmarks.scores import markdown_table
-
     model = _load(model_dir, vectors, device)
     with progress("Scoring", None) as update:
         report = oov.evaluate(
@@ -287,10 +268,9 @@ def evaluate(
         method: {name: {"value": s.value, "interval": s.interval} for name, s in row.items()}
         for method, row in report.scores.items()
     }
-    lines = [
-        f"{report.summary}. ± is half a 95% bootstrap interval.\n",
-        markdown_table(report.scores),
-    ]
-    lines += [f"No {method}: {reason}." for method, reason in report.missing.items()]
-    value = {"task": task, "summary": report.summary, "scores": scores, "missing": report.missing}
+    program = typer.main.get_command(app)
+    missing = {name: with_flags(why, program, ["train"]) for name, why in report.missing.items()}
+    lines = [f"{report.summary}. ± is half a 95% bootstrap interval.\n"]
+    lines += [markdown_table(report.scores), *(f"No {m}: {why}." for m, why in missing.items())]
+    value = {"task": task, "summary": report.summary, "scores": scores, "missing": missing}
     emit(value, "\n".join(lines), as_json)

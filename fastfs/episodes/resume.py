@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,16 @@ class Journal:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A training run's state at its last validation. `key` is a fingerprint of its settings."""
+    """A training run's state at its last validation. `key` is a fingerprint of its settings.
+
+    Further `settings` are kept by name, and with `strict` a run that differs in them is refused.
+    """
 
     path: Path
     key: str
+    _: KW_ONLY
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)
+    strict: bool = False
 
     def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         """What `save` was last given, unless that was by a run with other settings."""
@@ -74,7 +80,7 @@ class Checkpoint:
         try:
             with safe_open(self.path, "pt") as file:
                 notes, names = file.metadata() or {}, file.keys()
-                if notes.get("run") == self._run():
+                if notes.get("run") == self._run() and self._agrees(notes.get("settings", "{}")):
                     tensors = {name: file.get_tensor(name).clone() for name in names}
                     return json.loads(notes["state"]), tensors
         except (SafetensorError, OSError) as error:
@@ -87,8 +93,18 @@ class Checkpoint:
         from safetensors.torch import save
 
         copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
+        notes = {"state": json.dumps(state), "settings": json.dumps(self.settings)}
         with storage.atomic_write(self.path, "wb") as file:
-            file.write(save(copies, {"run": self._run(), "state": json.dumps(state)}))
+            file.write(save(copies, {"run": self._run(), **notes}))
+
+    def _agrees(self, saved: str) -> bool:
+        changed = [key for key, was in json.loads(saved).items() if self.settings.get(key) != was]
+        if changed and self.strict:
+            raise InputError(
+                f"{self.path.parent} holds an unfinished run that differs in {', '.join(changed)}; "
+                "repeat that run to resume it, or delete the folder to start again"
+            )
+        return not changed
 
     def _run(self) -> str:
         return f"{FORMAT_VERSION} {self.key}"

@@ -1,14 +1,16 @@
 """Meta-training with validation and early stopping."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes.evaluation import evaluate
+from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
@@ -27,20 +29,14 @@ class Schedule:
     patience: int = 20
 
     def __post_init__(self) -> None:
-        for name in (
-            "max_steps",
-            "batch_size",
-            "validate_every",
-            "validation_episodes",
-            "patience",
-        ):
+        for name in (name for name in vars(self) if name != "learning_rate"):
             count = at_least(name, getattr(self, name), 0 if name == "max_steps" else 1)
             object.__setattr__(self, name, count)  # a plain int, which JSON can hold
         if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"the learning rate must be positive; got {self.learning_rate}")
+            raise InputError(f"`learning_rate=` must be positive; got {self.learning_rate}")
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingReport:
     steps: int = 0
     best_step: int = 0
@@ -67,50 +63,39 @@ def train(
     validation. A `checkpoint` is saved at each validation; a run that finds it carries on from
     there, and ends as it would have without the break.
     """
-    schedule, ranks = schedule or Schedule(), Ranks.of(sharded)
-    run = _Run(model, schedule, ranks)
-    resumed = checkpoint is not None and run.restore(checkpoint)
-    report = run.report
+    run = _Run(model, (sampler, validation), schedule or Schedule(), Ranks.of(sharded))
     try:
-        model.train()
         with torch.random.fork_rng([sampler.device] if sampler.device.type == "cuda" else []):
-            while True:
-                step = report.steps
-                if step % schedule.validate_every == 0 or step == schedule.max_steps:
-                    if not resumed:
-                        run.validate(validation)
-                        if checkpoint is not None and ranks.first:
-                            run.save(checkpoint)
-                    if progress is not None:
-                        progress(report)
-                    stalled = step - report.best_step >= schedule.patience * schedule.validate_every
-                    if stalled or step == schedule.max_steps:
-                        break
-                    # Dropout then depends on the step alone, and a checkpoint needs no generator.
-                    torch.manual_seed(run.seed + step * ranks.count + ranks.rank)
-                    resumed = False
-                run.step(sampler)
+            for _ in run.stages(checkpoint):
+                if progress is not None:
+                    progress(run.report())
     except KeyboardInterrupt:
-        report.interrupted = True
-    model.load_state_dict(run.best)
-    model.eval()
-    return report
+        return replace(run.report(), interrupted=True)
+    finally:
+        run.keep_best()
+    return run.report()
 
 
-class _Run:
-    """All that changes in training. The ranks start as copies of the first, and stay alike."""
-
-    def __init__(self, model: nn.Module, schedule: Schedule, ranks: Ranks) -> None:
-        self.model, self.schedule, self.ranks = model, schedule, ranks
-        ranks.copy_from(0, model.state_dict().values())
-        self.report, self.best = TrainingReport(), _weights(model)
+class _Run(Run):
+    def __init__(
+        self, model: nn.Module, samplers: Sequence[EpisodeSampler], schedule: Schedule, ranks: Ranks
+    ) -> None:
+        super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
+        (self.sampler, self.validation), self.schedule = samplers, schedule
+        self.accuracy = 0.0  # the best so far
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
         self.optimizer = torch.optim.Adam(model.parameters(), schedule.learning_rate, fused=True)
 
-    def step(self, sampler: EpisodeSampler) -> None:
+    def advance(self, due: int) -> None:
+        # Dropout then depends on the step alone, and a checkpoint needs no generator.
+        torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
+        while self.steps < due:
+            self.step()
+
+    def step(self) -> None:
         size = self.schedule.batch_size
         share = self.ranks.share(size)
-        batch = sampler.sample(self.report.steps * size + share.start, len(share))
+        batch = self.sampler.sample(self.steps * size + share.start, len(share))
         if self.ranks.count == 1:
             training_step(self.model, self.optimizer, batch)
         else:
@@ -119,44 +104,35 @@ class _Run:
                 (_loss(self.model, batch) * (len(share) / size)).backward()
             _add_up_gradients(list(self.model.parameters()), self.ranks)
             _update(self.optimizer)
-        self.report.steps += 1
+        self.steps += 1
 
-    def validate(self, sampler: EpisodeSampler) -> None:
+    def validate(self) -> bool:
         episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1
-        accuracy = evaluate(self.model, sampler, episodes=episodes, sharded=sharded).mean
-        if self.report.steps == 0 and math.isnan(accuracy):
+        accuracy = evaluate(self.model, self.validation, episodes=episodes, sharded=sharded).mean
+        if self.steps == 0 and math.isnan(accuracy):
             raise InputError("no validation episode can be solved: the vectors are too large")
-        if accuracy > self.report.best_accuracy:
-            self.best = _weights(self.model)
-            self.report.best_step, self.report.best_accuracy = self.report.steps, accuracy
+        if gained := accuracy > self.accuracy:
+            self.accuracy = accuracy
+        return gained
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        groups = {"now": self.model.state_dict(), "best": self.best}
-        groups |= self.optimizer.state_dict()["state"]  # by each parameter's place
-        tensors = {
-            f"{group}/{name}": value
-            for group, values in groups.items()
-            for name, value in values.items()
-        }
-        checkpoint.save({"seed": self.seed, "report": asdict(self.report)}, tensors)
+    def finished(self) -> bool:
+        stalled = self.steps - self.best_step >= self.schedule.patience * self.every
+        return stalled or super().finished()
 
-    def restore(self, checkpoint: Checkpoint) -> bool:
-        saved = checkpoint.load()
-        step = -1 if saved is None else saved[0]["report"]["steps"]
-        if self.ranks.agree(step) != step:
-            raise InputError(f"to resume, every rank must be able to read {checkpoint.path}")
-        if saved is None:
-            return False
-        groups: dict[str, dict[str, Tensor]] = {}
-        for path, value in saved[1].items():
-            group, _, name = path.partition("/")
-            groups.setdefault(group, {})[name] = value
-        self.model.load_state_dict(groups.pop("now"))
-        self.best = groups.pop("best")
-        moments = {int(place): values for place, values in groups.items()}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-        self.seed, self.report = saved[0]["seed"], TrainingReport(**saved[0]["report"])
-        return True
+    def report(self) -> TrainingReport:
+        return TrainingReport(
+            steps=self.steps, best_step=self.best_step, best_accuracy=self.accuracy
+        )
+
+    def state(self) -> tuple[dict[str, Any], Moments]:
+        notes = {"seed": self.seed, "report": asdict(self.report())}
+        return notes, self.optimizer.state_dict()["state"]
+
+    def restore(self, notes: dict[str, Any], moments: Moments) -> None:
+        by_place = {int(place): values for place, values in moments.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_place})
+        self.seed, at = notes["seed"], TrainingReport(**notes["report"])
+        self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
 
 
 def training_step(
@@ -196,7 +172,3 @@ def query_loss(logits: Tensor) -> Tensor:
     count, queries, way = logits.shape
     truth = torch.arange(count * queries, device=logits.device) // (queries // way) % way
     return F.cross_entropy(logits.flatten(0, 1), truth)
-
-
-def _weights(model: nn.Module) -> dict[str, Tensor]:
-    return {name: value.clone() for name, value in model.state_dict().items()}

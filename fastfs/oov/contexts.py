@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs import ops
+
 ABSENT = -1  # a slot past the line's end, a word with no vector, or the masked word itself
 _BREAK = 0  # the token between two lines
 _CHUNK = 1 << 22  # tokens in one pass, to bound the int64 copies that numpy makes
@@ -19,6 +21,12 @@ _CHUNK = 1 << 22  # tokens in one pass, to bound the int64 copies that numpy mak
 def offsets_of(lengths: Tensor) -> Tensor:
     """Lengths [n] -> offsets [n + 1]."""
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+
+
+def mean_pool(table: Tensor, offsets: Tensor, ids: Tensor | None = None) -> Tensor:
+    """The mean of each run of `table`'s rows, or of the rows `ids`; zeros for an empty run."""
+    scores = table.new_zeros(len(table if ids is None else ids))
+    return ops.attention_pool(table, scores, offsets, ids=ids)
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,6 @@ class Contexts:
         margin = radius - self.ids.shape[1] // 2
         ids = torch.nn.functional.pad(self.ids, (margin, margin), value=ABSENT)
         return replace(self, ids=ids).keep((ids != ABSENT).any(1))
-
-    def without_spelling(self) -> "Contexts":
-        return replace(self, spellings=[""] * len(self))
 
     def tokens(self) -> tuple[Tensor, Tensor]:
         """The known tokens, flat, and each word's offsets into them."""

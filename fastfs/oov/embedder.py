@@ -3,30 +3,24 @@
 import tempfile
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastfs import storage
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov import pretrain
 from fastfs.oov.contexts import Contexts, TextIndex
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE, HiCEConfig
 from fastfs.oov.hice.objective import Objective
-from fastfs.oov.hice.training import History, with_prefix
+from fastfs.oov.hice.training import History
 from fastfs.oov.space import Space
-from fastfs.storage import (
-    PathLike,
-    check_writable,
-    load_folder,
-    pack_words,
-    save_folder,
-    saved_kind,
-    unpack_words,
-)
+from fastfs.storage import PathLike, pack_words, unpack_words
 from fastfs.text import Tokenizer, Vectors, open_vectors
 
 KIND, VERSION = "oov", 1
@@ -43,8 +37,8 @@ class Explanation:
     sentences: list[tuple[float, list[tuple[str, float]]]]
 
 
-@dataclass
-class Record:
+@dataclass(frozen=True)
+class Provenance:
     """How a model was trained: what adaptation continues from, and evaluation must avoid."""
 
     objective: Objective
@@ -56,9 +50,9 @@ class Record:
 
 
 def check_destination(folder: PathLike, own_vectors: bool) -> None:
-    check_writable(folder, KIND)
+    storage.check_writable(folder, KIND)
     inside = Path(folder) / OWN_VECTORS
-    is_model = (Path(folder) / "config.json").exists() and saved_kind(folder) == KIND
+    is_model = (Path(folder) / "config.json").exists() and storage.saved_kind(folder) == KIND
     if own_vectors and inside.exists() and not is_model:
         raise InputError(f"saving in {folder} would replace {inside}; choose another folder")
 
@@ -73,13 +67,13 @@ class Embedder:
         self,
         network: HiCE,
         space: Space,
-        record: Record,
+        record: Provenance,
         *,
         source: str | None = None,
         fingerprint: str | None = None,
     ) -> None:
         self.network, self.tokenizer = network.eval(), Tokenizer()
-        self._space, self._record = space, record
+        self._space, self.provenance = space, record
         self._source, self._fingerprint = source, fingerprint
 
     @property
@@ -99,7 +93,7 @@ class Embedder:
     @torch.no_grad()
     def infer(self, contexts: Contexts, *, morphology: bool = True) -> Tensor:
         """Vectors [words, dim] on the CPU, at the length of real ones."""
-        contexts = contexts if morphology else contexts.without_spelling()
+        contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
         device = self.network.table.device
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
         parts = [self.network(batch.to(device)) for batch in contexts.batches(size)]
@@ -124,8 +118,7 @@ class Embedder:
             words = list(dict.fromkeys(words))
             tokens = self._locate(text, words)
         place_of = {token: place for place, token in enumerate(dict.fromkeys(tokens))}
-        contexts = self._contexts(text, list(place_of), max_contexts)
-        self._warn_of_no_context(contexts, morphology)
+        contexts = self._contexts(text, list(place_of), max_contexts, morphology)
         table = self.infer(contexts, morphology=morphology)
         return Vectors(words, table[[place_of[token] for token in tokens]])
 
@@ -142,8 +135,7 @@ class Embedder:
         """The known words nearest to `word`'s inferred vector, and where the model looked."""
         text, radius = index_texts(texts, self.tokenizer), self.network.config.radius
         [token] = self._locate(text, [word])
-        contexts = self._contexts(text, [token], max_contexts)
-        self._warn_of_no_context(contexts, morphology)
+        contexts = self._contexts(text, [token], max_contexts, morphology)
         usable = (contexts.ids >= 0).any(1)
         types = text.around(text.spread([token], max_contexts)[0], radius)[usable.numpy()]
         within, between = self.network.attention(
@@ -181,45 +173,42 @@ class Embedder:
             raise InputError(f"not in the text: {_listed(absent)}")
         return [tokens[word] for word in words]
 
-    def _contexts(self, text: TextIndex, tokens: Sequence[str], limit: int) -> Contexts:
-        if limit < 1:
-            raise InputError(f"max_contexts must be at least 1, not {limit}")
-        radius = self.network.config.radius
-        return text.contexts(tokens, self._space.index, radius=radius, limit=limit)
-
-    def _warn_of_no_context(self, contexts: Contexts, morphology: bool) -> None:
-        shots = contexts.crop(self.network.config.radius).shots.tolist()
+    def _contexts(self, text: TextIndex, tokens: list[str], limit: int, spelled: bool) -> Contexts:
+        radius, limit = self.network.config.radius, at_least("max_contexts", limit, 1)
+        contexts = text.contexts(tokens, self._space.index, radius=radius, limit=limit)
+        shots = contexts.crop(radius).shots.tolist()
         if lone := [word for word, k in zip(contexts.spellings, shots, strict=True) if not k]:
-            spelled = morphology and self.network.characters is not None
+            spelled = spelled and self.network.characters is not None
             result = "comes from its spelling alone" if spelled else "is a blind guess"
             message = f"no known word stands near {_listed(lone)}: the vector {result}"
             warnings.warn(message, stacklevel=3)
+        return contexts
 
     def save(self, folder: PathLike) -> None:
         """Vectors from a file are saved by name and fingerprint; others go in `folder`/vectors."""
         check_destination(folder, self._source is None)
         if self._source is None:
             self.vectors.save(Path(folder) / OWN_VECTORS)
-        record = self._record
+        past = self.provenance
         config = {
             "network": asdict(self.network.config),
-            "objective": asdict(record.objective),
-            "shots": record.shots,
+            "objective": asdict(past.objective),
+            "shots": past.shots,
             "tokenizer": self.tokenizer.settings(),
             "vectors": {"name": self._source, "fingerprint": self.fingerprint},
-            "history": vars(record.history),
+            "history": vars(past.history),
         }
         tensors = {
             **{f"network.{name}": value for name, value in self.network.state_dict().items()},
             **{f"baselines.{name}": value for name, value in self._space.extras.items()},
             "counts": self._space.counts,
-            "trained": pack_words(sorted(record.trained)),
-            "excluded": pack_words(sorted(record.excluded)),
-            "replay.words": pack_words(record.replay.spellings),
-            "replay.ids": record.replay.ids.int(),
-            "replay.offsets": record.replay.offsets,
+            "trained": pack_words(sorted(past.trained)),
+            "excluded": pack_words(sorted(past.excluded)),
+            "replay.words": pack_words(past.replay.spellings),
+            "replay.ids": past.replay.ids.int(),
+            "replay.offsets": past.replay.offsets,
         }
-        save_folder(folder, kind=KIND, version=VERSION, config=config, tensors=tensors)
+        storage.save_folder(folder, kind=KIND, version=VERSION, config=config, tensors=tensors)
 
     @classmethod
     def load(
@@ -230,27 +219,33 @@ class Embedder:
         device: torch.device | str = "cpu",
     ) -> "Embedder":
         """`vectors` says where the model's vectors are now, if they have moved."""
-        config, tensors = load_folder(folder, kind=KIND, version=VERSION)
+        import msgspec
+
+        config, tensors = storage.load_folder(folder, kind=KIND, version=VERSION)
         name, fingerprint = config["vectors"]["name"], config["vectors"]["fingerprint"]
         source = open_vectors(
             vectors or name or Path(folder) / OWN_VECTORS, fingerprint=fingerprint
         )
-        space = Space(source.load(), tensors["counts"], with_prefix(tensors, "baselines."))
+        space = Space(source.load(), tensors["counts"], _with_prefix(tensors, "baselines."))
         network = HiCE(space.table, HiCEConfig(**config["network"]))
-        network.load_state_dict(with_prefix(tensors, "network."))
-        replay = with_prefix(tensors, "replay.")
-        record = Record(
+        network.load_state_dict(_with_prefix(tensors, "network."))
+        replay = _with_prefix(tensors, "replay.")
+        past = Provenance(
             Objective(**config["objective"]),
             tuple(config["shots"]),
             frozenset(unpack_words(tensors["trained"])),
             frozenset(unpack_words(tensors["excluded"])),
             Contexts(unpack_words(replay["words"]), replay["ids"].long(), replay["offsets"]),
-            History(**config["history"]),
+            msgspec.convert(config["history"], History),
         )
         home = source.name if vectors or name else None
-        model = cls(network.to(device), space, record, source=home, fingerprint=fingerprint)
+        model = cls(network.to(device), space, past, source=home, fingerprint=fingerprint)
         model.tokenizer = Tokenizer.from_settings(config["tokenizer"])
         return model
+
+
+def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
 def _listed(words: Sequence[str]) -> str:

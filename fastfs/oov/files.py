@@ -31,6 +31,11 @@ def read_texts(
     return (line.split() for line in lines) if pretokenized else lines
 
 
+def read_first_words(paths: Iterable[PathLike], encoding: str) -> list[str]:
+    lines = (line for path in paths for line in read_lines(path, encoding=encoding))
+    return [line.split()[0] for line in lines if line.strip()]
+
+
 def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
     """Strings are tokenised; token lists are taken as they are."""
     if isinstance(texts, str | Path):

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs import ops
 from fastfs.errors import InputError
-from fastfs.oov.contexts import TextIndex, offsets_of
+from fastfs.oov.contexts import TextIndex, mean_pool, offsets_of
 from fastfs.oov.space import Space, fit_linear_map
 from fastfs.text import Vectors
 
-WINDOW, SAMPLE, NEGATIVES = 5, 1e-4, 5
-SUBWORD_EPOCHS = 2  # about the time of skip-gram's five
+WINDOW, SAMPLE, NEGATIVES, MIN_COUNT = 5, 1e-4, 5, 5
+EPOCHS, SUBWORD_EPOCHS = 5, 2  # which take about the same time
 
 
 def import_gensim() -> Any:
@@ -27,15 +26,7 @@ def import_gensim() -> Any:
     return gensim.models
 
 
-def train_gensim(
-    lines: Iterable[Sequence[str]],
-    *,
-    subwords: bool = False,
-    dim: int = 100,
-    min_count: int = 5,
-    epochs: int = 5,
-    seed: int = 0,
-) -> Any:
+def train_gensim(lines: Iterable[Sequence[str]], *, subwords: bool, dim: int, seed: int = 0) -> Any:
     """A gensim Word2Vec, or FastText with `subwords`. Only one thread gives repeatable results."""
     models = import_gensim()
     kind, extra = (models.FastText, {"bucket": 1 << 19}) if subwords else (models.Word2Vec, {})
@@ -45,7 +36,7 @@ def train_gensim(
         window=WINDOW,
         sample=SAMPLE,
         negative=NEGATIVES,
-        min_count=min_count,
+        min_count=MIN_COUNT,
         seed=seed % 2**32,
         workers=torch.get_num_threads(),
         **extra,
@@ -57,44 +48,35 @@ def train_gensim(
             file.writelines(" ".join(line) + "\n" for line in lines)
         model.build_vocab(corpus_file=str(path))
         if not len(model.wv):
-            raise InputError(f"no word occurs {min_count} times: too little text to train vectors")
+            raise InputError(f"no word occurs {MIN_COUNT} times: too little text to train vectors")
+        epochs = SUBWORD_EPOCHS if subwords else EPOCHS
         model.train(corpus_file=str(path), total_words=model.corpus_total_words, epochs=epochs)
     return model
 
 
 def skip_gram(text: TextIndex, *, dim: int = 100, seed: int = 0) -> tuple[Vectors, Tensor]:
     """Word vectors, and the output vectors that the word2vec and nonce2vec baselines need."""
-    return skip_gram_tables(train_gensim(text.lines(), dim=dim, seed=seed))
-
-
-def skip_gram_tables(model: Any) -> tuple[Vectors, Tensor]:
+    model = train_gensim(text.lines(), subwords=False, dim=dim, seed=seed)
     return Vectors(model.wv.index_to_key, model.wv.vectors), torch.from_numpy(model.syn1neg)
 
 
 def subword_means(subwords: Tensor, spellings: Sequence[str]) -> Tensor:
     """[words, dim]: the mean over each word's character 3- to 6-grams, by FastText's hash."""
     hashes = import_gensim().fasttext.ft_ngram_hashes
-    grams: list[list[int]] = [
-        hashes(word, 3, 6, len(subwords)) if word else [] for word in spellings
-    ]
+    grams: list[list[int]] = [hashes(w, 3, 6, len(subwords)) if w else [] for w in spellings]
     ids = torch.tensor([gram for word in grams for gram in word], dtype=torch.long)
     offsets = offsets_of(torch.tensor([len(word) for word in grams], dtype=torch.long))
-    return ops.attention_pool(subwords, subwords.new_zeros(len(ids)), offsets, ids=ids)
+    return mean_pool(subwords, offsets, ids)
 
 
 def fasttext(text: TextIndex, space: Space, hidden: Collection[str], *, seed: int = 0) -> Tensor:
     """Subword vectors in `space`. The `hidden` words are cut from the text, so they stay unseen."""
     lines = ([word for word in line if word not in hidden] for line in text.lines())
-    dim = space.table.shape[1]
-    model = train_gensim(lines, subwords=True, dim=dim, epochs=SUBWORD_EPOCHS, seed=seed)
-    return subword_table(model, space)
-
-
-def subword_table(model: Any, space: Space) -> Tensor:
-    """FastText has a space of its own; least squares over the shared words maps it into ours."""
+    model = train_gensim(lines, subwords=True, dim=space.table.shape[1], seed=seed)
+    # FastText has a space of its own; least squares over the shared words maps it into ours.
     subwords = torch.from_numpy(model.wv.vectors_ngrams)
     words = [word for word in model.wv.index_to_key if word in space.index]
-    truth = space.unit[[space.index[word] for word in words]]
+    truth = space.unit[space.rows(words)]
     return subwords @ fit_subword_map(subwords, words, truth)
 
 

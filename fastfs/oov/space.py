@@ -1,7 +1,7 @@
 """Word vectors together with what a corpus adds to them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,11 +48,11 @@ class Space:
     extras: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def counted(cls, vectors: Vectors, text: TextIndex) -> "Space":
+    def counted(cls, vectors: Vectors, text: TextIndex, **extras: Tensor) -> "Space":
         rows = torch.from_numpy(text.rows(WordIndex(vectors)))
-        known = rows >= 0
-        counts = torch.zeros(len(vectors), dtype=torch.long)
-        return cls(vectors, counts.index_add_(0, rows[known], torch.from_numpy(text.counts)[known]))
+        known, seen = rows >= 0, torch.from_numpy(text.counts)
+        counts = torch.zeros(len(vectors), dtype=torch.long).index_add_(0, rows[known], seen[known])
+        return cls(vectors, counts, extras)
 
     @property
     def table(self) -> Tensor:
@@ -70,6 +70,9 @@ class Space:
     def length(self) -> float:
         """The median length of the vectors that the corpus uses."""
         return float(self.table.norm(dim=1)[self.counts > 0].median())
+
+    def rows(self, words: Iterable[str]) -> list[int]:
+        return [self.index[word] for word in words]
 
     def digest(self) -> str:
         return hashlib.sha256(self.table.contiguous().numpy().data).hexdigest()[:16]

@@ -16,6 +16,7 @@ from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import training_step
 from fastfs.errors import InputError
 from fastfs.oov.hice import synthetic
+from fastfs.oov.hice.targets import Draws
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.data import RandomData
 from fastfs.profiling.measure import record
@@ -76,14 +77,10 @@ def hice_step(data: RandomData, backward: bool) -> Step:
     if data.dtype not in (torch.float32, torch.bfloat16):
         raise InputError("hice trains in float32 or bfloat16")
     shape = data.shape
+    draws = Draws(batch=shape.batch, shots=shape.shot, seed=data.seed)
+    bf16 = data.dtype == torch.bfloat16
     return synthetic.training_step(
-        batch=shape.batch,
-        shots=shape.shot,
-        dim=shape.width,
-        words=shape.words,
-        bf16=data.dtype == torch.bfloat16,
-        seed=data.seed,
-        device=data.device,
+        draws, dim=shape.width, words=shape.words, bf16=bf16, device=data.device
     )
 
 

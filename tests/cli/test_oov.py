@@ -38,7 +38,7 @@ def test_train_then_adapt(home, tmp_path):
     assert report["best_loss"] < report["first_loss"] and "train the model" in result.stderr
     result = run("adapt", tmp_path / "m", home / "corpus.txt", "--out", tmp_path / "a", *options)
     assert json.loads(result.stdout)["steps"] == 4
-    record = oov.Embedder.load(tmp_path / "a")._record
+    record = oov.Embedder.load(tmp_path / "a").provenance
     assert record.shots == (3, 3) and record.objective.contrastive == 0
     assert record.excluded == {"baax", "caax"} and not record.excluded & record.trained
 
@@ -67,6 +67,7 @@ def test_eval_sets_the_model_beside_the_baselines(home):
     score = report["scores"]["HiCE"]["cosine K=2"]
     assert 0.8 < score["interval"][0] < score["value"] < score["interval"][1]
     assert "additive" in report["scores"] and "word2vec" in report["missing"]
+    assert report["missing"]["FastText"] == "train with --fasttext"
     assert "| a la carte" in run(*arguments).stdout
 
 

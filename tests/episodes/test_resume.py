@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 from fastfs import EpisodeSampler, InputError, evaluate
 from fastfs.episodes import Schedule, train
@@ -11,6 +14,16 @@ from fastfs.episodes.resume import Checkpoint, Journal
 FIXTURES = Path(__file__).parent / "fixtures"
 SAMPLER = EpisodeSampler(torch.arange(60) % 6, way=3, shot=2, query=4)
 FEATURES = torch.arange(480.0).square().sin().view(60, 8)
+SEEDED = settings(max_examples=30, derandomize=True, deadline=None, database=None)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=5,
+)
+TENSORS = arrays.arrays(
+    st.sampled_from(["float16", "float32", "float64", "int64", "uint8", "bool"]),
+    arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
+).map(torch.from_numpy)
 
 
 class Scaled(torch.nn.Module):
@@ -60,3 +73,24 @@ def test_files_of_version_1_still_resume(tmp_path):
     assert steps == [4, 6]
     train(Scaled(), SAMPLER, SAMPLER, checkpoint=Checkpoint(tmp_path / "new", "key"), **options)
     torch.testing.assert_close(saved.load()[1], Checkpoint(tmp_path / "new", "key").load()[1])
+
+
+@SEEDED
+@given(st.text(), st.lists(st.lists(st.floats(width=32), max_size=4), max_size=4))
+def test_a_journal_is_read_back_whole(tmp_path_factory, key, batches):
+    journal, written = Journal(tmp_path_factory.mktemp("journal") / "run", key), torch.empty(0)
+    assert len(journal.read()) == 0
+    for batch in map(torch.tensor, batches):
+        journal.write(len(written), batch)
+        written = torch.cat([written, batch])
+    torch.testing.assert_close(journal.read(), written, rtol=0, atol=0, equal_nan=True)
+
+
+@SEEDED
+@given(st.text(), st.dictionaries(st.text(), JSON), st.dictionaries(st.text(), TENSORS, max_size=3))
+def test_a_checkpoint_is_read_back_whole(tmp_path_factory, key, state, tensors):
+    checkpoint = Checkpoint(tmp_path_factory.mktemp("checkpoint") / "run", key, settings=state)
+    checkpoint.save(state, tensors)
+    notes, read = checkpoint.load()
+    assert notes == state
+    torch.testing.assert_close(read, tensors, rtol=0, atol=0, equal_nan=True)

@@ -76,5 +76,5 @@ def test_a_model_that_solves_nothing_is_refused():
 
 
 def test_a_bad_schedule_is_refused():
-    with pytest.raises(ValueError, match="learning rate"):
+    with pytest.raises(ValueError, match="learning_rate"):
         Schedule(learning_rate=0)

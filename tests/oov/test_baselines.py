@@ -7,8 +7,7 @@ from fastfs import oov
 from fastfs.oov import pretrain
 from fastfs.oov.benchmarks import baselines
 from fastfs.oov.contexts import Contexts, TextIndex
-from fastfs.oov.hice.fitting import unseen_by_fasttext
-from fastfs.oov.hice.targets import TEST, bucket
+from fastfs.oov.hice.targets import TEST, bucket, unseen_by_fasttext
 from fastfs.oov.space import Space
 from fastfs.text import Vectors
 
@@ -65,7 +64,7 @@ def test_negative_sampling_moves_a_word_to_its_topic_and_nothing_else(space, kin
 
 def test_subword_means_are_gensims():
     pytest.importorskip("gensim")
-    model = pretrain.train_gensim(toy.corpus(100), subwords=True, dim=4, epochs=1, min_count=1)
+    model = pretrain.train_gensim(toy.corpus(100), subwords=True, dim=4)
     ours = pretrain.subword_means(torch.from_numpy(model.wv.vectors_ngrams), ["zuёж", ""])
     np.testing.assert_allclose(ours, [model.wv["zuёж"], np.zeros(4)], atol=1e-6)
 
@@ -87,7 +86,7 @@ def test_fasttext_fitted_for_rank_drops_the_common_direction_and_keeps_the_topic
 
 @pytest.mark.parametrize("lines", [toy.corpus(), toy.TOPICS], ids=["frequent", "seen once"])
 def test_fasttext_never_sees_evaluated_words(space, lines):
-    hidden = unseen_by_fasttext(TextIndex(lines), space, ["baax"])
+    hidden = unseen_by_fasttext(TextIndex(lines), space.index, {"baax"})
     assert hidden >= {word for word in space.index if bucket(word) in TEST} | {"baax"}
 
 

@@ -5,7 +5,7 @@ import torch
 
 from fastfs import InputError
 from fastfs.oov.contexts import Contexts, TextIndex
-from fastfs.oov.hice.targets import TEST, Episodes, bucket, split_targets
+from fastfs.oov.hice.targets import TEST, Draws, Episodes, bucket, split_targets
 from fastfs.oov.space import WordIndex
 from fastfs.text import Vectors
 
@@ -71,7 +71,7 @@ def test_the_split_is_fixed_and_keeps_test_and_excluded_words_out():
 
 def test_an_episode_holds_the_drawn_words_own_contexts():
     text, index = TextIndex(toy.corpus()), toy.vectors().index
-    episodes = Episodes.of_text(text, sorted(index), index, radius=4, batch=5, shots=3, seed=0)
+    episodes = Episodes.of_text(text, sorted(index), index, Draws(radius=4, batch=5, shots=3))
     contexts, rows = episodes.draw(7, np.array([3, 0, 1, 2, 3]))
     assert contexts.shots.tolist() == [3, 0, 1, 2, 3]
     assert rows.tolist() == [index[word] for word in contexts.spellings]

@@ -1,36 +1,27 @@
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import oov_toy as toy
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fastfs import InputError, oov
-from fastfs.oov.hice.fitting import CHECKPOINT_FOLDER
-from fastfs.text import open_vectors
+from fastfs.oov.contexts import Contexts
+from fastfs.oov.embedder import Provenance
+from fastfs.oov.hice.training import History
+from fastfs.oov.space import Space
+from fastfs.text import Vectors, open_vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"
-DROPPING = replace(toy.TINY, dropout=0.2)
-
-
-def same_weights(one, other):
-    return all(map(torch.equal, one.network.parameters(), other.network.parameters()))
-
-
-def interrupt_at(last):
-    def progress(step, note):
-        if step == last:
-            raise KeyboardInterrupt
-
-    return progress
 
 
 @pytest.mark.parametrize("morphology", ["concat", "gate", "none"])
 def test_the_papers_model_learns(morphology):
     config = replace(toy.TINY, linear_path=False, morphology=morphology)
     model = toy.train(config=config, objective=oov.Objective(cosine=1, contrastive=0), max_steps=40)
-    history = model._record.history
+    history = model.provenance.history
     assert history.best_loss < 0.2 * history.losses[0][1]
 
 
@@ -97,6 +88,38 @@ def test_a_model_with_its_own_vectors_can_be_moved(tmp_path):
     assert loaded.fingerprint == open_vectors(tmp_path / "b" / "vectors").fingerprint
 
 
+WORDS = st.text(st.characters(codec="utf-8", exclude_characters="\n\r\0"), min_size=1)
+CONFIGS = st.builds(
+    oov.HiCEConfig,
+    **dict.fromkeys(["radius", "blocks", "heads", "filters", "character_dim"], st.integers(1, 3)),
+    morphology=st.sampled_from(["concat", "gate", "none"]),
+    linear_path=st.booleans(),
+)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(WORDS, min_size=2, max_size=5, unique=True),
+    CONFIGS,
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=3),
+)
+def test_a_saved_model_is_read_back_whole(tmp_path_factory, words, config, losses):
+    table, count = torch.randn(len(words), 3), len(words)
+    ids = torch.randint(-1, count, (count, 2 * config.radius))
+    contexts = Contexts(words, ids, torch.arange(count + 1))
+    history = History(len(losses) - 1, 0, list(enumerate(losses)))
+    sets = frozenset(words[1:]), frozenset(words[:1])
+    past = Provenance(oov.Objective(cosine=0.3), (1, 1), *sets, contexts, history)
+    space = Space(Vectors(words, table), torch.arange(count), {"alacarte": torch.randn(3, 3)})
+    model, folder = oov.Embedder(oov.HiCE(table, config), space, past), tmp_path_factory.mktemp("m")
+    model.save(folder)
+    read = oov.Embedder.load(folder)
+    assert read.vectors.words == words and read.network.config == config
+    assert replace(read.provenance, replay=None) == replace(past, replay=None)
+    assert torch.equal(read.infer(read.provenance.replay), model.infer(contexts))
+    torch.testing.assert_close(read._space.extras, space.extras, rtol=0, atol=0)
+
+
 def test_other_vectors_are_refused_and_moved_ones_accepted(tmp_path):
     toy.vectors().save(tmp_path / "v")
     model = toy.train(vectors=tmp_path / "v", out=tmp_path / "m")
@@ -104,7 +127,7 @@ def test_other_vectors_are_refused_and_moved_ones_accepted(tmp_path):
     toy.vectors(seed=1).save(tmp_path / "v")
     with pytest.raises(InputError, match="fingerprint"):
         oov.Embedder.load(tmp_path / "m")
-    assert same_weights(oov.Embedder.load(tmp_path / "m", vectors=tmp_path / "moved"), model)
+    assert toy.same_weights(oov.Embedder.load(tmp_path / "m", vectors=tmp_path / "moved"), model)
 
 
 def test_a_users_own_vectors_folder_is_not_replaced(tmp_path):
@@ -113,40 +136,11 @@ def test_a_users_own_vectors_folder_is_not_replaced(tmp_path):
         toy.train(out=tmp_path)
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
-    options = {"config": DROPPING, "out": tmp_path, "checkpoint_every": 2}
-    with pytest.raises(KeyboardInterrupt):
-        toy.train(**options, progress=interrupt_at(5))
-    with pytest.raises(InputError, match="differs in batch"):
-        toy.train(**options, batch=5)
-    steps, state = [], torch.get_rng_state()
-    resumed = toy.train(**options, progress=lambda step, note: steps.append(step))
-    assert steps == [5, 6] and torch.equal(state, torch.get_rng_state())
-    assert same_weights(resumed, toy.train(config=DROPPING, checkpoint_every=2))
-    assert not (tmp_path / CHECKPOINT_FOLDER).exists()
-
-
 def test_version_1_of_the_model_still_gives_its_vectors():
     found = oov.Embedder.load(FIXTURES / "model-v1").embed(["baax caax zorb daax"])
     expected = open_vectors(FIXTURES / "model-v1.vec").load()
     assert found.words == expected.words
     torch.testing.assert_close(found.table, expected.table)
-
-
-def test_version_1_of_the_checkpoint_still_resumes(tmp_path):
-    shutil.copytree(FIXTURES / "checkpoint-v1", tmp_path / CHECKPOINT_FOLDER)
-    steps = []
-    oov.train(
-        (FIXTURES / "corpus.txt").read_text(encoding="utf-8").splitlines(),
-        vectors=FIXTURES / "model-v1" / "vectors",
-        out=tmp_path,
-        config=oov.HiCEConfig(radius=2, morphology="none"),
-        max_steps=4,
-        batch=8,
-        rate=1e-2,
-        progress=lambda step, note: steps.append(step),
-    )
-    assert steps == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +151,7 @@ def test_adaptation_learns_the_new_domain_and_leaves_the_original(options):
     model = toy.trained()
     before = [parameter.clone() for parameter in model.network.parameters()]
     adapted = oov.adapt(model, toy.shifted_corpus(), max_steps=16, batch=16, rate=2e-2, **options)
-    history = adapted._record.history
+    history = adapted.provenance.history
     assert history.best_loss < 0.7 * history.losses[0][1]
     assert all(map(torch.equal, before, model.network.parameters()))
     assert adapted.network.table is model.network.table

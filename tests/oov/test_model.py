@@ -6,9 +6,11 @@ from fastfs import InputError
 from fastfs.oov import Contexts, HiCE, HiCEConfig, Objective
 from fastfs.oov.contexts import offsets_of
 from fastfs.oov.hice.adaptation import maml_loss
-from fastfs.oov.hice.layers import CharacterCNN
+from fastfs.oov.hice.characters import CharacterCNN
 from fastfs.oov.hice.objective import SCALE, Batch
 from fastfs.oov.hice.synthetic import training_step
+from fastfs.oov.hice.targets import Draws
+from fastfs.oov.hice.training import Recipe
 
 VARIANTS = [
     {},
@@ -110,7 +112,7 @@ def test_only_second_order_maml_has_the_true_gradient():
 
     def loss(second_order):
         return maml_loss(
-            model, batches[:2], batches[2], Objective(), rate=1e-2, second_order=second_order
+            model, batches[:2], batches[2], Recipe(), rate=1e-2, second_order=second_order
         )
 
     def slope(second_order):
@@ -129,7 +131,7 @@ def test_only_second_order_maml_has_the_true_gradient():
 
 
 def test_a_step_names_its_stages_for_the_profiler():
-    step = training_step(batch=4, dim=8, words=50)
+    step = training_step(Draws(batch=4), dim=8, words=50)
     with torch.profiler.profile() as profile:
         step()
     stages = ["sample", "gather", "encode", "aggregate", "morphology", "linear_path", "loss"]

@@ -3,21 +3,19 @@
 The default settings are those that bench/oov_table.py chooses on validation words.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs import ops
 from fastfs.oov import pretrain
-from fastfs.oov.contexts import ABSENT, Contexts, TextIndex
+from fastfs.oov.contexts import ABSENT, Contexts, TextIndex, mean_pool
 from fastfs.oov.space import Space, fit_linear_map
 
-Method = Callable[[Contexts], Tensor]
 NO_STOP_WORDS = {"radius": 15, "stop_words": 1000}
-A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS = 8, 3000
+A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS, A_LA_CARTE_CONTEXTS = 8, 3000, 500
 FASTTEXT_WORDS = 8000
 RADIUS = 15  # the widest window of any baseline
 
@@ -25,8 +23,7 @@ RADIUS = 15  # the widest window of any baseline
 def context_sums(table: Tensor, contexts: Contexts) -> Tensor:
     """The sum of each context's vectors, averaged over a word's contexts: [words, dim]."""
     ids, offsets = contexts.tokens()
-    means = ops.attention_pool(table, table.new_zeros(len(ids)), offsets, ids=ids)
-    return means * (offsets.diff() / contexts.shots.clamp_min(1))[:, None]
+    return mean_pool(table, offsets, ids) * (offsets.diff() / contexts.shots.clamp_min(1))[:, None]
 
 
 @dataclass
@@ -42,7 +39,7 @@ class Additive:
         stop = self.space.counts.topk(min(self.stop_words, len(self.space.counts) // 10)).indices
         ids = contexts.ids.masked_fill(torch.isin(contexts.ids, stop), ABSENT)
         ids, offsets = Contexts(contexts.spellings, ids, contexts.offsets).tokens()
-        return ops.attention_pool(self.space.table, torch.zeros(len(ids)), offsets, ids=ids)
+        return mean_pool(self.space.table, offsets, ids)
 
 
 @dataclass
@@ -54,17 +51,14 @@ class ALaCarte:
     radius: int = A_LA_CARTE_RADIUS
 
     @classmethod
-    def fit(
-        cls, space: Space, text: TextIndex, words: Sequence[str], *, radius: int, limit: int = 500
-    ) -> "ALaCarte":
-        """From the mean over up to `limit` contexts of each of `words`."""
-        positions, offsets = text.spread(words, limit)
+    def fit(cls, space: Space, text: TextIndex, words: Sequence[str], *, radius: int) -> "ALaCarte":
+        positions, offsets = text.spread(words, A_LA_CARTE_CONTEXTS)
         rows, sums = text.rows(space.index), []
         for start in range(0, len(words), 256):
             part = offsets[start : start + 257]
             ids = text.windows(positions[part[0] : part[-1]], radius, rows)
             sums.append(context_sums(space.table, Contexts([], ids, part - part[0])))
-        truth = space.table[[space.index[word] for word in words]]
+        truth = space.table[space.rows(words)]
         return cls(space, fit_linear_map(torch.cat(sums), truth), radius)
 
     def __call__(self, contexts: Contexts) -> Tensor:
@@ -81,7 +75,7 @@ class FastText:
     @classmethod
     def for_rank(cls, space: Space, words: Sequence[str]) -> "FastText":
         """Fitted to `words` less the direction that all vectors share, which hides neighbours."""
-        truth = space.unit[[space.index[word] for word in words]]
+        truth = space.unit[space.rows(words)]
         common = F.normalize(space.unit.mean(0), dim=0)
         truth = truth - torch.outer(truth @ common, common)
         return cls(space, pretrain.fit_subword_map(space.extras["subwords"], words, truth))

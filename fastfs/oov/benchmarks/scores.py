@@ -53,9 +53,7 @@ def spearman(pairs: np.ndarray) -> float:
 
 def markdown_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     """`rows[method][column]` in aligned columns; a missing cell is a dash."""
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [["Method", *columns]]
-    lines += [[name, *(str(row.get(c, "-")) for c in columns)] for name, row in rows.items()]
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+    from tabulate import tabulate
+
+    cells = [{"Method": name, **row} for name, row in rows.items()]
+    return tabulate(cells, "keys", "github", missingval="-", disable_numparse=True) + "\n"

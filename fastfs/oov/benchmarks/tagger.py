@@ -40,11 +40,8 @@ class Tagger(nn.Module):
     def __init__(self, dim: int, tags: int, hidden: int = 64, dropout: float = 0.2) -> None:
         super().__init__()
         self.lstm = nn.LSTM(dim, hidden, batch_first=True, bidirectional=True)
-        self.dropout, self.out, self.crf = (
-            nn.Dropout(dropout),
-            nn.Linear(2 * hidden, tags),
-            CRF(tags),
-        )
+        self.dropout = nn.Dropout(dropout)
+        self.out, self.crf = nn.Linear(2 * hidden, tags), CRF(tags)
 
     def forward(self, vectors: Tensor) -> Tensor:
         """[batch, length, dim] -> each tag's score, [batch, length, tags]."""

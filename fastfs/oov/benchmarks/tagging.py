@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.episodes.loop import copy_weights
 from fastfs.errors import InputError
-from fastfs.oov.benchmarks.baselines import RADIUS, Method
+from fastfs.oov.benchmarks.baselines import RADIUS
+from fastfs.oov.benchmarks.intrinsic import Benchmark, Predictor, Setup
 from fastfs.oov.benchmarks.scores import Score
 from fastfs.oov.benchmarks.tagger import Tagger
-from fastfs.oov.benchmarks.tasks import Task
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.files import matching
 from fastfs.oov.hice.training import seeded
-from fastfs.oov.space import Space
 from fastfs.storage import PathLike
 from fastfs.text import read_lines
 
 Sentence = list[tuple[str, str]]  # (token, tag)
+_Batch = tuple[Tensor, ...]  # types and tags, each [sentences, length]
 BATCH, STEPS, MAX_EPOCHS, RATE, CONTEXTS = 32, 1000, 25, 8e-3, 16
 
 
@@ -75,26 +75,12 @@ def f1(counts: np.ndarray) -> float:
     return 2 * right / max(predicted + true, 1)
 
 
-class _Batch(NamedTuple):
-    types: Tensor  # [sentences, length]
-    tags: Tensor
-
-
-class Tagging(Task):
+class Tagging(Benchmark):
     """Entity F1 where the tags are B-, I- and O; accuracy otherwise."""
 
-    def __init__(
-        self,
-        space: Space,
-        path: PathLike,
-        *,
-        encoding: str = "utf-8",
-        runs: int = 1,
-        seed: int = 0,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        self.space, self.runs, self.seed, self.device = space, runs, seed, torch.device(device)
-        parts = read_splits(path, encoding)
+    def __init__(self, setup: Setup, path: PathLike) -> None:
+        self.space, self.seed, self.device = setup.space, setup.seed, torch.device(setup.device)
+        space, parts = setup.space, read_splits(path, setup.encoding)
         self.text = TextIndex([token for token, _ in s] for part in parts for s in part)
         self.tags = sorted({tag for part in parts for s in part for _, tag in s})
         self.has_entities = all(tag == "O" or tag[:2] in ("B-", "I-") for tag in self.tags)
@@ -114,22 +100,21 @@ class Tagging(Task):
             coded = [(self.text.type_of[token], number[tag]) for token, tag in sentence]
             by_length.setdefault(len(sentence), []).append(coded)
         groups = (torch.tensor(group, device=self.device) for group in by_length.values())
-        return [_Batch(*part.unbind(2)) for group in groups for part in group.split(BATCH)]
+        return [part.unbind(2) for group in groups for part in group.split(BATCH)]
 
-    def score(self, method: Method) -> dict[str, Score]:
+    def score(self, predict: Predictor) -> dict[str, Score]:
         vectors = self.space.table[self.text.rows(self.space.index)]
         if self.words:
             unknown = [self.text.type_of[word] for word in self.words]
-            vectors[unknown] = self.space.rescale(method(self.contexts))
+            vectors[unknown] = self.space.rescale(predict(self.contexts))
         vectors = ((vectors - self.space.table.mean(0)) / self.space.table.std()).to(self.device)
-        counts = np.sum([self._run(vectors, self.seed + run) for run in range(self.runs)], 0)
-        return {"F1" if self.has_entities else "accuracy": Score.of(counts, f1)}
+        return {"F1" if self.has_entities else "accuracy": Score.of(self._run(vectors), f1)}
 
     @torch.enable_grad()
-    def _run(self, vectors: Tensor, seed: int) -> np.ndarray:
+    def _run(self, vectors: Tensor) -> np.ndarray:
         """Train a tagger; the test counts of the epoch that does best on the development part."""
         epochs = min(max(STEPS // len(self.train), 2), MAX_EPOCHS)
-        with seeded(seed, self.device):
+        with seeded(self.seed, self.device):
             tagger = Tagger(vectors.shape[1], len(self.tags)).to(self.device)
             optimizer = torch.optim.Adam(tagger.parameters(), fused=True)
             best, best_state, steps = -1.0, {}, epochs * len(self.train)
@@ -146,10 +131,7 @@ class Tagging(Task):
                 if epoch < epochs // 2:
                     continue
                 if (reached := f1(self._count(tagger, vectors, self.dev))) >= best:
-                    best, best_state = (
-                        reached,
-                        {k: v.clone() for k, v in tagger.state_dict().items()},
-                    )
+                    best, best_state = reached, copy_weights(tagger)
         tagger.load_state_dict(best_state)
         return self._count(tagger, vectors, self.test)
 
@@ -165,8 +147,5 @@ class Tagging(Task):
         return np.array(counts)
 
     def _items(self, tags: list[int]) -> set:
-        return (
-            entities([self.tags[tag] for tag in tags])
-            if self.has_entities
-            else set(enumerate(tags))
-        )
+        names = [self.tags[tag] for tag in tags]
+        return entities(names) if self.has_entities else set(enumerate(names))

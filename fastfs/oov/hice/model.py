@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from fastfs import ops
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
-from fastfs.oov.contexts import ABSENT, Contexts, offsets_of
-from fastfs.oov.hice.layers import Block, CharacterCNN, Groups, filler_rows
+from fastfs.nn.transformer import Block, Groups, run_blocks
+from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
+from fastfs.oov.hice.characters import CharacterCNN
 
 MORPHOLOGIES = ("concat", "gate", "none")
 
@@ -30,16 +32,11 @@ class HiCEConfig:
 
     def __post_init__(self) -> None:
         if self.morphology not in MORPHOLOGIES:
-            raise InputError(f"morphology must be one of {MORPHOLOGIES}, not {self.morphology!r}")
+            raise InputError(f"`morphology=` is one of {MORPHOLOGIES}, not {self.morphology!r}")
         for name in ("radius", "blocks", "heads", "filters", "character_dim"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
+            at_least(name, getattr(self, name), 1)
         if not 0 <= self.dropout < 1:
-            raise InputError(f"dropout must be at least 0 and under 1, not {self.dropout}")
-
-
-def mean_pool(rows: Tensor, offsets: Tensor) -> Tensor:
-    return ops.attention_pool(rows, rows.new_zeros(len(rows)), offsets)
+            raise InputError(f"`dropout=` must be at least 0 and under 1, not {self.dropout}")
 
 
 class HiCE(nn.Module):
@@ -98,11 +95,11 @@ class HiCE(nn.Module):
         contexts = contexts.crop(self.config.radius)
         with record_function("hice.encode"):
             tokens, groups = self._embed(contexts)
-            hidden = self._run(self.encoder, tokens, groups)
+            hidden = run_blocks(self.encoder, tokens, groups)
             token_offsets = offsets_of(groups.mask.sum(1))
             sentences = mean_pool(hidden, token_offsets)
         with record_function("hice.aggregate"):
-            sentences = self._run(self.aggregator, sentences, self._sentence_groups(contexts))
+            sentences = run_blocks(self.aggregator, sentences, self._sentence_groups(contexts))
             meaning = mean_pool(sentences, contexts.offsets)
         with record_function("hice.morphology"):
             vectors = self.out(self._join(meaning, contexts))
@@ -126,7 +123,7 @@ class HiCE(nn.Module):
         """
         tokens, groups = self._embed(contexts)
         weights = self.table.new_zeros(contexts.ids.shape)
-        hidden = self._run(self.encoder, tokens, groups)
+        hidden = run_blocks(self.encoder, tokens, groups)
         if self.config.linear_path:
             scores = torch.full_like(weights, -torch.inf)
             scores[groups.mask] = self.token_score(hidden).squeeze(1)
@@ -136,7 +133,7 @@ class HiCE(nn.Module):
         def received(stack: nn.ModuleList, rows: Tensor, groups: Groups) -> Tensor:
             *earlier, last = stack
             assert isinstance(last, Block)
-            return last.attention_received(self._run(nn.ModuleList(earlier), rows, groups), groups)
+            return last.attention_received(run_blocks(earlier, rows, groups), groups)
 
         weights[groups.mask] = received(self.encoder, tokens, groups)
         sentences = mean_pool(hidden, offsets_of(groups.mask.sum(1)))
@@ -156,15 +153,6 @@ class HiCE(nn.Module):
         shots = contexts.shots[contexts.shots > 0]
         widest = int(shots.max()) if len(shots) else 1
         return Groups(torch.arange(widest, device=shots.device) < shots[:, None])
-
-    @staticmethod
-    def _run(stack: nn.ModuleList, rows: Tensor, groups: Groups) -> Tensor:
-        """The rows after the blocks, and then any filler rows, which pooling never reaches."""
-        if filler := filler_rows(len(rows), rows.device):
-            rows, groups = F.pad(rows, (0, 0, 0, filler)), groups.extended(filler)
-        for block in stack if len(rows) else ():
-            rows = block(rows, groups)
-        return rows
 
     def _join(self, meaning: Tensor, contexts: Contexts) -> Tensor:
         if self.characters is None:

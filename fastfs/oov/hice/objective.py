@@ -1,4 +1,4 @@
-"""The losses, and the loss of one training step."""
+"""HiCE's losses, and the batch that they are taken on."""
 
 from dataclasses import dataclass
 

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastfs.episodes.loop import Moments
+
 MOMENTUM, DECAY = 0.95, 0.05
 NEGLIGIBLE = 1e-10  # in a matrix of norm 1; the product of two larger entries is never subnormal
 TABLES = ("position_code", "characters.weight")  # rows that are looked up, not multiplied
@@ -29,7 +31,7 @@ class Optimizer:
     """
 
     def __init__(self, model: nn.Module, *, bf16: bool = False) -> None:
-        self.named = dict(model.named_parameters())
+        self.model, self.named = model, dict(model.named_parameters())
         self.velocity = {
             weight: torch.zeros_like(weight)
             for name, weight in self.named.items()
@@ -56,24 +58,15 @@ class Optimizer:
             updates = orthogonalise(torch.stack([update for _, update in pairs]).to(self.dtype))
             for (matrix, _), update in zip(pairs, updates, strict=True):
                 matrix.mul_(1 - rate * DECAY).sub_(update, alpha=rate * 0.2 * shape[1] ** 0.5)
-        for parameter in self.named.values():
-            parameter.grad = None
+        self.model.zero_grad()
 
-    def state(self) -> dict[str, Tensor]:
-        """Keyed "PARAMETER/QUANTITY"."""
-        tensors = {}
-        for name, parameter in self.named.items():
-            if parameter in self.velocity:
-                tensors[f"{name}/velocity"] = self.velocity[parameter]
-            for key, value in self.adam.state.get(parameter, {}).items():
-                tensors[f"{name}/{key}"] = value
-        return tensors
+    def state(self) -> Moments:
+        held = self.adam.state | {weight: {"velocity": v} for weight, v in self.velocity.items()}
+        return {name: held[each] for name, each in self.named.items() if each in held}
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
-        for path, value in tensors.items():
-            name, key = path.split("/")
-            parameter = self.named[name]
-            if key == "velocity":
-                self.velocity[parameter].copy_(value)
+    def load(self, moments: Moments) -> None:
+        for name, values in moments.items():
+            if (parameter := self.named[name]) in self.velocity:
+                self.velocity[parameter].copy_(values["velocity"])
             else:
-                self.adam.state[parameter][key] = value.to(parameter.device, copy=True)
+                self.adam.state[parameter] = {k: v.to(parameter.device) for k, v in values.items()}

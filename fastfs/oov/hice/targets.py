@@ -1,13 +1,15 @@
 """Which words are trained on, and their episodes: a word is a class, an occurrence a row."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastfs.episodes import EpisodeSampler
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov.contexts import Contexts, TextIndex, offsets_of
 
@@ -35,8 +37,8 @@ def split_targets(
     if len(words) < 2:
         raise InputError(
             f"only {len(words)} words of the text have a vector and occur {min_count} times or "
-            "more: give more text, lower --min-count and --shots, or check that the vectors are "
-            "for this language"
+            "more: give more text, lower `min_count=` (and in training the shots), or check that "
+            "the vectors are for this language"
         )
     words.sort(key=bucket)
     own = sum(bucket(word) in VALIDATION for word in words)
@@ -44,56 +46,60 @@ def split_targets(
     return words[held:], words[:held]
 
 
+def unseen_by_fasttext(text: TextIndex, index: Mapping[str, int], hidden: Set[str]) -> set[str]:
+    """Words that are evaluated. FastText would otherwise learn them from all their contexts."""
+    # Rare words too, as they may be evaluated on another text.
+    observed = well_observed(text, index, 1)
+    return {word for word in observed if bucket(word) in (*TEST, *VALIDATION)} | hidden
+
+
+@dataclass(frozen=True)
+class Draws:
+    """`batch` words a step, each with `shots` contexts, of which it keeps `fewest` or more."""
+
+    batch: int = 64
+    fewest: int = 1
+    shots: int = 10
+    radius: int = 12
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        at_least("batch", self.batch, 1)
+        at_least("shots", self.shots, at_least("shots", self.fewest, 1))
+
+
+@dataclass
 class Episodes:
-    """Draws words with `shots` contexts each. A draw is a pure function of the seed and step."""
+    """Draws words with their contexts. A draw is a pure function of the seed and step."""
 
-    def __init__(
-        self,
-        words: Sequence[str],
-        index: Mapping[str, int],
-        labels: Tensor,
-        gather: Callable[[np.ndarray], Tensor],
-        *,
-        batch: int,
-        shots: int,
-        seed: int,
-    ) -> None:
-        """`labels` gives each occurrence's word, and `gather` maps occurrences to windows."""
-        self.words, self.shots, self.seed, self._gather = words, shots, seed, gather
-        self.batch = min(batch, len(words))
-        self._rows = np.array([index[word] for word in words])
-        self._sampler = EpisodeSampler(labels, way=self.batch, shot=shots, query=0, seed=seed)
+    words: Sequence[str]
+    index: Mapping[str, int]
+    labels: Tensor  # each occurrence's word
+    gather: Callable[[np.ndarray], Tensor]  # from occurrences to their windows
+    draws: Draws
 
-    @classmethod
-    def of_text(
-        cls,
-        text: TextIndex,
-        words: Sequence[str],
-        index: Mapping[str, int],
-        *,
-        radius: int,
-        batch: int,
-        shots: int,
-        seed: int,
-    ) -> "Episodes":
-        positions, labels = text.find(words)
-        rows = text.rows(index)
-
-        def gather(occurrences: np.ndarray) -> Tensor:
-            return text.windows(positions[occurrences], radius, rows)
-
-        return cls(
-            words, index, torch.from_numpy(labels), gather, batch=batch, shots=shots, seed=seed
+    def __post_init__(self) -> None:
+        self.batch, self.shots = min(self.draws.batch, len(self.words)), self.draws.shots
+        self._rows = np.array([self.index[word] for word in self.words])
+        self._sampler = EpisodeSampler(
+            self.labels, way=self.batch, shot=self.shots, query=0, seed=self.draws.seed
         )
 
     @classmethod
-    def of_contexts(
-        cls, contexts: Contexts, index: Mapping[str, int], *, batch: int, seed: int
+    def of_text(
+        cls, text: TextIndex, words: Sequence[str], index: Mapping[str, int], draws: Draws
     ) -> "Episodes":
+        (positions, labels), rows = text.find(words), text.rows(index)
+
+        def gather(occurrences: np.ndarray) -> Tensor:
+            return text.windows(positions[occurrences], draws.radius, rows)
+
+        return cls(words, index, torch.from_numpy(labels), gather, draws)
+
+    @classmethod
+    def of_contexts(cls, contexts: Contexts, index: Mapping[str, int], draws: Draws) -> "Episodes":
         """From windows that were gathered earlier."""
-        words, shots = contexts.spellings, int(contexts.shots.min())
-        gather = contexts.ids.__getitem__
-        return cls(words, index, contexts.owners, gather, batch=batch, shots=shots, seed=seed)
+        return cls(contexts.spellings, index, contexts.owners, contexts.ids.__getitem__, draws)
 
     def draw(self, step: int, kept: np.ndarray | None = None) -> tuple[Contexts, Tensor]:
         """Contexts, and the true vectors' table rows. Word `i` keeps `kept[i]` of its shots."""
@@ -105,5 +111,5 @@ class Episodes:
             occurrences = support.reshape(self.batch, -1)[np.arange(self.shots) < kept[:, None]]
             spellings = [self.words[label] for label in classes.tolist()]
             offsets = offsets_of(torch.from_numpy(kept))
-            contexts = Contexts(spellings, self._gather(occurrences), offsets)
+            contexts = Contexts(spellings, self.gather(occurrences), offsets)
             return contexts, torch.from_numpy(self._rows[classes])

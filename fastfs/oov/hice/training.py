@@ -1,10 +1,11 @@
-"""The optimisation loop that training and adaptation share, and its checkpoint."""
+"""HiCE's batches, and its steps in the training loop, which adaptation takes too."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,28 +13,73 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
+from fastfs.episodes.loop import Moments, Run
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.resume import Checkpoint
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective
 from fastfs.oov.hice.optimizer import Optimizer
 from fastfs.oov.hice.targets import Episodes
-from fastfs.storage import load_folder, save_folder
 
 Progress = Callable[[int, str], None]
 NEGATIVES = 4096
 HIDE_SPELLING, HIDE_CONTEXTS = 0.25, 0.03  # shares of words, so that each part can stand alone
-CHECKPOINT_KIND, CHECKPOINT_VERSION = "oov-checkpoint", 1
 
 
-def batch_at(model: HiCE, episodes: Episodes, step: int, fewest: int, *, hide: bool) -> Batch:
+@dataclass(frozen=True)
+class Recipe:
+    """What is minimised, and how. The rate warms up to `rate`, holds, then falls to zero."""
+
+    objective: Objective = Objective()  # noqa: RUF009 (it is frozen)
+    max_steps: int = 10_000
+    rate: float = 4e-3
+    validate_every: int = 500
+    bf16: bool = False
+
+    def __post_init__(self) -> None:
+        at_least("max_steps", self.max_steps, 1)
+        if not 0 < self.rate < math.inf:
+            raise InputError(f"`rate=` must be a positive number, not {self.rate}")
+
+    def rate_at(self, step: int) -> float:
+        steps = self.max_steps
+        return self.rate * min((step + 1) / (0.03 * steps), 1.0, (steps - step) / (0.7 * steps))
+
+    def loss(self, model: HiCE, batch: Batch, weights: dict[str, Tensor] | None = None) -> Tensor:
+        """The loss at the model's own weights, or at those given."""
+        with torch.autocast(model.table.device.type, torch.bfloat16, enabled=self.bf16):
+            if weights is None:
+                vectors = model(batch.contexts)
+            else:
+                vectors = torch.func.functional_call(model, weights, (batch.contexts,))
+        with record_function("hice.loss"):
+            return self.objective(vectors, batch, model.table)
+
+
+@dataclass(frozen=True)
+class History:
+    """Validation losses by step. The model keeps the weights of `best_step`."""
+
+    step: int
+    best_step: int
+    losses: list[tuple[int, float]]
+
+    @property
+    def best_loss(self) -> float:
+        return min(loss for _, loss in self.losses)
+
+
+def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -> Batch:
     """One step's batch on the model's device. `hide` takes some words' spellings or contexts.
 
-    Each word has its own K, from `fewest` up, with a chance in proportion to 1 / K: few contexts
-    are the harder case, and the cheaper one.
+    Each word has its own K, with a chance in proportion to 1 / K: few contexts are the harder
+    case, and the cheaper one.
     """
     with record_function("hice.sample"):
-        random, words = np.random.default_rng([episodes.seed, step]), len(model.table)
-        choices = np.arange(min(fewest, episodes.shots), episodes.shots + 1)
+        random, words = np.random.default_rng([episodes.draws.seed, step]), len(model.table)
+        choices = np.arange(episodes.draws.fewest, episodes.shots + 1)
         bounds = (1 / choices).cumsum()
         kept = choices[bounds.searchsorted(random.random(episodes.batch) * bounds[-1])]
         rivals = np.arange(words) if words <= NEGATIVES else random.integers(0, words, NEGATIVES)
@@ -48,45 +94,6 @@ def batch_at(model: HiCE, episodes: Episodes, step: int, fewest: int, *, hide: b
     return Batch(contexts, rows, torch.from_numpy(rivals)).to(model.table.device)
 
 
-def batch_loss(
-    model: HiCE,
-    batch: Batch,
-    objective: Objective,
-    *,
-    parameters: dict[str, Tensor] | None = None,
-    bf16: bool = False,
-) -> Tensor:
-    """The loss at the model's own parameters, or at those given."""
-    with torch.autocast(model.table.device.type, torch.bfloat16, enabled=bf16):
-        if parameters is None:
-            vectors = model(batch.contexts)
-        else:
-            vectors = torch.func.functional_call(model, parameters, (batch.contexts,))
-    with record_function("hice.loss"):
-        return objective(vectors, batch, model.table)
-
-
-def validation_loss(
-    model: HiCE, episodes: Episodes, fewest: int, objective: Objective, draws: int
-) -> Callable[[], float]:
-    """Measures the loss on the same `draws` batches each time."""
-    batches = [batch_at(model, episodes, step, fewest, hide=False) for step in range(draws)]
-
-    @torch.no_grad()
-    def measure() -> float:
-        model.eval()
-        return sum(float(batch_loss(model, batch, objective)) for batch in batches) / draws
-
-    return measure
-
-
-def descend(optimizer: Optimizer, loss: Tensor, rate: float) -> None:
-    with record_function("hice.backward"):
-        loss.backward()
-    with record_function("hice.update"):
-        optimizer.step(rate)
-
-
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for the block, and leave the caller's random state as it was."""
@@ -98,105 +105,55 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-@dataclass
-class History:
-    """Validation losses by step. The model keeps the parameters of `best_step`."""
+class Training(Run):
+    """Descends on `episodes`, and validates on the same batches each time."""
 
-    step: int = 0
-    best_step: int = 0
-    losses: list[tuple[int, float]] = field(default_factory=list)
+    model: HiCE
 
-    @property
-    def best_loss(self) -> float:
-        return min(loss for _, loss in self.losses)
+    def __init__(
+        self, model: HiCE, recipe: Recipe, episodes: Episodes, validation: Episodes, batches: int
+    ) -> None:
+        super().__init__(model, recipe.max_steps, recipe.validate_every, Ranks())
+        self.recipe, self.episodes = recipe, episodes
+        self.validation = [batch_at(model, validation, step, hide=False) for step in range(batches)]
+        self.optimizer = Optimizer(model, bf16=recipe.bf16)
+        self.losses: list[tuple[int, float]] = []
+        self.loss: Callable[[Batch], Tensor] = partial(recipe.loss, model)  # MAML puts its own here
 
+    def fit(self, progress: Progress | None, checkpoint: Checkpoint | None = None) -> History:
+        for step in islice(self.stages(checkpoint), 1, None):
+            if progress:
+                progress(step, f"validation loss {self.losses[-1][1]:.4f}")
+        self.keep_best()
+        return History(self.steps, self.best_step, self.losses)
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """A folder for one run's state. `run` describes the run, so that no other resumes from it."""
+    def advance(self, due: int) -> None:
+        with seeded(self.episodes.draws.seed * 1_000_003 + self.steps, self.model.table.device):
+            loss = self.loss(batch_at(self.model, self.episodes, self.steps))
+            with record_function("hice.backward"):
+                loss.backward()
+        with record_function("hice.update"):
+            self.optimizer.step(self.recipe.rate_at(self.steps))
+        self.steps += 1
 
-    folder: Path
-    run: dict[str, Any]
+    @torch.no_grad()
+    def validate(self) -> bool:
+        model, exact = self.model.eval(), replace(self.recipe, bf16=False)
+        losses = [float(exact.loss(model, batch)) for batch in self.validation]
+        loss = sum(losses) / len(losses)
+        if not math.isfinite(loss):
+            raise InputError(f"training diverged by step {self.steps}; lower `rate=`")
+        self.losses.append((self.steps, loss))
+        return all(loss < earlier for _, earlier in self.losses[:-1])
 
-    def exists(self) -> bool:
-        return (self.folder / "config.json").exists()
+    def save(self, checkpoint: Checkpoint) -> None:
+        if self.steps:  # or a run that failed at once would bar one with other settings
+            super().save(checkpoint)
 
-    def check(self, saved: dict[str, Any]) -> None:
-        if changed := [key for key, value in saved.items() if self.run.get(key) != value]:
-            raise InputError(
-                f"{self.folder} is from an unfinished run that differs in {', '.join(changed)}; "
-                "repeat that run to resume it, or delete the folder to start again"
-            )
+    def state(self) -> tuple[dict[str, Any], Moments]:
+        return asdict(History(self.steps, self.best_step, self.losses)), self.optimizer.state()
 
-    def save(self, model: HiCE, optimizer: Optimizer, best: dict[str, Tensor], at: History) -> None:
-        tensors = {f"best.{name}": value for name, value in best.items()}
-        tensors |= {f"model.{name}": value for name, value in model.state_dict().items()}
-        tensors |= {f"optimizer.{name}": value for name, value in optimizer.state().items()}
-        config = {"run": self.run, "history": vars(at)}
-        save_folder(
-            self.folder,
-            kind=CHECKPOINT_KIND,
-            version=CHECKPOINT_VERSION,
-            config=config,
-            tensors=tensors,
-        )
-
-    def restore(
-        self, model: HiCE, optimizer: Optimizer
-    ) -> tuple[dict[str, Tensor], History] | None:
-        if not self.exists():
-            return None
-        config, tensors = load_folder(self.folder, kind=CHECKPOINT_KIND, version=CHECKPOINT_VERSION)
-        self.check(config["run"])
-        model.load_state_dict(with_prefix(tensors, "model."))
-        optimizer.load(with_prefix(tensors, "optimizer."))
-        at = config["history"]
-        losses = [(step, loss) for step, loss in at["losses"]]
-        return with_prefix(tensors, "best."), History(at["step"], at["best_step"], losses)
-
-
-def with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-
-def optimise(
-    model: HiCE,
-    step_loss: Callable[[int], Tensor],
-    validate: Callable[[], float],
-    *,
-    steps: int,
-    rate: float,
-    every: int,
-    seed: int,
-    bf16: bool = False,
-    checkpoint: Checkpoint | None = None,
-    progress: Progress | None = None,
-) -> History:
-    """The rate warms up, holds, then falls to zero. A resumed run equals an unbroken one."""
-    optimizer = Optimizer(model, bf16=bf16)
-
-    def snapshot() -> dict[str, Tensor]:
-        return {name: value.clone() for name, value in model.state_dict().items()}
-
-    restored = checkpoint.restore(model, optimizer) if checkpoint else None
-    best, history = restored or (snapshot(), History(losses=[(0, validate())]))
-    for step in range(history.step, steps):
-        share = min((step + 1) / (0.03 * steps), 1.0, (steps - step) / (0.7 * steps))
-        model.train()
-        with seeded(seed * 1_000_003 + step, model.table.device):
-            descend(optimizer, step_loss(step), rate * share)
-        history.step = step + 1
-        if history.step % every == 0 or history.step == steps:
-            loss = validate()
-            if not math.isfinite(loss):
-                raise InputError(f"training diverged by step {history.step}; lower the rate")
-            if loss < history.best_loss:
-                best, history.best_step = snapshot(), history.step
-            history.losses.append((history.step, loss))
-            if checkpoint and history.step < steps:
-                checkpoint.save(model, optimizer, best, history)
-        if progress:
-            progress(history.step, f"validation loss {history.losses[-1][1]:.4f}")
-    model.load_state_dict(best)
-    model.eval()
-    return history
+    def restore(self, notes: dict[str, Any], moments: Moments) -> None:
+        self.steps, self.best_step = notes["step"], notes["best_step"]
+        self.losses = [(step, loss) for step, loss in notes["losses"]]
+        self.optimizer.load(moments)

@@ -9,10 +9,10 @@ import torch
 from fastfs import InputError
 from fastfs.oov.benchmarks.baselines import Additive
 from fastfs.oov.benchmarks.evaluation import no_vectors
+from fastfs.oov.benchmarks.intrinsic import Chimera, HeldOut, Nonce, RareWords, Setup
 from fastfs.oov.benchmarks.scores import Score, spearman
 from fastfs.oov.benchmarks.tagger import CRF
 from fastfs.oov.benchmarks.tagging import Tagging, entities, f1, read_splits
-from fastfs.oov.benchmarks.tasks import Chimera, HeldOut, Nonce, RareWords
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.space import Space
 from fastfs.text import Vectors
@@ -45,8 +45,8 @@ def test_spearman_is_scipys_and_intervals_have_the_usual_width():
 
 
 def test_held_out_words_were_never_targets_and_the_truth_scores_one(space):
-    task = HeldOut(space, TextIndex(toy.corpus()), min_count=6, draws=2)
-    assert len(task.words) > 10 and not set(task.words) & toy.trained()._record.trained
+    task = HeldOut(Setup(space), TextIndex(toy.corpus()), min_count=6, draws=2)
+    assert len(task.words) > 10 and not set(task.words) & toy.trained().provenance.trained
     assert list(values(task.score(oracle(space))).values()) == pytest.approx([1] * 6)
     assert task.score(no_vectors(space))["MRR K=2"].value == pytest.approx(1 / 240)
 
@@ -62,20 +62,20 @@ def test_chimera_reads_latin_1_and_odd_markers_and_shows_no_spelling(space, tmp_
         assert not any(contexts.spellings)
         return Additive(space)(contexts)
 
-    scores = values(Chimera(space, tmp_path).score(method))
+    scores = values(Chimera(Setup(space, encoding="latin-1"), tmp_path).score(method))
     assert (scores["test mean"], scores["all mean"]) == pytest.approx((1, 0))
     write(tmp_path / "l4.test.txt", ["test\t___\tgaax,baole\t1,high"])
     with pytest.raises(InputError, match=r"l4\.test\.txt, line 1: 'high' is not a number"):
-        Chimera(space, tmp_path)
+        Chimera(Setup(space, encoding="latin-1"), tmp_path)
 
 
 def test_nonce_masks_the_word_and_skips_training_targets(space, tmp_path):
     path = write(tmp_path / "test.txt", ["baax\t___ caax baax", "caax\t___ daax", "new\t___ daax"])
-    task = Nonce(space, tmp_path, trained={"caax"})
+    task = Nonce(Setup(space, trained={"caax"}), tmp_path)
     assert task.words == ["baax"] and task.contexts.tokens()[0].tolist() == [1, 1]
     assert values(task.score(oracle(space))) == {"MRR": 1, "median rank": 1}
     with pytest.raises(InputError, match="training target"):
-        Nonce(space, path, trained={"baax", "caax"})
+        Nonce(Setup(space, trained={"baax", "caax"}), path)
 
 
 def test_crw_reads_both_layouts_and_masks_the_rare_word(space, tmp_path):
@@ -86,13 +86,13 @@ def test_crw_reads_both_layouts_and_masks_the_rare_word(space, tmp_path):
         [f"baax\t{w}\t{c}" for w, c in zip(rare, cosines.tolist(), strict=True)],
     )
     write(tmp_path / "contexts.tsv", [f"{word}\tdaax {word} faax" for word in rare])
-    task = RareWords(space, tmp_path)
+    task = RareWords(Setup(space), tmp_path)
     assert task.contexts.tokens()[0].tolist() == [2, 3] * 4
     assert task.score(oracle(space))["Spearman K=4"].value == pytest.approx(1)
     (tmp_path / "context").mkdir()
     for word in rare:
         write(tmp_path / "context" / f"{word}.txt", [f"gaax {word}"])
-    assert RareWords(space, tmp_path).contexts.tokens()[0].tolist() == [4] * 4
+    assert RareWords(Setup(space), tmp_path).contexts.tokens()[0].tolist() == [4] * 4
 
 
 def test_the_crf_matches_enumeration():
@@ -115,7 +115,7 @@ def test_entities_and_f1():
 
 def test_the_tagger_gains_from_the_unknown_words_vectors(space, tmp_path):
     lines = [line for i in range(120) for line in (f"new{i}\tB-{i % 3}", "baax\tO", "\t")]
-    task = Tagging(space, write(tmp_path / "tags.conll", lines))
+    task = Tagging(Setup(space), write(tmp_path / "tags.conll", lines))
 
     def informed(contexts):
         return space.table[[40 * (1 + int(word[3:]) % 3) for word in contexts.spellings]]
@@ -130,5 +130,6 @@ def test_the_public_sets_are_read_whole(data_dir):
     assert list(map(len, sizes["wnut17"])) == [3394, 1009, 1287]
     assert sum(map(len, sizes["ritter_pos"])) == 787
     probes = ["rhubarb", "onion", "pear", "stove", "kettle", "cage"]
-    task = Chimera(Space(Vectors(probes, torch.eye(6)), torch.ones(6)), folder / "chimera")
+    space = Space(Vectors(probes, torch.eye(6)), torch.ones(6))
+    task = Chimera(Setup(space, encoding="latin-1"), folder / "chimera")
     assert all(len(trial.sentences) == 6 for trial in task.trials[6]) and task.is_test.any()

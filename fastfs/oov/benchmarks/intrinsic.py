@@ -1,7 +1,7 @@
 """The intrinsic evaluations: held-out words, Chimera, definitional nonces and CRW."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,20 +10,32 @@ import torch
 import torch.nn.functional as F
 
 from fastfs.errors import InputError
-from fastfs.oov.benchmarks.baselines import RADIUS, Method
+from fastfs.oov.benchmarks.baselines import RADIUS
 from fastfs.oov.benchmarks.scores import Score, spearman
 from fastfs.oov.contexts import Contexts, TextIndex, offsets_of
 from fastfs.oov.files import matching, parse_number, read_fields
-from fastfs.oov.hice.targets import MAX_COUNT, TEST, Episodes, bucket, well_observed
+from fastfs.oov.hice.targets import MAX_COUNT, TEST, Draws, Episodes, bucket, well_observed
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike
 from fastfs.text import read_lines
 
+Predictor = Callable[[Contexts], torch.Tensor]  # HiCE or a baseline; it gives [words, dim]
 MARKER = "___"
 SHOTS = (2, 4, 6)
 
 
-class Task(ABC):
+@dataclass(frozen=True)
+class Setup:
+    """What every benchmark is built from, beside its files."""
+
+    space: Space
+    trained: Collection[str] = ()  # in lower case; these words are not evaluated
+    encoding: str = "utf-8"
+    seed: int = 0
+    device: torch.device | str = "cpu"
+
+
+class Benchmark(ABC):
     """An evaluation whose contexts are drawn once, and are then the same for every method."""
 
     text: TextIndex  # what a model may adapt to
@@ -32,7 +44,7 @@ class Task(ABC):
     spelled = True
 
     @abstractmethod
-    def score(self, method: Method) -> dict[str, Score]: ...
+    def score(self, predict: Predictor) -> dict[str, Score]: ...
 
 
 def _usable(words: Iterable[str], trained: Collection[str]) -> list[str]:
@@ -40,7 +52,7 @@ def _usable(words: Iterable[str], trained: Collection[str]) -> list[str]:
     if not usable:
         raise InputError(
             "no word can be evaluated: each lacks a vector, is too rare, or was a training target "
-            "(train with --exclude to keep a benchmark's words out)"
+            "(exclude a benchmark's words when you train the model)"
         )
     return usable
 
@@ -65,28 +77,20 @@ def _mark(sentence: str, word: str = MARKER) -> list[str]:
     return tokens
 
 
-class HeldOut(Task):
+class HeldOut(Benchmark):
     """Words that have a vector but were never targets: the cosine with it, and its rank."""
 
     def __init__(
-        self,
-        space: Space,
-        text: TextIndex,
-        *,
-        trained: Collection[str] = (),
-        min_count: int = 50,
-        buckets: range = TEST,
-        draws: int = 1,
-        seed: int = 0,
+        self, setup: Setup, text: TextIndex, min_count: int, buckets: range = TEST, draws: int = 1
     ) -> None:
         def is_held_out(word: str) -> bool:
             return bucket(word) in buckets and int(space.counts[space.index[word]]) <= MAX_COUNT
 
-        min_count = max(min_count, SHOTS[-1])
-        words = _usable(filter(is_held_out, well_observed(text, space.index, min_count)), trained)
-        episodes = Episodes.of_text(
-            text, words, space.index, radius=RADIUS, batch=len(words), shots=SHOTS[-1], seed=seed
-        )
+        space, min_count = setup.space, max(min_count, SHOTS[-1])
+        observed = well_observed(text, space.index, min_count)
+        words = _usable(filter(is_held_out, observed), setup.trained)
+        sizes = Draws(batch=len(words), shots=SHOTS[-1], radius=RADIUS, seed=setup.seed)
+        episodes = Episodes.of_text(text, words, space.index, sizes)
         self.space, self.text, self.words = space, text, words
         self.draws = [episodes.draw(step) for step in range(draws)]
         self.summary = (
@@ -94,12 +98,12 @@ class HeldOut(Task):
             f"ranked among {len(space.table):,}"
         )
 
-    def score(self, method: Method) -> dict[str, Score]:
+    def score(self, predict: Predictor) -> dict[str, Score]:
         cosine, mrr = {}, {}
         for shots in SHOTS:
             total = torch.zeros(len(self.words), 2)
             for contexts, rows in self.draws:
-                vectors = method(contexts.first(shots))
+                vectors = predict(contexts.first(shots))
                 both = [self.space.cosines(vectors, rows), 1 / self.space.ranks(vectors, rows)]
                 total += torch.stack(both, 1)[rows.argsort()]
             by_word = (total / len(self.draws)).numpy()
@@ -117,15 +121,15 @@ class _Trial:
     ratings: list[float]
 
 
-class Chimera(Task):
+class Chimera(Benchmark):
     """Spearman between human ratings and cosines with a trial's probes. No spelling is shown."""
 
     spelled = False
     words = ()
 
-    def __init__(self, space: Space, folder: PathLike, *, encoding: str = "latin-1") -> None:
-        self.space = space
-        self.trials = {shots: self._read(folder, shots, encoding) for shots in SHOTS}
+    def __init__(self, setup: Setup, folder: PathLike) -> None:
+        self.space = setup.space
+        self.trials = {shots: self._read(folder, shots, setup.encoding) for shots in SHOTS}
         names = [[trial.name for trial in trials] for trials in self.trials.values()]
         self.is_test = np.array([trial.is_test for trial in self.trials[SHOTS[0]]])
         if any(each != names[0] for each in names):
@@ -153,63 +157,50 @@ class Chimera(Task):
                     trials.append(_Trial(name, part == "test", sentences, rows, rated))
         return sorted(trials, key=lambda trial: trial.name)
 
-    def _correlations(self, method: Method, trials: list[_Trial]) -> list[float]:
+    def _correlations(self, predict: Predictor, trials: list[_Trial]) -> list[float]:
         passages = [trial.sentences for trial in trials]
-        vectors = method(_marked_contexts(self.space, passages, [""] * len(trials)))
+        vectors = predict(_marked_contexts(self.space, passages, [""] * len(trials)))
         return [
             spearman(np.stack([self.space.unit[trial.probes] @ vector, trial.ratings], 1))
             for trial, vector in zip(trials, vectors, strict=True)
         ]
 
-    def score(self, method: Method) -> dict[str, Score]:
-        by_size = np.array([self._correlations(method, each) for each in self.trials.values()])
+    def score(self, predict: Predictor) -> dict[str, Score]:
+        by_size = np.array([self._correlations(predict, each) for each in self.trials.values()])
         columns = {**{f"K={k}": by_size[i] for i, k in enumerate(SHOTS)}, "mean": by_size.mean(0)}
         test = {f"test {name}": Score.of(each[self.is_test]) for name, each in columns.items()}
         return test | {f"all {name}": Score.of(each) for name, each in columns.items()}
 
 
-class Nonce(Task):
+class Nonce(Benchmark):
     """The rank of a word's true vector, from one sentence that defines it."""
 
-    def __init__(
-        self,
-        space: Space,
-        path: PathLike,
-        *,
-        trained: Collection[str] = (),
-        encoding: str = "utf-8",
-    ) -> None:
+    def __init__(self, setup: Setup, path: PathLike) -> None:
+        space, trained, encoding = setup.space, setup.trained, setup.encoding
         path = matching(path, "*test*")[0] if Path(path).is_dir() else path
         pairs = (fields for _, fields in read_fields(path, 2, encoding))
         sentences = {word.lower(): _mark(definition, word.lower()) for word, definition in pairs}
         self.words = _usable((word for word in sentences if word in space.index), trained)
         self.space, self.text = space, TextIndex(sentences.values())
         self.contexts = _marked_contexts(space, [[sentences[w]] for w in self.words], self.words)
-        self.rows = torch.tensor([space.index[word] for word in self.words])
+        self.rows = torch.tensor(space.rows(self.words))
         self.summary = (
             f"{len(self.words)} of {len(sentences)} definitions; "
             "the other words lack a vector or were training targets"
         )
 
-    def score(self, method: Method) -> dict[str, Score]:
-        ranks = self.space.ranks(method(self.contexts), self.rows).numpy()
+    def score(self, predict: Predictor) -> dict[str, Score]:
+        ranks = self.space.ranks(predict(self.contexts), self.rows).numpy()
         return {"MRR": Score.of(1 / ranks), "median rank": Score.of(ranks, np.median)}
 
 
-class RareWords(Task):
+class RareWords(Benchmark):
     """CRW: Spearman between human ratings and the cosines of a known word with an inferred one."""
 
     SHOTS = (1, 4, 16, 64)
 
-    def __init__(
-        self,
-        space: Space,
-        folder: PathLike,
-        *,
-        trained: Collection[str] = (),
-        encoding: str = "utf-8",
-        seed: int = 0,
-    ) -> None:
+    def __init__(self, setup: Setup, folder: PathLike) -> None:
+        space, trained, encoding = setup.space, setup.trained, setup.encoding
         rated = read_fields(matching(folder, "CRW*")[0], 3, encoding)
         pairs = [(a.lower(), b.lower(), parse_number(c, place)) for place, (a, b, c) in rated]
         sentences = self._read_sentences(Path(folder), encoding)
@@ -217,10 +208,10 @@ class RareWords(Task):
         self.words = _usable((pair[1] for pair in usable), trained)
         place_of = {word: place for place, word in enumerate(self.words)}
         usable = [pair for pair in usable if pair[1] in place_of]
-        self.known = space.unit[[space.index[pair[0]] for pair in usable]]
+        self.known = space.unit[space.rows(pair[0] for pair in usable)]
         self.inferred = [place_of[pair[1]] for pair in usable]
         self.ratings = np.array([pair[2] for pair in usable])
-        random, passages = np.random.default_rng(seed), []
+        random, passages = np.random.default_rng(setup.seed), []
         for word in self.words:
             order = random.permutation(len(sentences[word]))[: self.SHOTS[-1]]
             passages.append([_mark(sentences[word][i], word) for i in order])
@@ -243,10 +234,10 @@ class RareWords(Task):
                 sentences.setdefault(word.lower(), []).append(sentence)
         return sentences
 
-    def score(self, method: Method) -> dict[str, Score]:
+    def score(self, predict: Predictor) -> dict[str, Score]:
         scores = {}
         for shots in self.SHOTS:
-            vectors = F.normalize(method(self.contexts.first(shots)), dim=1)[self.inferred]
+            vectors = F.normalize(predict(self.contexts.first(shots)), dim=1)[self.inferred]
             pairs = np.stack([(vectors * self.known).sum(1), self.ratings], 1)
             scores[f"Spearman K={shots}"] = Score.of(pairs, spearman)
         return scores
