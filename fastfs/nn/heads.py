@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fastfs.ops import ridge_predict
-from fastfs.ops.product import product
+from fastfs.ops import distances, ridge_predict
 from fastfs.ops.ragged import any_on_cpu
 from fastfs.ops.ridge.arguments import broadcast
 from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
@@ -45,10 +44,10 @@ class _Head(nn.Module):
         gaps = torch.where(members.any(-2, keepdim=True), 0.0, -torch.inf)
         gaps = gaps.masked_fill(unknown.any(-1)[..., None, None], torch.nan)
         compute = compute_dtype(dtype)
-        scores = self._scores(cast(support, compute), labels, members, cast(query, compute))
+        scores = self._scores(cast(support, compute), members, cast(query, compute))
         return as_result(torch.addcmul(cast(gaps, compute), scores, self.scale), dtype)
 
-    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
+    def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
         """[..., q, way], finite for a class with no rows."""
         raise NotImplementedError
 
@@ -64,44 +63,20 @@ class RidgeHead(_Head):
     def lam(self) -> Tensor:
         return 10**self.log_lam
 
-    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        return ridge_predict(support, members, query, self.lam, mask=labels >= 0)
+    def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        return ridge_predict(support, members, query, self.lam, mask=members.any(-1))
 
 
 class PrototypeHead(_Head):
     """Minus the squared distance to each class's mean, times a learned `scale`."""
 
-    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        support, query = _centred(support, labels, query)
-        shares = members.to(support.dtype) / members.sum(-2, keepdim=True).clamp(min=1)
-        return _closeness(query, product(shares.mT, support))
+    _scores = staticmethod(distances.to_prototypes)
 
 
 class NearestNeighborHead(_Head):
     """Minus the squared distance to each class's nearest row, times a learned `scale`."""
 
-    def _scores(self, support: Tensor, labels: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        support, query = _centred(support, labels, query)
-        closeness = _closeness(query, support)  # [...,q,n]
-        way = members.shape[-1]
-        column = torch.where(members.any(-1), labels, way)  # padding goes to a spare one
-        column = column[..., None, :].expand_as(closeness)
-        nearest = closeness.new_full((*closeness.shape[:-1], way + 1), -torch.inf)
-        nearest = nearest.scatter_reduce(-1, column, closeness, "amax")[..., :-1]
-        return torch.where(members.any(-2, keepdim=True), nearest, 0.0)
-
-
-def _centred(support: Tensor, labels: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-    """About the support's mean, so that an offset which all rows share costs no precision."""
-    real = labels[..., None] >= 0
-    support = torch.where(real, support, 0.0)
-    mean = support.detach().sum(-2, keepdim=True) / real.sum(-2, keepdim=True).clamp(min=1)
-    return support - mean, query - mean
-
-
-def _closeness(query: Tensor, points: Tensor) -> Tensor:
-    norms = query.square().sum(-1)[..., None] + points.square().sum(-1)[..., None, :]
-    return 2 * product(query, points.mT) - norms
+    _scores = staticmethod(distances.to_nearest)
 
 
 def _power_of_ten(name: str, value: float) -> nn.Parameter:

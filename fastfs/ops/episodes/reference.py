@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from fastfs.ops import distances
 from fastfs.ops.draw.function import draw
-from fastfs.ops.product import product
 from fastfs.ops.ridge.function import ridge_predict
 from fastfs.ops.tensors import compute_dtype
 
@@ -37,17 +37,11 @@ def forward(
 
 def head_logits(support: Tensor, query: Tensor, way: int, head: str, lam: float) -> Tensor:
     """[B,q,way] from support [B,way*shot,d], class by class, and query [B,q,d]."""
-    shot = support.shape[1] // way
+    targets = one_hot_targets(way, support.shape[1] // way, support)
     if head == "ridge":
-        return ridge_predict(support, one_hot_targets(way, shot, support), query, lam)
-    if head == "prototype":
-        support, shot = support.unflatten(1, (way, shot)).mean(2), 1
-    # Minus half the squared distance, but for the query's own norm. Measured from the first
-    # row, so that an offset which all features share costs no precision.
-    origin = support[:, :1]
-    support, query = support - origin, query - origin
-    closeness = product(query, support.mT) - support.square().sum(2)[:, None] / 2
-    return closeness.unflatten(2, (way, shot)).amax(3)
+        return ridge_predict(support, targets, query, lam)
+    score = distances.to_prototypes if head == "prototype" else distances.to_nearest
+    return score(support, targets.bool(), query)
 
 
 def one_hot_targets(way: int, shot: int, like: Tensor) -> Tensor:
