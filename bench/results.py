@@ -5,10 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from tabulate import tabulate
-
 from fastfs import compare
 from fastfs.compare import tables
+from fastfs.tables import aligned
 
 ROOT = Path(__file__).resolve().parent.parent
 SETS = ("HuffPost", "Banking77", "CLINC150", "FewRel16", "Reuters", "20 Newsgroups")
@@ -84,19 +83,14 @@ the "bydate" release, where Bao used the 18828 one. The vectors are 73,500 words
 """
 
 
-def table(header, rows, *, names=1):
-    sides = ["left"] * names + ["right"] * (len(header) - names)
-    return tabulate(rows, header, "pipe", disable_numparse=True, colalign=sides)
-
-
 def accuracy(record):
-    return tables.percent(record["accuracy"], record["ci95"])
+    return tables.percent(record.accuracy, record.ci95)
 
 
 def summary(found):
     """Only the differences: each accuracy stands in its data set's table."""
     rows = [[name, *map(tables.paired, found[name, "signatures-plus"])] for name in SETS]
-    return table(["`signatures-plus` less `signatures`", "1-shot", "5-shot"], rows)
+    return aligned(["`signatures-plus` less `signatures`", "1-shot", "5-shot"], rows)
 
 
 def authors(found):
@@ -105,19 +99,19 @@ def authors(found):
         pairs = zip(found[name, model], theirs, strict=True)
         cells = [cell for ours, their in pairs for cell in (accuracy(ours), f"{their:.1f}")]
         rows.append([name, f"`{model}`", *cells])
-    return table(["Set", "Model", "1-shot", "Authors'", "5-shot", "Authors'"], rows, names=2)
+    return aligned(["Set", "Model", "1-shot", "Authors'", "5-shot", "Authors'"], rows, names=2)
 
 
 def details(records):
     rows = []
     for shots in tables.grouped(records, "name"):
         cells = [cell for each in shots for cell in (accuracy(each), tables.paired(each))]
-        runs = [each["training"][0] for each in shots]
+        runs = [each.training[0] for each in shots]
         steps = "none" if runs[0] is None else ", ".join(str(run["best_step"]) for run in runs)
         limit = "" if runs[0] is None else f" of {runs[0]['max_steps']}"
-        rows.append([f"`{shots[0]['name']}`", *cells, steps + limit])
+        rows.append([f"`{shots[0].name}`", *cells, steps + limit])
     header = ["Model", "1-shot", "Difference", "5-shot", "Difference", "Best steps"]
-    return f"### {records[0]['dataset']}\n\n{table(header, rows)}\n"
+    return f"### {records[0].dataset}\n\n{aligned(header, rows)}\n"
 
 
 def main():
@@ -132,16 +126,16 @@ def main():
             print(f"{done} of {total} runs", file=sys.stderr)
 
     plan = compare.read_plan(ROOT / "bench" / "results.toml")
-    records = [result.record for result in compare.run(plan, out=out, progress=progress)]
+    records = [result.row for result in compare.run(plan, out=out, progress=progress)]
     by_model = tables.grouped(records, "dataset", "name")
-    found = {(shots[0]["dataset"], shots[0]["name"]): shots for shots in by_model}
+    found = {(shots[0].dataset, shots[0].name): shots for shots in by_model}
     page = PAGE.format(
         summary=summary(found),
         authors=authors(found),
         details="\n".join(map(details, tables.grouped(records, "dataset"))),
-        episodes=records[0]["episodes"],
-        backend=f"`{records[0]['backend']}`",
-        version=records[0]["fastfs_version"],
+        episodes=records[0].episodes,
+        backend=f"`{records[0].backend}`",
+        version=records[0].fastfs_version,
     )
     (ROOT / "docs" / "results.md").write_text(page, "utf-8")
 

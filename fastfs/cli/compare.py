@@ -18,6 +18,7 @@ def _count(text: str, least: int = 1) -> Any:
 
 
 def compare(
+    context: typer.Context,
     data: Annotated[
         list[str], typer.Argument(help="Files of texts and labels, or one .toml file with a plan.")
     ],
@@ -81,6 +82,7 @@ def compare(
     A flag replaces what a plan says.
     """
     from fastfs.compare import results, run, tables
+    from fastfs.compare.plan import DataSettings
 
     names = _listed(model)
     if not (names or any(map(_is_plan, data))):
@@ -88,29 +90,13 @@ def compare(
         names = [name for given, each in implied if given for name in each]
         if not names:
             raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
-    flags = {
+    flags = {key: context.params.get(key) for key in DataSettings.__struct_fields__} | {
         "models": _models(names, features or []),
-        "baseline": baseline,
-        "vectors": vectors,
-        "encoder": encoder,
         "features": features[0] if features and len(features) == 1 else None,
-        "variant": variant,
+        "splits": None,
         "ways": _numbers("--way", way),
         "shots": _numbers("--shot", shot),
-        "query": query,
         "skip_small": skip_small or None,
-        "episodes": episodes,
-        "seeds": seeds,
-        "max_steps": max_steps,
-        "batch_size": batch_size,
-        "learning_rate": learning_rate,
-        "patience": patience,
-        "max_tokens": max_tokens,
-        "min_count": min_count,
-        "text_column": text_column,
-        "label_column": label_column,
-        "encoding": encoding,
-        "seed": seed,
     }
     plan = _plan(data, splits or [], {key: each for key, each in flags.items() if each is not None})
     with common.ranks_on(device) as chosen, common.progress("comparing", None) as update:
@@ -129,7 +115,7 @@ def compare(
             )
             raise typer.Exit(130) from None
     if found:
-        text = tables.FORMATS[form]([result.record for result in found])
+        text = tables.FORMATS[form]([result.row for result in found])
         common.emit(results.to_json(found), text.rstrip("\n"), as_json)
     if out is not None:
         common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables")
@@ -166,7 +152,7 @@ def _models(names: list[str], features: list[str]) -> list[Any] | None:
     models: list[Any] = []
     for method in map(Method.parse, names or ["features"]):
         each_file = [
-            {"model": method.name, "features": file, "name": f"{file}+{method.learner}"}
+            {"model": method.name, "features": file, "name": f"{file}+{method.learner.name}"}
             for file in features
         ]
         models += each_file if "features" in method.reads else [method.name]

@@ -44,25 +44,18 @@ def demo(
         )
     if trained.training["interrupted"]:
         raise typer.Exit(130)
-    began = time.perf_counter()
-    record = report.assess(
-        trained,
-        module,
-        documents,
-        split=split,
-        part="test",
-        task=task,
-        episodes=_EPISODES,
-        seed=seed,
-        device=chosen,
+    trial, began = (
+        report.Trial(documents, split, task, _EPISODES, seed, chosen),
+        time.perf_counter(),
     )
-    record["seconds"] = time.perf_counter() - began
-    sampler = task.sampler(documents, split, "test", seed)
+    found = report.assess(trained, module, trial)
+    seconds = time.perf_counter() - began
     means = module.get_buffer("means")  # with the lam that the model starts from
-    record["baseline_accuracy"] = evaluate(means, sampler, episodes=_EPISODES, lam=0.1).mean
+    baseline = evaluate(means, trial.sampler(), episodes=_EPISODES, lam=0.1).mean
     lines = [
-        report.summary(record),
-        f"Those episodes took {record['seconds']:.1f} s on {record['backend']} kernels.",
-        f"Mean word vectors with ridge score {record['baseline_accuracy']:.2%}; chance is 20%.",
+        str(found),
+        f"Those episodes took {seconds:.1f} s on {found.conditions['backend']} kernels.",
+        f"Mean word vectors with ridge score {baseline:.2%}; chance is 20%.",
     ]
+    record = found.to_json() | {"seconds": seconds, "baseline_accuracy": baseline}
     common.emit(record, "\n".join(lines), as_json)

@@ -67,25 +67,11 @@ def evaluate(
         )
     with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
         filled = fill_as_trained(trained, documents, vectors, oov_model, chosen)
-        record = report.assess(
-            trained,
-            trained.bind(
-                documents,
-                vectors=filled or vectors,
-                encoder=encoder,
-                features=features,
-                device=chosen,
-            ),
-            documents,
-            split=split,
-            part=part,
-            task=task,
-            episodes=episodes,
-            seed=seed,
-            device=chosen,
-            progress=update,
-            features=features,
-            checkpoint=checkpoint,
-            sharded=True,
+        module = trained.bind(
+            documents, vectors=filled or vectors, encoder=encoder, features=features, device=chosen
         )
-    common.emit(record, report.summary(record), as_json)
+        trial = report.Trial(documents, split, task, episodes, seed, chosen, part, features)
+        found = report.assess(
+            trained, module, trial, progress=update, checkpoint=checkpoint, sharded=True
+        )
+    common.emit(found.to_json(), str(found), as_json)

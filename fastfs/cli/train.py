@@ -95,7 +95,7 @@ def train(
         task, ranks = Task(way=way, shot=shot, query=query, skip_small=skip_small), Ranks.of(True)
         schedule = Schedule(
             max_steps=max_steps,
-            batch_size=batch_size or Method.parse(model).batch_size,
+            batch_size=batch_size or Method.parse(model).learner.batch_size,
             learning_rate=learning_rate,
             patience=patience,
         )
@@ -108,7 +108,8 @@ def train(
             data, text_column=text_column, label_column=label_column, encoding=encoding
         )
         split = text.read_split(splits) if splits else task.random_split(documents, seed)
-        task.sampler(documents, split, "test", seed)  # fail now, not after training
+        trial = report.Trial(documents, split, task, episodes, seed, chosen)
+        trial.sampler()  # fail now, not after training
         words = None if vectors is None else open_word_vectors(vectors, device=chosen)
         if oov_model is not None:
             words = fill_from(documents, words, oov_model, chosen)
@@ -138,22 +139,10 @@ def train(
         if trained.training["interrupted"]:
             raise typer.Exit(130)
         with common.progress("testing", episodes) as update:
-            record = report.assess(
-                trained,
-                module,
-                documents,
-                split=split,
-                part="test",
-                task=task,
-                episodes=episodes,
-                seed=seed,
-                device=chosen,
-                progress=update,
-                sharded=True,
-            )
+            found = report.assess(trained, module, trial, progress=update, sharded=True)
         if ranks.first:
             (out / _CHECKPOINT).unlink(missing_ok=True)
-    common.emit(record, report.summary(record), as_json)
+    common.emit(found.to_json(), str(found), as_json)
 
 
 def _how_it_went(run: dict[str, Any], out: Path) -> str:

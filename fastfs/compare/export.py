@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fastfs import storage
 from fastfs.compare import page, tables
+from fastfs.compare.results import Row
 from fastfs.compare.study import Study
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
@@ -27,15 +28,15 @@ def check_folder(folder: Path) -> None:
     if not (folder / _MARK).exists():
         for name in ("results.json", *_REPORTS):
             if (folder / name).exists():
-                raise InputError(f"{folder / name} would be replaced; give --out a new folder")
+                raise InputError(f"{folder / name} would be replaced; give `out=` a new folder")
     with storage.atomic_write(folder / _MARK) as file:
         file.write("fastfs compare replaces the reports in this folder.\n")
 
 
-def write_reports(records: Sequence[tables.Record], folder: Path) -> None:
+def write_reports(rows: Sequence[Row], folder: Path) -> None:
     for name, render in _REPORTS.items():
         with storage.atomic_write(folder / name) as file:
-            file.write(render(records))
+            file.write(render(rows))
 
 
 def write_episodes(study: Study, folder: Path) -> None:

@@ -2,36 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import Any
 
+import jinja2
+
 from fastfs.compare import confusions, tables
-from fastfs.compare.tables import Record
+from fastfs.compare.results import Row
 
 
-def html(records: Sequence[Record]) -> str:
-    import jinja2
-
+def html(records: Sequence[Row]) -> str:
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fastfs.compare", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: tables.printable(value) if type(value) is str else value,
     )
-    template = files("fastfs.compare").joinpath("page.html").read_text("utf-8")
-    return environment.from_string(template).render(
+    return environment.get_template("page.html").render(
         sections=[_section(group) for group in tables.grouped(records, "dataset", "way", "shot")],
         tables=tables,
         confusion_episodes=confusions.EPISODES,
     )
 
 
-def _section(records: list[Record]) -> dict[str, Any]:
-    differences = [record["difference"] or {"mean": 0.0, "ci95": None} for record in records]
+def _section(records: list[Row]) -> dict[str, Any]:
+    differences = [record.difference or {"mean": 0.0, "ci95": None} for record in records]
     return {
         "records": records,
-        "accuracy": _plot([(each["accuracy"], each["ci95"]) for each in records]),
+        "accuracy": _plot([(each.accuracy, each.ci95) for each in records]),
         "difference": _plot([(each["mean"], each["ci95"]) for each in differences]),
         "variation": tables.variation_table(records),
     }

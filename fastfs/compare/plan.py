@@ -107,7 +107,7 @@ class Plan(DataSettings, kw_only=True):
         for entry in self.data:
             data = _filled(entry, DataSettings, self, _DEFAULTS)
             if data.models is None:
-                raise InputError("there is nothing to compare: name models with --model")
+                raise InputError("there is nothing to compare: name some with `models=`")
             models = [
                 ModelEntry(model=each) if isinstance(each, str) else each for each in data.models
             ]

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,12 +24,54 @@ _KIND = "comparison"
 _PAIRING = ("splits", "way", "shot", "query", "skip_small", "seed", "episodes", "stream_version")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """A result's figures, which are None where unknown, and all that they depend on."""
+
+    name: str
+    dataset: str
+    way: int
+    shot: int
+    query: int
+    skip_small: bool
+    accuracy: float | None  # this and the next six are those of an Estimate
+    ci95: float | None
+    ci95_episodes: float | None
+    sd_episodes: float | None
+    sd_seeds: float | None
+    sd_splits: float | None
+    unsolved: int
+    difference: dict[str, Any] | None = None  # the baseline's name, and an Estimate
+    episodes: int
+    seed: int
+    training_seeds: list[list[int]]  # for each split
+    model: str
+    options: dict[str, Any]
+    text: dict[str, int]
+    data: dict[str, Any]  # this and the three sources below: a name and a fingerprint
+    splits: list[str]  # fingerprints
+    classes: list[dict[str, Any]]
+    vectors: dict[str, Any] | None
+    encoder: dict[str, Any] | None
+    features: dict[str, Any] | None
+    training: list[dict[str, Any] | None]  # for each run
+    confusions: list[dict[str, Any]]
+    accuracies_file: str
+    stream_version: int
+    fastfs_version: str
+    backend: str
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`record` is ready for JSON; `accuracies` are [splits, seeds, episodes]."""
+    """`record` is a Row as JSON holds it; `accuracies` are [splits, seeds, episodes]."""
 
     record: dict[str, Any]
     accuracies: Tensor = field(repr=False)
+
+    @property
+    def row(self) -> Row:
+        return msgspec.convert(self.record, Row)
 
 
 def difference(result: Result, baseline: Result) -> Estimate:
@@ -66,11 +109,11 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
 
 
 def load_results(folder: storage.PathLike) -> list[Result]:
-    """What `fastfs compare --out FOLDER` saved."""
+    """What a comparison saved in its `out` folder."""
     path = Path(folder, RESULTS_FILE)
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("kind") != _KIND:
-        raise InputError(f"{path} does not hold the results of fastfs compare")
+        raise InputError(f"{path} does not hold the results of a comparison")
     try:
         if saved["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format than this fastfs reads; upgrade fastfs")

@@ -11,7 +11,7 @@ from fastfs import storage
 from fastfs._version import __version__
 from fastfs.compare import export, results
 from fastfs.compare.plan import Plan
-from fastfs.compare.results import Result, difference, plain
+from fastfs.compare.results import Result, Row, difference, plain
 from fastfs.compare.runs import Outcome, Runs
 from fastfs.compare.study import Contender, Study, refuse_repeats
 from fastfs.episodes import EpisodeSampler
@@ -42,7 +42,7 @@ def run(
     if folder is not None:
         export.check_folder(folder)
     elif export_episodes:
-        raise InputError("exported episodes need a folder: give --out")
+        raise InputError("exported episodes need a folder: give `out=`")
     studies = [Study(data, models, torch.device(device)) for data, models in plan.studies()]
     refuse_repeats([study.name for study in studies], "data sets")
     work = [_fittings(study) for study in studies]
@@ -63,7 +63,7 @@ def run(
                 export.write_episodes(study, folder / "episodes")
     if folder is not None and ranks.first:
         results.save_results(found, folder)
-        export.write_reports([result.record for result in found], folder)
+        export.write_reports([result.row for result in found], folder)
     return found
 
 
@@ -91,28 +91,28 @@ def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, 
     runs = [outcomes[key] for key in keys]
     accuracies = torch.stack([run.accuracies for run in runs]).unflatten(0, (len(study.splits), -1))
     figures, documents, inputs = plain(estimate(accuracies)), study.documents, contender.inputs
-    record = {
-        "name": contender.name,
-        "dataset": study.name,
+    sources: dict[str, Any] = inputs.identity(contender.method.reads)
+    row = Row(
+        name=contender.name,
+        dataset=study.name,
         **asdict(task),
-        "accuracy": figures.pop("mean"),
+        accuracy=figures.pop("mean"),
         **figures,
-        "difference": None,
-        "episodes": study.episodes,
-        "seed": study.seed,
-        "training_seeds": study.seeds,
-        "model": contender.method.name,
-        "options": contender.options,
-        "text": {"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
-        "data": {"name": documents.name, "fingerprint": documents.fingerprint},
-        "splits": [split.fingerprint for split in study.splits],
-        "classes": [split.to_dict() for split in study.splits],
-        **inputs.identity(contender.method.reads),
-        "training": [run.training for run in runs],
-        "confusions": runs[0].confusions,
-        "accuracies_file": f"accuracies/{fingerprint_json([keys, study.seed, study.episodes])}.npy",
-        "stream_version": EpisodeSampler.stream_version,
-        "fastfs_version": __version__,
-        "backend": backend_of(study.device),
-    }
-    return Result(record, accuracies)
+        episodes=study.episodes,
+        seed=study.seed,
+        training_seeds=study.seeds,
+        model=contender.method.name,
+        options=contender.options,
+        text={"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
+        data={"name": documents.name, "fingerprint": documents.fingerprint},
+        splits=[split.fingerprint for split in study.splits],
+        classes=[split.to_dict() for split in study.splits],
+        **sources,
+        training=[run.training for run in runs],
+        confusions=runs[0].confusions,
+        accuracies_file=f"accuracies/{fingerprint_json([keys, study.seed, study.episodes])}.npy",
+        stream_version=EpisodeSampler.stream_version,
+        fastfs_version=__version__,
+        backend=backend_of(study.device),
+    )
+    return Result(asdict(row), accuracies)

@@ -109,8 +109,9 @@ class Study:
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         given = {key: value for key in _SCHEDULE_KEYS if (value := getattr(entry, key)) is not None}
-        options = method.options(inputs, {"variant": entry.variant} if method.has_variants else {})
-        schedule = Schedule(**{"batch_size": method.batch_size, **given})
+        variant = {"variant": entry.variant} if method.representation.variants else {}
+        options = method.options(inputs, variant)
+        schedule = Schedule(**{"batch_size": method.learner.batch_size, **given})
         return Contender(name, method, options, inputs, schedule)
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fastfs.compare.results import Row
+from fastfs.tables import aligned
 from fastfs.text import write_csv
-
-Record = dict[str, Any]
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.")
@@ -34,16 +34,16 @@ class Table(NamedTuple):
     note: str
 
 
-def grouped(records: Iterable[Record], *keys: str) -> list[list[Record]]:
+def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
     """The records that agree in `keys`, in the order of their first."""
-    groups: dict[tuple[Any, ...], list[Record]] = {}
+    groups: dict[tuple[Any, ...], list[Row]] = {}
     for record in records:
-        groups.setdefault(tuple(record[key] for key in keys), []).append(record)
+        groups.setdefault(tuple(getattr(record, key) for key in keys), []).append(record)
     return list(groups.values())
 
 
-def task_name(record: Record) -> str:
-    return f"{record['way']}-way {record['shot']}-shot"
+def task_name(record: Row) -> str:
+    return f"{record.way}-way {record.shot}-shot"
 
 
 def percent(value: float | None, interval: float | None = None, *, sign: str = "") -> str:
@@ -52,52 +52,48 @@ def percent(value: float | None, interval: float | None = None, *, sign: str = "
     return f"{100 * value:{sign}.2f}" + ("" if interval is None else f" ± {100 * interval:.2f}")
 
 
-def paired(record: Record) -> str:
-    found = record["difference"]
+def paired(record: Row) -> str:
+    found = record.difference
     return "baseline" if found is None else percent(found["mean"], found["ci95"], sign="+")
 
 
-def scope(records: Sequence[Record]) -> str:
+def scope(records: Sequence[Row]) -> str:
     """What the intervals of one data set's `records` cover."""
     first = records[0]
-    counts = {"training seed": len(first["training_seeds"][0]), "class split": len(first["splits"])}
+    counts = {"training seed": len(first.training_seeds[0]), "class split": len(first.splits)}
     covered = [f"{count} {what}s" for what, count in counts.items() if count > 1]
     # Each split has its own seeds, so several splits cover seeds as well.
     fixed = [what for what, count in counts.items() if count == counts["class split"] == 1]
-    text = " x ".join([f"95% intervals over {first['episodes']:,} episodes", *covered])
+    text = " x ".join([f"95% intervals over {first.episodes:,} episodes", *covered])
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
-    if unsolved := sum(record["unsolved"] for record in records):
+    if unsolved := sum(record.unsolved for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
     return text
 
 
-def accuracy_table(records: Sequence[Record]) -> Table:
+def accuracy_table(records: Sequence[Row]) -> Table:
     """One data set's methods, with two columns for each task."""
     header = ["Method"]
     for group in grouped(records, "way", "shot"):
         header += [task_name(group[0]), "Paired difference"]
     rows = [
-        [group[0]["name"]]
-        + [
-            cell
-            for each in group
-            for cell in (percent(each["accuracy"], each["ci95"]), paired(each))
-        ]
+        [group[0].name]
+        + [cell for each in group for cell in (percent(each.accuracy, each.ci95), paired(each))]
         for group in grouped(records, "name")
     ]
-    return Table(f"{records[0]['dataset']}: accuracy, %", header, rows, scope(records))
+    return Table(f"{records[0].dataset}: accuracy, %", header, rows, scope(records))
 
 
-def variation_table(records: Sequence[Record]) -> Table | None:
+def variation_table(records: Sequence[Row]) -> Table | None:
     """None where episodes are the only source of variation."""
-    if len(records[0]["training_seeds"][0]) == len(records[0]["splits"]) == 1:
+    if len(records[0].training_seeds[0]) == len(records[0].splits) == 1:
         return None
     keys = ("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
     return Table(
-        f"{records[0]['dataset']}: sources of variation, points",
+        f"{records[0].dataset}: sources of variation, points",
         ["Method", "Task", "Episode", "Seed", "Split", "Episodes only"],
         [
-            [each["name"], task_name(each), *(percent(each[key]) for key in keys)]
+            [each.name, task_name(each), *(percent(getattr(each, key)) for key in keys)]
             for each in records
         ],
         "Standard deviations of one episode, one training seed and one class split; then the 95% "
@@ -105,7 +101,7 @@ def variation_table(records: Sequence[Record]) -> Table | None:
     )
 
 
-def tables(records: Sequence[Record], *keys: str) -> list[Table]:
+def tables(records: Sequence[Row], *keys: str) -> list[Table]:
     """The tables of each data set, parted further by `keys`."""
     groups = grouped(records, "dataset", *keys)
     made = (make(group) for group in groups for make in (accuracy_table, variation_table))
@@ -113,22 +109,13 @@ def tables(records: Sequence[Record], *keys: str) -> list[Table]:
 
 
 def terminal(table: Table) -> str:
-    from rich.cells import cell_len
-
-    title, header, rows, note = _escaped(table, lambda text: text.replace("±", "+/-"))
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [title]
-    for row in [header, ["-" * width for width in widths], *rows]:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]))
-    return "\n".join([*lines, note, ""])
+    table = _escaped(table, lambda text: text.replace("±", "+/-"))
+    return f"{table.title}\n{aligned(table.header, table.rows, 'simple')}\n{table.note}\n"
 
 
 def markdown(table: Table) -> str:
-    title, header, rows, note = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    lines = [f"| {' | '.join(row)} |" for row in [header, rule, *rows]]
-    return "\n".join([f"### {title}", "", *lines, "", note, ""])
+    table = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+    return f"### {table.title}\n\n{aligned(table.header, table.rows)}\n\n{table.note}\n"
 
 
 def latex(table: Table) -> str:
@@ -140,14 +127,14 @@ def latex(table: Table) -> str:
     return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
 
-def csv(records: Sequence[Record]) -> str:
+def csv(records: Sequence[Row]) -> str:
     """A row for each result, with fractions in full."""
     rows, text = [_flat(record) for record in records], io.StringIO()
     write_csv(text, list(rows[0]), [list(row.values()) for row in rows])
     return text.getvalue()
 
 
-FORMATS: dict[str, Callable[[Sequence[Record]], str]] = {
+FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
     "table": lambda records: "\n".join(map(terminal, tables(records, "way", "shot"))),
     "markdown": lambda records: "\n".join(map(markdown, tables(records))),
     "latex": lambda records: "\n".join(map(latex, tables(records))),
@@ -167,21 +154,19 @@ def _escaped(table: Table, escape: Callable[[str], str]) -> Table:
     return Table(title, safe(table.header), [safe(row) for row in table.rows], note)
 
 
-def _flat(record: Record) -> Record:
-    found = record["difference"] or {}
+def _flat(record: Row) -> dict[str, Any]:
+    found = record.difference or {}
     first = ("dataset", "name", "model", "way", "shot", "query", "accuracy", *_FIGURES)
     last = ("episodes", "unsolved", "seed", "stream_version", "fastfs_version", "backend")
-    row = {key: record[key] for key in first}
+    row = {key: getattr(record, key) for key in first}
     row |= {"baseline": found.get("baseline"), "difference": found.get("mean")}
     row |= {f"difference_{key}": found.get(key) for key in _FIGURES[:2]}
-    row["training_seeds"] = " ".join(
-        str(seed) for each in record["training_seeds"] for seed in each
-    )
-    row["splits"] = " ".join(record["splits"])
+    row["training_seeds"] = " ".join(str(seed) for each in record.training_seeds for seed in each)
+    row["splits"] = " ".join(record.splits)
     for kind in ("data", "vectors", "encoder", "features"):
-        used = record[kind] or {}
+        used = getattr(record, kind) or {}
         row |= {kind: used.get("name"), f"{kind}_fingerprint": used.get("fingerprint")}
-    row |= {key: record[key] for key in (*last, "accuracies_file")}
+    row |= {key: getattr(record, key) for key in (*last, "accuracies_file")}
     return {
         key: printable(value) if isinstance(value, str) else value for key, value in row.items()
     }

@@ -115,7 +115,7 @@ class EpisodeSampler:
             raise InputError(
                 f"class {names[small[0]]!r} has {int(sizes[small[0]])} rows, but shot "
                 f"{self.shot} and query {self.query} need {need}{others}; lower them, or skip "
-                "small classes (skip_small=True, --skip-small)"
+                "small classes with `skip_small=True`"
             )
         usable[small] = False
         if (found := int(usable.sum())) < self.way:

@@ -1,5 +1,8 @@
 """What is meta-trained and compared."""
 
+import importlib
+import pkgutil
+
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.signatures.plus import SignaturesPlus
@@ -8,3 +11,6 @@ from fastfs.methods.task import Task
 from fastfs.methods.trained import TrainedModel
 
 __all__ = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool", "Task", "TrainedModel"]
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # each registers its methods
+    importlib.import_module(_module.name)

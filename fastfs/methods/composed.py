@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.evaluation import FixedFeatures, Model
 from fastfs.episodes.training import query_loss
-from fastfs.methods.baselines.representations import Convolution, Fixed
 from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
 from fastfs.nn.learners import FineTuner, ProtoNet
 
@@ -17,12 +18,30 @@ _FUSED = {RidgeHead: "ridge", PrototypeHead: "prototype", NearestNeighborHead: "
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
 
 
-class Composed(nn.Module):
-    """Maps an EpisodeBatch to query logits [count, way * query, way]."""
+class Fixed(nn.Module):
+    """Rows of a table [docs, d] that nothing trains."""
 
-    def __init__(self, representation: Fixed | Convolution, head: nn.Module) -> None:
+    table: Tensor
+    documents_per_batch = 4800
+
+    def __init__(self, table: Tensor) -> None:
         super().__init__()
-        self.representation, self.head = representation, head
+        self.width = table.shape[1]
+        self.register_buffer("table", table, persistent=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return F.embedding(rows, self.table).float()
+
+
+class Composed(nn.Module):
+    """Maps an EpisodeBatch to query logits [count, way * query, way].
+
+    `representation` maps rows [...] to [..., its `width`], whatever their episode.
+    """
+
+    def __init__(self, representation: Any, head: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.representation, self.head = representation, head(representation.width)
 
     @property
     def documents_per_batch(self) -> int:

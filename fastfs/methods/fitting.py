@@ -65,7 +65,7 @@ class Fitting:
         """For training and for validation."""
         documents, task = self.inputs.documents, self.task
         training = task.sampler(documents, self.split, "train", self.seed)
-        if self.method.learner == "finetune":  # an ordinary batch: a few rows of every class
+        if self.method.learner.pretrains:  # an ordinary batch: a few rows of every class
             way = min(len(training._pool), _ROWS_A_PRETRAINING_STEP // 2)
             query = min(_ROWS_A_PRETRAINING_STEP // way, task.shot + task.query) - 1
             wide = replace(task, way=way, shot=1, query=query)

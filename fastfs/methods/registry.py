@@ -1,136 +1,131 @@
-"""Models by name, as in "idf+ridge": a representation, then a learner."""
+"""Methods by name, as in "idf+ridge": a representation of documents, then a learner.
+
+Each file of `baselines` and `signatures` registers its own, when `fastfs.methods` is imported.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from fastfs.errors import InputError
-from fastfs.methods.baselines.representations import Convolution, Fixed, idf_means
-from fastfs.methods.composed import Composed
 from fastfs.methods.inputs import Inputs
-from fastfs.methods.signatures.model import ABLATIONS, VARIANTS, Signatures
-from fastfs.methods.signatures.plus import SignaturesPlus
 from fastfs.methods.source import SourcePool
-from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
-from fastfs.nn.learners import MAML, FineTuner, ProtoNet
 
-_SIGNATURES: dict[str, dict[str, str]] = {
-    "signatures": {},
-    "signatures-paper": {"variant": "paper"},
-    **{f"signatures-{name}": {"ablation": name} for name in ABLATIONS},
-}
-_WHOLE = ("signatures-plus", "signatures-plus-sentence")  # they have a head of their own
-REPRESENTATIONS = ("avg", "idf", "cnn", "sentence", "features", *_SIGNATURES, *_WHOLE)
 
-# From the documents' width, the way and the training classes.
-LEARNERS: dict[str, Callable[[int, int, Tensor], nn.Module]] = {
-    "ridge": lambda *_: RidgeHead(),
-    "nearest": lambda *_: NearestNeighborHead(),
-    "prototype": lambda *_: PrototypeHead(),
-    "proto": lambda width, *_: ProtoNet(width),
-    "maml": lambda width, way, _: MAML(width, way),
-    "fomaml": lambda width, way, _: MAML(width, way, second_order=False),
-    "finetune": lambda width, _, classes: FineTuner(width, classes),
-}
-_PAPER_NAMES = {"rr": "ridge", "nn": "nearest", "ft": "finetune"}
+@dataclass(frozen=True)
+class Parts:
+    """What a method is built from."""
+
+    inputs: Inputs
+    source: SourcePool  # of the training classes; None for a method that reads no word vectors
+    options: dict[str, Any]
+    head: Callable[[int], nn.Module]  # makes the chosen learner, for documents of this width
+
+
+Builder = Callable[[Parts], nn.Module]  # the module maps an EpisodeBatch to its queries' logits
+
+
+@dataclass(frozen=True)
+class Representation:
+    name: str
+    build: Builder
+    reads: tuple[str, ...] = ("vectors",)  # of "vectors", "encoder" and "features"
+    fixed: bool = False  # it has no weights to train
+    # "episodic" needs each episode's support, and "whole" also has a head of its own.
+    kind: Literal["documents", "episodic", "whole"] = "documents"
+    takes_positions: bool = False  # of relation data's spans, as the option `positions`
+    variants: tuple[str, ...] = ()  # the choices of the option `variant`
+    options: dict[str, Any] = field(default_factory=dict)  # those that the name stands for
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    build: Callable[[int, int, Tensor], nn.Module]  # from the width, way and training classes
+    trains: bool = True  # training can change its answers
+    pretrains: bool = False  # on ordinary batches, rather than on episodes
+    batch_size: int = 1  # episodes a step, by default
+    paper_name: str | None = None
+
+
+REPRESENTATIONS: dict[str, Representation] = {}
+LEARNERS: dict[str, Learner] = {}
+
+
+def register(name: str, **traits: Any) -> Callable[[Builder], Builder]:
+    """Decorates a builder. `traits` are the other fields of Representation."""
+
+    def add(build: Builder) -> Builder:
+        REPRESENTATIONS[name] = Representation(name, build, **traits)
+        return build
+
+    return add
+
+
+def register_learner(name: str, build: Callable[..., nn.Module], **traits: Any) -> None:
+    LEARNERS[name] = Learner(name, build, **traits)
 
 
 @dataclass(frozen=True)
 class Method:
-    representation: str
-    learner: str
+    representation: Representation
+    learner: Learner
 
     @classmethod
     def parse(cls, name: str) -> "Method":
         """The learner is ridge unless one is named."""
-        representation, plus, learner = (part.strip() for part in name.lower().partition("+"))
-        learner = _PAPER_NAMES.get(learner, learner) if plus else "ridge"
-        if representation not in REPRESENTATIONS or learner not in LEARNERS:
+        first, plus, second = (part.strip() for part in name.lower().partition("+"))
+        learners = LEARNERS | {each.paper_name or key: each for key, each in LEARNERS.items()}
+        representation = REPRESENTATIONS.get(first)
+        learner = learners.get(second if plus else "ridge")
+        if representation is None or learner is None:
             raise InputError(
                 f"unknown model {name!r}; give a representation ({', '.join(REPRESENTATIONS)}), "
                 f"and after a + a learner ({', '.join(LEARNERS)})"
             )
-        if representation in _WHOLE and learner != "ridge":
-            raise InputError(f"{representation} has a head of its own, and takes no learner")
-        if representation in _SIGNATURES and learner == "finetune":
+        if representation.kind == "whole" and learner.name != "ridge":
+            raise InputError(f"{first} has a head of its own, and takes no learner")
+        if representation.kind == "episodic" and learner.pretrains:
             raise InputError(
-                f"{name}: finetune pre-trains outside episodes, and signatures need a support set"
+                f"{name}: {learner.name} pre-trains outside episodes, "
+                f"and {first} needs a support set"
             )
         return cls(representation, learner)
 
     @property
     def name(self) -> str:
-        whole = self.representation.startswith("signatures") and self.learner == "ridge"
-        return self.representation if whole else f"{self.representation}+{self.learner}"
+        implied = self.representation.kind != "documents" and self.learner.name == "ridge"
+        return self.representation.name + ("" if implied else f"+{self.learner.name}")
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """Which of the inputs "vectors", "encoder" and "features" it needs."""
-        return {
-            "sentence": ("encoder",),
-            "features": ("features",),
-            "signatures-plus-sentence": ("vectors", "encoder"),
-        }.get(self.representation, ("vectors",))
+        return self.representation.reads
 
     @property
     def trains(self) -> bool:
-        fixed = self.representation in ("avg", "idf", "sentence", "features")
-        return not (fixed and self.learner in ("nearest", "prototype"))
-
-    @property
-    def batch_size(self) -> int:
-        """The paper's episodes a step."""
-        return 10 if self.learner in ("maml", "fomaml") else 1
-
-    @property
-    def has_variants(self) -> bool:
-        return self.representation in _SIGNATURES
+        return self.learner.trains or not self.representation.fixed
 
     def options(self, inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
         """The keyword arguments of the representation: `given`, and positions on relation data."""
-        variant = given.get("variant", "released")
-        if variant not in VARIANTS:
-            raise InputError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
-        if not self.has_variants and variant != "released":
-            raise InputError(f"{self.name} has no variant {variant!r}; `signatures` has")
-        options = {key: given[key] for key in given if key != "variant" or self.has_variants}
-        options |= _SIGNATURES.get(self.representation, {})
-        reads_order = self.representation.startswith(("cnn", "signatures"))
-        if reads_order and inputs.documents.spans is not None and inputs.corpus.spans is not None:
+        variants, variant = self.representation.variants, given.get("variant", "released")
+        if variant not in (variants or ["released"]):
+            choices = f"choose from {', '.join(variants)}" if variants else "it has only one form"
+            raise InputError(f"unknown variant {variant!r} of {self.name}; {choices}")
+        options = {key: given[key] for key in given if key != "variant" or variants}
+        options |= self.representation.options
+        has_spans = self.representation.takes_positions and inputs.documents.spans is not None
+        if has_spans and inputs.corpus.spans is not None:
             options.setdefault("positions", True)
         return options
 
     def build(
-        self,
-        inputs: Inputs,
-        source: SourcePool | None,
-        options: dict[str, Any],
-        *,
-        way: int,
-        classes: list[int],
+        self, inputs: Inputs, source: Any, options: dict[str, Any], *, way: int, classes: list[int]
     ) -> nn.Module:
-        """Untrained. `source` is None if it reads no vectors; `classes` are those of training."""
-        kind = self.representation
-
-        def head(width: int) -> nn.Module:
-            return LEARNERS[self.learner](width, way, torch.tensor(classes, dtype=torch.int64))
-
-        representation: Fixed | Convolution
-        if source is None:
-            representation = Fixed(inputs.sentences if kind == "sentence" else inputs.feature_table)
-        elif kind in _SIGNATURES:
-            width = inputs.corpus.table.shape[1]
-            return Signatures(inputs.corpus, source, head=head(width), **options)
-        elif kind in _WHOLE:
-            sentences = inputs.sentences if "encoder" in self.reads else None
-            return SignaturesPlus(inputs.corpus, source, sentences=sentences, **options)
-        elif kind == "cnn":
-            representation = Convolution(inputs.corpus, **options)
-        elif kind == "idf":
-            representation = Fixed(idf_means(inputs.corpus, source))
-        else:
-            representation = Fixed(inputs.corpus.means())
-        return Composed(representation, head(representation.width))
+        """Untrained. `classes` are those of training."""
+        labels = torch.tensor(classes, dtype=torch.int64)
+        return self.representation.build(
+            Parts(inputs, source, options, lambda width: self.learner.build(width, way, labels))
+        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from fastfs._version import __version__
-from fastfs.episodes import evaluate
+from fastfs.episodes import EpisodeSampler, evaluate
 from fastfs.episodes.resume import Journal
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
@@ -21,80 +22,93 @@ from fastfs.text import ClassSplit, Documents
 FORMAT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class Trial:
+    """The episodes that a model is tested on."""
+
+    documents: Documents
+    split: ClassSplit
+    task: Task
+    episodes: int
+    seed: int
+    device: torch.device
+    part: str = "test"
+    features: Path | None = None  # the documents' features, if not those of training
+
+    def sampler(self) -> EpisodeSampler:
+        return self.task.sampler(self.documents, self.split, self.part, self.seed).to(self.device)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    accuracy: float
+    ci95: float | None
+    episodes: int
+    unsolved: int
+    conditions: dict[str, Any]  # all else that the figures depend on
+
+    def to_json(self) -> dict[str, Any]:
+        figures = asdict(self)
+        conditions = figures.pop("conditions")
+        return figures | conditions
+
+    def __str__(self) -> str:
+        interval = "" if self.ci95 is None else f" +/- {100 * self.ci95:.2f} (95% interval)"
+        unsolved = f"; {self.unsolved:,} could not be solved" if self.unsolved else ""
+        what = "{way}-way {shot}-shot accuracy on {part} classes".format(**self.conditions)
+        return f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+
+
 def assess(
     trained: TrainedModel,
     module: nn.Module,
-    documents: Documents,
+    trial: Trial,
     *,
-    split: ClassSplit,
-    part: str,
-    task: Task,
-    episodes: int,
-    seed: int,
-    device: torch.device,
     progress: Callable[[int], None] | None = None,
-    features: Path | None = None,
     checkpoint: Path | None = None,
     sharded: bool = False,
-) -> dict[str, Any]:
-    """Evaluate `module`, which is `trained` bound to `documents`; the result is ready for JSON.
+) -> Assessment:
+    """Evaluate `module`, which is `trained` bound to the trial's documents."""
+    documents, conditions = trial.documents, _conditions(trained, trial)
+    trained.warn_of_seen_classes(documents, classes_of(documents, trial.split, trial.part))
+    key = fingerprint_json([trained.fingerprint, conditions])
+    result = evaluate(
+        module.to(trial.device),
+        trial.sampler(),
+        episodes=trial.episodes,
+        progress=progress,
+        sharded=sharded,
+        journal=None if checkpoint is None else Journal(checkpoint, key),
+    )
+    if result.unsolved == trial.episodes:
+        raise InputError(
+            "no episode could be solved: the vectors or features hold NaN, or are too large "
+            "for float32"
+        )
+    ci95 = None if math.isnan(result.ci95) else result.ci95
+    return Assessment(result.mean, ci95, trial.episodes, result.unsolved, conditions)
 
-    `features` is the file that it was bound to, if that is not the one it was trained on.
-    """
-    trained.warn_of_seen_classes(documents, classes_of(documents, split, part))
-    sampler = task.sampler(documents, split, part, seed).to(device)
+
+def _conditions(trained: TrainedModel, trial: Trial) -> dict[str, Any]:
+    """Stored journals are keyed by a hash of this, so its order is fixed."""
     used = {kind: getattr(trained, kind) for kind in ("vectors", "encoder", "features")}
-    if features is not None:
-        used["features"] = {"name": str(features), "fingerprint": fingerprint_files([features])}
-    settings = {
+    if file := trial.features:
+        used["features"] = {"name": str(file), "fingerprint": fingerprint_files([file])}
+    return {
         "model": trained.name,
         "options": trained.options,
-        "way": task.way,
-        "shot": task.shot,
-        "query": task.query,
-        "part": part,
-        "seed": seed,
-        "data": {"name": documents.name, "fingerprint": documents.fingerprint},
-        "split": None if part == "all" else split.fingerprint,
+        **{size: getattr(trial.task, size) for size in ("way", "shot", "query")},
+        "part": trial.part,
+        "seed": trial.seed,
+        "data": {"name": trial.documents.name, "fingerprint": trial.documents.fingerprint},
+        "split": None if trial.part == "all" else trial.split.fingerprint,
         **{
             kind: each and {key: each[key] for key in ("name", "fingerprint", "oov") if key in each}
             for kind, each in used.items()
         },
         "training": trained.training,
-        "stream_version": sampler.stream_version,
+        "stream_version": EpisodeSampler.stream_version,
         "fastfs_version": __version__,
-        "backend": backend_of(device),
+        "backend": backend_of(trial.device),
         "format_version": FORMAT_VERSION,
     }
-    journal = None
-    if checkpoint is not None:
-        journal = Journal(checkpoint, fingerprint_json([trained.fingerprint, settings]))
-    result = evaluate(
-        module.to(device),
-        sampler,
-        episodes=episodes,
-        progress=progress,
-        sharded=sharded,
-        journal=journal,
-    )
-    if result.unsolved == episodes:
-        raise InputError(
-            "no episode could be solved: the vectors or features hold NaN, or are too large "
-            "for float32"
-        )
-    return {
-        "accuracy": result.mean,
-        "ci95": None if math.isnan(result.ci95) else result.ci95,
-        "episodes": episodes,
-        "unsolved": result.unsolved,
-        **settings,
-    }
-
-
-def summary(record: dict[str, Any]) -> str:
-    interval = "" if record["ci95"] is None else f" +/- {100 * record['ci95']:.2f} (95% interval)"
-    unsolved = f"; {record['unsolved']:,} could not be solved" if record["unsolved"] else ""
-    return (
-        f"{record['way']}-way {record['shot']}-shot accuracy on {record['part']} classes: "
-        f"{record['accuracy']:.2%}{interval} over {record['episodes']:,} episodes{unsolved}"
-    )

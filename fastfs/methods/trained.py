@@ -20,7 +20,7 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.inputs import Inputs
-from fastfs.methods.registry import Method
+from fastfs.methods.registry import REPRESENTATIONS, Method
 from fastfs.methods.source import SourcePool
 from fastfs.methods.task import Task
 from fastfs.storage import PathLike
@@ -103,10 +103,11 @@ class TrainedModel:
         of `features`. For `checkpoint`, a file, and `sharded`, see fastfs.episodes.train.
         """
         method, task, seed = Method.parse(model), task or Task(), operator.index(seed)
-        schedule = schedule or Schedule(batch_size=method.batch_size)
+        schedule = schedule or Schedule(batch_size=method.learner.batch_size)
         for kind, given in {"encoder": encoder, "features": features}.items():
             if given is not None and kind not in method.reads:
-                raise InputError(f"{method.name} reads no {kind}; {_READERS[kind]}")
+                readers = [name for name, each in REPRESENTATIONS.items() if kind in each.reads]
+                raise InputError(f"{method.name} reads no {kind}; use {' or '.join(readers)}")
         inputs = Inputs(documents, vectors, encoder, features, max_tokens, min_count, device)
         fitting = Fitting(
             method=method,
@@ -233,7 +234,7 @@ class TrainedModel:
 
     def save(self, folder: PathLike) -> None:
         """Atomically: a failed save leaves the folder's earlier model whole."""
-        config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, *_READERS)}
+        config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
         config |= {"task": asdict(self.task), "split": self.split.to_dict()}
         tensors = {f"weights.{name}": value for name, value in self.weights.items()}
         tensors |= {f"summaries.{name}": value for name, value in self.summaries.items()}
@@ -265,10 +266,6 @@ class TrainedModel:
 
 
 _PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")
-_READERS = {
-    "encoder": "sentence+ridge and signatures-plus-sentence do",
-    "features": "features+ridge does",
-}
 
 
 def _group(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -11,10 +11,10 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import record_function
 
-from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import training_step
 from fastfs.errors import InputError
+from fastfs.methods import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.oov.hice import synthetic
 from fastfs.oov.hice.targets import Draws
 from fastfs.ops.episodes.reference import accuracies

@@ -10,6 +10,8 @@ from topics import write_topics
 from fastfs import InputError, evaluate, text
 from fastfs.classify import Task, TrainedModel
 from fastfs.episodes import EpisodeBatch, Schedule
+from fastfs.methods import registry
+from fastfs.methods.composed import Composed, Fixed
 from fastfs.methods.registry import Method
 
 TASK = Task(shot=3, query=5)
@@ -123,3 +125,18 @@ def test_maml_refuses_another_way(topics):
         evaluate(
             trained(topics, "avg+maml")[1], Task(way=3, query=5).sampler(*topics[:2], "test", 0)
         )
+
+
+def test_a_registered_method_is_trained_saved_and_loaded_like_ours(topics, tmp_path, monkeypatch):
+    monkeypatch.setitem(registry.REPRESENTATIONS, "signs", None)  # taken out again afterwards
+
+    @registry.register("signs", fixed=True)
+    def build(parts):
+        return Composed(Fixed(parts.inputs.corpus.means().sign()), parts.head)
+
+    model, module = trained(topics, "signs+proto")
+    model.save(tmp_path / "model")
+    loaded = TrainedModel.load(tmp_path / "model").bind(topics[0])
+    batch = sampler_of(topics).sample(0, 2)
+    assert module.representation.table.abs().unique().tolist() == [1]
+    assert torch.equal(loaded(batch), module(batch))

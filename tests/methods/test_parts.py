@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from fastfs.classify import EmbeddedCorpus, SourcePool
-from fastfs.methods.baselines.representations import Convolution, idf_means
+from fastfs.methods.baselines.cnn import Convolution
 from fastfs.methods.positions import RelationPositions
 from fastfs.nn.learners import MAML, FineTuner
 from fastfs.text import Corpus, Tokenizer
@@ -24,7 +24,8 @@ def corpus():
 
 
 def test_idf_counts_the_source_pools_documents(corpus):
-    means = idf_means(corpus, SourcePool.count(corpus, torch.tensor([0, 0, 0, 0, 1]), [0]))
+    source = SourcePool.count(corpus, torch.tensor([0, 0, 0, 0, 1]), [0])
+    means = corpus.means(source.inverse_document_frequency(corpus))
     holding = {"e": 1, "d": 1, "z": 0, "b": 2, "a": 2}
     weights = torch.tensor([math.log(5 / (count + 1)) for count in holding.values()])
     vectors = corpus.table[[corpus.words.index(word) for word in holding]]

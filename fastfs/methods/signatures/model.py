@@ -1,5 +1,7 @@
 """Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
+from fastfs.methods.registry import Parts, register
 from fastfs.methods.source import SourcePool
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import attention_pool, ridge_predict, ridge_solve
@@ -147,3 +150,15 @@ def softmax_regression(x: Tensor, targets: Tensor) -> Tensor:
         ahead = logits + _SOFTMAX_MOMENTUM * (logits - previous)
         goal = ahead + 2 * (targets - ahead.softmax(-1))
     return ridge_solve(x, goal, 2.0)
+
+
+def _build(parts: Parts) -> nn.Module:
+    corpus = parts.inputs.corpus
+    return Signatures(corpus, parts.source, head=parts.head(corpus.table.shape[1]), **parts.options)
+
+
+_register = partial(register, kind="episodic", takes_positions=True, variants=tuple(VARIANTS))
+_register("signatures")(_build)
+_register("signatures-paper", options={"variant": "paper"})(_build)
+for _ablation in ABLATIONS:
+    _register(f"signatures-{_ablation}", options={"ablation": _ablation})(_build)

@@ -8,6 +8,7 @@ from fastfs.episodes import EpisodeBatch
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
+from fastfs.methods.registry import Parts, register
 from fastfs.methods.source import SourcePool
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import attention_pool, ridge_solve
@@ -101,6 +102,19 @@ class SignaturesPlus(nn.Module):
         # The classes are balanced, so centring on the support is the whole of an intercept.
         centre = support.mean(1, keepdim=True)
         return self.head(support - centre, labels, query - centre, way=way)
+
+
+@register("signatures-plus", kind="whole", takes_positions=True)
+def _build(parts: Parts) -> nn.Module:
+    return SignaturesPlus(parts.inputs.corpus, parts.source, **parts.options)
+
+
+@register(
+    "signatures-plus-sentence", kind="whole", takes_positions=True, reads=("vectors", "encoder")
+)
+def _build_with_sentences(parts: Parts) -> nn.Module:
+    inputs = parts.inputs
+    return SignaturesPlus(inputs.corpus, parts.source, sentences=inputs.sentences, **parts.options)
 
 
 def _frequency_features(likelihood: Tensor) -> Tensor:

@@ -1,33 +1,19 @@
-"""Representations that give a document one vector, whatever its episode: rows [...] -> [..., d]."""
+"""A convolutional network over the word vectors (Kim 2014)."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastfs.methods.composed import Composed
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
-from fastfs.methods.source import SourcePool
+from fastfs.methods.registry import Parts, register
 from fastfs.ops.ragged import locate
 
 
-class Fixed(nn.Module):
-    """Rows of a table [docs, d] that nothing trains."""
-
-    table: Tensor
-    documents_per_batch = 4800
-
-    def __init__(self, table: Tensor) -> None:
-        super().__init__()
-        self.width = table.shape[1]
-        self.register_buffer("table", table, persistent=False)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return F.embedding(rows, self.table).float()
-
-
-def idf_means(corpus: EmbeddedCorpus, source: SourcePool) -> Tensor:
-    """[docs, d]: word vectors weighted by their inverse document frequency in the source pool."""
-    return corpus.means(source.inverse_document_frequency(corpus))
+@register("cnn", takes_positions=True)
+def _build(parts: Parts) -> nn.Module:
+    return Composed(Convolution(parts.inputs.corpus, **parts.options), parts.head)
 
 
 class Convolution(nn.Module):
