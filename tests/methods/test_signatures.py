@@ -9,7 +9,7 @@ from oracles import assert_near
 import fastfs
 from fastfs import text
 from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool, Task, TrainedModel
-from fastfs.episodes import Schedule
+from fastfs.episodes import Evaluation, Schedule
 from fastfs.methods.signatures.model import softmax_regression
 
 LABELS, TRAINING = torch.arange(56) % 7, [0, 1, 2, 4, 6]
@@ -106,10 +106,18 @@ def test_only_learned_weights_are_in_the_state():
     assert set(model.state_dict()) == {name for name, _ in model.named_parameters()}
 
 
+@pytest.mark.slow
 def test_it_matches_the_authors_code_on_huffpost(data_dir):
     folder = data_dir / "classification/huffpost"
     documents = text.read_documents(folder / "data.jsonl.gz")
     split, task = text.read_split(folder / "splits.json"), Task(shot=1)
     vectors, schedule = text.open_vectors(data_dir / "vectors/glove300"), Schedule(max_steps=1500)
-    _, model = TrainedModel.train(documents, split, vectors, task=task, schedule=schedule)
-    assert fastfs.evaluate(model, task.sampler(documents, split, "test", 0)).mean > 0.402
+    sampler, found = task.sampler(documents, split, "test", 0), []
+    for name, steps in (("signatures", schedule), ("idf+ridge", Schedule(max_steps=500))):
+        _, model = TrainedModel.train(
+            documents, split, vectors, model=name, task=task, schedule=steps
+        )
+        found.append(fastfs.evaluate(model, sampler, episodes=2000))
+    gain = Evaluation(found[0].accuracies - found[1].accuracies)
+    assert found[0].mean > 0.412 - 0.005  # their figure, less its interval
+    assert gain.mean - gain.ci95 > 0.0075  # which learned attention must earn over fixed weights

@@ -1,9 +1,12 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from topics import write_topics
 
 from fastfs import InputError, evaluate, text
@@ -11,6 +14,8 @@ from fastfs.classify import Task, TrainedModel
 from fastfs.episodes import Schedule
 
 FIXTURE = Path(__file__).parent / "fixtures/signatures-v1"
+LOGITS_V1 = json.loads((FIXTURE / "others.json").read_text())
+LOGITS_V1["model"] = json.loads((FIXTURE / "logits.json").read_text())
 TASK = Task(shot=2, query=8)
 
 
@@ -21,10 +26,10 @@ def folder(tmp_path_factory):
 
 def train(folder, steps=150, **options):
     documents = text.read_documents(folder / "data.jsonl")
-    given = text.read_split(folder / "splits.json"), text.open_vectors(folder / "vectors.txt")
+    inputs = text.read_split(folder / "splits.json"), text.open_vectors(folder / "vectors.txt")
     schedule = Schedule(max_steps=steps, learning_rate=0.02, validate_every=50)
     return *TrainedModel.train(
-        documents, *given, task=TASK, schedule=schedule, **options
+        documents, *inputs, task=TASK, schedule=schedule, **options
     ), documents
 
 
@@ -92,10 +97,32 @@ def test_the_seed_decides_the_weights_and_torchs_generator_is_left_alone(folder)
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_format_version_1_opens_and_predicts_as_it_did():
-    trained = TrainedModel.load(FIXTURE / "model")
+@pytest.mark.parametrize("name", LOGITS_V1)
+def test_format_version_1_opens_and_predicts_as_it_did(name):
+    trained = TrainedModel.load(FIXTURE / name)
     documents = text.read_documents(FIXTURE / "data.jsonl")
     model = trained.bind(documents, vectors=FIXTURE / "vectors.txt")
     got = model(Task(shot=1, query=1).sampler(documents, trained.split, "test", 0).sample(0, 1))
-    want = torch.tensor(json.loads((FIXTURE / "logits.json").read_text()))
-    torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(got, torch.tensor(LOGITS_V1[name]), atol=1e-4, rtol=1e-4)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=25)
+@given(
+    counts=st.dictionaries(st.text(), st.integers(1, 2**62)),
+    name=st.text(),
+    weights=st.lists(st.floats(width=32, allow_nan=False)),
+    way=st.integers(1, 10**6),
+)
+def test_whatever_is_saved_is_loaded(tmp_path_factory, counts, name, weights, way):
+    model = dataclasses.replace(
+        TrainedModel.load(FIXTURE / "model"),
+        counts=counts,
+        data={"name": name, "fingerprint": "0"},
+        weights={"w": torch.tensor(weights)},
+        task=Task(way=way),
+    )
+    model.save(folder := tmp_path_factory.mktemp("saved"))
+    loaded = TrainedModel.load(folder)
+    assert list(loaded.counts.items()) == list(counts.items())
+    assert loaded.weights["w"].tolist() == weights
+    assert (loaded.data, loaded.task, loaded.split) == (model.data, model.task, model.split)
