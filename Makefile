@@ -5,8 +5,11 @@ BIN := $(abspath $(VENV))/bin
 CXX_SOURCES := $(shell find csrc -type f)
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 
-.PHONY: check-wheel check-installs check-torch-range demo gpu-check lint sanitize valgrind
-.PHONY: test test-suite test-interpreted
+# A process on each core. Threads that spin while they wait would slow the other processes.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=worksteal
+
+.PHONY: check-all check-extras check-installs check-torch-range check-triton check-wheel
+.PHONY: demo gpu-check lint sanitize valgrind test test-suite test-interpreted
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
@@ -14,11 +17,26 @@ demo: $(VENV)/.installed
 test: test-suite test-interpreted
 
 test-suite: $(VENV)/.developing
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The same op tests, through Triton's interpreter.
 test-interpreted: $(VENV)/.developing
-	TRITON_INTERPRET=1 $(BIN)/pytest tests/ops tests/gpu -k triton
+	TRITON_INTERPRET=1 $(PYTEST) tests/ops tests/gpu -k triton
+
+# What only a change to the native code or the packaging can break.
+check-all: sanitize valgrind check-triton check-wheel
+
+# Every extra must resolve beside PyPI's torch, which is a CUDA build. uv reads only the metadata.
+check-extras: $(VENV)/.developing
+	mkdir -p build
+	$(BIN)/uv pip compile --quiet --native-tls --all-extras --python-platform x86_64-manylinux_2_28 pyproject.toml \
+		> build/resolved.txt
+
+# The Triton tests again, with the release that torch's CUDA build pins.
+check-triton: check-extras
+	$(BIN)/pip install --quiet --upgrade --target build/triton $$(grep ^triton== build/resolved.txt)
+	PYTHONPATH=build/triton $(PYTEST) tests/gpu
+	PYTHONPATH=build/triton $(MAKE) test-interpreted
 
 # With PYTHON's own CUDA build of torch, and no network. docs/gpu.md says what it runs.
 gpu-check:
@@ -28,6 +46,7 @@ lint: $(VENV)/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 # The kernel tests under AddressSanitizer and UBSan, on a copy of the package.
@@ -49,10 +68,10 @@ valgrind: $(VENV)/.developing
 
 # Each installs into a new environment outside the checkout. docs/install.md says what they check.
 check-wheel:
-	$(PYTHON) scripts/check_install.py no-compiler wheel
+	$(PYTHON) scripts/check_install.py no-compiler no-deps wheel
 
 check-installs:
-	$(PYTHON) scripts/check_install.py no-compiler wheel sdist git
+	$(PYTHON) scripts/check_install.py no-compiler no-deps wheel sdist git
 
 check-torch-range:
 	$(PYTHON) scripts/check_install.py torch-range

@@ -1,6 +1,6 @@
 """Install fastfs as a user would, into a new environment outside the checkout, and use it.
 
-    python scripts/check_install.py wheel [sdist git no-compiler torch-range]
+    python scripts/check_install.py wheel [sdist git no-compiler no-deps torch-range]
 
 The git check installs the last commit; the others install the working tree.
 """
@@ -22,6 +22,7 @@ NAME = "fastfs-torch"
 SETTINGS = (ROOT / "pyproject.toml").read_text()
 OLDEST_TORCH = "torch=={}.*".format(*re.findall(r'"torch>=([\d.]+)"', SETTINGS))
 USUAL_TORCH = re.findall(r'"(torch==[\d.]+)"', SETTINGS)[0]
+EXAMPLES = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
 
 USE_TWICE = """
 import torch, warnings, fastfs
@@ -44,9 +45,16 @@ class Checks:
         require((package / "py.typed").exists(), "py.typed is missing")
         require((package / "_native.pyi").exists(), "the extension's stub is missing")
         self.demo()
-        blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-        require(bool(blocks), "the README has no Python examples")
-        self.run("python", "-c", "\n".join(blocks))
+        self.run("python", "-c", "\n".join(EXAMPLES))
+
+    def no_deps(self) -> None:
+        """Before the checks that install the other dependencies."""
+        self.pip("install", USUAL_TORCH, "numpy", "scipy")
+        self.pip("install", "--force-reinstall", "--no-deps", self.built_wheel)
+        require(self.run("pip", "show", "typer", check=False).returncode != 0, "typer is installed")
+        (loop,) = (example for example in EXAMPLES if "ridge_predict" in example)
+        said = self.run("python", "-W", "error", "-c", loop).stdout
+        require("Evaluation(mean=" in said, f"the training loop printed {said!r}")
 
     def sdist(self) -> None:
         self.install(self.built_sdist)
@@ -141,7 +149,7 @@ def require(holds: bool, otherwise: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = ["wheel", "sdist", "git", "no-compiler", "torch-range"]
+    choices = ["wheel", "sdist", "git", "no-compiler", "no-deps", "torch-range"]
     parser.add_argument("checks", nargs="+", choices=choices)
     names = parser.parse_args().checks
     with tempfile.TemporaryDirectory(prefix="fastfs-install-") as folder:

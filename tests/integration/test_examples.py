@@ -31,6 +31,8 @@ def test_pixel_features(example):
     assert float(printed.split()[-1]) > means(printed)[0] > 0.7
 
 
+@pytest.mark.slow
+@pytest.mark.network
 def test_finetune_minilm(example):
     printed, names = example("finetune_minilm.py", "--steps", "2")
     before, after = means(printed)
@@ -50,9 +52,16 @@ def test_distributed():
     assert encoded > raw
 
 
-@pytest.mark.parametrize("page", ["integration.md", "migrating.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "docs/integration.md",
+        "docs/migrating.md",
+        pytest.param("README.md", marks=pytest.mark.network),
+    ],
+)
 def test_a_page_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert blocks
     exec("\n".join(blocks), {})
 
