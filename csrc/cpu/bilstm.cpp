@@ -21,7 +21,7 @@ template <class T>
 void forward(Array x, Array offsets, Array w_ih, Array w_hh, Array bias, Array v, Dropout dropout,
              Array out, int threads) {
   const Network<T> net(x, offsets, w_ih, w_hh, bias, v, dropout);
-  out.expect<T>("the output", {net.tokens});
+  out.required().expect_dense<T>("the output", {net.tokens});
   const Buffer<T> spare(net.tokens);
   WorkQueue queue(2 * net.groups(), net.group_cost(), threads);
   queue.run([&] {

@@ -88,11 +88,11 @@ struct Network : Ragged {
         tokens(x.size[0]),
         features(x.size[1]),
         hidden(w_hh.size[2]) {
-    x.expect<T>("x", {tokens, features});
-    w_ih.expect<T>("w_ih", {2, 4 * hidden, features});
-    w_hh.expect<T>("w_hh", {2, 4 * hidden, hidden});
-    bias.expect<T>("bias", {2, 4 * hidden});
-    v.expect<T>("v", {2 * hidden});
+    x.required().expect<T>("x", {tokens, features});
+    w_ih.required().expect<T>("w_ih", {2, 4 * hidden, features});
+    w_hh.required().expect<T>("w_hh", {2, 4 * hidden, hidden});
+    bias.required().expect<T>("bias", {2, 4 * hidden});
+    v.required().expect<T>("v", {2 * hidden});
     sort_by_length();
     for (int direction = 0; direction < 2; ++direction) {
       gates.push_back(Affine<T>(4 * hidden, features + hidden, [&](int64_t row, int64_t k) {

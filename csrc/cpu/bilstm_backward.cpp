@@ -171,14 +171,14 @@ void backward(Array grad, Array x, Array offsets, Array w_ih, Array w_hh, Array 
               Dropout dropout, Array grad_x, Array grad_w_ih, Array grad_w_hh, Array grad_bias,
               Array grad_v, int threads) {
   const Network<T> net(x, offsets, w_ih, w_hh, bias, v, dropout);
-  grad.expect<T>("the gradient", {net.tokens});
+  grad.required().expect<T>("the gradient", {net.tokens});
   const int64_t features = net.features, hidden = net.hidden, inputs = features + hidden;
   const int64_t wanted = grad_x.data ? features : 0;
-  if (wanted) grad_x.expect<T>("x's gradient", {net.tokens, features});
-  grad_w_ih.expect<T>("w_ih's gradient", {2, 4 * hidden, features});
-  grad_w_hh.expect<T>("w_hh's gradient", {2, 4 * hidden, hidden});
-  grad_bias.expect<T>("bias's gradient", {2, 4 * hidden});
-  grad_v.expect<T>("v's gradient", {2 * hidden});
+  if (wanted) grad_x.expect_dense<T>("x's gradient", {net.tokens, features});
+  grad_w_ih.required().expect_dense<T>("w_ih's gradient", {2, 4 * hidden, features});
+  grad_w_hh.required().expect_dense<T>("w_hh's gradient", {2, 4 * hidden, hidden});
+  grad_bias.required().expect_dense<T>("bias's gradient", {2, 4 * hidden});
+  grad_v.required().expect_dense<T>("v's gradient", {2 * hidden});
   std::vector<Affine<T>> spread;
   for (int direction = 0; direction < 2; ++direction) {
     spread.push_back(Affine<T>(hidden + wanted, 4 * hidden, [&](int64_t row, int64_t gate) {

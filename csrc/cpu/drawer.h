@@ -18,8 +18,8 @@ class Drawer {
   }
 
   static void check(const Array& rows, const Array& bounds, const Draw& draw) {
-    rows.expect<int64_t>("rows", {rows.size[0]});
-    bounds.expect<int64_t>("bounds", {bounds.size[0]});
+    rows.required().expect<int64_t>("rows", {rows.size[0]});
+    bounds.required().expect<int64_t>("bounds", {bounds.size[0]});
     if (draw.way < 1 || draw.way >= bounds.size[0] || draw.shot < 1 || draw.shot > rows.size[0] ||
         draw.query < 0 || draw.query > rows.size[0]) {
       throw std::invalid_argument("way, shot and query do not fit the classes");

@@ -117,7 +117,8 @@ template <class T>
 void forward(Array features, Array rows, Array bounds, Draw draw, Head kind, double lam,
              Array accuracies, int threads) {
   const int64_t width = features.size[1];
-  features.expect<T>("features", {features.size[0], width});
+  features.required().expect<T>("features", {features.size[0], width});
+  accuracies.required().expect_dense<float>("the output", {accuracies.size[0]});
   Drawer::check(rows, bounds, draw);
   const int64_t n = draw.way * draw.shot, q = draw.way * draw.query;
   WorkQueue queue(accuracies.size[0], Ridge<T>::cost(n, width, draw.way, q), threads);

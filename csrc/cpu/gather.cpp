@@ -5,9 +5,10 @@ FASTFS_ISA_BEGIN
 
 void gather_forward(Array ids, Array offsets, Array documents, Array ends, Array out, int threads) {
   const Ragged gathered(ends, out.size[0]);
-  ids.expect<int64_t>("ids", {ids.size[0]});
-  offsets.expect<int64_t>("offsets", {offsets.size[0]});
-  documents.expect<int64_t>("documents", {gathered.documents});
+  ids.required().expect<int64_t>("ids", {ids.size[0]});
+  offsets.required().expect<int64_t>("offsets", {offsets.size[0]});
+  documents.required().expect<int64_t>("documents", {gathered.documents});
+  out.required().expect_dense<int64_t>("the output", {out.size[0]});
   const int64_t *chosen = documents.at<int64_t>(), *starts = offsets.at<int64_t>();
   const int64_t* from = ids.at<int64_t>();
   check_ids(chosen, 0, gathered.documents, std::max<int64_t>(offsets.size[0] - 1, 0));

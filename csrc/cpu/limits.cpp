@@ -7,7 +7,7 @@ namespace {
 template <class T>
 void arithmetic(Array flops, int64_t rounds, int threads) {
   constexpr int kChains = 12;  // enough to hide the latency of a multiply-add
-  flops.expect<T>("flops", {flops.size[0]});
+  flops.required().expect_dense<T>("flops", {flops.size[0]});
   parallel_for(flops.size[0], 1e9, threads, [&](int64_t item, int64_t end) {
     for (; item < end; ++item) {
       Vec<T> chains[kChains], total{};
@@ -28,8 +28,8 @@ void arithmetic(Array flops, int64_t rounds, int threads) {
 template <class T>
 void reading(Array values, Array sums, int64_t rounds, int threads) {
   constexpr int kStreams = 8;
-  values.expect<T>("values", {values.size[0], values.size[1]});
-  sums.expect<T>("sums", {values.size[0]});
+  values.required().expect<T>("values", {values.size[0], values.size[1]});
+  sums.required().expect_dense<T>("sums", {values.size[0]});
   const int64_t part = values.size[1] / (kStreams * kLanes<T>)*kLanes<T>;
   parallel_for(values.size[0], 1e9, threads, [&](int64_t item, int64_t end) {
     for (; item < end; ++item) {

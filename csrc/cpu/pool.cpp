@@ -109,10 +109,10 @@ struct Documents : Ragged {
         height(values.size[0]),
         width(values.size[1]),
         rows(rows_of<T>(values, ids.at<int64_t>())) {
-    values.expect<T>("values", {ids.present ? values.size[0] : tokens, width});
-    per_token.expect<T>("scores", {tokens});
+    values.required().expect<T>("values", {ids.present ? values.size[0] : tokens, width});
+    per_token.required().expect<T>("scores", {tokens});
     ids.expect<int64_t>("ids", {tokens});
-    per_document.expect<T>("the output", {documents, width});
+    per_document.required().expect<T>("the output", {documents, width});
   }
 
   // Each thread checks the ids that it is about to read anyway.
@@ -127,6 +127,8 @@ template <class T>
 void forward(Array values, Array scores, Array offsets, Array ids, Array out, Array weights,
              int threads) {
   const Documents<T> all(values, scores, offsets, ids, out);
+  out.expect_dense<T>("the output", {all.documents, all.width});
+  weights.required().expect_dense<T>("weights", {all.tokens});
   const int64_t* at = all.offsets;
   T* const weight = weights.at<T>();
   all.clear_outside(weight, all.tokens);
@@ -223,8 +225,8 @@ template <class T>
 void backward(Array grad, Array values, Array weights, Array offsets, Array ids, Array grad_values,
               Array grad_scores, int threads) {
   const Documents<T> all(values, weights, offsets, ids, grad);
-  grad_scores.expect<T>("scores' gradient", {all.tokens});
-  grad_values.expect<T>("values' gradient", {values.size[0], all.width});
+  grad_scores.expect_dense<T>("scores' gradient", {all.tokens});
+  grad_values.expect_dense<T>("values' gradient", {values.size[0], all.width});
   if (grad_scores.present)
     score_gradients(all, grad, weights.at<T>(), grad_scores.at<T>(), threads);
   if (grad_values.present) value_gradients(all, grad, weights.at<T>(), grad_values, threads);

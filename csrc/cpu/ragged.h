@@ -14,7 +14,7 @@ struct Ragged {
 
   Ragged(const Array& array, int64_t tokens)
       : offsets(array.at<int64_t>()), documents(array.size[0] - 1) {
-    array.expect<int64_t>("offsets", {documents + 1});
+    array.required().expect<int64_t>("offsets", {documents + 1});
     if (documents < 0) throw std::invalid_argument("offsets must not be empty");
     for (int64_t i = 0, least = 0; i <= documents; least = offsets[i++]) {
       if (offsets[i] >= least && offsets[i] <= tokens) continue;

@@ -45,11 +45,11 @@ template <class T>
 int64_t check(Array x, Array y, Array query, Array mask, Array out, Array factor, Array solution) {
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   const int64_t order = std::min(n, d), q = query.present ? query.size[1] : d;
-  x.expect<T>("x", {batch, n, d});
-  y.expect<T>("y", {batch, n, c});
+  x.required().expect<T>("x", {batch, n, d});
+  y.required().expect<T>("y", {batch, n, c});
   query.expect<T>("query", {batch, q, d});
   mask.expect<bool>("mask", {batch, n});
-  out.expect<T>("the output", {batch, q, c});
+  out.required().expect<T>("the output", {batch, q, c});
   factor.expect<T>("factor", {batch, order, order});
   solution.expect<T>("solution", {batch, order, c});
   return q;
@@ -65,7 +65,10 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
              Array solution, int threads) {
   const int64_t q = check<T>(x, y, query, mask, out, factor, solution);
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
-  lam.expect_strided<T>("lam", {batch});
+  lam.required().expect_strided<T>("lam", {batch});
+  out.expect_dense<T>("the output", {batch, q, c});
+  factor.expect_dense<T>("factor", {batch, factor.size[1], factor.size[1]});
+  solution.expect_dense<T>("solution", {batch, solution.size[1], c});
   prefer_huge_pages(out), prefer_huge_pages(factor);
   const double cost = Ridge<T>::cost(n, d, c, q);
   const int inner = inner_threads(batch, cost, threads);
@@ -150,12 +153,12 @@ struct Adjoint {
 template <class T>
 void backward(Array grad, Array x, Array y, Array query, Array mask, Array factor, Array solution,
               Array grad_x, Array grad_y, Array grad_query, Array grad_lam, int threads) {
-  const int64_t q = check<T>(x, y, query, mask, grad, factor, solution);
+  const int64_t q = check<T>(x, y, query, mask, grad, factor.required(), solution.required());
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
-  grad_x.expect<T>("x's gradient", {batch, n, d});
-  grad_y.expect<T>("y's gradient", {batch, n, c});
-  grad_lam.expect<T>("lam's gradient", {batch});
-  grad_query.expect<T>("query's gradient", {batch, q, d});
+  grad_x.expect_dense<T>("x's gradient", {batch, n, d});
+  grad_y.required().expect_dense<T>("y's gradient", {batch, n, c});
+  grad_lam.required().expect_dense<T>("lam's gradient", {batch});
+  grad_query.expect_dense<T>("query's gradient", {batch, q, d});
   prefer_huge_pages(grad_x), prefer_huge_pages(grad_query);
   const double cost = 2 * Ridge<T>::cost(n, d, c, q);
   const int inner = inner_threads(batch, cost, threads);

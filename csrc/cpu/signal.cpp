@@ -67,10 +67,10 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
              double least_entropy, Array out, int threads) {
   const int64_t tokens = ids.size[0], width = table.size[1], classes = probes.size[1];
   const Ragged episodes(offsets, tokens);
-  table.expect<T>("table", {table.size[0], width});
-  ids.expect<int64_t>("ids", {tokens});
-  probes.expect<T>("probes", {episodes.documents, classes, width});
-  out.expect<T>("the output", {tokens});
+  table.required().expect<T>("table", {table.size[0], width});
+  ids.required().expect<int64_t>("ids", {tokens});
+  probes.required().expect<T>("probes", {episodes.documents, classes, width});
+  out.required().expect_dense<T>("the output", {tokens});
   episodes.clear_outside(out.at<T>(), tokens);
 
   const int64_t used = episodes.end_token() - episodes.first_token();

@@ -89,12 +89,12 @@ bool can_draw(int device) {
 void draw(Array rows, Array bounds, Array start, int64_t seed, Array classes, Array support,
           Array query, int device, uintptr_t stream) {
   const int64_t count = classes.size[0], way = classes.size[1];
-  rows.expect<int64_t>("rows", {rows.size[0]});
-  bounds.expect<int64_t>("bounds", {bounds.size[0]});
-  start.expect<int64_t>("start", {});
-  classes.expect<int64_t>("classes", {count, way});
-  support.expect<int64_t>("support", {count, way, support.size[2]});
-  query.expect<int64_t>("query", {count, way, query.size[2]});
+  rows.required().expect<int64_t>("rows", {rows.size[0]});
+  bounds.required().expect<int64_t>("bounds", {bounds.size[0]});
+  start.required().expect<int64_t>("start", {});
+  classes.required().expect_dense<int64_t>("classes", {count, way});
+  support.required().expect_dense<int64_t>("support", {count, way, support.size[2]});
+  query.required().expect_dense<int64_t>("query", {count, way, query.size[2]});
   if (way < 1 || way >= bounds.size[0] || support.size[2] < 1) {
     throw std::invalid_argument("way, shot and query do not fit the classes");
   }
