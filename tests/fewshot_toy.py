@@ -25,6 +25,10 @@ class BagOfWords:
         return torch.stack([sum(map(_vector, each.split()), torch.zeros(64)) for each in texts])
 
 
+class NamedBagOfWords(BagOfWords):
+    name, fingerprint = "bag of words", "1"
+
+
 def _vector(word):
     return torch.randn(64, generator=torch.Generator().manual_seed(zlib.crc32(word.encode())))
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,28 @@ def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
     assert config == {"é": [1]}
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
     assert storage.saved_kind(folder) == "toy"
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+TENSORS = st.builds(
+    lambda shape, dtype: (torch.arange(torch.Size(shape).numel()) / 3).reshape(shape).to(dtype),
+    st.lists(st.integers(0, 3), max_size=3),
+    st.sampled_from([torch.float64, torch.float32, torch.bfloat16, torch.int64, torch.bool]),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(JSON, st.dictionaries(st.text("ab./é", min_size=1), TENSORS, max_size=3))
+def test_any_folder_is_read_as_it_was_written(value, tensors):
+    with tempfile.TemporaryDirectory() as folder:
+        storage.save_folder(folder, kind="toy", version=1, config={"v": value}, tensors=tensors)
+        config, loaded = storage.load_folder(folder, kind="toy", version=1)
+    assert config == {"v": value}
+    torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
 
 
 def test_another_kind_of_model_is_not_replaced(tmp_path):

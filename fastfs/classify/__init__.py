@@ -1,34 +1,18 @@
-"""Few-shot text classification."""
+"""Few-shot text classification. Names load on first use, so that predicting starts quickly."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastfs.methods import (
-    EmbeddedCorpus,
-    Signatures,
-    SignaturesPlus,
-    SourcePool,
-    Task,
-    TrainedModel,
-)
-
 if TYPE_CHECKING:
-    from fastfs.classify.estimator import FewShotClassifier
+    from fastfs.classify.estimator import FewShotClassifier as FewShotClassifier
+    from fastfs.methods import *  # noqa: F403
 
-__all__ = [
-    "EmbeddedCorpus",
-    "FewShotClassifier",
-    "Signatures",
-    "SignaturesPlus",
-    "SourcePool",
-    "Task",
-    "TrainedModel",
-]
+_METHODS = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool", "Task", "TrainedModel"]
+__all__ = ["FewShotClassifier", *_METHODS]
 
 
 def __getattr__(name: str) -> Any:
-    """The estimator loads scikit-learn, so it is imported on first use."""
-    if name == "FewShotClassifier":
-        from fastfs.classify.estimator import FewShotClassifier
-
-        return FewShotClassifier
-    raise AttributeError(f"module 'fastfs.classify' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'fastfs.classify' has no attribute {name!r}")
+    home = "fastfs.methods" if name in _METHODS else "fastfs.classify.estimator"
+    return getattr(import_module(home), name)

@@ -1,6 +1,9 @@
 """The scikit-learn estimator."""
 
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastfs.classify import explanations, saving
-from fastfs.classify.encoding import open_encoder
 from fastfs.classify.examples import Examples, Label, as_labels, as_texts, check_lengths
-from fastfs.classify.model import Classifier, Prediction, check_threshold
+from fastfs.classify.model import Classifier, Prediction, Progress
+from fastfs.classify.static import StaticWords
+from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
-from fastfs.storage import PathLike
+from fastfs.storage import PathLike, saved_kind
+from fastfs.text.vectors.table import TABLE_FILE
+
+_FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -55,12 +62,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         *,
         names: Mapping[Label, str] | None = None,
         unlabelled: Iterable[str] | None = None,
+        progress: Progress = None,
     ) -> "FewShotClassifier":
         """Learn from the texts `X` and their labels `y`.
 
         `names` describes classes whose labels do not. `unlabelled` is more text for `oov_model`.
+        `progress` is called with the count of texts that are encoded so far.
         """
-        return self._fit(Examples.collect(as_texts(X), as_labels(y), names or {}), unlabelled, None)
+        return self._fit(None, X, y, names, unlabelled, progress)
 
     def partial_fit(
         self,
@@ -70,15 +79,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         *,
         names: Mapping[Label, str] | None = None,
         unlabelled: Iterable[str] | None = None,
+        progress: Progress = None,
     ) -> "FewShotClassifier":
         """Add examples, of old or new classes, as if all were fitted at once.
 
         `classes` is scikit-learn's, and is not needed.
         """
-        if not hasattr(self, "classes_"):
-            return self.fit(X, y, names=names, unlabelled=unlabelled)
-        examples = self._model.examples.adding(as_texts(X), as_labels(y), names or {})
-        return self._fit(examples, unlabelled, self._model)
+        return self._fit(getattr(self, "_model", None), X, y, names, unlabelled, progress)
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """[texts, classes], in the order of `classes_`."""
@@ -87,12 +94,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's likeliest class. With a threshold, an array of objects that may hold None."""
-        check_threshold(self.threshold)
-        probabilities = self.predict_proba(X)
+        threshold, probabilities = self._settings().threshold, self.predict_proba(X)
         labels = self.classes_[probabilities.argmax(1)]
-        if self.threshold:
+        if threshold:
             labels = labels.astype(object)
-            labels[probabilities.max(1) < self.threshold] = None
+            labels[probabilities.max(1) < threshold] = None
         return labels
 
     def score(self, X: Iterable[str], y: Iterable[Label], sample_weight: Any = None) -> float:
@@ -110,9 +116,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Each prediction with its nearest examples and, for word vectors, its words' weights."""
         check_is_fitted(self)
         if neighbours < 0:
-            raise InputError(f"neighbours cannot be negative; got {neighbours}")
-        texts = as_texts(X)
-        return list(self._model.predict(texts, threshold=self.threshold, neighbours=neighbours))
+            raise InputError(f"`neighbours=` cannot be negative; got {neighbours}")
+        texts, threshold = as_texts(X), self._settings().threshold
+        return list(self._model.predict(texts, threshold=threshold, neighbours=neighbours))
 
     def explain_html(self, X: Iterable[str], *, neighbours: int = 3) -> str:
         """`explain` as a page that needs no other file."""
@@ -121,43 +127,71 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: PathLike) -> None:
         """Write a folder, without pickle. It holds the examples' texts."""
         check_is_fitted(self)
-        settings = saving.Settings(
-            oov_model=self.oov_model, use_names=self.use_names, threshold=self.threshold
-        )
-        saving.save(folder, self._model, settings)
+        saving.save(folder, self._model, self._settings())
 
     @classmethod
     def load(
         cls,
         folder: PathLike,
         *,
-        encoder: PathLike | None = None,
+        encoder: Encoder | PathLike | None = None,
         vectors: PathLike | None = None,
         device: torch.device | str = "cpu",
     ) -> "FewShotClassifier":
-        """If the sentence model or the word vectors have moved, give the new place."""
-        model, settings = saving.load(
+        """If the sentence model or the word vectors have moved, give the new place.
+
+        A classifier with an encoder of your own needs that object as `encoder`.
+        """
+        model, settings, sources = saving.load(
             folder, encoder=encoder, vectors=vectors, device=torch.device(device)
         )
-        return cls(**model.encoder.sources, **vars(settings), device=device)._keep(model)
+        return cls(**sources, **vars(settings), device=device)._keep(model)
+
+    def _settings(self) -> saving.Settings:
+        if not 0 <= self.threshold <= 1:
+            raise InputError(f"`threshold=` is a probability from 0 to 1, not {self.threshold}")
+        if self.use_names not in (None, True, False):
+            raise InputError(f"`use_names=` must be True, False or None, not {self.use_names!r}")
+        return saving.Settings(
+            oov_model=None if self.oov_model is None else os.path.abspath(self.oov_model),
+            use_names=None if self.use_names is None else bool(self.use_names),
+            threshold=float(self.threshold),
+        )
 
     def _fit(
-        self, examples: Examples, unlabelled: Iterable[str] | None, earlier: Classifier | None
+        self, earlier: Classifier | None, X: Any, y: Any, names: Any, more: Any, progress: Progress
     ) -> "FewShotClassifier":
-        check_threshold(self.threshold)
-        if self.use_names not in (None, True, False):
-            raise InputError(f"use_names must be True, False or None, not {self.use_names!r}")
-        model = Classifier.fit(
-            earlier or open_encoder(self.encoder, self.vectors, torch.device(self.device)),
-            examples,
-            use_names=None if self.use_names is None else bool(self.use_names),
-            oov_model=self.oov_model,
-            unlabelled=None if unlabelled is None else as_texts(unlabelled, "unlabelled"),
-        )
-        return self._keep(model)
+        use_names, old = self._settings().use_names, earlier.examples if earlier else None
+        examples = Examples.collect(as_texts(X), as_labels(y), names or {}, old)
+        device = earlier.features.device if earlier else torch.device(self.device)
+        encoder = earlier.encoder if earlier else self._open_encoder(device)
+        if self.oov_model is not None:
+            from fastfs.oov.filling import fill_missing_words
+
+            if not isinstance(encoder, StaticWords):
+                raise InputError(f"`oov_model=` is for word vectors: {_FROM_TRAIN}")
+            texts = examples.texts + as_texts([] if more is None else more, "unlabelled")
+            filled = fill_missing_words(encoder.vectors, self.oov_model, texts, device)
+            encoder = replace(encoder, vectors=filled)
+        elif more is not None:
+            raise InputError("unlabelled text serves only to infer words; give `oov_model=`")
+        return self._keep(Classifier.fit(encoder, examples, device, use_names, earlier, progress))
+
+    def _open_encoder(self, device: torch.device) -> Encoder:
+        given, kind = self.encoder, None
+        if isinstance(given, str | os.PathLike):
+            with suppress(InputError):
+                kind = saved_kind(given)
+            if os.path.isfile(given) or os.path.isfile(os.path.join(given, TABLE_FILE)):
+                raise InputError(f"{given} is not an encoder. For word vectors, {_FROM_TRAIN}")
+        if kind:
+            return StaticWords.open(given, self.vectors, device)
+        if self.vectors is not None:
+            raise InputError(f"`vectors=` is for word vectors: {_FROM_TRAIN}")
+        return open_encoder(given, device)
 
     def _keep(self, model: Classifier) -> "FewShotClassifier":
-        self._model = model
+        self._model, self.report_ = model, model.report()
         self.classes_ = np.array(model.examples.classes)
         self.loo_accuracy_ = model.head.loo_accuracy
         self.uses_names_ = model.head.uses_names

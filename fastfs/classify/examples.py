@@ -28,12 +28,20 @@ class Examples:
     texts: list[str]
     labels: list[Label]
     names: dict[Label, str]  # where the caller gave a class a name other than its label
+    repeated: int = 0  # rows that were given, and repeat an example
 
     @classmethod
     def collect(
-        cls, texts: list[str], labels: list[Label], names: Mapping[Label, str]
+        cls,
+        texts: list[str],
+        labels: list[Label],
+        names: Mapping[Label, str],
+        earlier: "Examples | None",
     ) -> "Examples":
         check_lengths(texts, labels)
+        if earlier:
+            texts, labels = earlier.texts + texts, earlier.labels + labels
+            names = {**earlier.names, **names}
         if len({isinstance(label, str) for label in labels}) > 1:
             raise InputError("the labels mix strings and numbers; make them all strings")
         # An example that is repeated, in any case or spacing, counts once, or leave-one-out
@@ -44,7 +52,7 @@ class Examples:
             by_class[label][plain] = min(text, by_class[label].get(plain, text))
         _check_classes(list(by_class))
         if unknown := [label for label in names if label not in by_class]:
-            raise InputError(f"names has {listed(unknown)}, which no example has as its label")
+            raise InputError(f"`names=` has {listed(unknown)}, which no example has as its label")
         # The order within a class is as good as random, since the first rows serve as a sample.
         columns = [
             [(text, label) for text in sorted(by_class[label].values(), key=_digest)]
@@ -52,13 +60,8 @@ class Examples:
         ]
         pairs = list(filter(None, chain.from_iterable(zip_longest(*columns))))
         named = {label: names[label] for label in by_class if label in names}
-        return cls([text for text, _ in pairs], [label for _, label in pairs], named)
-
-    def adding(
-        self, texts: list[str], labels: list[Label], names: Mapping[Label, str]
-    ) -> "Examples":
-        check_lengths(texts, labels)
-        return self.collect(self.texts + texts, self.labels + labels, {**self.names, **names})
+        repeated = len(texts) - len(pairs)
+        return cls([text for text, _ in pairs], [label for _, label in pairs], named, repeated)
 
     @cached_property
     def classes(self) -> list[Label]:

@@ -2,19 +2,18 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.classify.encoding import Encoder, Sentences
 from fastfs.classify.examples import Examples, Label
 from fastfs.classify.head import KernelHead, Rows, fit_head
-from fastfs.classify.static import StaticWords
+from fastfs.encoders.protocol import Encoder, in_chunks
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
-from fastfs.storage import PathLike
 from fastfs.text.files.columns import listed
 
 Progress = Callable[[int], None] | None  # given the count of texts done
@@ -40,8 +39,25 @@ class Prediction:
     words: list[tuple[str, float]] | None  # tokens in order, with their weights
 
 
+@dataclass(frozen=True)
+class FitReport:
+    examples: int
+    repeated: int  # rows that repeat an example
+    classes: list[Label]
+    class_sizes: list[int]
+    loo_accuracy: float | None
+    uses_names: bool
+    lam: float
+    temperature: float
+    encoder: str | None
+    inferred_words: int
+    seconds: dict[str, float]
+
+
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """Beside `encode`, the encoder may have `tuned_to`, `word_weights` and `texts_a_call`."""
+
     encoder: Encoder
     examples: Examples
     features: Tensor  # [examples,d]
@@ -51,56 +67,63 @@ class Classifier:
     @classmethod
     def fit(
         cls,
-        base: "Encoder | Classifier",
+        encoder: Encoder,
         examples: Examples,
-        *,
-        use_names: bool | None = None,
-        oov_model: PathLike | None = None,
-        unlabelled: list[str] | None = None,
-        progress: Progress = None,
+        device: torch.device,
+        use_names: bool | None,
+        earlier: "Classifier | None",
+        progress: Progress,
     ) -> "Classifier":
-        """Given an earlier classifier as `base`, its encoder and its examples' features serve."""
+        """The examples that an `earlier` classifier has are not encoded again."""
         start = time.perf_counter()
-        encoder, earlier = (base.encoder, base) if isinstance(base, Classifier) else (base, None)
-        if unlabelled is not None and oov_model is None:
-            raise InputError("unlabelled text serves only to infer missing words; give --oov-model")
         names = {} if use_names is False else examples.readable_names
-        choices: Sequence[tuple[Encoder, Tensor]]
-        if isinstance(encoder, StaticWords):
-            if oov_model is not None:
-                encoder = encoder.filled(oov_model, examples.texts + (unlabelled or []))
-            choices = encoder.tuned_to(examples, list(names.values()))
-        elif oov_model is not None:
-            raise InputError(
-                "--oov-model is for word vectors: give an --encoder from `fastfs train`"
-            )
+        if tuned_to := getattr(encoder, "tuned_to", None):
+            tuned = tuned_to(examples, list(names.values()))
+            choices = [(each, F.normalize(features)) for each, features in tuned]
         else:
             _warn_of_other_scripts(encoder, examples.texts)
             texts = examples.texts + list(names.values())
-            choices = [(encoder, _encode(encoder, texts, earlier, progress))]
+            known = (
+                dict(zip(earlier.examples.texts, earlier.features, strict=True)) if earlier else {}
+            )
+            new = [text for text in dict.fromkeys(texts) if text not in known]
+            for part, features in unit_vectors(encoder, new, device, progress):
+                known.update(zip(part, features, strict=True))
+            choices = [(encoder, torch.stack([known[text] for text in texts]))]
         count = len(examples.texts)
         _check_readable(examples, choices[0][1][:count])
 
         encoded = time.perf_counter()
-        labels = torch.tensor(examples.codes + list(names), device=encoder.device)
+        labels = torch.tensor(examples.codes + list(names), device=device)
         fitted = []
         for encoder, features in choices:
-            own, named = (
-                Rows(features[:count], labels[:count]),
-                Rows(features[count:], labels[count:]),
-            )
+            own, named = map(Rows(features, labels).take, (slice(count), slice(count, None)))
             head = fit_head(own, named, len(examples.classes), use_names)
             fitted.append(cls(encoder, examples, own.features, head))
         best = max(fitted, key=lambda each: each.head.loo_accuracy or 0.0)
         best.seconds.update(encode=encoded - start, fit=time.perf_counter() - encoded)
         return best
 
+    def report(self) -> FitReport:
+        examples, head = self.examples, self.head
+        return FitReport(
+            examples=len(examples.texts),
+            repeated=examples.repeated,
+            classes=examples.classes,
+            class_sizes=torch.tensor(examples.codes).bincount().tolist(),
+            loo_accuracy=head.loo_accuracy,
+            uses_names=head.uses_names,
+            lam=head.lam,
+            temperature=head.temperature,
+            encoder=getattr(self.encoder, "name", None),
+            inferred_words=getattr(self.encoder, "inferred_words", 0),
+            seconds=self.seconds,
+        )
+
     def probabilities(self, texts: list[str]) -> Tensor:
         """[texts,classes] in float64, on the CPU."""
-        parts = [
-            self.head.probabilities(self.encoder.encode(part)).cpu()
-            for part in _chunks(self.encoder, texts, None)
-        ]
+        read = unit_vectors(self.encoder, texts, self.features.device)
+        parts = [self.head.probabilities(features).cpu() for _, features in read]
         return torch.cat(parts) if parts else torch.empty(0, len(self.examples.classes)).double()
 
     def predict(
@@ -112,15 +135,11 @@ class Classifier:
         progress: Progress = None,
     ) -> Iterator[Prediction]:
         """With `neighbours`, each prediction is explained."""
-        check_threshold(threshold)
-        unread = 0
-        for part in _chunks(self.encoder, texts, progress):
-            features = self.encoder.encode(part)
+        unread, weigh = 0, getattr(self.encoder, "word_weights", None)
+        for part, features in unit_vectors(self.encoder, texts, self.features.device, progress):
             unread += int((~features.any(1)).sum())
             best = self.head.probabilities(features).max(1)
-            words = None
-            if neighbours is not None and isinstance(self.encoder, StaticWords):
-                words = self.encoder.word_weights(part)
+            words = weigh(part) if weigh and neighbours is not None else None
             for row, (text, probability, code) in enumerate(
                 zip(part, best.values.tolist(), best.indices.tolist(), strict=True)
             ):
@@ -140,27 +159,16 @@ class Classifier:
         ]
 
 
-def check_threshold(threshold: float) -> None:
-    if not 0 <= threshold <= 1:
-        raise InputError(f"the threshold is a probability from 0 to 1, not {threshold}")
-
-
-def _chunks(encoder: Encoder, texts: list[str], progress: Progress) -> Iterator[list[str]]:
-    for start in range(0, len(texts), encoder.chunk):
-        yield texts[start : start + encoder.chunk]
+def unit_vectors(
+    encoder: Encoder, texts: list[str], device: torch.device, progress: Progress = None
+) -> Iterator[tuple[list[str], Tensor]]:
+    """The texts in parts, each with its features: zeros for a text that has nothing to read."""
+    done = 0
+    for part, vectors in in_chunks(encoder, texts):
+        blank = torch.tensor([not text for text in part], device=device)
+        yield part, F.normalize(vectors.to(device)).masked_fill(blank[:, None], 0.0)
         if progress:
-            progress(min(start + encoder.chunk, len(texts)))
-
-
-def _encode(
-    encoder: Encoder, texts: list[str], earlier: Classifier | None, progress: Progress
-) -> Tensor:
-    known, parts = ([], []) if earlier is None else (earlier.examples.texts, [earlier.features])
-    seen = set(known)
-    new = [text for text in dict.fromkeys(texts) if text not in seen]
-    parts += map(encoder.encode, _chunks(encoder, new, progress))
-    rows = {text: row for row, text in enumerate(known + new)}
-    return torch.cat(parts)[[rows[text] for text in texts]]
+            progress(done := done + len(part))
 
 
 def _check_readable(examples: Examples, features: Tensor) -> None:
@@ -177,12 +185,12 @@ def _check_readable(examples: Examples, features: Tensor) -> None:
         )
 
 
-def _warn_of_other_scripts(encoder: Sentences, texts: list[str]) -> None:
-    if getattr(encoder.model, "name", None) != DEFAULT_SENTENCE_MODEL:
+def _warn_of_other_scripts(encoder: Encoder, texts: list[str]) -> None:
+    if getattr(encoder, "name", None) != DEFAULT_SENTENCE_MODEL:
         return
     letters = [sign for text in texts[:200] for sign in text[:200] if sign.isalpha()]
     if sum(sign >= "\u0370" for sign in letters) > len(letters) / 4:  # from Greek onwards
         _log.warning(
             "the default encoder was trained on English, and these texts are in another script; "
-            "try --encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+            'try `encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"`'
         )

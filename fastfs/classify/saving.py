@@ -1,17 +1,18 @@
 """A classifier as a folder."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.classify.encoding import Encoder, Sentences
 from fastfs.classify.examples import Examples
 from fastfs.classify.head import KernelHead
-from fastfs.classify.model import Classifier, check_threshold
+from fastfs.classify.model import Classifier, unit_vectors
 from fastfs.classify.static import StaticWords
+from fastfs.encoders.protocol import Encoder, identity, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 
@@ -22,7 +23,7 @@ KIND, FORMAT_VERSION = "few-shot-classifier", 1
 class Settings:
     """What the user chose, kept for predicting and for adding examples."""
 
-    oov_model: PathLike | None = None
+    oov_model: str | None = None
     use_names: bool | None = None
     threshold: float = 0.0
 
@@ -33,16 +34,12 @@ def check_kind(folder: PathLike) -> None:
 
 
 def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
-    check_threshold(settings.threshold)
     examples = classifier.examples
-    encoder, tensors = classifier.encoder.state()
-    head = {each.name: getattr(classifier.head, each.name) for each in fields(KernelHead)}
+    own = getattr(classifier.encoder, "saved_state", None)
+    encoder, tensors = own() if own else ({"kind": "sentences", **identity(classifier.encoder)}, {})
+    head = vars(classifier.head)
     config = {
-        "settings": {
-            "oov_model": settings.oov_model and os.path.abspath(settings.oov_model),
-            "use_names": None if settings.use_names is None else bool(settings.use_names),
-            "threshold": float(settings.threshold),
-        },
+        "settings": vars(settings),
         "encoder": encoder,
         "head": {name: value for name, value in head.items() if not isinstance(value, Tensor)},
         "classes": examples.classes,
@@ -61,32 +58,35 @@ def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
 def load(
     folder: PathLike,
     *,
-    encoder: PathLike | None = None,
+    encoder: Any = None,
     vectors: PathLike | None = None,
     device: torch.device,
-) -> tuple[Classifier, Settings]:
-    """`encoder` is where the sentence model is now, and `vectors` the word vectors."""
+) -> tuple[Classifier, Settings, dict[str, Any]]:
+    """Also gives the estimator's `encoder` and `vectors`, which are those given if they moved."""
     check_kind(folder)
     config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
     # Copies are aligned as the originals were, so products round in the same way.
     tensors = {name: value.clone() for name, value in tensors.items()}
-    restored: Encoder
+    restored: Any
     try:
-        settings, state = Settings(**config["settings"]), (config["encoder"], tensors)
-        if config["encoder"]["kind"] == "static":
-            if encoder is not None and os.path.abspath(encoder) != config["encoder"]["folder"]:
-                raise InputError(f"{folder} uses word vectors; if they have moved, give --vectors")
-            restored = StaticWords.restore(state, vectors, device)
-        else:
-            if vectors is not None:
-                raise InputError(f"{folder} uses a sentence model; if it has moved, give --encoder")
-            restored = Sentences.restore(state, encoder, device)
-        labels = [config["classes"][code] for code in tensors["examples.labels"].tolist()]
+        settings, saved = Settings(**config["settings"]), config["encoder"]
         texts = storage.unpack_words(tensors["examples.texts"])
+        features = tensors["examples.features"].to(device)
+        if saved["kind"] == "static":
+            if encoder is not None and os.path.abspath(encoder) != saved["folder"]:
+                raise InputError(f"{folder} uses word vectors; if they have moved, give `vectors=`")
+            restored = StaticWords.restore(saved, tensors, vectors, device)
+            sources = {"encoder": restored.name, "vectors": restored.vectors.name}
+        elif vectors is not None:
+            raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
+        else:
+            restored = _reopen(saved, encoder, texts, features)
+            sources = {"encoder": restored if restored is encoder else identity(restored)["name"]}
+        labels = [config["classes"][code] for code in tensors["examples.labels"].tolist()]
         classifier = Classifier(
             restored,
             Examples(texts, labels, dict(config["names"])),
-            tensors["examples.features"].to(device),
+            features,
             KernelHead(
                 centres=tensors["head.centres"].to(device),
                 coefficients=tensors["head.coefficients"].to(device),
@@ -95,21 +95,28 @@ def load(
         )
     except (KeyError, IndexError, TypeError) as error:
         raise InputError(f"{folder} is damaged: config.json is wrong at {error}") from error
-    _check_encoding(folder, classifier, config["classes"])
-    return classifier, settings
-
-
-def _check_encoding(folder: PathLike, classifier: Classifier, classes: list) -> None:
     # Columns follow the sorted classes, so a label that was renamed by hand could move them.
-    if classifier.examples.classes != classes:
+    if classifier.examples.classes != config["classes"]:
         raise InputError(f"{folder} is damaged: the classes in config.json are out of order")
-    if isinstance(classifier.encoder, StaticWords):
-        return
-    # The fingerprint covers the weights; this covers the tokenizer and the pooling.
-    row = int(classifier.features.any(1).int().argmax())
-    again = classifier.encoder.encode([classifier.examples.texts[row]])[0]
-    if again.shape != classifier.features[row].shape or again @ classifier.features[row] < 0.999:
+    return classifier, settings, sources
+
+
+def _reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor) -> Encoder:
+    try:
+        encoder = open_encoder(moved or saved["name"], features.device)
+    except InputError as error:
+        raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error
+    if (found := identity(encoder))["fingerprint"] != saved["fingerprint"]:
         raise InputError(
-            f"{classifier.encoder.model.name} encodes the examples of {folder} differently now: "
-            "its tokenizer or pooling has changed; give the original with --encoder"
+            f"{found['name']} is not the encoder that the classifier was fitted with: its "
+            f"fingerprint is not {saved['fingerprint']}; give the original one with `encoder=`"
         )
+    # The fingerprint covers the weights; this covers the tokenizer and the pooling.
+    row = int(features.any(1).int().argmax())
+    [(_, [again])] = unit_vectors(encoder, [texts[row]], features.device)
+    if again.shape != features[row].shape or again @ features[row] < 0.999:
+        raise InputError(
+            f"{found['name']} gives the examples other vectors: its tokenizer or pooling has "
+            "changed; give the original with `encoder=`"
+        )
+    return encoder

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs import ops, storage
 from fastfs.classify.examples import Examples
 from fastfs.classify.head import MAX_CENTRES
-from fastfs.classify.missing_words import FilledVectors
+from fastfs.encoders.protocol import identity
 from fastfs.encoders.sentence import CHARS_A_TOKEN
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
@@ -20,8 +19,7 @@ from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.source import SourcePool
 from fastfs.methods.trained import TrainedModel
 from fastfs.text import Corpus, Vectors, VectorSource, open_vectors
-
-State = tuple[dict[str, Any], dict[str, Tensor]]
+from fastfs.text.vectors.filled import FilledVectors
 
 # Attention that was learned on a few distinct classes can be too narrow for many close ones, so
 # its scores are also tried at half strength.
@@ -33,16 +31,11 @@ _FOLDS = 5
 class StaticWords:
     """Word vectors, weighted by a signature model for which the examples are the support set."""
 
-    folder: str  # where the signature model came from
-    options: dict[str, Any]
-    max_tokens: int
-    weights: dict[str, Tensor]
-    counts: dict[str, int]
+    config: dict[str, Any]  # the signature model's folder, options and max_tokens; the focus
+    tensors: dict[str, Tensor]  # all of that model, so that its folder may go; the probes [1,way,d]
     vectors: FilledVectors
     device: torch.device
-    probes: Tensor | None = None  # [1,classes,d]
-    focus: float = 1.0
-    chunk = 32_768  # large, since a vector file is read through once a call
+    texts_a_call = 32_768  # many, since each call reads a vector file through
 
     @classmethod
     def open(
@@ -56,17 +49,20 @@ class StaticWords:
         opened = model.open_vectors(vectors)
         if not isinstance(opened, VectorSource) or model.options.get("positions"):
             raise InputError(f"{folder} reads contextual vectors or spans, which an encoder cannot")
-        source = FilledVectors(opened)
-        max_tokens = model.text["max_tokens"]
-        folder = os.path.abspath(folder)
-        return cls(folder, model.options, max_tokens, model.weights, model.counts, source, device)
+        config: dict[str, Any] = {"kind": "static", "folder": os.path.abspath(folder)}
+        tensors = {f"weights.{name}": value for name, value in model.weights.items()}
+        tensors["source.words"] = storage.pack_words(list(model.counts))
+        tensors["source.counts"] = torch.tensor(list(model.counts.values()), dtype=torch.int64)
+        config |= {"options": model.options, "max_tokens": model.text["max_tokens"]}
+        return cls(config, tensors, FilledVectors(opened), device)
 
     @property
-    def sources(self) -> dict[str, Any]:
-        return {"encoder": self.folder, "vectors": self.vectors.name}
+    def name(self) -> str:
+        return self.config["folder"]
 
-    def filled(self, oov_model: storage.PathLike, texts: list[str]) -> "StaticWords":
-        return replace(self, vectors=self.vectors.fill(oov_model, texts, device=self.device))
+    @property
+    def inferred_words(self) -> int:
+        return len(self.vectors.inferred)
 
     @torch.no_grad()
     def tuned_to(self, examples: Examples, names: list[str]) -> list[tuple["StaticWords", Tensor]]:
@@ -88,8 +84,12 @@ class StaticWords:
         token_folds = folds.repeat_interleave(module.corpus.offsets.diff())
         for fold in range(int(folds.max()) + 1):
             scores = scores.where(token_folds != fold, _score(module, probes_of(folds != fold)))
+        tuned = replace(self, tensors=self.tensors | {"probes": probes})
         return [
-            (replace(self, probes=probes, focus=focus), _pool(module.corpus, focus * scores))
+            (
+                replace(tuned, config=self.config | {"focus": focus}),
+                _pool(module.corpus, focus * scores),
+            )
             for focus in _FOCUSES
         ]
 
@@ -110,66 +110,42 @@ class StaticWords:
         return found
 
     def _bind(self, texts: list[str]) -> Signatures:
-        cut = [text[: CHARS_A_TOKEN * self.max_tokens] for text in texts]
-        tokens = Corpus.from_texts(cut, self.vectors.tokenizer, max_tokens=self.max_tokens)
+        most, saved = self.config["max_tokens"], self.tensors
+        cut = [text[: CHARS_A_TOKEN * most] for text in texts]
+        tokens = Corpus.from_texts(cut, self.vectors.tokenizer, max_tokens=most)
         corpus = EmbeddedCorpus(tokens, self.vectors.lookup(tokens.words)[0])
+        words = storage.unpack_words(saved["source.words"])
+        source = SourcePool(corpus, dict(zip(words, saved["source.counts"].tolist(), strict=True)))
         with torch.random.fork_rng([]):
-            module = Signatures(corpus, SourcePool(corpus, self.counts), **self.options)
-        module.load_state_dict(self.weights)
+            module = Signatures(corpus, source, **self.config["options"])
+        module.load_state_dict({name: saved[f"weights.{name}"] for name in module.state_dict()})
         return module.to(self.device).eval()
 
     @torch.no_grad()
     def _attend(self, texts: list[str]) -> tuple[EmbeddedCorpus, Tensor]:
-        assert self.probes is not None
-        module = self._bind(texts)
-        return module.corpus, self.focus * _score(module, self.probes)
+        module, probes = self._bind(texts), self.tensors["probes"].to(self.device)
+        return module.corpus, self.config["focus"] * _score(module, probes)
 
-    def state(self) -> State:
-        """All of the signature model, so that its own folder may change or go."""
-        assert self.probes is not None
-        vectors = self.vectors
-        config = {
-            "kind": "static",
-            "folder": self.folder,
-            "options": self.options,
-            "focus": self.focus,
-            "max_tokens": self.max_tokens,
-            "vectors": {"name": vectors.name, "fingerprint": vectors.fingerprint},
-            "tokenizer": vectors.tokenizer.settings(),
+    def saved_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        source, inferred = self.vectors.source, self.vectors.inferred
+        config = {"vectors": identity(source), "tokenizer": source.tokenizer.settings()}
+        more = {
+            "inferred.words": storage.pack_words(inferred.words),
+            "inferred.table": inferred.table,
         }
-        return config, {
-            **{f"weights.{name}": value for name, value in self.weights.items()},
-            "source.words": storage.pack_words(list(self.counts)),
-            "source.counts": torch.tensor(list(self.counts.values()), dtype=torch.int64),
-            "inferred.words": storage.pack_words(vectors.inferred.words),
-            "inferred.table": vectors.inferred.table,
-            "probes": self.probes,
-        }
+        return self.config | config, self.tensors | more
 
     @classmethod
     def restore(
-        cls, state: State, moved: storage.PathLike | None, device: torch.device
+        cls, config: dict[str, Any], tensors: dict[str, Tensor], moved: Any, device: torch.device
     ) -> "StaticWords":
-        config, tensors = state
         saved = config["vectors"]
         source = open_vectors(moved or saved["name"], fingerprint=saved["fingerprint"])
         if source.tokenizer.keeps_tokens:
             source.tokenizer = source.tokenizer.from_settings(config["tokenizer"])
-        inferred = Vectors(
-            storage.unpack_words(tensors["inferred.words"]), tensors["inferred.table"]
-        )
-        words = storage.unpack_words(tensors["source.words"])
-        return cls(
-            config["folder"],
-            config["options"],
-            config["max_tokens"],
-            {k.removeprefix("weights."): v for k, v in tensors.items() if k.startswith("weights.")},
-            dict(zip(words, tensors["source.counts"].tolist(), strict=True)),
-            FilledVectors(source, inferred),
-            device,
-            tensors["probes"].to(device),
-            config["focus"],
-        )
+        words = storage.unpack_words(tensors["inferred.words"])
+        vectors = FilledVectors(source, Vectors(words, tensors["inferred.table"]))
+        return cls(config, tensors, vectors, device)
 
 
 def _folds(codes: list[int]) -> list[int]:
@@ -190,4 +166,4 @@ def _score(module: Signatures, probes: Tensor) -> Tensor:
 
 
 def _pool(corpus: EmbeddedCorpus, scores: Tensor) -> Tensor:
-    return F.normalize(ops.attention_pool(corpus.table, scores, corpus.offsets, ids=corpus.ids))
+    return ops.attention_pool(corpus.table, scores, corpus.offsets, ids=corpus.ids)

@@ -46,7 +46,6 @@ def evaluate(
 ) -> None:
     """Report a trained model's accuracy over episodes, with a 95% interval."""
     from fastfs import text
-    from fastfs.classify.missing_words import fill_as_trained
     from fastfs.methods import Task, TrainedModel, report
 
     trained = TrainedModel.load(model_dir)
@@ -66,7 +65,13 @@ def evaluate(
             "for other data, give --splits or --part all"
         )
     with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
-        filled = fill_as_trained(trained, documents, vectors, oov_model, chosen)
+        used, filled = trained.vectors or {}, None
+        if filler := oov_model or used.get("oov", {}).get("name"):
+            from fastfs.oov.filling import fill_missing_words
+
+            words = trained.open_vectors(vectors)
+            filled = fill_missing_words(words, filler, documents.texts, chosen)
+            trained.vectors = used | filled.identity_details
         module = trained.bind(
             documents, vectors=filled or vectors, encoder=encoder, features=features, device=chosen
         )

@@ -1,6 +1,6 @@
 """fastfs fit"""
 
-from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +12,7 @@ from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:
-    from fastfs.classify.model import Classifier
+    from fastfs.classify.model import FitReport
 
 Vectors = Annotated[
     str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
@@ -56,11 +56,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a classifier to a few labelled examples a class, and save it."""
-    from fastfs.classify import saving
-    from fastfs.classify.encoding import Encoder, open_encoder
-    from fastfs.classify.examples import Examples
-    from fastfs.classify.model import Classifier
-    from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
+    from fastfs.classify import FewShotClassifier, saving
     from fastfs.storage import check_writable
     from fastfs.text import read_documents
 
@@ -74,41 +70,49 @@ def fit(
     named: dict[Any, str] = {label: name for label, name in pairs if name != label}
     more = [text for path in unlabelled or () for text in _texts(path, text_column, encoding)]
 
-    base: Encoder | Classifier
+    classifier = FewShotClassifier(vectors=vectors, device=chosen)
     if add:
-        base, kept = saving.load(out, encoder=encoder, vectors=vectors, device=chosen)
-        saved = {str(label): label for label in base.examples.classes}  # from Python, maybe numbers
-        if not isinstance(base.examples.classes[0], str):
+        classifier = FewShotClassifier.load(out, encoder=encoder, vectors=vectors, device=chosen)
+        saved = {str(label): label for label in classifier.classes_.tolist()}
+        if not isinstance(classifier.classes_[0], str):  # from Python, they may be numbers
             if new := set(labels) - set(saved):
                 raise InputError(
                     f"the classes of {out} are numbers, and a file's labels are text; add the new "
                     f"class {min(new)!r} with partial_fit in Python"
                 )
             labels, named = [saved[each] for each in labels], {saved[k]: named[k] for k in named}
-        examples = base.examples.adding(documents.raw, labels, named)
-        given = len(base.examples.texts) + len(documents)
-    else:
-        examples, kept = Examples.collect(documents.raw, labels, named), saving.Settings()
-        base = open_encoder(encoder or DEFAULT_SENTENCE_MODEL, vectors, chosen)
-        given = len(documents)
-    settings = saving.Settings(
-        oov_model=oov_model or kept.oov_model,
-        use_names=kept.use_names if names is None else names,
-        threshold=kept.threshold if threshold is None else threshold,
-    )
-    with common.progress("encoding", len(documents)) as update:
-        classifier = Classifier.fit(
-            base,
-            examples,
-            use_names=settings.use_names,
-            oov_model=settings.oov_model,
+    given = {"encoder": encoder, "oov_model": oov_model, "use_names": names, "threshold": threshold}
+    classifier.set_params(**{name: value for name, value in given.items() if value is not None})
+    with common.progress("encoding", len(labels)) as update:
+        classifier.partial_fit(
+            documents.raw,
+            labels,
+            names=named,
             unlabelled=more if unlabelled else None,
-            progress=lambda done: update(min(done, len(documents))),
+            progress=lambda done: update(min(done, len(labels))),
         )
-        update(len(documents))
-    saving.save(out, classifier, settings)
-    record = _record(classifier, given, out)
-    common.emit(record, _summary(record), as_json)
+        update(len(labels))
+    classifier.save(out)
+    report = classifier.report_
+    common.emit({"out": str(out), **asdict(report)}, _summary(report, out), as_json)
+
+
+def _summary(report: "FitReport", out: Path) -> str:
+    sizes = report.class_sizes
+    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
+    lines = [f"Fitted {report.examples:,} examples in {len(sizes):,} classes ({each} a class)."]
+    if report.repeated:
+        lines.append(f"Rows that repeat an example, which counts once: {report.repeated:,}.")
+    if report.inferred_words:
+        lines.append(f"Missing words that were inferred: {report.inferred_words:,}.")
+    if report.uses_names:
+        lines.append("The class names serve as examples too.")
+    if report.loo_accuracy is None:
+        lines.append("No estimate of accuracy: that needs a class with two examples.")
+    else:
+        partial = f", without the classes of one example ({sizes.count(1):,})" if 1 in sizes else ""
+        lines.append(f"Leave-one-out accuracy: {report.loo_accuracy:.1%}{partial}.")
+    return "\n".join([*lines, f"Saved in {out}."])
 
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
@@ -118,41 +122,3 @@ def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
 
     column = None if format_suffix(path) in (".txt", "") else text_column
     return read_documents(path, text_column=column, encoding=encoding, labelled=False).raw
-
-
-def _record(classifier: "Classifier", given: int, out: Path) -> dict[str, Any]:
-    examples, head = classifier.examples, classifier.head
-    sizes = Counter(examples.labels)
-    vectors = getattr(classifier.encoder, "vectors", None)
-    return {
-        "out": str(out),
-        "examples": len(examples.texts),
-        "repeated": given - len(examples.texts),
-        "classes": examples.classes,
-        "class_sizes": [sizes[label] for label in examples.classes],
-        "loo_accuracy": head.loo_accuracy,
-        "uses_names": head.uses_names,
-        "lam": head.lam,
-        "temperature": head.temperature,
-        "encoder": classifier.encoder.sources["encoder"],
-        "inferred_words": len(vectors.inferred) if vectors else 0,
-        "seconds": classifier.seconds,
-    }
-
-
-def _summary(record: dict[str, Any]) -> str:
-    sizes = record["class_sizes"]
-    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
-    lines = [f"Fitted {record['examples']:,} examples in {len(sizes):,} classes ({each} a class)."]
-    if record["repeated"]:
-        lines.append(f"Rows that repeat an example, which counts once: {record['repeated']:,}.")
-    if record["inferred_words"]:
-        lines.append(f"Missing words that were inferred: {record['inferred_words']:,}.")
-    if record["uses_names"]:
-        lines.append("The class names serve as examples too.")
-    if record["loo_accuracy"] is None:
-        lines.append("No estimate of accuracy: that needs a class with two examples.")
-    else:
-        partial = f", without the classes of one example ({sizes.count(1):,})" if 1 in sizes else ""
-        lines.append(f"Leave-one-out accuracy: {record['loo_accuracy']:.1%}{partial}.")
-    return "\n".join([*lines, f"Saved in {record['out']}."])

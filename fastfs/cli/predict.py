@@ -52,12 +52,12 @@ def predict(
     if file == "-" and sys.stdin.isatty():
         common.inform("Type a text a line, then Ctrl-D.")
     texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
-    classifier, settings = saving.load(model_dir, encoder=encoder, vectors=vectors, device=chosen)
+    classifier, kept, _ = saving.load(model_dir, encoder=encoder, vectors=vectors, device=chosen)
     with common.progress("predicting", len(texts)) as update:
         predictions = list(
             classifier.predict(
                 texts,
-                threshold=settings.threshold if threshold is None else threshold,
+                threshold=kept.threshold if threshold is None else threshold,
                 neighbours=neighbours if explain or html else None,
                 progress=update,
             )

@@ -83,7 +83,6 @@ def train(
     A run that was killed resumes when it is started again.
     """
     from fastfs import storage, text
-    from fastfs.classify.missing_words import fill_from
     from fastfs.encoders.contextual import open_word_vectors
     from fastfs.episodes.ranks import Ranks
     from fastfs.methods import Task, TrainedModel, report
@@ -112,7 +111,9 @@ def train(
         trial.sampler()  # fail now, not after training
         words = None if vectors is None else open_word_vectors(vectors, device=chosen)
         if oov_model is not None:
-            words = fill_from(documents, words, oov_model, chosen)
+            from fastfs.oov.filling import fill_missing_words
+
+            words = fill_missing_words(words, oov_model, documents.texts, chosen)
 
         with common.progress("training", max_steps) as update:
             trained, module = TrainedModel.train(

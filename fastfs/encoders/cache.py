@@ -1,32 +1,26 @@
 """What frozen encoders make of a data set: computed once, kept on disk and mapped from there."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.encoders.protocol import Encoder, identity, in_chunks
 from fastfs.encoders.stored import map_features
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 
-if TYPE_CHECKING:
-    from fastfs.encoders.sentence import SentenceEncoder
-
 _CACHE_VERSION = 1
-_TEXTS_A_CHUNK = 4096
 
 
-def sentence_vectors(encoder: "SentenceEncoder", texts: Sequence[str]) -> Tensor:
+def sentence_vectors(encoder: Encoder, texts: list[str]) -> Tensor:
     """[texts, d], on the CPU."""
-    starts = range(0, len(texts), _TEXTS_A_CHUNK)
-    chunks = (encoder.encode(texts[start : start + _TEXTS_A_CHUNK]) for start in starts)
-    key = ["sentences", encoder.fingerprint, encoder.max_tokens, list(texts)]
-    return cached_rows(key, len(texts), chunks)
+    key = ["sentences", identity(encoder)["fingerprint"], getattr(encoder, "max_tokens", 0), texts]
+    return cached_rows(key, len(texts), (vectors for _, vectors in in_chunks(encoder, texts)))
 
 
 def cached_rows(key: object, rows: int, chunks: Iterator[Tensor]) -> Tensor:

@@ -72,12 +72,8 @@ class ContextualVectors:
         from transformers import AutoModel
 
         hub.model_file(self.model, "config.json")
-        try:
-            with hub.without_progress_bars():
-                model = AutoModel.from_pretrained(self.model, local_files_only=True)
-        except Exception as error:  # of many types, from several libraries
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"cannot load the encoder {self.model}: {cause}") from error
+        with hub.reporting(f"cannot load the encoder {self.model}"), hub.without_progress_bars():
+            model = AutoModel.from_pretrained(self.model, local_files_only=True)
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         return model.float().to(self.device).eval()
 

@@ -3,9 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,13 +29,21 @@ class SentenceEncoder:
     def __init__(
         self, model: PathLike = DEFAULT_SENTENCE_MODEL, *, device: torch.device | str = "cpu"
     ) -> None:
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
+        from sentence_transformers import SentenceTransformer
+
         name = os.fspath(model)
         if os.path.isdir(name):
             name = os.path.abspath(name)
         elif not hub.is_model_name(name):
             raise InputError(f"no sentence model at {name}: it is not a folder or a hub name")
         self.name, self.device = name, torch.device(device)
-        self._model = _load(name).float().to(self.device).eval()
+        with hub.reporting(f"cannot load the sentence model {name}"), hub.without_progress_bars():
+            # Word vectors cache a model's token table alone, without the list of its modules.
+            if not os.path.isdir(name) and try_to_load_from_cache(name, "modules.json"):
+                name = snapshot_download(name, allow_patterns=[], local_files_only=True)
+            loaded = SentenceTransformer(name, device="cpu")
+        self._model = loaded.float().to(self.device).eval()
         self.max_tokens: int = min(self._model.max_seq_length or 512, 8192)
 
     @cached_property
@@ -61,27 +67,3 @@ class SentenceEncoder:
             show_progress_bar=False,
         )
         return distinct[torch.tensor([rows[text] for text in cut], dtype=torch.int64)]
-
-
-def _load(name: str) -> Any:
-    from huggingface_hub import try_to_load_from_cache
-    from sentence_transformers import SentenceTransformer
-
-    def from_disk(folder: str) -> Any:
-        with hub.without_progress_bars():
-            return SentenceTransformer(folder, device="cpu", local_files_only=True)
-
-    try:
-        if os.path.isdir(name):
-            return from_disk(name)
-        # The cache may hold only the model's token table. Without the list of its modules, the
-        # library would quietly choose a pooling of its own.
-        config = try_to_load_from_cache(name, "config.json")
-        modules = try_to_load_from_cache(name, "modules.json")  # or a marker that it has none
-        if isinstance(config, str) and modules is not None:
-            with suppress(Exception):  # an unfinished download is resumed below
-                return from_disk(os.path.dirname(config))
-        return SentenceTransformer(name, device="cpu")
-    except Exception as error:  # of many types, from several libraries
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"cannot load the sentence model {name}: {cause}") from error

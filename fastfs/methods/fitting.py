@@ -54,7 +54,7 @@ class Fitting:
         """A fingerprint of the settings. Moving or renaming a file does not change it."""
         inputs = self.inputs
         used = [each["fingerprint"] for each in inputs.identity(self.method.reads).values() if each]
-        if oov := getattr(inputs.vectors, "oov", None):
+        if oov := getattr(inputs.vectors, "identity_details", {}).get("oov"):
             used.append(oov["fingerprint"])
         text = [inputs.documents.fingerprint, used, inputs.max_tokens, inputs.min_count]
         run = [self.split.fingerprint, asdict(self.task), asdict(self.schedule), self.seed]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,22 +9,20 @@ from torch import Tensor
 
 from fastfs.encoders.cache import sentence_vectors
 from fastfs.encoders.contextual import ContextualVectors
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
-from fastfs.encoders.stored import map_features
+from fastfs.encoders.protocol import Encoder, identity, open_encoder
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
+from fastfs.encoders.stored import StoredFeatures
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_files
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
-
-_MOST_VALUES_WIDENED = 2**26  # the fused kernel reads float32; larger half tables stay mapped
 
 
 @dataclass(eq=False)
 class Inputs:
     documents: Documents
     vectors: VectorSource | ContextualVectors | None = None
-    encoder: PathLike | None = None  # a sentence model's name or folder
+    encoder: Encoder | PathLike | None = None  # or a sentence model's name or folder
     features: PathLike | None = None  # a file with a row for each document
     max_tokens: int = 500
     min_count: int = 1
@@ -42,51 +39,29 @@ class Inputs:
 
     @cached_property
     def feature_table(self) -> Tensor:
-        table = map_features(self._features)
-        if len(table) != len(self.documents):
-            raise InputError(
-                f"{self.features} has {len(table):,} rows, but {self.documents.name} has "
-                f"{len(self.documents):,}; features need a row for each document, in file order"
-            )
-        half = table.element_size() == 2
-        return table.float() if half and table.numel() <= _MOST_VALUES_WIDENED else table
+        return self._features.encode(self.documents.raw)
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
-        found: dict[str, Any] = dict.fromkeys(("vectors", "encoder", "features"))
-        if "vectors" in kinds:
-            found["vectors"] = _named(self._vectors)
-            if oov := getattr(self._vectors, "oov", None):  # HiCE has filled in missing words
-                found["vectors"]["oov"] = oov
-        if "encoder" in kinds:
-            found["encoder"] = _named(self._encoder)
-        if "features" in kinds:
-            found["features"] = self._features_identity
-        return found
+        return {
+            kind: identity(getattr(self, f"_{kind}")) if kind in kinds else None
+            for kind in ("vectors", "encoder", "features")
+        }
 
     @property
     def _vectors(self) -> VectorSource | ContextualVectors:
         if self.vectors is None:
-            raise InputError("this model needs word vectors: give them with --vectors")
+            raise InputError("this model needs word vectors: give them with `vectors=`")
         return self.vectors
 
     @cached_property
-    def _encoder(self) -> SentenceEncoder:
-        return SentenceEncoder(self.encoder or DEFAULT_SENTENCE_MODEL, device=self.device)
-
-    @property
-    def _features(self) -> Path:
-        if self.features is None:
-            raise InputError(
-                "this model needs a row of features for each document: give --features"
-            )
-        return Path(self.features).absolute()
+    def _encoder(self) -> Encoder:
+        return open_encoder(self.encoder or DEFAULT_SENTENCE_MODEL, self.device)
 
     @cached_property
-    def _features_identity(self) -> dict[str, Any]:
-        width, path = self.feature_table.shape[1], self._features
-        return {"name": str(path), "fingerprint": fingerprint_files([path]), "width": width}
-
-
-def _named(source: VectorSource | ContextualVectors | SentenceEncoder) -> dict[str, Any]:
-    return {"name": source.name, "fingerprint": source.fingerprint}
+    def _features(self) -> StoredFeatures:
+        if self.features is None:
+            raise InputError("this model needs a row of features a document: give `features=`")
+        features = StoredFeatures(self.features)
+        features.encode(self.documents.raw)  # a wrong count of rows is refused before any work
+        return features

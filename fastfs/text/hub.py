@@ -1,4 +1,4 @@
-"""A Hugging Face model's tokenizer and token table, from a folder, the cache or the hub."""
+"""A Hugging Face model's files, from a folder, the cache or the hub."""
 
 import os
 import re
@@ -40,44 +40,25 @@ def is_model_name(name: str) -> bool:
 
 def model_file(model: str, *names: str) -> Path:
     """The first of `names` that the model has. The network is asked only if none is cached."""
-    if os.path.isdir(model):
-        for name in names:
-            if (path := Path(model, name)).is_file():
-                return path
-        raise InputError(f"{model} has no {names[0]}")
-    if os.path.isabs(model):
-        raise InputError(f"the model folder {model} does not exist")
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    try:
-        for name in names:
-            if isinstance(cached := try_to_load_from_cache(model, name), str):
-                return Path(cached)
-        for name in names:
-            try:
-                return Path(hf_hub_download(model, name))
-            except errors.LocalEntryNotFoundError:
-                raise  # the hub was not reached
-            except errors.EntryNotFoundError:
-                continue
-    except Exception as error:  # the client's error types change with its HTTP library
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{model} is not a file or folder here, and it could not be fetched from the "
-            f"Hugging Face hub: {cause}"
-        ) from error
-    raise InputError(f"the hub model {model} has no {names[0]}")
+    folder = model
+    if not (os.path.isdir(model) or os.path.isabs(model)):
+        with reporting(f"{model} is not here, and could not be fetched from the Hugging Face hub"):
+            cached = any(isinstance(try_to_load_from_cache(model, name), str) for name in names)
+            folder = snapshot_download(model, allow_patterns=list(names), local_files_only=cached)
+    for name in names:
+        if (path := Path(folder, name)).is_file():
+            return path
+    raise InputError(f"{model} has no {names[0]}")
 
 
 def load_tokenizer(model: str) -> Any:
     from tokenizers import Tokenizer
 
     path = model_file(model, TOKENIZER_FILE)
-    try:
+    with reporting(f"cannot read {path}"):
         tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise InputError(f"cannot read {path}: {error}") from error
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
@@ -85,17 +66,15 @@ def load_tokenizer(model: str) -> Any:
 
 def find_token_table(model: str) -> tuple[Path, str]:
     """The safetensors file that holds the token table, and the table's key in it."""
-    from safetensors import SafetensorError, safe_open
+    from safetensors import safe_open
 
     path = model_file(model, _WEIGHTS_FILE, _SHARD_INDEX)
     if path.name == _SHARD_INDEX:
         shards = read_json(path).get("weight_map", {})
         path = model_file(model, shards[_table_key(model, list(shards))])
-    try:
-        with safe_open(path, "pt") as weights:
-            return path, _table_key(model, weights.keys())
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+    with reporting(f"cannot read {path}"), safe_open(path, "pt") as weights:
+        keys = weights.keys()
+    return path, _table_key(model, keys)
 
 
 def read_tensor(path: Path, key: str) -> Tensor:
@@ -103,6 +82,16 @@ def read_tensor(path: Path, key: str) -> Tensor:
 
     with safe_open(path, "pt") as weights:
         return weights.get_tensor(key)
+
+
+@contextmanager
+def reporting(failure: str) -> Iterator[None]:
+    """Hugging Face's libraries raise many types of error, some no narrower than Exception."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{failure}: {cause}") from error
 
 
 @contextmanager

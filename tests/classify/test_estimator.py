@@ -149,7 +149,7 @@ def test_scikit_learn_tools():
         (["a", "b"], ["x", "y"], {"threshold": 50}, "from 0 to 1"),
         (["a", "b"], ["x", "y"], {"use_names": "no"}, "True, False or None"),
         (["a", "b"], ["x", "y"], {"oov_model": "hice"}, "is for word vectors"),
-        (["a", "b"], ["x", "y"], {"vectors": "glove"}, "--vectors is for"),
+        (["a", "b"], ["x", "y"], {"vectors": "glove"}, "`vectors=` is for"),
     ],
 )
 def test_mistakes_are_named(texts, labels, options, message):

@@ -64,7 +64,7 @@ def test_fit_reads_unlabelled_files(home, tmp_path, monkeypatch):
 def test_mistakes_are_named(home, signatures):
     with pytest.raises(InputError, match="infers words for other vectors"):
         FewShotClassifier(signatures, oov_model=home / "hice").fit(*topic_tickets(2))
-    with pytest.raises(InputError, match="give --oov-model"):
+    with pytest.raises(InputError, match="give `oov_model=`"):
         FewShotClassifier(signatures).fit(*topic_tickets(2), unlabelled=UNLABELLED)
 
 
@@ -80,5 +80,5 @@ def test_train_and_eval_fill_in_the_datas_words(home, monkeypatch):
     trained = run(f"{train} --vectors vectors --oov-model hice")
     assert trained["vectors"] == filled["vectors"]
     assert run("eval m data.jsonl --episodes 20") == trained
-    with pytest.raises(InputError, match="give them with --vectors"):
+    with pytest.raises(InputError, match="give them with `vectors=`"):
         run(f"{train} --oov-model hice")

@@ -1,9 +1,12 @@
 import json
 import shutil
+import tempfile
 
 import numpy as np
 import pytest
-from fewshot_toy import FIXTURES, SENTENCE_MODEL, BagOfWords, topic_tickets
+from fewshot_toy import FIXTURES, SENTENCE_MODEL, BagOfWords, NamedBagOfWords, topic_tickets
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 
@@ -49,6 +52,39 @@ def test_format_version_1_still_loads(kind, moved):
     np.testing.assert_allclose(model.predict_proba(expected["texts"]), expected[kind], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("kind", "vectors"),
+    [("filled", FIXTURES.parents[1] / "oov/fixtures/model-v1/vectors"), ("pieces", SENTENCE_MODEL)],
+)
+def test_version_1_with_inferred_words_or_a_token_table_still_loads(kind, vectors):
+    expected = json.loads((FIXTURES / f"{kind}-v1" / "expected.json").read_text())
+    model = FewShotClassifier.load(FIXTURES / f"{kind}-v1", vectors=vectors)
+    found = model.predict_proba(expected["texts"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+
+
+WORDS = st.text(st.characters(codec="utf-8"), min_size=1, max_size=8).filter(str.strip)
+LABEL_KINDS = st.sampled_from([st.text('ab"é,\\😀', min_size=1), st.integers(-(2**62), 2**62)])
+CLASSES = LABEL_KINDS.flatmap(lambda kind: st.lists(kind, min_size=2, max_size=4, unique=True))
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(st.data(), CLASSES, st.floats(0, 1), st.sampled_from([None, True, False]))
+def test_any_classifier_is_read_as_it_was_written(data, classes, threshold, use_names):
+    labels = classes + data.draw(st.lists(st.sampled_from(classes), max_size=6))
+    texts = [data.draw(WORDS) for _ in labels]
+    model = FewShotClassifier(NamedBagOfWords(), threshold=threshold, use_names=use_names)
+    model.fit(texts, labels, names={classes[0]: "a " + data.draw(WORDS)})
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(folder)
+        loaded = FewShotClassifier.load(folder, encoder=model.encoder)
+    assert loaded.get_params() == model.get_params()
+    assert loaded.explain(texts, neighbours=99) == model.explain(texts, neighbours=99)
+    for each in (model, loaded):
+        each.partial_fit(["one more"], classes[:1])
+    np.testing.assert_array_equal(loaded.predict_proba(texts), model.predict_proba(texts))
+
+
 def test_other_vectors_and_other_encoders_are_refused(signatures, tmp_path):
     with pytest.raises(InputError, match="fingerprint"):
         FewShotClassifier.load(FIXTURES / "static-v1", vectors=signatures.parent / "vectors.txt")
@@ -84,7 +120,7 @@ def test_an_edited_config_is_refused(tmp_path, edit):
         FewShotClassifier.load(config.parent, vectors=FIXTURES / "vectors.txt")
 
 
-def test_an_encoder_object_cannot_be_saved(tmp_path):
+def test_an_encoder_with_no_identity_cannot_be_saved(tmp_path):
     with pytest.raises(InputError, match="hub name or a folder"):
         FewShotClassifier(BagOfWords()).fit(TEXTS, LABELS).save(tmp_path / "model")
     assert not (tmp_path / "model").exists()

@@ -32,7 +32,7 @@ def test_a_new_text_is_pooled_as_the_signature_model_pools_a_query(signatures):
     support, query = ([documents.raw[i] for i in rows[0]] for rows in (batch.support, batch.query))
     model = FewShotClassifier(signatures).fit(support, documents.labels[batch.support[0]])._model
     encoder = model.encoder.tuned_to(model.examples, [])[0][0]
-    torch.testing.assert_close(encoder.encode(query), torch.nn.functional.normalize(pooled[0]))
+    torch.testing.assert_close(encoder.encode(query), pooled[0])
 
 
 def test_an_example_is_not_read_with_its_own_label(signatures):
@@ -57,7 +57,7 @@ def test_a_prediction_does_not_depend_on_the_other_texts(signatures):
 def test_moved_vectors_and_things_that_are_no_encoder(signatures, tmp_path):
     examples, vectors = topic_tickets(2), shutil.copy(signatures.parent / "vectors.txt", tmp_path)
     assert FewShotClassifier(signatures, vectors=vectors).fit(*examples).score(*examples) == 1
-    with pytest.raises(InputError, match="fastfs train --vectors"):
+    with pytest.raises(InputError, match="that `fastfs train` makes"):
         FewShotClassifier(vectors).fit(*examples)
     with pytest.raises(InputError, match="an encoder must be signatures"):
         FewShotClassifier(train_signatures(write_topics(tmp_path), model="avg")).fit(*examples)

@@ -168,7 +168,7 @@ def test_explanations(fitted):
         ("fit clean.csv --out absent --add", "no model at absent"),
         ("predict absent", "no model at absent"),
         ("predict model clean.csv --html clean.csv", "would replace"),
-        ("predict model clean.csv --encoder other", "give --vectors"),
+        ("predict model clean.csv --encoder other", "give `vectors=`"),
     ],
 )
 def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, message):

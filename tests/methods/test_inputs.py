@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from fewshot_toy import SENTENCE_MODEL
+from fewshot_toy import SENTENCE_MODEL, NamedBagOfWords
 from safetensors.torch import save_file
 from topics import write_topics
 
@@ -35,7 +35,8 @@ def data():
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
 def test_feature_files_keep_their_values(dtype):
     table = torch.randn(5, 3).to(dtype)
-    save_file({"a": torch.ones(3), "features": table}, "x.safetensors")
+    others = {"a": torch.ones(3), "y": torch.ones(3).bool(), "z": torch.ones(2, 2).bfloat16()}
+    save_file({**others, "features": table}, "x.safetensors")
     assert torch.equal(map_features("x.safetensors"), table)
     if dtype != torch.bfloat16:
         np.save("x.npy", np.asfortranarray(table.numpy()))
@@ -79,7 +80,7 @@ def test_a_model_of_features_needs_those_of_the_documents(data):
     np.save("x.npy", np.eye(15, dtype="f2")[documents.labels])
     model, _ = TrainedModel.train(*data, model="features", features="x.npy", **QUICK)
     assert evaluate(model.bind(documents), Task(query=5).sampler(*data, "test", 0)).mean == 1
-    with pytest.raises(InputError, match="give --features"):
+    with pytest.raises(InputError, match="give `features=`"):
         model.bind(dataclasses.replace(documents, labels=documents.labels.flip(0)))
     np.save("x.npy", np.ones((len(documents), 4)))
     with pytest.raises(InputError, match="fingerprint"):
@@ -99,6 +100,17 @@ def test_sentences_are_encoded_once(data, name, monkeypatch):
     monkeypatch.delattr(SentenceEncoder, "encode")
     batch = Task(query=5).sampler(*data, "test", 0).sample(0, 2)
     assert torch.equal(TrainedModel.load("model").bind(data[0])(batch), module(batch))
+
+
+def test_an_encoder_of_ones_own_is_cached_and_recognised(data):
+    encoder = NamedBagOfWords()
+    model, module = TrainedModel.train(*data, model="sentence+ridge", encoder=encoder, **QUICK)
+    batch = Task(query=5).sampler(*data, "test", 0).sample(0, 2)
+    assert torch.equal(model.bind(data[0], encoder=encoder)(batch), module(batch))
+    assert encoder.seen == data[0].raw
+    encoder.fingerprint = "2"
+    with pytest.raises(InputError, match="fingerprint"):
+        model.bind(data[0], encoder=encoder)
 
 
 def test_a_contextual_vector_is_the_mean_of_its_words_pieces():

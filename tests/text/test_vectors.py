@@ -213,8 +213,8 @@ def test_sharded_and_tableless_models(model):
 def test_the_hub_is_not_asked_for_cached_models_or_mistyped_paths(model, tmp_path, monkeypatch):
     asked = []
 
-    def download(name, file):
-        asked.append(name)
+    def repo_info(_, repo_id, **options):
+        asked.append(repo_id)
         raise OSError("no network")
 
     repository = tmp_path / "cache" / "models--owner--tiny"
@@ -222,7 +222,7 @@ def test_the_hub_is_not_asked_for_cached_models_or_mistyped_paths(model, tmp_pat
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("0" * 40)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.HfApi, "repo_info", repo_info)
     monkeypatch.chdir(tmp_path)
     assert open_vectors("owner/tiny").fingerprint == open_vectors(model).fingerprint
     for path in ("glove.txt", "cache/glove", "./a/b/c"):
