@@ -1,16 +1,14 @@
 """The `fastfs` program. Each command parses its options, calls the library and prints."""
 
-import logging
 import signal
 import sys
-import warnings
 
 import typer
 
 from fastfs._version import __version__
-from fastfs.cli import compare, demo, doctor, evaluate, fit, oov, predict, profile, train
-from fastfs.cli.flags import with_flags
-from fastfs.errors import InputError
+from fastfs.cli import compare, demo, doctor, evaluate, failures, fit, oov, predict, profile, train
+from fastfs.cli.flags import flags_of
+from fastfs.episodes import ranks
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,6 +26,8 @@ app.add_typer(oov.app, name="oov")
 app.command("profile")(profile.profile)
 app.command("doctor")(doctor.doctor)
 
+_SHARED = ("train", "eval", "compare", "embed")  # among the ranks of a torchrun job
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -37,30 +37,22 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
     """Fast few-shot learning on text."""
+    name = context.invoked_subcommand
+    if name not in _SHARED and ranks.spare():
+        typer.echo(
+            f"{name} runs in one process, so this rank of torchrun leaves it to rank 0", err=True
+        )
+        raise typer.Exit
 
 
 def main() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_WarningFormatter())
-    logging.getLogger("fastfs").addHandler(handler)
-    warnings.formatwarning = lambda message, *_, **__: _line("warning", message) + "\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep the best weights then, too
-    try:
-        app(prog_name="fastfs")
-    except InputError as error:
-        typer.echo(_line("error", error), err=True)
-        sys.exit(2)
-
-
-def _line(kind: str, message: object) -> str:
-    return f"{kind}: {with_flags(str(message), typer.main.get_command(app), sys.argv[1:])}"
-
-
-class _WarningFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return _line("warning", record.getMessage())
+    program = typer.main.get_command(app)
+    with failures.reported(flags_of(program, sys.argv[1:])):
+        program(prog_name="fastfs")

@@ -36,6 +36,8 @@ LabelColumnName = Annotated[
     str | None, typer.Option("--label-column", help="The column or field that holds the label.")
 ]
 
+_silent = False  # this process has joined a job, and is not its first rank
+
 
 def pick_device(name: str) -> torch.device:
     if name == "auto":
@@ -51,7 +53,9 @@ def pick_device(name: str) -> torch.device:
 @contextmanager
 def ranks_on(device: str) -> Iterator[torch.device]:
     """Share the work among torchrun's processes, if it started this one; only the first speaks."""
-    if not speaks():
+    global _silent
+    _silent = ranks.launched() and os.environ["RANK"] != "0"
+    if _silent:
         logging.getLogger("fastfs").setLevel(logging.ERROR)
         warnings.simplefilter("ignore")
     own = pick_device(device)
@@ -62,7 +66,7 @@ def ranks_on(device: str) -> Iterator[torch.device]:
 
 
 def speaks() -> bool:
-    return not ranks.launched() or os.environ["RANK"] == "0"
+    return not _silent
 
 
 @contextmanager

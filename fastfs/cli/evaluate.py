@@ -59,12 +59,12 @@ def evaluate(
         skip_small=skip_small or trained.task.skip_small,
     )
     split = text.read_split(splits) if splits else trained.split
-    if not splits and part != "all" and documents.fingerprint != trained.data["fingerprint"]:
-        common.inform(
-            f"warning: the model's class split was made for {trained.data['name']}; "
-            "for other data, give --splits or --part all"
-        )
     with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
+        if not splits and part != "all" and documents.fingerprint != trained.data["fingerprint"]:
+            common.inform(
+                f"warning: the model's class split was made for {trained.data['name']}; "
+                "for other data, give --splits or --part all"
+            )
         used, filled = trained.vectors or {}, None
         if filler := oov_model or used.get("oov", {}).get("name"):
             from fastfs.oov.filling import fill_missing_words

@@ -9,12 +9,15 @@ _FLAG_NAMES = {"use_names": "names", "models": "model"}
 _ARGUMENT = re.compile(r"`(\w+)=([^`]*)`")
 
 
-def with_flags(message: str, program: Any, words: Sequence[str]) -> str:
-    """Write `skip_small=True` as --skip-small, if the command that `words` start has that flag."""
-    command = program
+def flags_of(command: Any, words: Sequence[str]) -> set[str]:
+    """Those of the subcommand that the command line's `words` start."""
     for word in words:
         command = getattr(command, "commands", {}).get(word, command)
-    flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+    return {flag for each in command.params for flag in each.opts + each.secondary_opts}
+
+
+def with_flags(message: str, flags: set[str]) -> str:
+    """Write `skip_small=True` as --skip-small, if that is among `flags`."""
 
     def reworded(argument: re.Match[str]) -> str:
         name, value = _FLAG_NAMES.get(argument[1], argument[1]).replace("_", "-"), argument[2]

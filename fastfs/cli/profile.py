@@ -70,12 +70,7 @@ def profile(
     torch.manual_seed(seed)
     data = RandomData(shape, getattr(torch, dtype), chosen, seed)
     with backends.backend(backend):
-        try:
-            record, call = report.profile(target, data, backward=backward, seconds=seconds)
-        except RuntimeError as error:
-            if not isinstance(error, torch.OutOfMemoryError) and "allocate" not in str(error):
-                raise
-            raise InputError("this shape does not fit in memory; lower --batch") from None
+        record, call = report.profile(target, data, backward=backward, seconds=seconds)
         common.emit(record, report.table(record), as_json)
         if trace is not None:
             measure.write_trace(call, chosen, trace)

@@ -62,8 +62,14 @@ class Ranks:
 
 
 def launched() -> bool:
-    """Whether torchrun started this process as one of several."""
-    return os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ
+    """Whether this process is one of several, and has been told where they meet."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+
+
+def spare() -> bool:
+    """Whether torchrun itself started this process, and not as the first. Other schedulers set
+    RANK for jobs that have nothing to do with each other."""
+    return dist.is_available() and dist.is_torchelastic_launched() and os.getenv("RANK", "0") != "0"
 
 
 @contextmanager

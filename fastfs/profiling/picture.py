@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from fastfs.profiling.report import Record, scaled, title
+from fastfs.profiling.report import Figures, scaled, title
 
 
-def draw_roofline(record: Record, path: Path) -> None:
+def draw_roofline(record: Figures, path: Path) -> None:
     rate, bandwidth = record["peak_flops_per_second"], record["peak_bytes_per_second"]
     intensity, corner = record["flops"] / record["bytes"], rate / bandwidth
     reached = record["flops"] / record["seconds"]["median"]

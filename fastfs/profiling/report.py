@@ -13,14 +13,14 @@ from fastfs.profiling import measure, ops
 from fastfs.profiling.data import RandomData, sizes_of
 from fastfs.profiling.workloads import WORKLOADS
 
-Record = dict[str, Any]
+Figures = dict[str, Any]
 
 _MOST_PROFILED_STEPS = 20
 
 
 def profile(
     target: str, data: RandomData, *, backward: bool, seconds: float
-) -> tuple[Record, Callable[[], object]]:
+) -> tuple[Figures, Callable[[], object]]:
     """Measures an op or a model's step on the selected backend; also gives the call measured."""
     backward = backward or target == "hice"
     device = data.device
@@ -39,7 +39,7 @@ def profile(
 
 def _op(
     op: str, data: RandomData, backward: bool, seconds: float
-) -> tuple[Record, Callable[[], object]]:
+) -> tuple[Figures, Callable[[], object]]:
     work = WORKLOADS[op](data)
     if backward and not work.learned:
         raise InputError(f"{op} has no backward pass")
@@ -57,7 +57,7 @@ def _op(
 
 def _step(
     model: str, data: RandomData, backward: bool, seconds: float
-) -> tuple[Record, Callable[[], object]]:
+) -> tuple[Figures, Callable[[], object]]:
     from fastfs.profiling import steps  # loads both models
 
     step = steps.STEPS[model](data, backward)
@@ -67,14 +67,14 @@ def _step(
     return {"seconds": asdict(timing), **listed}, step
 
 
-def title(record: Record) -> str:
+def title(record: Figures) -> str:
     names = (
         ("forward", "forward and backward") if "kernel" in record else ("evaluation", "training")
     )
     return f"{record['target']}, {names[record['backward']]}, {record['dtype']}"
 
 
-def table(record: Record) -> str:
+def table(record: Figures) -> str:
     times, batch = record["seconds"], record["shape"]["batch"]
     middle = " to ".join(scaled(times[f"{end}_quartile"], "s") for end in ("lower", "upper"))
     threads = f", {record['threads']} thread(s)" * (record["device"] == "cpu")
@@ -97,7 +97,7 @@ def table(record: Record) -> str:
     return "\n".join(lines)
 
 
-def _limit_rows(record: Record) -> dict[str, str]:
+def _limit_rows(record: Figures) -> dict[str, str]:
     def rate(name: str, unit: str) -> str:
         reached, peak = (
             record[name] / record["seconds"]["median"],
@@ -119,7 +119,7 @@ def _limit_rows(record: Record) -> dict[str, str]:
     }
 
 
-def _part_line(part: Record, gpu: bool) -> str:
+def _part_line(part: Figures, gpu: bool) -> str:
     line = f"  {part['name']:26}{scaled(part['seconds'], 's'):>9}{part['share']:6.0%}"
     return line + f"   GPU {scaled(part['gpu_seconds'], 's'):>9}" * gpu
 

@@ -2,7 +2,7 @@ import pytest
 import typer
 
 from fastfs.cli import app
-from fastfs.cli.flags import with_flags
+from fastfs.cli.flags import flags_of, with_flags
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from fastfs.cli.flags import with_flags
     ],
 )
 def test_an_argument_is_named_by_the_running_commands_flag(words, message, reworded):
-    assert with_flags(message, typer.main.get_command(app), words) == reworded
+    assert with_flags(message, flags_of(typer.main.get_command(app), words)) == reworded
