@@ -12,7 +12,7 @@ import typer
 
 from fastfs import oov
 from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device, progress
-from fastfs.cli.flags import with_flags
+from fastfs.cli.flags import flags_of, with_flags
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks.scores import markdown_table
 from fastfs.oov.files import read_first_words, read_texts
@@ -268,8 +268,8 @@ def evaluate(
         method: {name: {"value": s.value, "interval": s.interval} for name, s in row.items()}
         for method, row in report.scores.items()
     }
-    program = typer.main.get_command(app)
-    missing = {name: with_flags(why, program, ["train"]) for name, why in report.missing.items()}
+    flags = flags_of(typer.main.get_command(app), ["train"])
+    missing = {name: with_flags(why, flags) for name, why in report.missing.items()}
     lines = [f"{report.summary}. ± is half a 95% bootstrap interval.\n"]
     lines += [markdown_table(report.scores), *(f"No {m}: {why}." for m, why in missing.items())]
     value = {"task": task, "summary": report.summary, "scores": scores, "missing": missing}

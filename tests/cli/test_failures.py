@@ -67,3 +67,8 @@ def test_under_torchrun_only_the_first_rank_runs_a_command_that_is_not_shared(fa
     status, out, err = fastfs("doctor --json", **RANK_1, TORCHELASTIC_RUN_ID="job")
     assert (status, out) == (0, "") and "leaves it to rank 0" in err
     assert json.loads(fastfs("doctor --json", RANK="0")[1])["ok"]
+
+
+def test_a_profile_too_large_for_memory(fastfs):
+    status, _, err = fastfs("profile ridge --batch 2000000000 --width 1000000 --seconds 0")
+    assert (status, err) == (2, "error: there is not enough memory; lower --batch or --width\n")

@@ -110,7 +110,6 @@ def test_a_step_is_split_into_stages_that_do_not_overlap(line, stages):
         ("ridge --backend metal", "--backend must be one of"),
         ("ridge --seconds nan", "--seconds must be"),
         ("ridge --nvtx", "needs a GPU"),
-        ("ridge --batch 2000000000 --width 1000000", "not enough memory; lower --batch or --width"),
         ("ridge --roofline roof.doc", "must end in"),
         ("ridge --trace no/such/folder/trace.json", "cannot write"),
         ("hice --roofline roof.png", "has no roofline"),
