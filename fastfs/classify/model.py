@@ -56,7 +56,7 @@ class FitReport:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """Beside `encode`, the encoder may have `tuned_to`, `word_weights` and `texts_a_call`."""
+    """Beside `encode`, the encoder may have `tuned_to`, `word_weights` and `knows_a_piece`."""
 
     encoder: Encoder
     examples: Examples
@@ -122,8 +122,7 @@ class Classifier:
 
     def probabilities(self, texts: list[str]) -> Tensor:
         """[texts,classes] in float64, on the CPU."""
-        read = unit_vectors(self.encoder, texts, self.features.device)
-        parts = [self.head.probabilities(features).cpu() for _, features in read]
+        parts = [probabilities.cpu() for _, _, probabilities in self._read(texts, None)]
         return torch.cat(parts) if parts else torch.empty(0, len(self.examples.classes)).double()
 
     def predict(
@@ -135,10 +134,9 @@ class Classifier:
         progress: Progress = None,
     ) -> Iterator[Prediction]:
         """With `neighbours`, each prediction is explained."""
-        unread, weigh = 0, getattr(self.encoder, "word_weights", None)
-        for part, features in unit_vectors(self.encoder, texts, self.features.device, progress):
-            unread += int((~features.any(1)).sum())
-            best = self.head.probabilities(features).max(1)
+        weigh = getattr(self.encoder, "word_weights", None)
+        for part, features, probabilities in self._read(texts, progress):
+            best = probabilities.max(1)
             words = weigh(part) if weigh and neighbours is not None else None
             for row, (text, probability, code) in enumerate(
                 zip(part, best.values.tolist(), best.indices.tolist(), strict=True)
@@ -146,6 +144,15 @@ class Classifier:
                 label = self.examples.classes[code] if probability >= threshold else None
                 nearest = self._nearest(features[row], neighbours) if neighbours else []
                 yield Prediction(text, label, probability, nearest, words[row] if words else None)
+
+    def _read(
+        self, texts: list[str], progress: Progress
+    ) -> Iterator[tuple[list[str], Tensor, Tensor]]:
+        """The texts in parts, each with its features and probabilities."""
+        unread = 0
+        for part, features in unit_vectors(self.encoder, texts, self.features.device, progress):
+            unread += int((~features.any(1)).sum())
+            yield part, features, self.head.probabilities(features)
         if unread:
             _log.warning(
                 "texts that are empty or have no known word: %d; each got a blind guess", unread
@@ -163,9 +170,12 @@ def unit_vectors(
     encoder: Encoder, texts: list[str], device: torch.device, progress: Progress = None
 ) -> Iterator[tuple[list[str], Tensor]]:
     """The texts in parts, each with its features: zeros for a text that has nothing to read."""
-    done = 0
+    done, knows = 0, getattr(encoder, "knows_a_piece", None)
     for part, vectors in in_chunks(encoder, texts):
-        blank = torch.tensor([not text for text in part], device=device)
+        known = knows(part) if knows else [True] * len(part)
+        blank = torch.tensor(
+            [not all(pair) for pair in zip(part, known, strict=True)], device=device
+        )
         yield part, F.normalize(vectors.to(device)).masked_fill(blank[:, None], 0.0)
         if progress:
             progress(done := done + len(part))

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.classify import saved_encoder
 from fastfs.classify.examples import Examples
 from fastfs.classify.head import KernelHead
-from fastfs.classify.model import Classifier, unit_vectors
+from fastfs.classify.model import Classifier
 from fastfs.classify.static import StaticWords
-from fastfs.encoders.protocol import Encoder, identity, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 
-KIND, FORMAT_VERSION = "few-shot-classifier", 1
+KIND, FORMAT_VERSION = "few-shot-classifier", 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ def check_kind(folder: PathLike) -> None:
 def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
     examples = classifier.examples
     own = getattr(classifier.encoder, "saved_state", None)
-    encoder, tensors = own() if own else ({"kind": "sentences", **identity(classifier.encoder)}, {})
+    encoder, tensors = own() if own else (saved_encoder.describe(classifier.encoder), {})
     head = vars(classifier.head)
     config = {
         "settings": vars(settings),
@@ -80,8 +80,8 @@ def load(
         elif vectors is not None:
             raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
         else:
-            restored = _reopen(saved, encoder, texts, features)
-            sources = {"encoder": restored if restored is encoder else identity(restored)["name"]}
+            restored = saved_encoder.reopen(saved, encoder, texts, features)
+            sources = {"encoder": restored if restored is encoder else restored.name}
         labels = [config["classes"][code] for code in tensors["examples.labels"].tolist()]
         classifier = Classifier(
             restored,
@@ -99,24 +99,3 @@ def load(
     if classifier.examples.classes != config["classes"]:
         raise InputError(f"{folder} is damaged: the classes in config.json are out of order")
     return classifier, settings, sources
-
-
-def _reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor) -> Encoder:
-    try:
-        encoder = open_encoder(moved or saved["name"], features.device)
-    except InputError as error:
-        raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error
-    if (found := identity(encoder))["fingerprint"] != saved["fingerprint"]:
-        raise InputError(
-            f"{found['name']} is not the encoder that the classifier was fitted with: its "
-            f"fingerprint is not {saved['fingerprint']}; give the original one with `encoder=`"
-        )
-    # The fingerprint covers the weights; this covers the tokenizer and the pooling.
-    row = int(features.any(1).int().argmax())
-    [(_, [again])] = unit_vectors(encoder, [texts[row]], features.device)
-    if again.shape != features[row].shape or again @ features[row] < 0.999:
-        raise InputError(
-            f"{found['name']} gives the examples other vectors: its tokenizer or pooling has "
-            "changed; give the original with `encoder=`"
-        )
-    return encoder

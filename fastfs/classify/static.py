@@ -18,7 +18,7 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.source import SourcePool
 from fastfs.methods.trained import TrainedModel
-from fastfs.text import Corpus, Vectors, VectorSource, open_vectors
+from fastfs.text import Corpus, Vectors, VectorSource, hub, open_vectors
 from fastfs.text.vectors.filled import FilledVectors
 
 # Attention that was learned on a few distinct classes can be too narrow for many close ones, so
@@ -140,7 +140,7 @@ class StaticWords:
         cls, config: dict[str, Any], tensors: dict[str, Tensor], moved: Any, device: torch.device
     ) -> "StaticWords":
         saved = config["vectors"]
-        source = open_vectors(moved or saved["name"], fingerprint=saved["fingerprint"])
+        source = open_vectors(hub.place_of(saved, moved), fingerprint=saved["fingerprint"])
         if source.tokenizer.keeps_tokens:
             source.tokenizer = source.tokenizer.from_settings(config["tokenizer"])
         words = storage.unpack_words(tensors["inferred.words"])

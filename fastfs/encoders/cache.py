@@ -19,7 +19,7 @@ _CACHE_VERSION = 1
 
 def sentence_vectors(encoder: Encoder, texts: list[str]) -> Tensor:
     """[texts, d], on the CPU."""
-    key = ["sentences", identity(encoder)["fingerprint"], getattr(encoder, "max_tokens", 0), texts]
+    key = ["sentences", identity(encoder)["fingerprint"], texts]
     return cached_rows(key, len(texts), (vectors for _, vectors in in_chunks(encoder, texts)))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,9 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fastfs.encoders.cache import cached_rows
+from fastfs.encoders.folders import find_model
+from fastfs.encoders.protocol import has_fingerprint
 from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_files
 from fastfs.storage import PathLike
 from fastfs.text import Corpus, Tokenizer, VectorSource, hub, open_vectors
+from fastfs.text.vectors.table import TABLE_FILE
 
 PREFIX = "contextual:"
 _DOCUMENTS_A_CHUNK = 512
@@ -30,12 +35,23 @@ class ContextualVectors:
     def __init__(
         self, model: PathLike, *, fingerprint: str | None = None, device: torch.device | str = "cpu"
     ) -> None:
-        files = open_vectors(model, fingerprint=fingerprint)
-        if files.tokenizer.keeps_tokens:
+        if os.path.isfile(model) or os.path.isfile(os.path.join(model, TABLE_FILE)):
             raise InputError(f"{PREFIX} needs a Hugging Face encoder, but {model} is a word table")
-        self.model, self.device = files.name, torch.device(device)
-        self.name, self.fingerprint = PREFIX + files.name, files.fingerprint
-        self.tokenizer = Tokenizer()
+        folder = find_model(model, sentences=False)
+        self.name, self.fingerprint = PREFIX + folder.name, folder.fingerprint
+        self.identity_details, self.tokenizer = folder.identity_details, Tokenizer()
+        self._folder, self.device = str(folder.path), torch.device(device)
+        self._pieces_file = hub.model_file(self._folder, hub.TOKENIZER_FILE)
+        if fingerprint is not None and not has_fingerprint(self, fingerprint):
+            raise InputError(
+                f"{self.name} are not the vectors that the model was trained with: their "
+                f"fingerprint is not {fingerprint}; give the original ones with `vectors=`"
+            )
+
+    @cached_property
+    def former_fingerprint(self) -> str:
+        """What fastfs 0.1.0 recorded: a hash of the tokenizer and the token table's file."""
+        return fingerprint_files([self._pieces_file, hub.find_token_table(self._folder)[0]])
 
     def of(self, corpus: Corpus) -> Tensor:
         """[tokens, d], on the CPU. The encoder runs only if the cache lacks them."""
@@ -45,7 +61,7 @@ class ContextualVectors:
         return cached_rows(key, len(words), self._chunks(documents))
 
     def _chunks(self, documents: list[list[str]]) -> Iterator[Tensor]:
-        encoder, pieces = self._load(), hub.load_tokenizer(self.model)
+        encoder, pieces = self._load(), hub.load_tokenizer(self._folder)
         # RoBERTa's first two positions are reserved.
         positions = getattr(encoder.config, "max_position_embeddings", _LONGEST_WINDOW + 2)
         pieces.enable_truncation(min(positions - 2, _LONGEST_WINDOW))
@@ -71,9 +87,9 @@ class ContextualVectors:
     def _load(self) -> Any:
         from transformers import AutoModel
 
-        hub.model_file(self.model, "config.json")
-        with hub.reporting(f"cannot load the encoder {self.model}"), hub.without_progress_bars():
-            model = AutoModel.from_pretrained(self.model, local_files_only=True)
+        hub.model_file(self._folder, "config.json")
+        with hub.reporting(f"cannot load the encoder {self.name}"), hub.without_progress_bars():
+            model = AutoModel.from_pretrained(self._folder, local_files_only=True)
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         return model.float().to(self.device).eval()
 

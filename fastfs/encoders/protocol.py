@@ -33,6 +33,13 @@ def identity(source: Any) -> dict[str, Any]:
     return found | getattr(source, "identity_details", {})
 
 
+def has_fingerprint(source: Any, fingerprint: str) -> bool:
+    """Whether a saved fingerprint is `source`'s, be it from this release or an earlier one."""
+    if fingerprint == identity(source)["fingerprint"]:
+        return True
+    return fingerprint == getattr(source, "former_fingerprint", None)
+
+
 def open_encoder(given: Any, device: torch.device | str) -> Encoder:
     """A sentence model by hub name or folder, or the caller's own encoder as it is."""
     if isinstance(given, str | os.PathLike):

@@ -1,13 +1,14 @@
 """Texts to vectors with a sentence model from the Hugging Face hub or a folder."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastfs.encoders.folders import ModelFolder, find_model
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
@@ -23,32 +24,32 @@ _BATCH = {"cpu": 32, "cuda": 512}
 class SentenceEncoder:
     """A sentence-transformers model. Once it is cached, or given as a folder, it needs no network.
 
-    `SentenceEncoder(encoder.name)` finds the model again.
+    Its `fingerprint` covers the weights, the tokenizer and every setting.
     """
 
     def __init__(
-        self, model: PathLike = DEFAULT_SENTENCE_MODEL, *, device: torch.device | str = "cpu"
+        self,
+        model: PathLike | ModelFolder = DEFAULT_SENTENCE_MODEL,
+        *,
+        device: torch.device | str = "cpu",
     ) -> None:
-        from huggingface_hub import snapshot_download, try_to_load_from_cache
-        from sentence_transformers import SentenceTransformer
+        import tokenizers
 
-        name = os.fspath(model)
-        if os.path.isdir(name):
-            name = os.path.abspath(name)
-        elif not hub.is_model_name(name):
-            raise InputError(f"no sentence model at {name}: it is not a folder or a hub name")
-        self.name, self.device = name, torch.device(device)
-        with hub.reporting(f"cannot load the sentence model {name}"), hub.without_progress_bars():
-            # Word vectors cache a model's token table alone, without the list of its modules.
-            if not os.path.isdir(name) and try_to_load_from_cache(name, "modules.json"):
-                name = snapshot_download(name, allow_patterns=[], local_files_only=True)
-            loaded = SentenceTransformer(name, device="cpu")
-        self._model = loaded.float().to(self.device).eval()
+        folder = model if isinstance(model, ModelFolder) else find_model(model)
+        self.name, self.fingerprint = folder.name, folder.fingerprint
+        self.device, self._model = torch.device(device), _load(folder).float().to(device).eval()
         self.max_tokens: int = min(self._model.max_seq_length or 512, 8192)
+        self.identity_details = folder.identity_details
+        tokenizer = getattr(self._model, "tokenizer", None)
+        pieces = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        self._pieces = pieces if isinstance(pieces, tokenizers.Tokenizer) else None
+        # With no file to read, transformers makes up a tokenizer of special tokens alone.
+        if self._pieces and not any(map(str.isalnum, _spelling(self._pieces))):
+            raise InputError(f"{self.name} has no vocabulary: its tokenizer's files are missing")
 
     @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the weights, wherever they are kept and whatever the library calls them."""
+    def former_fingerprint(self) -> str:
+        """What fastfs 0.1.0 recorded: a hash of the weights alone."""
         # A pooler is never used, and is random where a checkpoint lacks it.
         weights = (w for name, w in self._model.named_parameters() if "pooler" not in name)
         arrays = (weight.detach().cpu().contiguous().numpy() for weight in weights)
@@ -67,3 +68,28 @@ class SentenceEncoder:
             show_progress_bar=False,
         )
         return distinct[torch.tensor([rows[text] for text in cut], dtype=torch.int64)]
+
+    def knows_a_piece(self, texts: Sequence[str]) -> list[bool]:
+        """False for a text of unknown pieces alone, whose vector says nothing about it."""
+        if self._pieces is None:
+            return [True] * len(texts)
+        cut = [text[: CHARS_A_TOKEN * self.max_tokens] for text in texts]
+        ids = [each.ids for each in self._pieces.encode_batch(cut, add_special_tokens=False)]
+        unknown = self._pieces.token_to_id(getattr(self._pieces.model, "unk_token", None) or "")
+        known = [[piece for piece in row if piece != unknown] for row in ids]
+        return [bool(text.strip()) for text in self._pieces.decode_batch(known)]
+
+
+def _load(folder: ModelFolder) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    with (
+        hub.reporting(f"cannot load the sentence model {folder.name}"),
+        hub.without_progress_bars(),
+    ):
+        return SentenceTransformer(str(folder.path), device="cpu")
+
+
+def _spelling(pieces: Any) -> str:
+    """The start of the vocabulary, without its special tokens."""
+    return pieces.decode(list(range(min(pieces.get_vocab_size(), 4096))))

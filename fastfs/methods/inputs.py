@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastfs.encoders.cache import sentence_vectors
 from fastfs.encoders.contextual import ContextualVectors
-from fastfs.encoders.protocol import Encoder, identity, open_encoder
+from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.encoders.stored import StoredFeatures
 from fastfs.errors import InputError
@@ -47,6 +47,9 @@ class Inputs:
             kind: identity(getattr(self, f"_{kind}")) if kind in kinds else None
             for kind in ("vectors", "encoder", "features")
         }
+
+    def has_fingerprint(self, kind: str, fingerprint: str) -> bool:
+        return has_fingerprint(getattr(self, f"_{kind}"), fingerprint)
 
     @property
     def _vectors(self) -> VectorSource | ContextualVectors:

@@ -103,7 +103,8 @@ def _conditions(trained: TrainedModel, trial: Trial) -> dict[str, Any]:
         "data": {"name": trial.documents.name, "fingerprint": trial.documents.fingerprint},
         "split": None if trial.part == "all" else trial.split.fingerprint,
         **{
-            kind: each and {key: each[key] for key in ("name", "fingerprint", "oov") if key in each}
+            kind: each
+            and {key: each[key] for key in ("name", "fingerprint", "commit", "oov") if key in each}
             for kind, each in used.items()
         },
         "training": trained.training,

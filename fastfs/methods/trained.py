@@ -24,7 +24,7 @@ from fastfs.methods.registry import REPRESENTATIONS, Method
 from fastfs.methods.source import SourcePool
 from fastfs.methods.task import Task
 from fastfs.storage import PathLike
-from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource
+from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource, hub
 
 KIND, FORMAT_VERSION = "episodic-classifier", 1
 
@@ -34,9 +34,10 @@ _log = logging.getLogger("fastfs")
 class _Source(msgspec.Struct):
     name: str
     fingerprint: str
+    commit: str | None = None  # of a hub model
 
 
-class _Vectors(_Source):
+class _Vectors(_Source, kw_only=True):
     tokenizer: dict[str, Any]
 
 
@@ -147,10 +148,10 @@ class TrainedModel:
         """The vectors that it was trained with, from `source` if they have moved."""
         if self.vectors is None:
             raise InputError(f"{self.name} reads no word vectors")
-        name = self.vectors["name"] if source is None else source
-        vectors = open_word_vectors(name, fingerprint=self.vectors["fingerprint"], device=device)
-        if isinstance(vectors, ContextualVectors) != self.vectors["name"].startswith(PREFIX):
+        name = hub.place_of(self.vectors, source)
+        if str(name).startswith(PREFIX) != self.vectors["name"].startswith(PREFIX):
             raise InputError(f"the model was trained with {self.vectors['name']}, not {name}")
+        vectors = open_word_vectors(name, fingerprint=self.vectors["fingerprint"], device=device)
         if vectors.tokenizer.keeps_tokens:
             vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
         return vectors
@@ -179,7 +180,7 @@ class TrainedModel:
             words = vectors
         elif self.vectors or vectors:
             words = self.open_vectors(vectors, device=device)
-        encoder = encoder or (self.encoder and self.encoder["name"]) or None
+        encoder = hub.place_of(self.encoder, encoder) if self.encoder else encoder
         inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
         self._check(inputs)
         source = None
@@ -208,7 +209,8 @@ class TrainedModel:
             elif kind == "features" and inputs.documents.fingerprint == self.data["fingerprint"]:
                 inputs.features = trained["name"]
             found = inputs.identity((kind,))[kind] or {}
-            if found[compared] != trained[compared]:
+            same = compared == "fingerprint" and inputs.has_fingerprint(kind, trained[compared])
+            if not same and found[compared] != trained[compared]:
                 raise InputError(
                     f"the model was trained with {kind} of {compared} {trained[compared]}, but "
                     f"{found['name']} has {found[compared]}"

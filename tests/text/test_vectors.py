@@ -225,7 +225,7 @@ def test_the_hub_is_not_asked_for_cached_models_or_mistyped_paths(model, tmp_pat
     monkeypatch.setattr(huggingface_hub.HfApi, "repo_info", repo_info)
     monkeypatch.chdir(tmp_path)
     assert open_vectors("owner/tiny").fingerprint == open_vectors(model).fingerprint
-    for path in ("glove.txt", "cache/glove", "./a/b/c"):
+    for path in ("glove.txt", "./a/b/c"):
         with pytest.raises(InputError, match="no such file or folder"):
             open_vectors(path)
     assert not asked

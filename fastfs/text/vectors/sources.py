@@ -166,6 +166,8 @@ class _ModelSource(VectorSource):
         self._index.pop(getattr(pieces.model, "unk_token", None) or "", None)
         weights, key = hub.find_token_table(model)
         self._files = [hub.model_file(model, hub.TOKENIZER_FILE), weights]
+        commit = None if os.path.isdir(model) else self._files[0].parent.name
+        self.identity_details = {"commit": commit} if commit else {}
         self._table = hub.read_tensor(weights, key)
         needed = max(self._index.values(), default=0) + 1
         if self._table.ndim != 2 or len(self._table) < needed:

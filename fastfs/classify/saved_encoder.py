@@ -1,0 +1,74 @@
+"""How a saved classifier records a sentence encoder or the user's own, and knows it again."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.encoders.folders import find_model
+from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, in_chunks, open_encoder
+from fastfs.encoders.sentence import SentenceEncoder
+from fastfs.errors import InputError
+from fastfs.text import hub
+
+_EXAMPLES_TRIED = 32
+
+
+def describe(encoder: Encoder) -> dict[str, Any]:
+    if isinstance(encoder, SentenceEncoder):
+        return {"kind": "sentences", **identity(encoder), "max_tokens": encoder.max_tokens}
+    return {"kind": "own", **{key: identity(encoder)[key] for key in ("name", "fingerprint")}}
+
+
+def reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor) -> Encoder:
+    """The encoder that gave `texts` their `features`, from where it was unless it has `moved`."""
+    encoder = _open(saved, moved, features.device)
+    found = describe(encoder)
+    if found["fingerprint"] == saved["fingerprint"]:
+        return encoder
+    if has_fingerprint(encoder, saved["fingerprint"]):  # an older one, of the weights alone
+        if _agrees(encoder, texts, features, 1e-3):
+            return encoder
+        cause = "its tokenizer or pooling has changed"
+    else:
+        # Saving a model again rewrites its files, so a copy that the user points to is tried.
+        is_copy = "max_tokens" in saved and found.get("max_tokens") == saved["max_tokens"]
+        if is_copy and found["name"] != saved["name"] and _agrees(encoder, texts, features, 1e-5):
+            logging.getLogger("fastfs").warning(
+                "the files of %s are not those that the classifier was fitted with; it is used "
+                "because it gives the examples the same vectors",
+                found["name"],
+            )
+            return encoder
+        cause = f"its fingerprint is {found['fingerprint']}, not {saved['fingerprint']}"
+    raise InputError(
+        f"{found['name']} is not the encoder that the classifier was fitted with: {cause}; give "
+        "the original with `encoder=`"
+    )
+
+
+def _open(saved: dict[str, Any], moved: Any, device: torch.device) -> Encoder:
+    if saved["kind"] == "own" and moved is None:
+        raise InputError(
+            f"the classifier was fitted with an encoder of your own, {saved['name']!r}; "
+            "pass that object to FewShotClassifier.load as its encoder"
+        )
+    if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
+        return open_encoder(place, device)
+    try:
+        folder = find_model(place, fingerprint=saved["fingerprint"])
+        return SentenceEncoder(replace(folder, name=saved["name"]), device=device)
+    except InputError as error:
+        raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error
+
+
+def _agrees(encoder: Encoder, texts: list[str], features: Tensor, tolerance: float) -> bool:
+    rows = features.any(1).nonzero()[:_EXAMPLES_TRIED, 0].tolist()
+    parts = [vectors for _, vectors in in_chunks(encoder, [texts[row] for row in rows])]
+    again, stored = torch.cat(parts).to(features.device), features[rows]
+    return again.shape == stored.shape and bool(
+        (F.cosine_similarity(again, stored) > 1 - tolerance).all()
+    )
