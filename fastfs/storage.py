@@ -155,6 +155,15 @@ def saved_kind(folder: PathLike) -> str:
     return _read_config(Path(folder))["kind"]
 
 
+def model_files(folder: PathLike) -> list[Path]:
+    """The files of the model saved in `folder`; none if it holds no model."""
+    try:
+        names = _CONFIG, _read_config(Path(folder))["tensor_file"]
+    except InputError:
+        return []
+    return [path for name in names if (path := Path(folder, name)).is_file()]
+
+
 def pack_words(words: Sequence[str]) -> Tensor:
     """Any strings as one uint8 tensor, to be saved beside the weights."""
     data = json.dumps(list(words), ensure_ascii=False, separators=(",", ":"))

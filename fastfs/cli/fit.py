@@ -8,6 +8,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
@@ -62,6 +63,7 @@ def fit(
 
     chosen = common.pick_device(device)
     check_writable(out, saving.KIND)
+    check_outputs({"--out": out}, [encoder])
     documents = read_documents(
         file, text_column=text_column, label_column=label_column, encoding=encoding
     )

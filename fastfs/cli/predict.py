@@ -1,7 +1,6 @@
 """fastfs predict"""
 
 import io
-import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, Seed, TextColumnName
 from fastfs.cli.fit import Threshold, Vectors
-from fastfs.errors import InputError
+from fastfs.cli.outputs import check_outputs
 
 _COLUMNS = ("text", "label", "probability")
 
@@ -47,12 +46,14 @@ def predict(
 
     chosen = common.pick_device(device)
     saving.check_kind(model_dir)  # before waiting on stdin
-    if html and html.exists() and os.path.exists(file) and html.samefile(file):
-        raise InputError(f"--html {html} would replace the file of texts; choose another name")
+    check_outputs({"--html": html}, [file, model_dir])
     if file == "-" and sys.stdin.isatty():
         common.inform("Type a text a line, then Ctrl-D.")
     texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
-    classifier, kept, _ = saving.load(model_dir, encoder=encoder, vectors=vectors, device=chosen)
+    classifier, kept, sources = saving.load(
+        model_dir, encoder=encoder, vectors=vectors, device=chosen
+    )
+    check_outputs({"--html": html}, sources.values())
     with common.progress("predicting", len(texts)) as update:
         predictions = list(
             classifier.predict(
