@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from fastfs.encoders.protocol import identity
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import at_least
 from fastfs.oov import pretrain
@@ -22,7 +23,7 @@ from fastfs.oov.hice.targets import Draws, Episodes, split_targets, unseen_by_fa
 from fastfs.oov.hice.training import Progress, Recipe, Training, seeded
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
-from fastfs.text import Tokenizer, Vectors, open_vectors
+from fastfs.text import Tokenizer, Vectors, hub, open_vectors
 
 REPLAY_WORDS = 2048
 START_WORDS = 8000  # that the linear path's first map is fitted to
@@ -99,7 +100,9 @@ def train(
     replay = text.contexts(sample, space.index, radius=config.radius, limit=most)
     trained = frozenset(word.lower() for word in words + held)
     past = Provenance(objective, (fewest, most), trained, excluded, replay, history)
-    name, fingerprint = (source.name, source.fingerprint) if source else (None, None)
+    name, fingerprint = (
+        (hub.place_of(identity(source)), source.fingerprint) if source else (None, None)
+    )
     model = Embedder(network, space, past, source=name, fingerprint=fingerprint)
     if out is not None:
         model.save(out)
