@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+import torch
+
 from fastfs import storage
 from fastfs.compare import page, tables
 from fastfs.compare.results import Row
@@ -40,17 +42,18 @@ def write_reports(rows: Sequence[Row], folder: Path) -> None:
 
 
 def write_episodes(study: Study, folder: Path) -> None:
-    """JSON Lines for each split and task. Rows count the data's documents from 0."""
+    """JSON Lines for each split and task. Rows are the data file's, from 0 under its header."""
     stem = re.sub(r"[^\w-]", "_", study.name)[:40]
     if stem != study.name:
         stem += f"-{fingerprint_json(study.name)[:6]}"  # so that two names cannot meet
+    file_rows = torch.tensor(study.documents.rows)
     for (number, split), task in product(enumerate(study.splits), study.tasks):
         sampler, labels = study.sampler(task, split), study.documents.classes
         path = folder / f"{stem}-split{number}-{task.way}way-{task.shot}shot.jsonl"
         with storage.atomic_write(path) as file:
             for start in range(0, study.episodes, _EPISODES_A_CHUNK):
                 batch = sampler.sample(start, min(_EPISODES_A_CHUNK, study.episodes - start))
-                rows = (each.unflatten(1, (task.way, -1)).tolist() for each in batch[1:])
+                rows = (file_rows[x.cpu()].unflatten(1, (task.way, -1)).tolist() for x in batch[1:])
                 drawn = zip(batch.classes.tolist(), *rows, strict=True)
                 for episode, (classes, support, query) in enumerate(drawn, start):
                     line = {"episode": episode, "classes": [labels[i] for i in classes]}

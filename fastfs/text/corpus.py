@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.errors import InputError
-from fastfs.text.tokenizer import Text, Tokenizer
+from fastfs.text.arguments import check_count, check_type
+from fastfs.text.tokenizer import Text, Tokenizer, as_texts
 
 _BATCH = 2048  # documents whose tokens are held as strings at once
 
@@ -31,8 +31,11 @@ class Corpus:
         cls, texts: Sequence[Text], tokenizer: Tokenizer, *, max_tokens: int | None = 500
     ) -> "Corpus":
         """Tokenise `texts`, keeping the first `max_tokens` tokens of each (None keeps all)."""
-        if max_tokens is not None and max_tokens < 1:
-            raise InputError(f"max_tokens must be at least 1, not {max_tokens}")
+        texts = as_texts(texts)
+        if isinstance(tokenizer, str) or not hasattr(tokenizer, "split"):
+            check_type("tokenizer", tokenizer, Tokenizer, "a fastfs.text.Tokenizer")
+        if max_tokens is not None:
+            check_count("max_tokens", max_tokens)
         index: dict[str, int] = defaultdict(count().__next__)
         chunks, lengths = [np.empty(0, np.int64)], [0]
         for start in range(0, len(texts), _BATCH):

@@ -1,5 +1,6 @@
 """Texts to tokens: words for word vectors, or a Hugging Face tokenizer's pieces."""
 
+import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
@@ -7,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from fastfs.errors import InputError
+from fastfs.text.arguments import as_list, check_path, check_type
 from fastfs.text.hub import load_tokenizer
 
 Text = str | Sequence[str]
@@ -34,12 +36,26 @@ def _word_pattern() -> Any:
     return regex.compile(_WORD, regex.VERBOSE | regex.V1)
 
 
+def as_texts(given: Any) -> list[Text]:
+    texts = as_list("texts", given)
+    for place, text in enumerate(texts):
+        try:
+            "".join("" if isinstance(text, str) else text[:])  # the quickest look at every token
+        except (TypeError, LookupError):
+            raise InputError(
+                f"texts[{place}] must be a string or a list of strings, not {str(text)[:40]}"
+            ) from None
+    return texts
+
+
 class Tokenizer:
     """Splits texts into words or, given `model` (a hub name or a folder), into its pieces."""
 
     def __init__(self, *, lowercase: bool = True, model: str | None = None) -> None:
+        if model is not None:
+            check_path("model", model)
         self.lowercase = lowercase
-        self.model = model
+        self.model = None if model is None else os.fspath(model)
 
     @property
     def keeps_tokens(self) -> bool:
@@ -53,6 +69,7 @@ class Tokenizer:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Tokenizer":
+        check_type("settings", settings, Mapping, "what `settings()` gives")
         tokenizer = cls(lowercase=settings.get("lowercase", True), model=settings.get("model"))
         if tokenizer.settings() != dict(settings):
             raise InputError(f"unknown tokenizer settings {dict(settings)}; upgrade fastfs")
@@ -60,8 +77,7 @@ class Tokenizer:
 
     def split(self, texts: Sequence[Text]) -> list[list[str]]:
         """The tokens of each text, which is a string or a list of tokens."""
-        if isinstance(texts, str):
-            raise InputError("expected a list of texts, not one string")
+        texts = as_texts(texts)
         if self.model is None:
             words = cache(self._words)  # most runs between spaces repeat
             runs = (map(words, text.split()) if isinstance(text, str) else [text] for text in texts)

@@ -109,6 +109,16 @@ def test_exported_episodes_give_the_accuracies_and_confusions_elsewhere(fastfs):
     assert top["mistakes"] == max(map(mistakes.count, set(mistakes))) and top["queries"] == 400
 
 
+def test_exported_rows_are_the_files_rows(fastfs):
+    lines = Path("data.jsonl").read_text().replace("\n", "\n\n", 100).splitlines()
+    Path("data.jsonl").write_text("\n".join(lines))
+    fastfs(f"{BASE} --model avg+nearest --splits splits.json --export-episodes --out out")
+    (path,) = Path("out/episodes").iterdir()
+    for episode in map(json.loads, path.read_text().splitlines()):
+        for label, support, query in zip(*list(episode.values())[1:], strict=True):
+            assert {str(json.loads(lines[row])["label"]) for row in support + query} == {label}
+
+
 def test_feature_files_are_compared_without_training_classes(fastfs):
     Path("all.json").write_text(json.dumps({"train": [], "val": [], "test": [*range(15)]}))
     np.save("good.npy", np.eye(15)[np.arange(300) % 15])

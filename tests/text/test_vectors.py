@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_files
 from fastfs.text import Tokenizer, Vectors, open_vectors
 
 WORDS = ["the", "Paris", "café", "Apple", "apple", "42"]
@@ -79,6 +80,41 @@ def test_glove_words_with_spaces_and_repeats(tmp_path):
     assert table.tolist() == [[5, 6], [3, 4], [1, 2]]
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.bin", "text.bin"])
+def test_keys_with_spaces_as_gensim_writes_them(tmp_path, name):
+    models = pytest.importorskip("gensim.models")
+    words = [
+        "route 66",
+        "red oak",
+        " oak",
+        "oak",
+        " ",
+        "a b",
+        "a  b",
+        "route",
+        "São Paulo FC",
+        "oak ",
+    ]
+    words += [f"w{i}" + " x" * (i % 3) + "y" * (i % 7) for i in range(3000)]
+    table = np.random.default_rng(0).standard_normal((len(words), 16), np.float32)
+    table[5] = 0
+    theirs = models.KeyedVectors(16)
+    theirs.add_vectors(words, table)
+    theirs.save_word2vec_format(str(tmp_path / name), binary=name == "a.bin")
+    source = open_vectors(tmp_path / name)
+    assert source.load().words == words
+    assert np.array_equal(source.load().table, table)
+    assert np.array_equal(source.lookup(words[:10])[0], table[:10])
+    assert source.lookup(["red", "RED OAK"])[1].tolist() == [False, True]
+
+
+def test_aligned_columns_are_not_part_of_the_words(tmp_path):
+    (tmp_path / "a.txt").write_text("  oak    1  2\nbirch    3  4\n")
+    source = open_vectors(tmp_path / "a.txt")
+    assert source.load().words == ["oak", "birch"]
+    assert source.lookup(["Birch", "oak"])[0].tolist() == [[3, 4], [1, 2]]
+
+
 def test_lookup_keeps_only_the_wanted_rows(tmp_path):
     path = tmp_path / "big.vec"
     path.write_text("".join(f"w{i}{' 0.12345' * 300}\n" for i in range(5000)))
@@ -99,14 +135,16 @@ def test_lookup_keeps_only_the_wanted_rows(tmp_path):
         ("a.vec", b"3 2\na 1 2\n", "promises 3 vectors, but there are 1"),
         ("a.vec", b"b 1 2\nc 1\n", "line 2: expected a word and 2 numbers, found 1"),
         ("a.vec", b"b 1 2\nc 1 2 3\n", "line 2: expected a word and 2 numbers, found 3"),
-        ("a.vec", b"b 1 2\na 1 2 3\nc 1 2", "line 2: 'a' does not have 2"),
+        ("a.vec", b"b 1 2\na 1 2 3\nc 1 2", "line 2: expected a word and 2 numbers, found 3"),
+        ("a.vec", b"b 1 2\n a 1\nc 1 2", "line 2: expected a word and 2 numbers, found 1"),
+        ("a.vec", b"2 2\na 1 2 3\nb 4 5 6", "promises 2 numbers a word, but the rows have 3"),
         ("a.vec", b"b 1 2\na 1 x\n", "line 2: could not convert"),
         ("a.vec", b"b 1 2\na 1 nan\n", "line 2: 'a' does not have 2 finite"),
         ("a.vec", b"b 1 2\na 1 1e99\n", "line 2: 'a' does not have 2 finite"),
         ("a.vec", b"1 2\na " + bytes(8), r"must be named \*\.bin"),
         ("a.zip", b"PK\3\4", "unpack"),
         ("a.bin", b"1 2\na " + bytes(7), "vector 1: .*cut short"),
-        ("a.bin", b"a 1 2\n", "not word2vec binary"),
+        ("a.bin", b"a " + bytes(8), "does not hold word vectors"),
         ("a.bin", b"\xba\x16\x4f\x2f\x0c", "fastText model"),
     ],
 )
@@ -134,6 +172,11 @@ def test_bad_vector_folders(tmp_path, damage, message):
     damage(folder)
     with pytest.raises(InputError, match=message):
         open_vectors(folder).lookup(["the"])
+
+
+def test_a_vocabulary_with_a_space_after_each_line(tmp_path):
+    (write(tmp_path, "folder") / "vocab.txt").write_text(" \n".join([*WORDS, " "]), "utf-8")
+    assert open_vectors(tmp_path / "folder").load().words == WORDS
 
 
 def test_other_vectors_are_refused_and_moved_ones_are_not(tmp_path):
@@ -164,7 +207,9 @@ def test_writers_refuse_what_they_cannot_hold(tmp_path):
     with pytest.raises(InputError, match="cannot hold the word"):
         Vectors(["a\nb"], TABLE[:1]).save(tmp_path)
     with pytest.raises(InputError, match="cannot hold the word"):
-        Vectors(["a b"], TABLE[:1]).save_word2vec(tmp_path / "a.vec")
+        Vectors([" "], TABLE[:1]).save_word2vec(tmp_path / "a.vec")
+    with pytest.raises(InputError, match="cannot tell 'a_b' from 'a b'"):
+        Vectors(["a b", "a_b"], TABLE[:2]).save_word2vec(tmp_path / "a.vec")
     with pytest.raises(InputError, match="plain text"):
         Vectors(["a"], TABLE[:1]).save_word2vec(tmp_path / "a.bin")
     with pytest.raises(InputError, match="need a table of shape"):
@@ -196,6 +241,49 @@ def test_a_models_token_table(model):
     assert known.tolist() == [True, False]
     assert torch.equal(table, TABLE.bfloat16().float()[[3, 0]] * known[:, None])
     assert source.load().words == ["[PAD]", "play", "##ing"]
+
+
+@pytest.mark.parametrize("mapping", [None, [0, 0, 2, 1]])
+@pytest.mark.parametrize("weights", [None, [1.0, 1.0, 0.25, 3.0]])
+def test_model2vec_weights_and_mapping(model, mapping, weights):
+    given = {"mapping": mapping, "weights": weights}
+    tensors = {key: torch.tensor(values) for key, values in given.items() if values}
+    save_file({"embeddings": TABLE[: 3 if mapping else 4], **tensors}, model / "model.safetensors")
+    expected = TABLE[mapping or [0, 1, 2, 3]] * torch.tensor(weights or [1.0] * 4)[:, None]
+    source = open_vectors(model)
+    assert torch.equal(source.lookup(["##ing", "play"])[0], expected[[3, 2]])
+    assert torch.equal(
+        open_vectors(model, fingerprint=source.fingerprint).load().table, expected[1:]
+    )
+    assert (source.fingerprint == fingerprint_of_files(model)) == (not tensors)
+
+
+def fingerprint_of_files(model):
+    return fingerprint_files([model / "tokenizer.json", model / "model.safetensors"])
+
+
+def test_a_model_trained_on_the_bare_table_keeps_it(model, caplog):
+    tensors = {"embeddings": TABLE[:4], "mapping": torch.arange(4), "weights": torch.ones(4)}
+    save_file(tensors, model / "model.safetensors")
+    assert open_vectors(model).fingerprint == fingerprint_of_files(model)
+    save_file(tensors | {"weights": torch.full([4], 0.5)}, model / "model.safetensors")
+    source = open_vectors(model, fingerprint=fingerprint_of_files(model))
+    assert torch.equal(source.load().table, TABLE[1:4])
+    assert "without its weights" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "message"),
+    [
+        ("weights", [1.0, 2.0], "a value for each of 4 pieces"),
+        ("mapping", [0, 1, 2, 6], "need rows 0 to 6"),
+        ("mapping", [0, 1, 2, -1], "need rows -1 to 2"),
+    ],
+)
+def test_bad_model2vec_tensors(model, key, values, message):
+    save_file({"embeddings": TABLE, key: torch.tensor(values)}, model / "model.safetensors")
+    with pytest.raises(InputError, match=message):
+        open_vectors(model)
 
 
 def test_sharded_and_tableless_models(model):

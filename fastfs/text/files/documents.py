@@ -1,4 +1,4 @@
-"""The one reader of data files: texts, with their labels."""
+"""A data file's texts, with their labels."""
 
 import hashlib
 import math
@@ -6,9 +6,10 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from torch import Tensor
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
+from fastfs.text.arguments import check_path, check_type
 from fastfs.text.files import datasets
-from fastfs.text.files.columns import Columns, listed, log
-from fastfs.text.files.formats import read_records
+from fastfs.text.files.columns import Columns, Row, log
 from fastfs.text.files.streams import display_name, read_json
+from fastfs.text.files.tables import read_table
 from fastfs.text.files.workbook import Unusable
+from fastfs.text.labels import label_key, unify_labels, warn_of_near_twins
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -39,6 +42,12 @@ class Documents:
     labels: Tensor  # [docs] int64, into `classes`
     class_names: list[str]  # of `classes`, from a labels.json beside integer labels
     spans: Tensor | None = None  # [docs, 4] int64: first and last token of head, then of tail
+    # Each one's row in the file, from 0 under the header. Empty rows count. Default: 0, 1, 2, ...
+    rows: Sequence[int] = field(default=(), repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != len(self.texts):
+            object.__setattr__(self, "rows", range(len(self.texts)))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -68,49 +77,64 @@ def read_documents(
     encoding: str = "utf-8",
     labelled: bool = True,
 ) -> Documents:
-    """Read CSV, TSV, JSON Lines, Parquet, xlsx, plain text, stdin ("-") or a named data set.
+    """Read CSV, TSV, JSON, Parquet, xlsx, plain text, stdin ("-") or a named data set.
 
     With `labelled=False` only the texts are read. Rows that are skipped although they have
     content, such as a title, are reported to the "fastfs" logger.
     """
+    check_path("source", source)
+    for argument, column in (("text_column", text_column), ("label_column", label_column)):
+        check_type(argument, column, str | int | None, "a column's name")
     name, paths = display_name(source), [source]
     if name in datasets.NAMES and not os.path.isfile(name):
         paths, encoding = list(datasets.dataset_files(name)), "utf-8"
-    columns = Columns(text_column, label_column, labelled)
-    texts, raw, labels, spans, blank = [], [], [], [], []
-    for path in paths:
-        where, records = read_records(path, columns, encoding)
-        for number, record in records:
-            try:
-                text, plain = _text(record["text"], record.get("raw"))
-                if labelled:
-                    labels.append(_label(record["label"]))
-                spans.append(_spans(record, text))
-                if (spans[-1] is None) != (spans[0] is None):
-                    raise InputError("some rows have head and tail spans, and others do not")
-            except InputError as error:
-                raise InputError(f"{where} {number}: {error}") from None
-            texts.append(text)
-            raw.append(plain)
-            if not text:
-                blank.append(f"{where} {number}")
+    asked = (None if column is None else str(column) for column in (text_column, label_column))
+    columns = Columns(next(asked), next(asked), labelled)
+    texts, raw, labels, spans, rows, blank = [], [], [], [], [], []
+    for place, (where, row) in enumerate(_rows(paths, columns, encoding)):
+        if not row.cells:
+            continue
+        try:
+            text, plain = _text(row.get("text"), row.get("raw"))
+            if labelled:
+                labels.append(_label(row.get("label")))
+                if not labels[-1]:
+                    raise InputError("the label is empty; fill it in, or remove the row")
+            spans.append(_spans(row, text))
+            if (spans[-1] is None) != (spans[0] is None):
+                raise InputError("some rows have head and tail spans, and others do not")
+        except InputError as error:
+            raise InputError(f"{where} {row.number}: {error}") from None
+        texts.append(text)
+        raw.append(plain)
+        rows.append(place)
+        if not text:
+            blank.append(f"{where} {row.number}")
     if len(blank) == len(texts):
         cause = "its text column is empty in every row" if texts else "it is empty or only a header"
         raise InputError(f"{name} has no texts: {cause}")
     if blank:
         log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
+    labels = unify_labels(labels)
     classes = sort_classes(labels)
-    _warn_of_near_twins(name, classes)
-    place = {label: i for i, label in enumerate(classes)}
+    warn_of_near_twins(name, classes)
+    codes = {label: i for i, label in enumerate(classes)}
     return Documents(
         name=name,
         texts=texts,
         raw=raw,
         classes=classes,
-        labels=torch.tensor([place[label] for label in labels], dtype=torch.int64),
+        labels=torch.tensor([codes[label] for label in labels], dtype=torch.int64),
         class_names=_class_names(paths[0], classes),
         spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
+        rows=rows,
     )
+
+
+def _rows(paths: list[PathLike], columns: Columns, encoding: str) -> Iterator[tuple[str, Row]]:
+    for path in paths:
+        table = read_table(path, columns, encoding, all_columns=False)
+        yield from zip(repeat(table.where), table.rows)
 
 
 def _scalar(value: Any, role: str) -> str:
@@ -142,14 +166,13 @@ def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
 
 
 def _label(value: Any) -> str:
+    """The label, which is empty where the cell shows nothing."""
     label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
-    if not label:
-        raise InputError("the label is empty; fill it in, or remove the row")
-    return label
+    return label if label_key(label) else ""
 
 
-def _spans(record: dict[str, Any], text: str | list[str]) -> list[int] | None:
-    spans = [record.get("head"), record.get("tail")]
+def _spans(row: Row, text: str | list[str]) -> list[int] | None:
+    spans = [row.get("head"), row.get("tail")]
     if isinstance(text, str) or not any(isinstance(span, list) for span in spans):
         return None
     bounds: list[int] = []
@@ -161,18 +184,6 @@ def _spans(record: dict[str, Any], text: str | list[str]) -> list[int] | None:
             )
         bounds += span
     return bounds
-
-
-def _warn_of_near_twins(name: str, classes: list[str]) -> None:
-    spellings: dict[str, list[str]] = {}
-    for label in classes:
-        spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
-    if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        log.warning(
-            "%s: the labels %s differ only in case or spacing, and are kept as separate classes",
-            name,
-            listed(twins),
-        )
 
 
 def _class_names(path: PathLike, classes: list[str]) -> list[str]:

@@ -10,9 +10,11 @@ from typing import Any
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
+from fastfs.text.arguments import as_list, check_count, check_path, check_type
 from fastfs.text.files.columns import listed
 from fastfs.text.files.documents import Documents, sort_classes
 from fastfs.text.files.streams import read_json
+from fastfs.text.labels import label_key
 
 PARTS = ("train", "val", "test")
 
@@ -44,7 +46,7 @@ class ClassSplit:
     ) -> None:
         part_of: dict[str, str] = {}
         for part, classes in zip(PARTS, (train, val, test), strict=True):
-            for name in classes:
+            for name in as_list(part, classes):
                 if isinstance(name, bool) or not isinstance(name, str | Integral):
                     raise InputError(f"a class is a string or an integer, but {part} has {name!r}")
                 if (other := part_of.setdefault(str(name), part)) != part:
@@ -75,19 +77,34 @@ class ClassSplit:
         """
         if part not in PARTS:
             raise InputError(f"a part is train, val or test, not {part!r}")
+        check_type("documents", documents, Documents, "what read_documents gives")
         every = {*self.train, *self.val, *self.test}
-        names = max(documents.classes, documents.class_names, key=lambda each: len(every & {*each}))
-        place = {name: i for i, name in enumerate(names)}
+        choices = [_places(every, names) for names in (documents.classes, documents.class_names)]
+        place = max(choices, key=len)
         if unknown := [name for name in getattr(self, part) if name not in place]:
+            names = documents.classes if place is choices[0] else documents.class_names
             raise InputError(
                 f"the split's {part} classes {listed(unknown)} are not in {documents.name}, "
                 f"whose classes are {listed(names)}"
             )
-        return sorted(place[name] for name in getattr(self, part))
+        found = {place[name] for name in getattr(self, part)}
+        others = sorted(every.difference(getattr(self, part)))
+        if shared := [name for name in others if place.get(name) in found]:
+            raise InputError(f"class {shared[0]!a} is in {part} too, in another spelling")
+        return sorted(found)
+
+
+def _places(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
+    """The place of each name that is a spelling of one of `classes`."""
+    spelled = {name: i for i, name in enumerate(classes)}
+    place = {label_key(name): i for name, i in spelled.items()} | spelled
+    found = {name: place.get(name, place.get(label_key(name))) for name in names}
+    return {name: i for name, i in found.items() if i is not None}
 
 
 def read_split(path_or_name: PathLike) -> ClassSplit:
     """A JSON file of train, val and test classes, or a published split by name."""
+    check_path("path_or_name", path_or_name)
     name = os.fspath(path_or_name)
     if name.lower() in _PUBLISHED and not os.path.isfile(name):
         count, val, test = _PUBLISHED[name.lower()]
@@ -106,8 +123,12 @@ def random_split(classes: Iterable[str], *, seed: int = 0, way: int = 5) -> Clas
 
     Classes are ordered by a hash of the seed and the name, so no library's generator matters.
     """
+    check_type("classes", classes, Iterable, "a list")
+    check_type("seed", seed, Integral, "a whole number")
+    check_count("way", way)
     names = sorted(
-        set(map(str, classes)), key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest()
+        set(map(str, classes)),
+        key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest(),
     )
     if len(names) < 3 * way:
         advice = (

@@ -1,12 +1,15 @@
 """CSV output that a spreadsheet shows as text and never runs."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import IO, Any
 
+from fastfs.errors import InputError
 from fastfs.storage import PathLike, atomic_write
+from fastfs.text.arguments import check_iterable, check_path
 
 _SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
 _FORMULA = re.compile(rf"^(?=[\t\r]|[\s\0]*{_SIGN})")
@@ -24,11 +27,18 @@ def write_csv(
 
     Text that would start a formula gets an apostrophe in front; numbers are left alone.
     """
+    check_iterable("header", header)
+    check_iterable("rows", rows)
+    if isinstance(file, io.RawIOBase | io.BufferedIOBase):
+        raise InputError("file must be a path or be open for text, not for bytes")
+    if not hasattr(file, "write"):
+        check_path("file", file)
     if isinstance(file, str | os.PathLike):
         with atomic_write(file) as opened:
             write_csv(opened, header, rows)
         return
     for row in chain([header], rows):
+        check_iterable("each row", row)
         line = ",".join(_cell(value, column) for column, value in enumerate(row))
         file.write((line or '""') + "\n")
 

@@ -12,16 +12,19 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice, tee
 from pathlib import Path
 from typing import IO, Any
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
+from fastfs.text.arguments import check_path, check_type
 
 STDIN = "-"
-MAX_LINE_CHARS = 2**24
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+MAX_LINE_CHARS = 2**24  # but json.dump writes a whole file as one line
 MAX_FILE_BYTES = 2**31  # after decompression
-MAX_ROWS = 10_000_000  # of a data file, which is held in memory
+MAX_ROWS = 10_000_000  # of a data file
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -77,7 +80,12 @@ def read_lines(
     LF, CRLF and CR all end a line, unless `newline` names one. A byte-order mark is dropped: from
     the start of any line if the file may have been `joined` with cat, or else only of the file.
     """
+    check_path("path", path)
+    check_type("encoding", encoding, str, "an encoding's name")
+    if newline not in (None, "", "\n", "\r", "\r\n"):
+        raise InputError(f"newline must be None or a line end, not {newline!r}")
     name = display_name(path)
+    longest = MAX_FILE_BYTES if format_suffix(path) in JSON_SUFFIXES else MAX_LINE_CHARS
     with open_bytes(path) as stream:
         if path != STDIN and os.path.isfile(path):
             # Measuring first refuses a huge file at the speed of decompression, not of parsing.
@@ -90,14 +98,15 @@ def read_lines(
             raise InputError(f"unknown encoding {encoding!r}") from error
         number = size = 0
         try:
-            while line := text.readline(MAX_LINE_CHARS + 2):
+            while line := text.readline(longest + 2):
                 number += 1
                 size += len(line)
                 check_size(name, size)
                 line = line.rstrip("\r\n")
-                if len(line) > MAX_LINE_CHARS:
+                if len(line) > longest:
                     raise InputError(
-                        f"{name}, line {number}: over the limit of {MAX_LINE_CHARS:,} characters"
+                        f"{name}, line {number}: over the limit of {longest:,} characters; "
+                        "break the line or, if it is JSON, name the file *.json"
                     )
                 if not line.isascii() and _UNDECODED.search(line):
                     raise _not_text(f"{name}, line {number}", encoding)
@@ -116,6 +125,30 @@ def read_lines(
         finally:
             if not text.closed:
                 text.detach()  # or the wrapper would close stdin
+
+
+class Lines:
+    """A file's lines, to be taken once. Only those that were looked at ahead are held in memory."""
+
+    def __init__(self, path: PathLike, encoding: str) -> None:
+        self._lines = _counted(read_lines(path, encoding=encoding), display_name(path))
+
+    def __iter__(self) -> Iterator[str]:
+        return self._lines
+
+    def ahead(self) -> Iterator[str]:
+        self._lines, copy = tee(self._lines)
+        return copy
+
+    def first(self, count: int) -> list[str]:
+        """The first lines that are not blank, without the space around them."""
+        return list(islice(filter(None, map(str.strip, self.ahead())), count))
+
+
+def _counted(lines: Iterator[str], name: str) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        check_rows(name, number)
+        yield line
 
 
 def read_json(path: PathLike) -> Any:

@@ -1,20 +1,44 @@
 """An xlsx workbook's cells, as text."""
 
 import datetime
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
-from fastfs.text.files.columns import Row, filled
+from fastfs.text.files.columns import USUAL, Columns, Row, log
+from fastfs.text.files.grid import GridRow, data_row, find_header, split_header, top_rows
 from fastfs.text.files.streams import check_rows
+
+# By row and column, from 1. Only cells with a value are kept, since a style may reach any cell.
+_Sheet = dict[int, dict[int, Any]]
 
 
 class Unusable(str):
     """Why a spreadsheet cell has no value; an error only if its column is needed."""
 
 
-def read_sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, list[Row]]]:
-    """Each visible sheet's rows with content, all as wide as the widest."""
+def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> Iterator[Row]:
+    """The rows of the first visible sheet with the surest header."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+        sheets = {title: sheet for title, sheet in _sheets(stream, name) if sheet}
+
+    def sureness(title: str) -> int:
+        top = top_rows(_grid(sheets[title]))
+        place = find_header(top, columns)
+        return 0 if place is None else 1 + USUAL.is_header(top[place].cells)
+
+    if not sheets:
+        return iter(())
+    title, where = max(sheets, key=sureness), f"{name}, row"
+    if others := [other for other in sheets if other != title]:
+        log.warning("%s: read the sheet %r, and not %s", name, title, ", ".join(map(repr, others)))
+    header, places, rows = split_header(_grid(sheets[title]), columns, where)
+    return (data_row(row, header, places, where) for row in rows)
+
+
+def _sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, _Sheet]]:
     from openpyxl import load_workbook
 
     with (
@@ -24,25 +48,40 @@ def read_sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, list[Row]]]
         for sheet in typed.worksheets:
             if sheet.sheet_state != "visible":
                 continue
-            rows = dict(_cells(sheet, name))
-            if any(cell.data_type == "f" for cells in rows.values() for cell in cells):
-                for i, results in _cells(computed[sheet.title], name):
-                    rows[i] = list(map(_stored_result, rows[i], results))
-            width = max(map(len, rows.values()), default=0)
-            shown = [(i, [*map(_text, row), *[""] * (width - len(row))]) for i, row in rows.items()]
-            yield sheet.title, [row for row in shown if filled(row[1])]
+            texts, formulas = {}, False
+            for cell in _cells(sheet, name):
+                texts[cell.row, cell.column] = _text(cell)
+                formulas |= cell.data_type == "f"
+            if formulas:  # their stored results take their place
+                results = _cells(computed[sheet.title], name)
+                texts |= {(cell.row, cell.column): _text(cell) for cell in results}
+            rows: _Sheet = {}
+            for (row, column), text in texts.items():
+                if text.strip():
+                    rows.setdefault(row, {})[column] = text
+            yield sheet.title, rows
 
 
-def _cells(sheet: Any, name: str) -> Iterator[Row]:
+def _cells(sheet: Any, name: str) -> Iterator[Any]:
+    """The cells with a value. The type "str" marks a formula's result, which may be empty."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
     sheet.reset_dimensions()  # some writers record a wrong size, which would hide rows
-    for number, cells in enumerate(sheet.iter_rows(), 1):
+    for number, row in enumerate(sheet.iter_rows(), 1):
         check_rows(name, number)
-        if cells:
-            yield number, cells
+        for cell in row:
+            if cell is not EMPTY_CELL and (cell.value is not None or cell.data_type == "str"):
+                yield cell
 
 
-def _stored_result(cell: Any, result: Any) -> Any:
-    return result if result.value is not None or result.data_type == "str" else cell
+def _grid(sheet: _Sheet) -> Iterator[GridRow]:
+    """The rows down to the last with a value; those with one are all as wide as the widest."""
+    width = max(map(max, sheet.values()))
+    for number in range(1, max(sheet) + 1):
+        cells = [""] * width if number in sheet else []
+        for column, text in sheet.get(number, {}).items():
+            cells[column - 1] = text
+        yield GridRow(number, cells)
 
 
 def _text(cell: Any) -> str:

@@ -1,8 +1,9 @@
 """Where vectors come from: a vector file, a folder of vectors.npy, or a model's token table."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -12,13 +13,15 @@ import torch
 from torch import Tensor
 
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_files
+from fastfs.fingerprints import fingerprint_files, fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import hub
+from fastfs.text.arguments import as_list, check_path, check_type
+from fastfs.text.files.columns import log
 from fastfs.text.files.streams import read_lines
 from fastfs.text.tokenizer import Tokenizer
-from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors
-from fastfs.text.vectors.word2vec import VectorFile
+from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors, all_end_in_space
+from fastfs.text.vectors.word2vec import Row, VectorFile
 
 T = TypeVar("T")
 
@@ -40,6 +43,7 @@ class VectorSource(ABC):
 
         A word that is missing as spelled takes the first entry that differs only in letter case.
         """
+        words = as_list("words", words, str, "a string")
         known, rows = self._find(words)
         table = torch.zeros(len(words), self.dim, dtype=torch.float32, device="cpu")
         mask = torch.from_numpy(np.array(known, dtype=bool))
@@ -60,6 +64,8 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
 
     If `fingerprint` is given, a source with another one is refused.
     """
+    check_path("source", source)
+    check_type("fingerprint", fingerprint, str | None, "a string")
     path, name = Path(source), os.fspath(source)
     opened: VectorSource
     if os.path.isfile(path):
@@ -68,14 +74,14 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
     elif os.path.isfile(path / TABLE_FILE):
         opened = _FolderSource(path.absolute())
     elif os.path.isfile(path / hub.TOKENIZER_FILE):
-        opened = _ModelSource(str(path.absolute()))
+        opened = _ModelSource(str(path.absolute()), fingerprint)
     elif os.path.isdir(path):
         raise InputError(
             f"{name} holds no vectors: it needs {TABLE_FILE} with {VOCABULARY_FILE}, "
             f"or a model's {hub.TOKENIZER_FILE} with its safetensors"
         )
     elif hub.is_model_name(name):
-        opened = _ModelSource(name)
+        opened = _ModelSource(name, fingerprint)
     else:
         raise InputError(f"no vectors at {name}: no such file or folder; give `vectors=`")
     if fingerprint is not None and opened.fingerprint != fingerprint:
@@ -110,12 +116,27 @@ class _FileSource(VectorSource):
         for row in self._file.rows():
             words.append(row[1])
             data += self._file.parse(row).tobytes()
+        spelled = set(words)
+        words = [word if (bare := _bare(word)) in spelled else bare for word in words]
         return Vectors(words, np.frombuffer(data, np.float32).reshape(-1, self.dim))
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
-        rows = _match(words, ((row[1], row) for row in self._file.rows()))
+        rows = _match(words, self._entries(words))
         table = np.array([self._file.parse(row) for row in rows if row is not None], np.float32)
         return [row is not None for row in rows], torch.from_numpy(table.reshape(-1, self.dim))
+
+    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, Row]]:
+        wanted, padded = {word.lower() for word in words}, []
+        for row in self._file.rows(words):
+            yield row[1], row
+            if (bare := _bare(row[1])) != row[1] and bare.lower() in wanted:
+                padded.append((bare, row))
+        yield from padded
+
+
+def _bare(word: str) -> str:
+    """Space around a word is taken for the file's layout, unless the bare word has a row too."""
+    return word.strip(" \t") or word
 
 
 class _FolderSource(VectorSource):
@@ -137,14 +158,14 @@ class _FolderSource(VectorSource):
     @cached_property
     def _words(self) -> list[str]:
         words = list(read_lines(self._files[1], joined=False))
-        while len(words) > len(self._table) and not words[-1]:
+        while len(words) > len(self._table) and not words[-1].strip():
             words.pop()
         if len(words) != len(self._table):
             raise InputError(
                 f"{self.name}: {VOCABULARY_FILE} has {len(words):,} lines, "
                 f"but {TABLE_FILE} has {len(self._table):,} rows"
             )
-        return words
+        return [word[:-1] for word in words] if all_end_in_space(words) else words
 
     def load(self) -> Vectors:
         return Vectors(self._words, _finite(self.name, self._table, self._words))
@@ -157,9 +178,12 @@ class _FolderSource(VectorSource):
 
 
 class _ModelSource(VectorSource):
-    """Pieces match as spelled, and the tokenizer's own unknown piece counts as unknown."""
+    """Pieces match as spelled, and the tokenizer's own unknown piece counts as unknown.
 
-    def __init__(self, model: str) -> None:
+    In a model2vec model, piece `i` has the vector `embeddings[mapping[i]] * weights[i]`.
+    """
+
+    def __init__(self, model: str, fingerprint: str | None = None) -> None:
         self.name, self.tokenizer = model, Tokenizer(model=model)
         pieces = hub.load_tokenizer(model)
         self._index: dict[str, int] = pieces.get_vocab()
@@ -170,12 +194,28 @@ class _ModelSource(VectorSource):
         self.identity_details = {"commit": commit} if commit else {}
         self._table = hub.read_tensor(weights, key)
         needed = max(self._index.values(), default=0) + 1
-        if self._table.ndim != 2 or len(self._table) < needed:
+        self._per_piece = _per_piece(weights, needed) if key == "embeddings" else {}
+        if self._per_piece and fingerprint and fingerprint == fingerprint_files(self._files):
+            # The fingerprint of the bare table, which is what fastfs 0.1.0 trained on.
+            log.warning(
+                f"{model} is read without its weights, as in training; train again to use them"
+            )
+            self._per_piece = {}
+        rows = self._per_piece.get("mapping", torch.arange(needed))
+        if self._table.ndim != 2 or rows.min() < 0 or rows.max() >= len(self._table):
             raise InputError(
-                f"{model}: the tokenizer has {needed:,} pieces, "
-                f"but {key} has shape {list(self._table.shape)}"
+                f"{model}: the tokenizer's {needed:,} pieces need rows {int(rows.min()):,} to "
+                f"{int(rows.max()):,}, but {key} has shape {list(self._table.shape)}"
             )
         self.dim = self._table.shape[1]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        files = fingerprint_files(self._files)  # of a large file, only a sample
+        hashes = [
+            hashlib.sha256(each.numpy().tobytes()).hexdigest() for each in self._per_piece.values()
+        ]
+        return fingerprint_json([files, *hashes]) if hashes else files
 
     def load(self) -> Vectors:
         words = sorted(self._index, key=self._index.__getitem__)
@@ -183,8 +223,32 @@ class _ModelSource(VectorSource):
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
         found = [word for word in words if word in self._index]
-        table = self._table[[self._index[word] for word in found]].float().numpy()
-        return [word in self._index for word in words], _finite(self.name, table, found)
+        ids = torch.tensor([self._index[word] for word in found], dtype=torch.int64, device="cpu")
+        mapping, weights = self._per_piece.get("mapping"), self._per_piece.get("weights")
+        table = self._table[ids if mapping is None else mapping[ids]].float()
+        if weights is not None:
+            table *= weights[ids, None]
+        return [word in self._index for word in words], _finite(self.name, table.numpy(), found)
+
+
+def _per_piece(path: Path, pieces: int) -> dict[str, Tensor]:
+    """model2vec's "mapping" and "weights", each [pieces], where they change a vector."""
+    from safetensors import safe_open
+
+    neutral = {"mapping": torch.arange(pieces), "weights": torch.ones(pieces, dtype=torch.float32)}
+    found = {}
+    with safe_open(path, "pt") as file:
+        for key in filter(set(file.keys()).__contains__, neutral):
+            values = file.get_tensor(key)
+            if values.ndim != 1 or len(values) < pieces:
+                raise InputError(
+                    f"{path}: {key} needs a value for each of {pieces:,} pieces, "
+                    f"but has shape {list(values.shape)}"
+                )
+            values = values[:pieces].to(neutral[key].dtype)
+            if not torch.equal(values, neutral[key].cpu()):
+                found[key] = values
+    return found
 
 
 def _finite(name: str, rows: np.ndarray, words: Sequence[str]) -> Tensor:

@@ -1,13 +1,16 @@
 """Streaming readers of word2vec, GloVe and fastText text, and of word2vec binary.
 
-Each yields a word with its undecoded numbers, so that unwanted rows are never parsed.
+A row is a word and then `dim` numbers, so the word may hold spaces. The numbers are yielded
+undecoded, and unwanted rows are never parsed.
 """
 
 import codecs
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +20,15 @@ from fastfs.text.files.streams import MAX_LINE_CHARS, format_suffix, open_bytes
 Row = tuple[int, str, bytes]  # place in the file, word, numbers
 
 _FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
-_PLAIN_START = re.compile(rb"(\S*) -?\d[\d.eE+-]* ")
+_FIRST_FIELD: Any = re.compile(rb"\S*")  # always matches
+_MORE_WORDS = re.compile(rb"[^\0-\x20]{0,255} ")
 _MAX_WORD_BYTES = 2**16
+_SAMPLE_ROWS = 100  # on which a header's dim is checked
 _MAX_DIM = 2**16
 
 
 class VectorFile:
-    """A file's rows. Names that end in .bin, under any compression, are binary."""
+    """A file's rows. One whose name ends in .bin, under any compression, may be binary."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,25 +44,25 @@ class VectorFile:
         fields = first.split()
         if len(fields) == 2 and all(field.isdigit() and len(field) < 19 for field in fields):
             self.count, self.dim = map(int, fields)
-        elif self.binary:
-            raise InputError(f"{path} is not word2vec binary: it must start with 'COUNT DIM'")
         else:
-            self.dim = len(fields) - 1
-        if not 0 < self.dim <= _MAX_DIM or (self.count is None and not _is_number(fields[-1])):
+            self.dim = _last_numbers(first)
+        if not 0 < self.dim <= _MAX_DIM:
             raise InputError(
                 f"{path} does not hold word vectors: it must be UTF-8 text that starts with "
                 "'COUNT DIM', or with a word and its numbers"
             )
+        self.binary = self.binary and self.count is not None and not self._starts_as_text()
+        if self.count and not self.binary:
+            sample = [line for _, line in islice(self._data_lines(), _SAMPLE_ROWS)]
+            if sample and all(_last_numbers(line) > self.dim for line in sample):
+                raise InputError(
+                    f"{path}, line 1: the header promises {self.dim} numbers a word, "
+                    f"but the rows have {_last_numbers(sample[0])}; correct the header"
+                )
 
-    def rows(self) -> Iterator[Row]:
-        found = 0
-        for row in self._binary_rows() if self.binary else self._text_rows():
-            found += 1
-            yield row
-        if self.count is not None and found != self.count:
-            raise InputError(
-                f"{self.path}: the header promises {self.count:,} vectors, but there are {found:,}"
-            )
+    def rows(self, words: Sequence[str] | None = None) -> Iterator[Row]:
+        """Every row or, given `words`, at least those that could match one in any letter case."""
+        return self._binary_rows() if self.binary else self._text_rows(words)
 
     def parse(self, row: Row) -> np.ndarray:
         place, word, numbers = row
@@ -83,47 +88,98 @@ class VectorFile:
                 if line := (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).rstrip():
                     yield number, line
 
-    def _text_rows(self) -> Iterator[Row]:
-        last = None
-        for number, line in islice(self._lines(), self.count is not None, None):
-            last = number, line
-            if start := _PLAIN_START.match(line):
-                word, numbers = start[1], line[start.end(1) :]
-            else:
-                word, numbers = self._split_checked(number, line)
-            # The original word2vec tool cuts long words in the middle of a character.
-            yield number, word.decode("utf-8", "replace"), numbers
-        if last:
-            self._split_checked(*last)  # a download that was cut short ends in part of a line
+    def _data_lines(self) -> Iterator[tuple[int, bytes]]:
+        return islice(self._lines(), self.count is not None, None)
 
-    def _split_checked(self, number: int, line: bytes) -> tuple[bytes, bytes]:
-        """Also splits at tabs, and allows a word with spaces, as GloVe 840B's ". . ."."""
-        fields = line.split()
-        extra = len(fields) - 1 - self.dim
-        if extra < 0 or (extra > 0 and _is_number(fields[extra])):
-            hint = "; a word2vec binary file must be named *.bin" if b"\0" in line else ""
-            raise InputError(
-                f"{self.path}, line {number}: expected a word and {self.dim} numbers, "
-                f"found {len(fields) - 1} after the word{hint}"
-            )
-        return b" ".join(fields[: extra + 1]), b" ".join(fields[extra + 1 :])
+    def _starts_as_text(self) -> bool:
+        with suppress(InputError):  # a binary file may have no line end at all
+            return all(_last_numbers(line) >= self.dim for _, line in islice(self._data_lines(), 3))
+        return False
+
+    def _text_rows(self, words: Sequence[str] | None) -> Iterator[Row]:
+        # The empty start stands for indented rows, whose first field does not show their word.
+        starts = {"", *(_start(word.encode(errors="replace")) for word in words or ())}
+        found, last = 0, None
+        for last in self._data_lines():
+            found += 1
+            if words is None or _start(last[1]) in starts:
+                yield self._split(*last)
+        if last:
+            self._split(*last)  # a download that was cut short ends in part of a line
+        self._check_count(found)
+
+    def _split(self, number: int, line: bytes) -> Row:
+        word, _, numbers = line.partition(b" ")
+        if not word or numbers.count(b" ") != self.dim - 1 or b"\t" in line:
+            fields, found = line.split(), _last_numbers(line)
+            # Without a header, "a 1 2 3" is more likely a row too long than the word "a 1".
+            if found < self.dim or (found > self.dim and self.count is None):
+                hint = "; a word2vec binary file must be named *.bin" if b"\0" in line else ""
+                raise InputError(
+                    f"{self.path}, line {number}: expected a word and {self.dim} numbers, "
+                    f"found {found} after the word{hint}"
+                )
+            head = line.rsplit(None, self.dim)[0] if len(fields) > self.dim else b""
+            numbers = line[len(head) :].lstrip()
+            word = line[: -len(numbers) - 1]
+        # The original word2vec tool cuts long words in the middle of a character.
+        return number, word.decode("utf-8", "replace"), numbers
 
     def _binary_rows(self) -> Iterator[Row]:
         size = 4 * self.dim
+        ahead = size + _MAX_WORD_BYTES
         number, buffer, start = 0, b"", 0
         with open_bytes(self.path) as stream:
             stream.readline(MAX_LINE_CHARS)
-            while block := stream.read(2**20):
-                buffer, start = buffer[start:] + block, 0
-                while 0 <= (space := buffer.find(b" ", start)) < len(buffer) - size:
-                    number += 1
-                    word = buffer[start:space].lstrip(b"\n").decode("utf-8", "replace")
-                    start = space + 1 + size
-                    yield number, word, buffer[space + 1 : start]
-                if len(buffer) - start > size + _MAX_WORD_BYTES:
+            while True:
+                if len(buffer) - start < ahead:
+                    buffer, start = buffer[start:] + stream.read(ahead + 2**20), 0
+                end = buffer.find(b" ", start, start + _MAX_WORD_BYTES) + 1
+                if not 0 < end <= len(buffer) - size:
                     break
+                end, number = _phrase_end(buffer, end, size), number + 1
+                word = buffer[start : end - 1].lstrip(b"\n").decode("utf-8", "replace")
+                start = end + size
+                yield number, word, buffer[end:start]
         if buffer[start:].strip():
             raise InputError(f"{self.path}, vector {number + 1}: the file is damaged or cut short")
+        self._check_count(number)
+
+    def _check_count(self, found: int) -> None:
+        if self.count is not None and found != self.count:
+            raise InputError(
+                f"{self.path}: the header promises {self.count:,} vectors, but there are {found:,}"
+            )
+
+
+def _phrase_end(buffer: bytes, first: int, size: int) -> int:
+    """Where a binary row's numbers start, given where they would if its word had no spaces.
+
+    The form marks nothing, but text that is read as floats gives absurd sizes: one that ends in a
+    space is near 1e-19, and those that are out of step have any exponent.
+    """
+    start = first
+    while more := _MORE_WORDS.match(buffer, start):
+        if more.end() + size > len(buffer) or _is_vector(buffer[start : start + size]):
+            break
+        start = more.end()
+    return start if start > first and _is_vector(buffer[start : start + size]) else first
+
+
+def _is_vector(data: bytes) -> bool:
+    sizes = np.abs(np.frombuffer(data, "<f4"))
+    return bool(((sizes == 0) | ((sizes > 1e-15) & (sizes < 1e6))).all())
+
+
+def _start(line: bytes) -> str:
+    """What a word shares with its row: all before the first space, in lower case."""
+    return _FIRST_FIELD.match(line)[0].decode("utf-8", "replace").lower()
+
+
+def _last_numbers(line: bytes) -> int:
+    """How many of the fields after the first are numbers, counted from the end."""
+    fields = line.split()[not line[:1].isspace() :]
+    return len([*takewhile(_is_number, reversed(fields))])
 
 
 def _is_number(field: bytes) -> bool:

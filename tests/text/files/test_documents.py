@@ -2,7 +2,9 @@ import csv
 import gzip
 import io
 import json
+import re
 import sys
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -12,6 +14,8 @@ import pytest
 from fastfs.errors import InputError
 from fastfs.text import read_documents
 from fastfs.text.files import streams
+from fastfs.text.files.columns import Columns
+from fastfs.text.files.tables import read_table
 
 ROWS = [
     ("Where is my card, please?", "NA"),
@@ -108,7 +112,13 @@ def test_fingerprint_follows_texts_labels_and_order(read):
         ("text,label\na,x\n,x", "line 3: the text is empty; kept"),
         ("text,label\na,Bill\nb,bill", "differ only in case"),
         ("Ticket,Subject,label\n1,a,x", "took 'Ticket' for the text"),
-        ('text\tlabel\n"a\tx\nb"\ty', "swallowed"),
+        ("text,label\na,bill.\nb,\uff42ill", "differ only in case"),
+        ('text\tlabel\n"a\tx\nb"\ty', "line 2: a quoted cell has swallowed"),
+        ('text,label\n"a,x\nb",y', "line 2: a quoted cell has swallowed"),
+        ("Reviews,Topics\ntext,label\na,x", "line 2 is read as data; if it is the header"),
+        ("text,label,id\na,x,1\nTotal,1", "line 3: fewer cells than the header"),
+        ("text,label,\na,x,\npaid 1,000,x", "line 3: its cells may have shifted"),
+        ("text,label,note\na,x\nhello, my card,x", "line 3: its cells may have shifted"),
     ],
 )
 def test_guesses_and_skipped_rows_are_reported(read, caplog, content, warning):
@@ -117,7 +127,8 @@ def test_guesses_and_skipped_rows_are_reported(read, caplog, content, warning):
 
 
 def test_a_clean_file_gives_no_warning(read, caplog):
-    read("a.csv", table(LAYOUTS["other names"]))
+    read("a.csv", table([*LAYOUTS["other names"], ("Hi,\nit broke", "NA"), ("a, b\nc", "NA")]))
+    read("a.csv", "text, label,\na, x,")
     assert not caplog.text
 
 
@@ -130,6 +141,9 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", 'text,label\n"a\nb",x\nc,', "line 4: the label is empty"),
         ("a.csv", "text,label\na, b,x", "line 2: 3 cells under a header of 2"),
         ("a.csv", 'text,label\n"a,x\nb,y', "line 2: a quoted cell is not closed"),
+        ("a.csv", 'text,label\n"a" b,x', "line 2: a quoted cell is not closed"),
+        ("a.tsv", 'text\tlabel\na\tx\n"b\nc"d\tx', "line 3: a quoted cell is not closed"),
+        ("a.csv", "text,label\na,\u200b", "line 2: the label is empty"),
         ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*`text_column=`"),
         ("a.csv", "Title\ntext;team\na;x", "line 2: .*'text', 'team'.*`label_column=`"),
         ("a.csv", "question,body,label\na,b,x", "could each be the text; use `text_column=`"),
@@ -168,9 +182,102 @@ def test_columns_by_name(read):
         read("a.csv", content, text_column="team", label_column="team")
 
 
-def test_a_data_row_is_not_taken_for_the_header(read):
-    with pytest.raises(InputError, match="line 1: no column"):
-        read("a.csv", "hello,greeting\nwhy?,question\nbye,greeting", labelled=False)
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Subject,Team\nlate,delivery\nquestion,topic\nrefund,billing",
+        "Subject,Team\n\nlate,delivery\n\nquestion,topic\n\nrefund,billing",
+        ",Subject,Team\n0,question,topic\n1,refund,billing",
+        "hello,greeting\nwhy?,question\nbye,greeting",
+        "hello,greeting\n\nwhy?,text\nbye,greeting",
+        "hello\nquestion\nbye",
+        "hello\nQuestion, where is it?\nbye, then",
+        "Exported,today\nmessage,category\na,x\ntext,topic\nb,y",
+    ],
+)
+def test_a_data_row_is_not_taken_for_the_header(read, content, labelled):
+    with pytest.raises(InputError, match=r"no column is named.*_column=`"):
+        read("a.csv", content, labelled=labelled)
+
+
+def test_usual_names_in_the_data_stay_data(read):
+    texts = ["hello", "question, topic", "text;label", "text", "bye"]
+    assert read("a.csv", "\n".join(["Message", *texts]), labelled=False).texts == texts
+    rows = [("a", "x"), ("text,label,id", "y"), ("text", "topic")]
+    assert pairs(read("a.tsv", table([("message", "tag"), *rows], delimiter="\t"))) == rows
+
+
+def test_details_as_wide_as_the_header(read):
+    for header in ("text,category", "\nmessage,category"):
+        assert pairs(read("a.csv", f"Exported,today\n{header}\na,x")) == [("a", "x")]
+    content = "Exported,today\nmessage,category\na,x"
+    with pytest.raises(InputError, match="If line 2 is the header, remove the rows above it"):
+        read("a.csv", content)
+    assert pairs(read("a.csv", content, text_column="message")) == [("a", "x")]
+
+
+@pytest.mark.parametrize("header", ["queries,categories", "Bodies,Classes", "texts,topic,classes"])
+def test_plural_names(read, header):
+    assert pairs(read("a.csv", f"{header}\na,x")) == [("a", "x")]
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [
+        ('"urgent" please\tx', ('"urgent" please', "x")),
+        ('"urgent please\tx', ('"urgent please', "x")),
+        ('"urgent" please\t"x"', ('"urgent" please', "x")),
+        ('a 5" nail\tx', ('a 5" nail', "x")),
+    ],
+)
+def test_a_stray_quote_among_tabs_changes_no_other_row(read, line, row):
+    quoted = table(ROWS, delimiter="\t", quoting=csv.QUOTE_ALL)
+    assert pairs(read("a.tsv", f"text\tlabel\n{quoted}{line}\n{quoted}")) == [*ROWS, row, *ROWS]
+
+
+def test_two_stray_quotes_do_not_join_the_rows_of_an_unquoted_file(read):
+    rows = [('"He came.', "x"), ("He saw.", "y"), ('He left."', "x"), ('"Great" film', "y")]
+    assert pairs(read("a.tsv", "\n".join(map("\t".join, [("text", "label"), *rows])))) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "labelled"),
+    [
+        ("text,label,\nfine,x,\nhello, my card is late,x", True),
+        ("text,label,\nfine,x,\nhello, my card is late,x,", True),
+        ("text,label,note\nfine,x,\nhello, my card is late,x,", True),
+        ("text;\nfine;\nhello; my card is late", False),
+    ],
+)
+def test_an_unquoted_separator_does_not_cut_a_text(read, content, labelled):
+    with pytest.raises(InputError, match=r"line 3: .* must be in double quotes"):
+        read("a.csv", content, labelled=labelled)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'Title\n\ntext,label\na,x\n\n,\n"b\nb",x\ntext,label\nc,y\n'),
+        ("a.jsonl", '{"text": "a"}\n\n \n{"text": "b"}\n\n{"text": "c"}'),
+        ("a.txt", "a\n\n\nb\n\nc"),
+        ("a.xlsx", [("Title",), (), ("text",), ("a",), (), (" ",), ("b",), (), ("c",)]),
+    ],
+)
+def test_rows_are_the_files_own(read, tmp_path, name, content):
+    if name == "a.xlsx":
+        documents = read_documents(workbook(tmp_path / name, content), labelled=False)
+    else:
+        documents = read(name, content, labelled=False)
+    assert documents.rows == [0, 3, 5]
+
+
+def test_spellings_of_one_label_are_one_class(read, caplog):
+    labels = ["1.0", "1", "2.0", "1.10", "1.1", "cafe\u0301", "caf\u00e9\u200b", "\u200ea", "a"]
+    documents = read("a.csv", table([("text", "label"), *[("t", label) for label in labels]]))
+    expected = ["1", "1", "2.0", "1.10", "1.1", "caf\u00e9", "caf\u00e9", "a", "a"]
+    assert [label for _, label in pairs(documents)] == expected
+    assert "took the label '1.0' for '1' (such spellings: 3)" in caplog.text
 
 
 def test_a_title_is_not_taken_for_the_header(read):
@@ -240,6 +347,24 @@ def test_xlsx_sheet_with_the_header_is_read_and_the_others_named(tmp_path, caplo
     path = workbook(tmp_path / "a.xlsx", [("Read me",)], LAYOUTS["clean"])
     assert pairs(read_documents(path)) == ROWS
     assert "read the sheet 'Sheet1', and not 'Sheet'" in caplog.text
+
+
+def test_xlsx_cells_far_from_the_table(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", LAYOUTS["clean"]))
+    for place in ("XFD1", "XFD3", "A5000"):
+        book.active[place].fill = openpyxl.styles.PatternFill("solid", fgColor="FFFF00")
+    book.save(tmp_path / "a.xlsx")
+    rows = read_table(tmp_path / "a.xlsx", Columns()).rows
+    assert [tuple(row.cells) for row in rows] == ROWS
+
+
+def test_xlsx_formulas_give_their_stored_results(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [("text", "label"), ("a", "=1+1"), ("=B9", "=B9")])
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            part = re.sub(rb"(<f>1\+1</f>)<v ?(/>|></v>)", rb"\1<v>2</v>", old.read(name))
+            new.writestr(name, part.replace(b"><f>B9", b' t="str"><f>B9'))  # an empty result
+    assert pairs(read_documents(tmp_path / "b.xlsx")) == [("a", "2")]
 
 
 def test_limits_hold_for_packed_forms(tmp_path, monkeypatch, read):

@@ -22,6 +22,14 @@ def test_indices_by_label_or_by_name(documents):
     assert ClassSplit(["k", "a"], [], ["c"]).indices(documents, "train") == [0, 2]
 
 
+def test_a_split_may_spell_a_label_another_way(tmp_path):
+    (tmp_path / "b.csv").write_text("text,label\na,1\nb,caf\u00e9\n", encoding="utf-8")
+    documents = read_documents(tmp_path / "b.csv")
+    assert ClassSplit(["1.0", "cafe\u0301 "], [], []).indices(documents, "train") == [0, 1]
+    with pytest.raises(InputError, match="in another spelling"):
+        ClassSplit(["1.0"], [], [1]).indices(documents, "test")
+
+
 def test_only_the_part_in_use_must_be_in_the_data(documents):
     split = ClassSplit([7], [], [2])
     assert split.indices(documents, "test") == [1]

@@ -1,0 +1,126 @@
+"""CSV and TSV, a row at a time."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+
+from fastfs.errors import InputError
+from fastfs.text.files import streams
+from fastfs.text.files.columns import USUAL, Columns, Row, filled, log
+from fastfs.text.files.grid import GridRow, data_row, find_header, reach, split_header, top_rows
+
+_SEPARATORS = (",", ";", "\t")
+_NO_SEPARATOR = "\x1f"
+_QUOTING_ROWS = 10_000  # how far ahead a stray quote shows that tabs were written without quoting
+_QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)"')
+_CUT = "a text that holds the separator must be in double quotes"
+
+
+def read_delimited(lines: streams.Lines, columns: Columns, where: str) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_LINE_CHARS))
+    separator = _choose_separator(lines, columns)
+    unquoted = separator == "\t" and any(
+        row.stray_quote for row in islice(_split(lines.ahead(), separator), _QUOTING_ROWS)
+    )
+    header, places, rows = split_header(_split(iter(lines), separator, unquoted), columns, where)
+    named, warned = reach(header.cells), set()
+    # Prose has a space after a comma. That tells nothing if the header is typed that way too.
+    prose = separator != "\t" and f"{separator} " not in "".join(header.lines)
+    for row in rows:
+        cells, doubt = row.cells, None
+        if row.stray_quote and (separator != "\t" or len(cells) != len(header.cells)):
+            raise InputError(
+                f"{where} {row.number}: a quoted cell is not closed where it should be; "
+                'put the whole cell in quotes, and write a quote inside it as ""'
+            )
+        overhangs = len(cells) > named and (len(cells) > len(header.cells) or filled(cells[named:]))
+        cut = prose and _is_cut(row, places["text"], separator)
+        if overhangs and (cut or filled(cells[len(header.cells) :])):
+            raise InputError(
+                f"{where} {row.number}: {len(cells)} cells under a header of {named}; {_CUT}"
+            )
+        if cut or (overhangs and filled(cells)):
+            doubt = f"its cells may have shifted: {_CUT}, and each column needs a name"
+        elif len(cells) < named and filled(cells):
+            doubt = "fewer cells than the header has; if it is not a row, quote or remove it"
+        elif _could_be_rows(row, separator):
+            doubt = (
+                'a quoted cell has swallowed lines that look like rows; if they are, remove its "'
+            )
+        if doubt and doubt not in warned:
+            warned.add(doubt)
+            log.warning("%s %d: %s", where, row.number, doubt)
+        yield data_row(row, header, places, where)
+
+
+def _choose_separator(lines: streams.Lines, columns: Columns) -> str:
+    """The separator that gives a header with the most rows of several cells under it."""
+
+    @cache
+    def score(separator: str) -> tuple[int, ...]:
+        top = top_rows(_split(lines.ahead(), separator))
+        place = find_header(top, columns)
+        divided = sum(len(row.cells) > 1 for row in top[place:])
+        if place is None:
+            return False, False, divided
+        header = top[place].cells
+        return True, len(header) > 1, divided, USUAL.is_header(header), len(header)
+
+    best = max(_SEPARATORS, key=score)
+    return _NO_SEPARATOR if score(best)[:2] == (True, False) else best  # a lone column has none
+
+
+def _split(lines: Iterator[str], separator: str, unquoted: bool = False) -> Iterator[GridRow]:
+    """Each row's cells. A line whose quotes break the rules is a row by itself, and is marked.
+
+    In a file that is known to be `unquoted`, two stray quotes do not join the rows between them.
+    """
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while (line := again.popleft() if again else next(lines, None)) is not None:
+            taken.append(line)
+            yield line + "\n"
+
+    number, reader = 1, None
+    while True:
+        reader = reader or csv.reader(
+            feed(), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        try:
+            row = GridRow(number, next(reader), tuple(taken))
+        except StopIteration:
+            return
+        except csv.Error:
+            row = None
+        if row is None or (unquoted and _could_be_rows(row, separator)):
+            row = GridRow(number, list(map(_unquote, taken[0].split(separator))), taken[:1], True)
+            again.extendleft(reversed(taken[1:]))
+            reader, unquoted = None, separator == "\t"
+        taken.clear()
+        number += len(row.lines)
+        yield row
+
+
+def _unquote(cell: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _QUOTED_CELL.fullmatch(cell)) else cell
+
+
+def _is_cut(row: GridRow, text: int, separator: str) -> bool:
+    """Whether the text is unquoted, and seems to go on after a separator and a space."""
+    if text + 1 >= len(row.cells) or not (row.cells[text] and row.cells[text + 1]):
+        return False
+    return f"{row.cells[text]}{separator} {row.cells[text + 1]}" in row.lines[-1]
+
+
+def _could_be_rows(row: GridRow, separator: str) -> bool:
+    """Whether each line of a row of several lines has the separators of a whole row."""
+    if len(row.lines) == 1 or len(row.cells) == 1:
+        return False
+    between = "\t" if separator == "\t" else f"{separator}(?! |$)"
+    counts = {len(re.findall(between, line)) for line in row.lines if line.strip()}
+    return counts == {len(row.cells) - 1}
