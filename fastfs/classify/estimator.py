@@ -103,7 +103,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Iterable[str], y: Iterable[Label], sample_weight: Any = None) -> float:
         """Accuracy; an abstention counts as a mistake."""
-        predicted, labels = self.predict(X).tolist(), as_labels(y)
+        predicted, labels = self.predict(X).tolist(), as_labels(y, self.classes_.tolist())
         check_lengths(predicted, labels)
         if not labels:
             raise InputError("there are no texts to score")
@@ -162,7 +162,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self, earlier: Classifier | None, X: Any, y: Any, names: Any, more: Any, progress: Progress
     ) -> "FewShotClassifier":
         use_names, old = self._settings().use_names, earlier.examples if earlier else None
-        examples = Examples.collect(as_texts(X), as_labels(y), names or {}, old)
+        labels = as_labels(y, old.classes if old else ())
+        examples = Examples.collect(as_texts(X), labels, names or {}, old)
         device = earlier.features.device if earlier else torch.device(self.device)
         encoder = earlier.encoder if earlier else self._open_encoder(device)
         if self.oov_model is not None:

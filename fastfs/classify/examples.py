@@ -13,6 +13,7 @@ import numpy as np
 
 from fastfs.errors import InputError
 from fastfs.text.files.columns import listed
+from fastfs.text.labels import unify_labels
 
 Label = str | int | float | bool
 
@@ -96,14 +97,15 @@ def as_texts(given: Any, role: str = "texts") -> list[str]:
     return [text.strip() for text in texts]
 
 
-def as_labels(given: Any) -> list[Label]:
+def as_labels(given: Any, known: Iterable[Label] = ()) -> list[Label]:
+    """One spelling for each class; that of the `known` classes, where they have one."""
     labels = [x.item() if isinstance(x, np.generic) else x for x in _column(given, "labels")]
     for place, label in enumerate(labels):
         if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())):
             raise InputError(
                 f"labels[{place}] is {str(label)[:40]}; a label is a string or a whole number"
             )
-    return labels
+    return unify_labels(labels, known=known)
 
 
 def _column(given: Any, role: str) -> list[Any]:

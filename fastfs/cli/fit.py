@@ -60,6 +60,7 @@ def fit(
     from fastfs.classify import FewShotClassifier, saving
     from fastfs.storage import check_writable
     from fastfs.text import read_documents
+    from fastfs.text.labels import unify_labels
 
     chosen = common.pick_device(device)
     check_writable(out, saving.KIND)
@@ -77,6 +78,7 @@ def fit(
         classifier = FewShotClassifier.load(out, encoder=encoder, vectors=vectors, device=chosen)
         saved = {str(label): label for label in classifier.classes_.tolist()}
         if not isinstance(classifier.classes_[0], str):  # from Python, they may be numbers
+            labels = unify_labels(labels, known=saved)
             if new := set(labels) - set(saved):
                 raise InputError(
                     f"the classes of {out} are numbers, and a file's labels are text; add the new "

@@ -37,6 +37,14 @@ def test_predict_is_the_likeliest_of_the_sorted_classes(classes):
     assert model.score(texts, labels) == 1
 
 
+def test_spellings_of_a_label_are_one_class_and_an_empty_label_is_none():
+    model = fit(["a", "b", "c"], ["1.0", "1", "cafe\u0301"]).partial_fit(["d"], ["caf\u00e9"])
+    assert model.classes_.tolist() == ["1", "cafe\u0301"]
+    assert model.score(["a", "c"], ["1.0", "caf\u00e9\u200b"]) == 1
+    with pytest.raises(InputError, match=r"labels\[2\] is empty"):
+        fit(["a", "b", "c"], ["x", "y", ""])
+
+
 def test_adding_classes_equals_fitting_all_and_encodes_only_what_is_new():
     old, new = tickets(MANY[:5], 4), tickets(MANY[4:], 3, seed=1)
     model = fit(*old)

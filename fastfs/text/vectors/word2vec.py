@@ -137,7 +137,9 @@ class VectorFile:
                 end = buffer.find(b" ", start, start + _MAX_WORD_BYTES) + 1
                 if not 0 < end <= len(buffer) - size:
                     break
-                end, number = _phrase_end(buffer, end, size), number + 1
+                number += 1
+                if _MORE_WORDS.match(buffer, end):
+                    end = _phrase_end(buffer, end, size)
                 word = buffer[start : end - 1].lstrip(b"\n").decode("utf-8", "replace")
                 start = end + size
                 yield number, word, buffer[end:start]
