@@ -162,8 +162,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self, earlier: Classifier | None, X: Any, y: Any, names: Any, more: Any, progress: Progress
     ) -> "FewShotClassifier":
         use_names, old = self._settings().use_names, earlier.examples if earlier else None
-        labels = as_labels(y, old.classes if old else ())
-        examples = Examples.collect(as_texts(X), labels, names or {}, old)
+        texts, labels = as_texts(X), as_labels(y, old.classes if old else ())
+        examples = Examples.collect(texts, labels, names or {}, old)
         device = earlier.features.device if earlier else torch.device(self.device)
         encoder = earlier.encoder if earlier else self._open_encoder(device)
         if self.oov_model is not None:
