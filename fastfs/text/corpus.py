@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.text.arguments import check_count, check_type
+from fastfs.arguments import check_count, check_type
 from fastfs.text.tokenizer import Text, Tokenizer, as_texts
 
 _BATCH = 2048  # documents whose tokens are held as strings at once

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
+from fastfs.arguments import as_list, check_path, check_type
 from fastfs.errors import InputError
-from fastfs.text.arguments import as_list, check_path, check_type
 from fastfs.text.hub import load_tokenizer
 
 Text = str | Sequence[str]

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastfs.arguments import check_path, check_type
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
-from fastfs.text.arguments import check_path, check_type
 from fastfs.text.files import datasets
 from fastfs.text.files.columns import Columns, Row, log
 from fastfs.text.files.streams import display_name, read_json

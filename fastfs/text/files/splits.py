@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from fastfs.arguments import as_list, check_count, check_path, check_type
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
-from fastfs.text.arguments import as_list, check_count, check_path, check_type
 from fastfs.text.files.columns import listed
 from fastfs.text.files.documents import Documents, sort_classes
 from fastfs.text.files.streams import read_json

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import IO, Any
 
+from fastfs.arguments import check_iterable, check_path
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, atomic_write
-from fastfs.text.arguments import check_iterable, check_path
 
 _SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
 _FORMULA = re.compile(rf"^(?=[\t\r]|[\s\0]*{_SIGN})")

@@ -16,9 +16,9 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import IO, Any
 
+from fastfs.arguments import check_path, check_type
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
-from fastfs.text.arguments import check_path, check_type
 
 STDIN = "-"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

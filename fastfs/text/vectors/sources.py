@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.arguments import as_list, check_path, check_type
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import hub
-from fastfs.text.arguments import as_list, check_path, check_type
 from fastfs.text.files.columns import log
 from fastfs.text.files.streams import read_lines
 from fastfs.text.tokenizer import Tokenizer

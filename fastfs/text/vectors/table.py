@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.arguments import as_list, check_path
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, atomic_write
-from fastfs.text.arguments import as_list, check_path
 
 TABLE_FILE = "vectors.npy"
 VOCABULARY_FILE = "vocab.txt"
