@@ -38,7 +38,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(options INTERFACE FASTFS_X86)
 endif()
 
-set(kernels products ridge pool bilstm bilstm_backward signal gather draw episodes limits)
+set(kernels products ridge pool bilstm bilstm_backward signal gather draw episodes limits
+  signature_steps)
 list(TRANSFORM kernels REPLACE ".+" "csrc/cpu/\\0.cpp")
 foreach(isa IN LISTS isas)
   add_library(kernels_${isa} OBJECT ${kernels})

@@ -30,6 +30,8 @@ PYBIND11_MODULE(_native, module) {
 
   py::class_<Dropout>(module, "Dropout").def(py::init<int64_t, uint32_t, double>());
   py::class_<Draw>(module, "Draw").def(py::init<int64_t, int64_t, int64_t, int64_t, int64_t>());
+  py::class_<Steps>(module, "Steps").def(py::init<int64_t, int64_t, int64_t, int64_t, int64_t>());
+  py::class_<Adam>(module, "Adam").def(py::init<double, double, double, double, int64_t>());
   py::enum_<Head>(module, "Head")
       .value("ridge", Head::ridge)
       .value("prototype", Head::prototype)

@@ -28,6 +28,8 @@
                    Array query, int threads))                                                     \
   X(episodes_forward, (Array features, Array rows, Array bounds, Draw draw, Head head,            \
                        double lam, Array accuracies, int threads))                                \
+  X(signature_steps, (Array table, Array ids, Array x, Array offsets, Array seeds, Steps plan,    \
+                      Dropout dropout, Adam optimiser, Array state, Array losses, int threads))   \
   X(multiply_adds, (Array flops, int64_t rounds, int threads))                                    \
   X(sum_array, (Array values, Array sums, int64_t rounds, int threads))
 // clang-format on
@@ -42,6 +44,16 @@ struct Dropout {
 
 struct Draw {
   int64_t start, seed, way, shot, query;
+};
+
+struct Steps {
+  int64_t batch, way, shot, query;  // a step's episodes
+  int64_t hidden;                   // the biLSTM's units each way
+};
+
+struct Adam {
+  double rate, beta1, beta2, eps;
+  int64_t steps;  // taken so far
 };
 
 enum class Head { ridge, prototype, nearest };
