@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """A file, option or data set that cannot be used; the message names the cause."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument of the wrong type."""

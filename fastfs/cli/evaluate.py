@@ -7,6 +7,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import Data, Episodes, Features, OovModel, SkipSmall
 
 _AS_TRAINED = "Default: as in training."
@@ -48,6 +49,8 @@ def evaluate(
     from fastfs import text
     from fastfs.methods import Task, TrainedModel, report
 
+    read = (model_dir, data, splits, vectors, encoder, features, oov_model)
+    check_outputs({"--checkpoint": checkpoint}, read)
     trained = TrainedModel.load(model_dir)
     documents = text.read_documents(
         data, text_column=text_column, label_column=label_column, encoding=encoding

@@ -9,6 +9,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, Seed
+from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
 from fastfs.ops import backends
 from fastfs.profiling import measure, report
@@ -64,6 +65,7 @@ def profile(
     chosen = common.pick_device(device)
     _check_settings(dtype, backend, chosen, seconds, nvtx)
     _check_outputs(target, roofline, trace)
+    check_outputs({"--roofline": roofline, "--trace": trace})
     if threads is not None:
         torch.set_num_threads(threads)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop

@@ -7,6 +7,7 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.outputs import check_outputs
 from fastfs.episodes import Schedule
 
 Data = Annotated[
@@ -90,6 +91,7 @@ def train(
     from fastfs.methods.trained import KIND
 
     with common.ranks_on(device) as chosen:
+        check_outputs({"--out": out}, [data, vectors, splits, encoder, features, oov_model])
         storage.check_writable(out, KIND)
         task, ranks = Task(way=way, shot=shot, query=query, skip_small=skip_small), Ranks.of(True)
         schedule = Schedule(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.arguments import explains_types
 from fastfs.episodes.statistics import Estimate, estimate
 from fastfs.errors import InputError
 from fastfs.text.files.streams import read_json
@@ -74,6 +75,7 @@ class Result:
         return msgspec.convert(self.record, Row)
 
 
+@explains_types
 def difference(result: Result, baseline: Result) -> Estimate:
     """`result` less `baseline`, episode by episode. Results of other episodes are refused."""
     ours, theirs = (
@@ -108,6 +110,7 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
         file.write(json.dumps(to_json(results), indent=2, allow_nan=False) + "\n")
 
 
+@explains_types
 def load_results(folder: storage.PathLike) -> list[Result]:
     """What a comparison saved in its `out` folder."""
     path = Path(folder, RESULTS_FILE)

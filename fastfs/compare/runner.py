@@ -9,6 +9,7 @@ import torch
 
 from fastfs import storage
 from fastfs._version import __version__
+from fastfs.arguments import explains_types
 from fastfs.compare import export, results
 from fastfs.compare.plan import Plan
 from fastfs.compare.results import Result, Row, difference, plain
@@ -23,6 +24,7 @@ from fastfs.methods.fitting import backend_of
 from fastfs.methods.task import Task
 
 
+@explains_types
 def run(
     plan: Plan,
     *,

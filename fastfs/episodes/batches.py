@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Sampler
 
+from fastfs.arguments import explains_types
 from fastfs.episodes.sampler import EpisodeSampler, at_least
 from fastfs.errors import InputError
 
@@ -110,6 +111,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
             position = min(self._began + done, self._epoch_end())
         return {**self._identity(), "position": position}
 
+    @explains_types
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next loop finish the saved epoch, on any ranks that can share its rest."""
         for name, value in self._identity().items():

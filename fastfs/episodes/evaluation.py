@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fastfs.arguments import explains_types
 from fastfs.episodes import statistics
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
@@ -68,6 +69,7 @@ class Evaluation:
         )
 
 
+@explains_types
 def evaluate(
     source: Tensor | FixedFeatures | Model,
     sampler: EpisodeSampler,

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastfs.arguments import explains_types
 from fastfs.errors import InputError
 from fastfs.ops.draw.function import STREAM_VERSION, draw
 from fastfs.ops.tensors import as_indices, as_int64
@@ -39,6 +40,7 @@ class EpisodeSampler:
 
     stream_version = STREAM_VERSION
 
+    @explains_types
     def __init__(
         self,
         labels: Labels,
@@ -70,6 +72,7 @@ class EpisodeSampler:
     def device(self) -> torch.device:
         return self._rows.device
 
+    @explains_types
     def to(self, device: torch.device | str) -> "EpisodeSampler":
         """A sampler of the same episodes on another device."""
         moved = copy.copy(self)

@@ -5,6 +5,7 @@ import logging
 import torch
 from torch import Tensor, nn
 
+from fastfs.arguments import explains_types
 from fastfs.encoders.contextual import ContextualVectors
 from fastfs.errors import InputError
 from fastfs.ops import attention_pool
@@ -53,6 +54,7 @@ class EmbeddedCorpus(nn.Module):
         self.register_buffer("offsets", corpus.offsets, persistent=False)
 
     @classmethod
+    @explains_types
     def from_documents(
         cls,
         documents: Documents,
@@ -96,6 +98,7 @@ class EmbeddedCorpus(nn.Module):
         """The places in `words` of the table's rows `ids`."""
         return ids if self.word_of_row is None else self.word_of_row.index_select(0, ids)
 
+    @explains_types
     def means(self, weights: Tensor | None = None) -> Tensor:
         """Each document's mean vector [docs, d], under `weights` [words] if they are given."""
         if weights is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from fastfs.arguments import explains_types
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 
@@ -35,6 +36,7 @@ class SourcePool(nn.Module):
             self.register_buffer(name, None, persistent=False)
 
     @classmethod
+    @explains_types
     def count(cls, corpus: EmbeddedCorpus, labels: Tensor, classes: Sequence[int]) -> "SourcePool":
         """Count the documents whose label is in `classes`, class by class, for training."""
         if labels.shape != (len(corpus),):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fastfs.arguments import explains_types
 from fastfs.episodes import EpisodeSampler
 from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
@@ -19,12 +20,14 @@ class Task:
         for name, least in (("way", 1), ("shot", 1), ("query", 0)):
             object.__setattr__(self, name, at_least(name, getattr(self, name), least))
 
+    @explains_types
     def random_split(self, documents: Documents, seed: int) -> ClassSplit:
         """A seeded split of the classes, less those that `skip_small` leaves out."""
         need = self.shot + self.query if self.skip_small else 0
         sizes = zip(documents.classes, documents.labels.bincount().tolist(), strict=True)
         return random_split([name for name, size in sizes if size >= need], seed=seed, way=self.way)
 
+    @explains_types
     def sampler(
         self, documents: Documents, split: ClassSplit, part: str, seed: int
     ) -> EpisodeSampler:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs import storage
+from fastfs.arguments import explains_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
 from fastfs.episodes import Schedule
 from fastfs.episodes.training import TrainingReport
@@ -78,6 +79,7 @@ class TrainedModel:
     features: dict[str, Any] | None = None  # the feature file's name, fingerprint and width
 
     @classmethod
+    @explains_types
     def train(
         cls,
         documents: Documents,
@@ -142,6 +144,7 @@ class TrainedModel:
         )
         return trained, module
 
+    @explains_types
     def open_vectors(
         self, source: PathLike | None = None, *, device: torch.device | str = "cpu"
     ) -> VectorSource | ContextualVectors:
@@ -156,6 +159,7 @@ class TrainedModel:
             vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
         return vectors
 
+    @explains_types
     def bind(
         self,
         documents: Documents,
@@ -234,6 +238,7 @@ class TrainedModel:
                 len(classes),
             )
 
+    @explains_types
     def save(self, folder: PathLike) -> None:
         """Atomically: a failed save leaves the folder's earlier model whole."""
         config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
@@ -247,6 +252,7 @@ class TrainedModel:
         )
 
     @classmethod
+    @explains_types
     def load(cls, folder: PathLike) -> "TrainedModel":
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
         try:

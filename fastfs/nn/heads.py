@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from fastfs.arguments import explains_types
 from fastfs.ops import distances, ridge_predict
 from fastfs.ops.ragged import any_on_cpu
 from fastfs.ops.ridge.arguments import broadcast
@@ -14,6 +15,7 @@ from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
 class _Head(nn.Module):
     """The call that all heads share. `scale` multiplies the logits."""
 
+    @explains_types
     def __init__(self, *, scale: float = 1.0) -> None:
         super().__init__()
         self.log_scale = _power_of_ten("scale", scale)
@@ -55,6 +57,7 @@ class _Head(nn.Module):
 class RidgeHead(_Head):
     """Ridge on one-hot labels. `lam` and `scale` are learned as powers of ten."""
 
+    @explains_types
     def __init__(self, *, lam: float = 0.1, scale: float = 1.0) -> None:
         super().__init__(scale=scale)
         self.log_lam = _power_of_ten("lam", lam)

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from fastfs.arguments import explains_types
 from fastfs.ops import bilstm_score
 
 
 class BiLSTMScorer(nn.Module):
     """A score for each token of ragged documents: x [T, features], offsets [docs + 1] -> [T]."""
 
+    @explains_types
     def __init__(self, features: int, hidden: int, *, dropout: float = 0.0) -> None:
         super().__init__()
         self.dropout = dropout

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.profiler import record_function
 
+from fastfs.arguments import explains_types
 from fastfs.episodes import EpisodeBatch
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
@@ -40,6 +41,7 @@ class Signatures(nn.Module):
     means: Tensor  # [docs,d]
     general: Tensor  # [words]: s(w) in the whole source pool
 
+    @explains_types
     def __init__(
         self,
         corpus: EmbeddedCorpus,

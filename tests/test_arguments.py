@@ -1,0 +1,47 @@
+"""A wrong type given to a public function is named."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import fastfs
+from fastfs import compare, nn
+from fastfs.arguments import explains_types
+from fastfs.methods import Task, TrainedModel
+
+LABELS = torch.arange(60) % 6
+SAMPLER = fastfs.EpisodeSampler(LABELS, query=2)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: fastfs.evaluate(torch.eye(60), SAMPLER, lam=[0.1, 1]), "lam"),
+        (lambda: fastfs.evaluate(torch.eye(60), LABELS), "sampler"),
+        (lambda: fastfs.EpisodeSampler(LABELS, query=2, seed="1"), "seed"),
+        (lambda: Task().random_split("data.csv", 0), "documents"),
+        (lambda: TrainedModel.load(None), "folder"),
+        (lambda: compare.run("plan.toml"), "plan"),
+        (lambda: nn.RidgeHead(lam=[0.1]), "lam"),
+        (lambda: nn.BiLSTMScorer(2, 2.5), "hidden"),
+    ],
+)
+def test_the_argument_is_named(call, name):
+    with pytest.raises(fastfs.InputError, match=f"{name}.* must be"):
+        call()
+
+
+@explains_types
+def way_of(task: Task, factor: int = 1, label: str | None = None):
+    return task.way * factor + len(label)
+
+
+def test_a_stand_in_that_works_is_welcome():
+    assert way_of(SimpleNamespace(way=3), label="") == 3
+
+
+def test_a_failure_with_the_right_types_is_left_as_it_is():
+    with pytest.raises(TypeError, match="has no len"):
+        way_of(Task(), np.int64(2))
