@@ -86,6 +86,7 @@ def train(
     from fastfs import storage, text
     from fastfs.encoders.contextual import open_word_vectors
     from fastfs.episodes.ranks import Ranks
+    from fastfs.episodes.resume import remove_checkpoint
     from fastfs.methods import Task, TrainedModel, report
     from fastfs.methods.registry import Method
     from fastfs.methods.trained import KIND
@@ -136,6 +137,9 @@ def train(
                 checkpoint=out / _CHECKPOINT,
                 sharded=True,
             )
+        if trained.training["interrupted"] and _holds_more(out, trained.training):
+            common.inform(f"Interrupted. The model in {out} stays; repeat the command to resume")
+            raise typer.Exit(130)
         if ranks.first:
             trained.save(out)
         common.inform(_how_it_went(trained.training, out))
@@ -144,8 +148,18 @@ def train(
         with common.progress("testing", episodes) as update:
             found = report.assess(trained, module, trial, progress=update, sharded=True)
         if ranks.first:
-            (out / _CHECKPOINT).unlink(missing_ok=True)
+            remove_checkpoint(out / _CHECKPOINT)
     common.emit(found.to_json(), str(found), as_json)
+
+
+def _holds_more(out: Path, run: dict[str, Any]) -> bool:
+    """Whether `out` holds a finished model, or an unfinished one that validated better."""
+    from fastfs.methods import TrainedModel
+
+    if not (out / "config.json").exists():
+        return False
+    held = TrainedModel.load(out).training
+    return not held["interrupted"] or held["best_accuracy"] > run["best_accuracy"]
 
 
 def _how_it_went(run: dict[str, Any], out: Path) -> str:

@@ -72,6 +72,7 @@ class Run(ABC):
             self.save(checkpoint)
 
     def _resume(self, checkpoint: Checkpoint) -> bool:
+        checkpoint.check()
         if saved := checkpoint.load():
             groups: Moments = {}
             for path, value in saved[1].items():

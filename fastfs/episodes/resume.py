@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,14 +21,24 @@ _log = logging.getLogger("fastfs")
 
 
 @dataclass(frozen=True)
-class Journal:
+class _RunFile:
+    """Only a file that fastfs wrote, or an empty one, is ever written to."""
+
+    path: Path
+    key: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise InputError(f"`path=` must be a path, not {type(self.path).__name__}")
+        object.__setattr__(self, "path", Path(self.path))
+
+
+@dataclass(frozen=True)
+class Journal(_RunFile):
     """An evaluation's accuracies so far: a line that names the run, then float32 values.
 
     `key` is a fingerprint of all that they depend on, apart from their number.
     """
-
-    path: Path
-    key: str
 
     def read(self) -> Tensor:
         """The accuracies of an earlier run; the file is made if there was none."""
@@ -38,10 +50,7 @@ class Journal:
         if not data:
             with storage.atomic_write(self.path, "wb") as file:
                 file.write(data := header)
-        if not data.startswith(header):
-            raise InputError(
-                f"{self.path} is not a checkpoint of this evaluation; remove it, or name another"
-            )
+        self._check(data)
         whole = (len(data) - len(header)) // 4  # a kill can cut the last value short
         return torch.from_numpy(np.frombuffer(data, "<f4", whole, len(header)).copy())
 
@@ -49,27 +58,41 @@ class Journal:
         """Keep the accuracies of the episodes from the `place`-th on."""
         try:
             with open(self.path, "r+b") as file:
+                self._check(file.read(len(self._header())))
                 file.seek(len(self._header()) + 4 * place)
                 file.write(accuracies.numpy(force=True).astype("<f4").tobytes())
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def _check(self, start: bytes) -> None:
+        if not start.startswith(self._header()):
+            raise InputError(
+                f"{self.path} is not a checkpoint of this evaluation; remove it, or name another"
+            )
 
     def _header(self) -> bytes:
         return f"fastfs accuracies {FORMAT_VERSION} {self.key}\n".encode()
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(_RunFile):
     """A training run's state at its last validation. `key` is a fingerprint of its settings.
 
     Further `settings` are kept by name, and with `strict` a run that differs in them is refused.
     """
 
-    path: Path
-    key: str
     _: KW_ONLY
     settings: dict[str, Any] = field(default_factory=dict, hash=False)
     strict: bool = False
+
+    def check(self) -> None:
+        """Raise if `save` would replace something other than a checkpoint."""
+        taken = os.path.exists(self.path) and (self.path.is_dir() or self.path.stat().st_size)
+        if taken and not _is_checkpoint(self.path):
+            raise InputError(
+                f"training keeps its checkpoint in {self.path}, which is there already and is "
+                "damaged or was not written by fastfs; move it away, or choose another place"
+            )
 
     def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         """What `save` was last given, unless that was by a run with other settings."""
@@ -92,6 +115,7 @@ class Checkpoint:
     def save(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         from safetensors.torch import save
 
+        self.check()
         copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
         notes = {"state": json.dumps(state), "settings": json.dumps(self.settings)}
         with storage.atomic_write(self.path, "wb") as file:
@@ -108,3 +132,20 @@ class Checkpoint:
 
     def _run(self) -> str:
         return f"{FORMAT_VERSION} {self.key}"
+
+
+def remove_checkpoint(path: Path) -> None:
+    """Anything else at `path` is left alone."""
+    if _is_checkpoint(path):
+        path.unlink()
+
+
+def _is_checkpoint(path: Path) -> bool:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            notes = file.metadata() or {}
+    except (SafetensorError, OSError):
+        return False
+    return "state" in notes and re.match(r"\d+ ", notes.get("run", "")) is not None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from numbers import Real
 from typing import Any
 
 import torch
@@ -32,8 +33,12 @@ class Schedule:
         for name in (name for name in vars(self) if name != "learning_rate"):
             count = at_least(name, getattr(self, name), 0 if name == "max_steps" else 1)
             object.__setattr__(self, name, count)  # a plain int, which JSON can hold
-        if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"`learning_rate=` must be positive; got {self.learning_rate}")
+        check_rate("learning_rate", self.learning_rate)
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not isinstance(rate, Real | Tensor) or not 0 < float(rate) < math.inf:
+        raise InputError(f"`{name}=` must be a positive number, not {rate!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,16 @@ def train(
     validation. A `checkpoint` is saved at each validation; a run that finds it carries on from
     there, and ends as it would have without the break.
     """
+    for name, fits, wanted in (
+        ("model", isinstance(model, nn.Module), "a torch module"),
+        ("sampler", hasattr(sampler, "sample"), "an EpisodeSampler"),
+        ("validation", hasattr(validation, "sample"), "an EpisodeSampler"),
+        ("schedule", isinstance(schedule, Schedule | None), "a Schedule"),
+        ("progress", progress is None or callable(progress), "a function"),
+        ("checkpoint", isinstance(checkpoint, Checkpoint | None), "a Checkpoint(path, key)"),
+    ):
+        if not fits:
+            raise InputError(f"`{name}=` must be {wanted}")
     run = _Run(model, (sampler, validation), schedule or Schedule(), Ranks.of(sharded))
     try:
         with torch.random.fork_rng([sampler.device] if sampler.device.type == "cuda" else []):

@@ -98,6 +98,37 @@ main()
     assert run["interrupted"] and run["best_step"] == 100
 
 
+def test_an_interrupted_run_replaces_no_finished_or_better_model(fastfs, monkeypatch):
+    from fastfs.episodes.training import _Run
+
+    def run(options, stop=None, step=_Run.step):
+        def step_or_stop(self):
+            if self.steps == stop:
+                raise KeyboardInterrupt
+            step(self)
+
+        monkeypatch.setattr(_Run, "step", step_or_stop)
+        line = f"{TRAIN} --splits splits.json --learning-rate 0.02 --max-steps 102 --episodes 1"
+        status, _, err = fastfs(f"{line} {options}")
+        held = TrainedModel.load("model").training
+        return status, "stays" in err, held["steps"], held["interrupted"]
+
+    assert run("", stop=1) == (130, False, 1, True)
+    assert run("", stop=101) == (130, False, 101, True)
+    assert run("--patience 5", stop=1) == (130, True, 101, True)
+    assert run("--max-steps 2") == (0, False, 2, False)
+    assert run("", stop=1) == (130, True, 2, False)
+
+
+@pytest.mark.parametrize(("model", "expected"), [("signatures", 2), ("avg+nearest", 0)])
+def test_a_users_own_checkpoint_file_stays(fastfs, tmp_path, model, expected):
+    (tmp_path / "model").mkdir()
+    (path := tmp_path / "model" / "checkpoint.safetensors").write_text("mine")
+    status, _, err = fastfs(f"{TRAIN} --model {model} --episodes 1")
+    assert status == expected and path.read_text() == "mine"
+    assert status == 0 or "move it away" in err
+
+
 def test_doctor_names_the_kernels_and_checks_the_backends(fastfs):
     status, out, _ = fastfs("doctor --json --device cpu")
     found = json.loads(out)

@@ -6,10 +6,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from safetensors.torch import save
 
 from fastfs import EpisodeSampler, InputError, evaluate
 from fastfs.episodes import Schedule, train
-from fastfs.episodes.resume import Checkpoint, Journal
+from fastfs.episodes.resume import Checkpoint, Journal, remove_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SAMPLER = EpisodeSampler(torch.arange(60) % 6, way=3, shot=2, query=4)
@@ -53,7 +54,33 @@ def test_another_file_is_not_taken_for_the_journal_or_replaced(tmp_path, content
     (tmp_path / "run").write_bytes(content)
     with pytest.raises(InputError, match="not a checkpoint of this evaluation"):
         evaluate(FEATURES, SAMPLER, journal=Journal(tmp_path / "run", "key"))
+    with pytest.raises(InputError, match="not a checkpoint of this evaluation"):
+        Journal(tmp_path / "run", "key").write(0, torch.ones(1))
     assert (tmp_path / "run").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"my notes", save({"mine": FEATURES}), save({"mine": FEATURES}, {"run": "1 a"})],
+    ids=["text", "weights", "weights with notes"],
+)
+def test_another_file_is_not_replaced_or_removed_as_a_checkpoint(tmp_path, content):
+    (path := tmp_path / "run").write_bytes(content)
+    with pytest.raises(InputError, match="not written by fastfs"):
+        train(Scaled(), SAMPLER, SAMPLER, checkpoint=Checkpoint(str(path), "key"))
+    with pytest.raises(InputError, match="not written by fastfs"):
+        Checkpoint(path, "key").save({}, {})
+    remove_checkpoint(path)
+    assert path.read_bytes() == content
+
+
+def test_an_empty_file_or_another_runs_checkpoint_is_replaced(tmp_path):
+    (path := tmp_path / "run").touch()
+    for key in ("one", "other"):
+        Checkpoint(path, key).save({"key": key}, {})
+        assert Checkpoint(path, key).load() == ({"key": key}, {})
+    remove_checkpoint(path)
+    assert not path.exists()
 
 
 def test_a_checkpoint_of_other_settings_or_a_damaged_one_is_not_resumed(tmp_path, caplog):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fastfs import EpisodeSampler, evaluate
+from fastfs import EpisodeSampler, InputError, evaluate
 from fastfs.episodes import Schedule, train
 from fastfs.nn import RidgeHead
 
@@ -75,6 +75,16 @@ def test_a_model_that_solves_nothing_is_refused():
         train(model, *SAMPLERS)
 
 
-def test_a_bad_schedule_is_refused():
-    with pytest.raises(ValueError, match="learning_rate"):
-        Schedule(learning_rate=0)
+@pytest.mark.parametrize("rate", [0, float("nan"), "0.1", None])
+def test_a_bad_schedule_is_refused(rate):
+    with pytest.raises(InputError, match="learning_rate"):
+        Schedule(learning_rate=rate)
+
+
+@pytest.mark.parametrize(
+    "name", ["model", "sampler", "validation", "schedule", "progress", "checkpoint"]
+)
+def test_an_argument_of_the_wrong_type_is_named(name):
+    given = {"model": Weighted(), "sampler": SAMPLERS[0], "validation": SAMPLERS[1]}
+    with pytest.raises(InputError, match=f"`{name}=` must be"):
+        train(**given | {name: "run"})
