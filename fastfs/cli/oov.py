@@ -13,6 +13,7 @@ import typer
 from fastfs import oov
 from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device, progress
 from fastfs.cli.flags import flags_of, with_flags
+from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks.scores import markdown_table
 from fastfs.oov.files import read_first_words, read_texts
@@ -159,6 +160,7 @@ def adapt(
     as_json: Json = False,
 ) -> None:
     """Adapt a model to text from another domain."""
+    check_outputs({"--out": out}, [model_dir])
     model = _load(model_dir, vectors, device)
     with progress("Adapting", max_steps) as update:
         model = oov.adapt(
@@ -184,7 +186,9 @@ def adapt(
 def embed(
     model_dir: ModelDir,
     text_file: TextFile,
-    words: Annotated[list[str] | None, typer.Argument(help="Default: every unknown word.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Words or phrases. Default: every unknown word.")
+    ] = None,
     morphology: Spelling = True,
     max_contexts: MaxContexts = 64,
     vectors: Moved = None,
@@ -201,15 +205,14 @@ def embed(
     if not found.words:
         inform("Every word of the text has a vector already.")
     rows = dict(zip(found.words, found.table.tolist(), strict=True))
-    lines = (" ".join(["_".join(w.split()), *(f"{x:.9g}" for x in rows[w])]) for w in rows)
-    emit(rows, "\n".join([f"{len(rows)} {found.table.shape[1]}", *lines]), as_json)
+    emit(rows, "" if as_json else "".join(found.word2vec_lines()).rstrip("\n"), as_json)
 
 
 @app.command()
 def explain(
     model_dir: ModelDir,
     text_file: TextFile,
-    word: Annotated[str, typer.Argument(help="The word to explain.")],
+    word: Annotated[str, typer.Argument(help="The word or phrase to explain.")],
     neighbours: Annotated[int, typer.Option(min=1, help="Nearest words to list.")] = 10,
     morphology: Spelling = True,
     max_contexts: MaxContexts = 64,

@@ -3,7 +3,7 @@
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fastfs import ops
+from fastfs.errors import InputError
 
 ABSENT = -1  # a slot past the line's end, a word with no vector, or the masked word itself
 _BREAK = 0  # the token between two lines
@@ -29,6 +30,16 @@ def mean_pool(table: Tensor, offsets: Tensor, ids: Tensor | None = None) -> Tens
     return ops.attention_pool(table, scores, offsets, ids=ids)
 
 
+def join_runs(tokens: list[str], pieces: list[str], word: str) -> list[str]:
+    """`tokens` with `word` in place of each run of `pieces`, from the left."""
+    joined, place = [], 0
+    while place < len(tokens):
+        found = pieces and tokens[place : place + len(pieces)] == pieces
+        joined.append(word if found else tokens[place])
+        place += len(pieces) if found else 1
+    return joined
+
+
 @dataclass(frozen=True)
 class Contexts:
     """A batch of words, each with its own number of contexts, which may be none.
@@ -40,6 +51,20 @@ class Contexts:
     spellings: Sequence[str]
     ids: Tensor
     offsets: Tensor
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ids, Tensor) and self.ids.ndim == 2):
+            raise InputError("`ids=` must be a tensor [contexts, 2 * radius]")
+        if isinstance(self.spellings, str) or not isinstance(self.spellings, Sized):
+            raise InputError("`spellings=` must be a list of words")
+        if not (isinstance(self.offsets, Tensor) and self.offsets.ndim == 1):
+            raise InputError("`offsets=` must be a tensor [words + 1]")
+
+    @classmethod
+    def chained(cls, parts: Sequence["Contexts"]) -> "Contexts":
+        words = [word for part in parts for word in part.spellings]
+        shots = torch.cat([part.shots for part in parts])
+        return cls(words, torch.cat([part.ids for part in parts]), offsets_of(shots))
 
     def __len__(self) -> int:
         return len(self.spellings)
@@ -114,29 +139,29 @@ class TextIndex:
     def count(self, word: str) -> int:
         return int(self.counts[self.type_of.get(word, _BREAK)])
 
-    def lines(self) -> Iterator[list[str]]:
-        breaks = np.flatnonzero(self.tokens == _BREAK).tolist()
-        for start, end in zip(breaks, breaks[1:], strict=False):  # noqa: RUF007
-            yield [self.types[token] for token in self.tokens[start + 1 : end].tolist()]
+    @cached_property
+    def _breaks(self) -> np.ndarray:
+        return np.flatnonzero(self.tokens == _BREAK)
+
+    def lines(self, numbers: Iterable[int] | None = None) -> Iterator[list[str]]:
+        """Every line, or those of `numbers`, which count from 0."""
+        for number in range(len(self._breaks) - 1) if numbers is None else numbers:
+            line = self.tokens[self._breaks[number] + 1 : self._breaks[number + 1]]
+            yield [self.types[token] for token in line.tolist()]
 
     def rows(self, index: Mapping[str, int]) -> np.ndarray:
         """Each type's row in a vector table, or -1."""
         return np.array([ABSENT, *(index.get(word, ABSENT) for word in self.types[1:])], np.int64)
 
-    def join(self, pieces: Sequence[str], word: str) -> None:
-        """Make each run of the tokens `pieces` one token, `word`."""
-        if not all(piece in self.type_of for piece in pieces):
-            return
+    def excerpt(self, pieces: list[str], word: str) -> "TextIndex":
+        """The lines that hold the tokens `pieces` in a row, with each such run as one `word`."""
+        if not all(map(self.count, pieces)):
+            return TextIndex([])
         starts = np.flatnonzero(self.tokens == self.type_of[pieces[0]])
         for step, piece in enumerate(pieces[1:], 1):
             starts = starts[self.tokens[starts + step] == self.type_of[piece]]
-        starts = starts[np.diff(starts, prepend=-len(pieces)) >= len(pieces)]  # none overlap
-        if word not in self.type_of:
-            self.type_of[word] = len(self.types)
-            self.types.append(word)
-        self.tokens[starts] = self.type_of[word]
-        self.tokens = np.delete(self.tokens, starts[:, None] + np.arange(1, len(pieces)))
-        self.__dict__.pop("counts", None)
+        lines = self.lines(np.unique(self._breaks.searchsorted(starts)) - 1)
+        return TextIndex(join_runs(line, pieces, word) for line in lines)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.tokens.data)

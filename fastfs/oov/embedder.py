@@ -1,31 +1,35 @@
 """A trained HiCE with its vector space: what users embed with, save and load."""
 
+import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.encoders.protocol import identity
 from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
-from fastfs.oov import pretrain
+from fastfs.oov import pretrain, saving
+from fastfs.oov.arguments import as_device
 from fastfs.oov.contexts import Contexts, TextIndex
 from fastfs.oov.files import Texts, index_texts
-from fastfs.oov.hice.model import HiCE, HiCEConfig
+from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.training import History
+from fastfs.oov.saving import KIND, VERSION
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
-from fastfs.text import Tokenizer, Vectors, open_vectors
+from fastfs.text import Tokenizer, Vectors, hub, open_vectors
+from fastfs.text.arguments import as_list, check_type
 
-KIND, VERSION = "oov", 1
-OWN_VECTORS = "vectors"  # the subfolder for vectors that have no home of their own
 MAX_CONTEXTS = 64
+_Place = tuple[TextIndex, str]  # a text in which a word or phrase is one token, and that token
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,6 @@ class Provenance:
     excluded: frozenset[str]
     replay: Contexts  # source episodes, for MAML's inner steps
     history: History
-
-
-def check_destination(folder: PathLike, own_vectors: bool) -> None:
-    storage.check_writable(folder, KIND)
-    inside = Path(folder) / OWN_VECTORS
-    is_model = (Path(folder) / "config.json").exists() and storage.saved_kind(folder) == KIND
-    if own_vectors and inside.exists() and not is_model:
-        raise InputError(f"saving in {folder} would replace {inside}; choose another folder")
 
 
 class Embedder:
@@ -93,6 +89,7 @@ class Embedder:
     @torch.no_grad()
     def infer(self, contexts: Contexts, *, morphology: bool = True) -> Tensor:
         """Vectors [words, dim] on the CPU, at the length of real ones."""
+        check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
         device = self.network.table.device
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
@@ -107,20 +104,23 @@ class Embedder:
         morphology: bool = True,
         max_contexts: int = MAX_CONTEXTS,
     ) -> Vectors:
-        """Vectors for `words`, or for every word of the texts that has none."""
-        if isinstance(words, str):
-            raise InputError("expected a list of words, not one string")
+        """Vectors for `words`, which may be phrases, or for every word that has none."""
+        if words is not None:
+            words = list(dict.fromkeys(as_list("words", words, str, "a string")))
         text = index_texts(texts, self.tokenizer)
         if words is None:
             unknown = (word for word in text.types if word not in self._space.index)
-            words = tokens = [word for word in unknown if any(map(str.isalnum, word))]
-        else:
-            words = list(dict.fromkeys(words))
-            tokens = self._locate(text, words)
-        place_of = {token: place for place, token in enumerate(dict.fromkeys(tokens))}
-        contexts = self._contexts(text, list(place_of), max_contexts, morphology)
+            words = [word for word in unknown if any(map(str.isalnum, word))]
+        places = self._locate(text, words)
+        # The text's own tokens are gathered in one pass.
+        tokens_in: dict[TextIndex, list[str]] = {text: []}
+        for part, token in dict.fromkeys(places):
+            tokens_in.setdefault(part, []).append(token)
+        contexts = self._contexts(tokens_in, max_contexts, morphology)
         table = self.infer(contexts, morphology=morphology)
-        return Vectors(words, table[[place_of[token] for token in tokens]])
+        order = ((part, token) for part, tokens in tokens_in.items() for token in tokens)
+        row_of = {place: row for row, place in enumerate(order)}
+        return Vectors(words, table[[row_of[place] for place in places]])
 
     @torch.no_grad()
     def explain(
@@ -133,9 +133,10 @@ class Embedder:
         max_contexts: int = MAX_CONTEXTS,
     ) -> Explanation:
         """The known words nearest to `word`'s inferred vector, and where the model looked."""
-        text, radius = index_texts(texts, self.tokenizer), self.network.config.radius
-        [token] = self._locate(text, [word])
-        contexts = self._contexts(text, [token], max_contexts, morphology)
+        check_type("word", word, str, "a string")
+        radius, neighbours = self.network.config.radius, at_least("neighbours", neighbours, 0)
+        [(text, token)] = self._locate(index_texts(texts, self.tokenizer), [word])
+        contexts = self._contexts({text: [token]}, max_contexts, morphology)
         usable = (contexts.ids >= 0).any(1)
         types = text.around(text.spread([token], max_contexts)[0], radius)[usable.numpy()]
         within, between = self.network.attention(
@@ -152,30 +153,38 @@ class Embedder:
 
     def to_keyed_vectors(self, inferred: Vectors | None = None) -> Any:
         """gensim's KeyedVectors of the known words, and of `inferred` ones that are new."""
+        check_type("inferred", inferred, Vectors | None, "Vectors, as `embed` gives")
         keyed = pretrain.import_gensim().KeyedVectors(self.vectors.table.shape[1])
         for part in (self.vectors, inferred):
             if part and (new := {w: row for w, row in part.index.items() if w not in keyed}):
                 keyed.add_vectors(list(new), part.table[list(new.values())].numpy())
         return keyed
 
-    def _locate(self, text: TextIndex, words: Sequence[str]) -> list[str]:
-        """Each word's token in `text`. One that the tokenizer cuts up, like XJ-9, is joined."""
-        tokens = {}
-        cut = zip(words, self.tokenizer.split(words), strict=True)
-        for word, pieces in sorted(cut, key=lambda pair: -len(pair[1])):
-            token = word if text.count(word) else word.lower()
-            if not text.count(token) and len(pieces) == 1:
-                token = pieces[0]
-            elif not text.count(token) and pieces:
-                text.join(pieces, token)
-            tokens[word] = token
-        if absent := [word for word in words if not text.count(tokens[word])]:
+    def _locate(self, text: TextIndex, words: Sequence[str]) -> list[_Place]:
+        places = [self._place(text, word) for word in words]
+        if absent := [word for word, place in zip(words, places, strict=True) if not place]:
             raise InputError(f"not in the text: {_listed(absent)}")
-        return [tokens[word] for word in words]
+        return [place for place in places if place]
 
-    def _contexts(self, text: TextIndex, tokens: list[str], limit: int, spelled: bool) -> Contexts:
+    def _place(self, text: TextIndex, word: str) -> _Place | None:
+        """A run of tokens, like XJ-9 or a phrase, gets its own excerpt, so runs may overlap."""
+        if text.count(word):
+            return text, word
+        lower = word.lower()
+        joined = " ".join(lower.split())
+        for pieces in ([lower], word.split(), lower.split(), *self.tokenizer.split([word])):
+            if len(pieces) == 1 and text.count(pieces[0]):
+                return text, pieces[0]
+            if len(pieces) > 1 and (part := text.excerpt(pieces, joined)).count(joined):
+                return part, joined
+        return None
+
+    def _contexts(self, groups: dict[TextIndex, list[str]], limit: int, spelled: bool) -> Contexts:
         radius, limit = self.network.config.radius, at_least("max_contexts", limit, 1)
-        contexts = text.contexts(tokens, self._space.index, radius=radius, limit=limit)
+        index = self._space.index
+        contexts = Contexts.chained(
+            [text.contexts(groups[text], index, radius=radius, limit=limit) for text in groups]
+        )
         shots = contexts.crop(radius).shots.tolist()
         if lone := [word for word, k in zip(contexts.spellings, shots, strict=True) if not k]:
             spelled = spelled and self.network.characters is not None
@@ -186,18 +195,12 @@ class Embedder:
 
     def save(self, folder: PathLike) -> None:
         """Vectors from a file are saved by name and fingerprint; others go in `folder`/vectors."""
-        check_destination(folder, self._source is None)
-        if self._source is None:
-            self.vectors.save(Path(folder) / OWN_VECTORS)
-        past = self.provenance
-        config = {
-            "network": asdict(self.network.config),
-            "objective": asdict(past.objective),
-            "shots": past.shots,
-            "tokenizer": self.tokenizer.settings(),
-            "vectors": {"name": self._source, "fingerprint": self.fingerprint},
-            "history": vars(past.history),
-        }
+        own, past = self._source is None, self.provenance
+        saving.check_destination(folder, own)
+        origin, tokenizer = saving.Origin(self._source, self.fingerprint), self.tokenizer.settings()
+        config = saving.Config(
+            self.network.config, past.objective, past.shots, tokenizer, origin, past.history
+        )
         tensors = {
             **{f"network.{name}": value for name, value in self.network.state_dict().items()},
             **{f"baselines.{name}": value for name, value in self._space.extras.items()},
@@ -208,7 +211,10 @@ class Embedder:
             "replay.ids": past.replay.ids.int(),
             "replay.offsets": past.replay.offsets,
         }
-        storage.save_folder(folder, kind=KIND, version=VERSION, config=config, tensors=tensors)
+        with saving.with_vectors(folder, self.vectors, self.fingerprint) if own else nullcontext():
+            storage.save_folder(
+                folder, kind=KIND, version=VERSION, config=asdict(config), tensors=tensors
+            )
 
     @classmethod
     def load(
@@ -219,28 +225,32 @@ class Embedder:
         device: torch.device | str = "cpu",
     ) -> "Embedder":
         """`vectors` says where the model's vectors are now, if they have moved."""
-        import msgspec
-
-        config, tensors = storage.load_folder(folder, kind=KIND, version=VERSION)
-        name, fingerprint = config["vectors"]["name"], config["vectors"]["fingerprint"]
+        check_type("vectors", vectors, str | os.PathLike | None, "a path")
+        device, (config, tensors) = as_device(device), saving.read_folder(folder)
+        named, fingerprint = vectors or config.vectors.name, config.vectors.fingerprint
         source = open_vectors(
-            vectors or name or Path(folder) / OWN_VECTORS, fingerprint=fingerprint
+            named or saving.own_vectors(folder, fingerprint), fingerprint=fingerprint
         )
-        space = Space(source.load(), tensors["counts"], _with_prefix(tensors, "baselines."))
-        network = HiCE(space.table, HiCEConfig(**config["network"]))
-        network.load_state_dict(_with_prefix(tensors, "network."))
-        replay = _with_prefix(tensors, "replay.")
-        past = Provenance(
-            Objective(**config["objective"]),
-            tuple(config["shots"]),
-            frozenset(unpack_words(tensors["trained"])),
-            frozenset(unpack_words(tensors["excluded"])),
-            Contexts(unpack_words(replay["words"]), replay["ids"].long(), replay["offsets"]),
-            msgspec.convert(config["history"], History),
-        )
-        home = source.name if vectors or name else None
+        known = source.load()
+        with saving.blamed_on(folder):
+            if len(tensors["counts"]) != len(known):
+                raise ValueError(f"it was trained with other vectors than {source.name}")
+            space = Space(known, tensors["counts"], _with_prefix(tensors, "baselines."))
+            network = HiCE(space.table, config.network)
+            network.load_state_dict(_with_prefix(tensors, "network."))
+            replay = _with_prefix(tensors, "replay.")
+            past = Provenance(
+                config.objective,
+                config.shots,
+                frozenset(unpack_words(tensors["trained"])),
+                frozenset(unpack_words(tensors["excluded"])),
+                Contexts(unpack_words(replay["words"]), replay["ids"].long(), replay["offsets"]),
+                config.history,
+            )
+            tokenizer = Tokenizer.from_settings(config.tokenizer)
+        home = hub.place_of(identity(source)) if named else None
         model = cls(network.to(device), space, past, source=home, fingerprint=fingerprint)
-        model.tokenizer = Tokenizer.from_settings(config["tokenizer"])
+        model.tokenizer = tokenizer
         return model
 
 

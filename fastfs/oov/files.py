@@ -1,5 +1,7 @@
 """Reading corpora and the benchmarks' files."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import isfinite
@@ -9,6 +11,7 @@ from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex
 from fastfs.storage import PathLike
 from fastfs.text import Tokenizer, read_lines
+from fastfs.text.arguments import check_iterable
 
 Texts = Iterable[str] | Iterable[list[str]]
 
@@ -16,10 +19,23 @@ Texts = Iterable[str] | Iterable[list[str]]
 def matching(folder: PathLike, pattern: str) -> list[Path]:
     if not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder; this needs one that holds {pattern}")
-    found = sorted(path for path in Path(folder).glob(pattern) if path.is_file())
+    found = sorted(
+        path for path in Path(folder).glob(pattern) if path.is_file() and path.name[0] != "."
+    )
     if not found:
         raise InputError(f"{folder} holds no file named {pattern}")
     return found
+
+
+def only_one(files: list[Path]) -> Path:
+    """The file for some purpose. A compressed copy may lie beside it."""
+    names = {re.sub(r"\.(gz|bz2|xz)$", "", file.name) for file in files}
+    if len(names) > 1:
+        raise InputError(
+            f"{files[0].parent}: cannot tell which of {', '.join(sorted(names))} to read; "
+            "keep only one of them there"
+        )
+    return files[0]
 
 
 def read_texts(
@@ -31,8 +47,13 @@ def read_texts(
     return (line.split() for line in lines) if pretokenized else lines
 
 
+def read_composed(path: PathLike, encoding: str) -> Iterator[str]:
+    """Lines whose accents are composed, as the tokenizer's are."""
+    return (unicodedata.normalize("NFC", line) for line in read_lines(path, encoding=encoding))
+
+
 def read_first_words(paths: Iterable[PathLike], encoding: str) -> list[str]:
-    lines = (line for path in paths for line in read_lines(path, encoding=encoding))
+    lines = (line for path in paths for line in read_composed(path, encoding))
     return [line.split()[0] for line in lines if line.strip()]
 
 
@@ -41,6 +62,7 @@ def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
     if isinstance(texts, str | Path):
         raise InputError("expected a list of texts or an open file, not one string or a path")
     if not isinstance(texts, TextIndex):
+        check_iterable("texts", texts)
         stream = iter(texts)
         blocks = iter(lambda: list(islice(stream, 1024)), [])
         texts = TextIndex(tokens for block in blocks for tokens in tokenizer.split(block))
@@ -51,7 +73,7 @@ def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
 
 def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str, list[str]]]:
     """Each line's place, for messages, and its `count` tab-separated fields."""
-    for number, line in enumerate(read_lines(path, encoding=encoding), 1):
+    for number, line in enumerate(read_composed(path, encoding), 1):
         if line.strip():
             place, fields = f"{path}, line {number}", line.split("\t")
             if len(fields) < count or "".join(fields[count:]).strip():

@@ -9,7 +9,8 @@ import torch
 from fastfs import storage
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files
-from fastfs.oov.embedder import KIND, VERSION, Embedder
+from fastfs.oov.embedder import Embedder
+from fastfs.oov.saving import read_folder
 from fastfs.text import Vectors, VectorSource
 from fastfs.text.tokenizer import Text
 from fastfs.text.vectors.filled import FilledVectors
@@ -21,8 +22,8 @@ def fill_missing_words(
     """`vectors`, and the words of `texts` that still have none, inferred from their uses there."""
     if not isinstance(vectors, VectorSource):
         raise InputError("`oov_model=` fills in static word vectors: give them with `vectors=`")
-    config, _ = storage.load_folder(model, kind=KIND, version=VERSION)
-    if config["vectors"]["fingerprint"] != vectors.fingerprint:
+    config, _ = read_folder(model)
+    if config.vectors.fingerprint != vectors.fingerprint:
         raise InputError(
             f"{model} infers words for other vectors than {vectors.name}; "
             "train it on these with `fastfs oov train`"

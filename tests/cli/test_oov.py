@@ -53,6 +53,15 @@ def test_embed_prints_word2vec_text_and_warns(home, tmp_path):
     torch.testing.assert_close(torch.tensor(named["Zorb"]), found.table[0])
 
 
+def test_phrases_are_printed_as_save_word2vec_writes_them(home, tmp_path):
+    texts, phrases = toy.uses("new york city", 2), ["new york", "york city"]
+    (tmp_path / "text").write_text("\n".join(texts), encoding="utf-8")
+    printed = run("embed", home / "model", tmp_path / "text", *phrases).stdout
+    oov.Embedder.load(home / "model").embed(texts, phrases).save_word2vec(tmp_path / "new.vec")
+    assert printed == (tmp_path / "new.vec").read_text(encoding="utf-8")
+    assert [line.split()[0] for line in printed.splitlines()] == ["2", "new_york", "york_city"]
+
+
 def test_explain(home):
     arguments = ("explain", home / "model", home / "text.txt")
     assert json.loads(run(*arguments, "zorb", "--json").stdout)["neighbours"][0][0] in toy.TOPICS[2]
@@ -81,6 +90,9 @@ def test_eval_sets_the_model_beside_the_baselines(home):
         ("train {0}/empty.txt --out {0}/out", "empty"),
         ("train {0}/text.txt --vectors {0}/toy.vec --out {0}/out", "give more text"),
         ("train {0}/corpus.txt --out {0}/out --shots 5-2", "shots"),
+        ("train {0}/corpus.txt --out {0}/corpus.txt", "is not a folder"),
+        ("adapt {0}/model {0}/corpus.txt --out {0}/corpus.txt", "is not a folder"),
+        ("adapt {0}/model {0}/corpus.txt --out {0}/model/.", "would replace the input"),
         ("eval {0}/model chimera {0}", "no file named l2"),
         ("eval {0}/model tagging {0}/text.txt", "expected a token and a tag"),
     ],

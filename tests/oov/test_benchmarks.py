@@ -1,4 +1,5 @@
 import itertools
+import unicodedata
 
 import numpy as np
 import oov_toy as toy
@@ -8,11 +9,12 @@ import torch
 
 from fastfs import InputError
 from fastfs.oov.benchmarks.baselines import Additive
+from fastfs.oov.benchmarks.conll import read_splits
 from fastfs.oov.benchmarks.evaluation import no_vectors
 from fastfs.oov.benchmarks.intrinsic import Chimera, HeldOut, Nonce, RareWords, Setup
 from fastfs.oov.benchmarks.scores import Score, spearman
 from fastfs.oov.benchmarks.tagger import CRF
-from fastfs.oov.benchmarks.tagging import Tagging, entities, f1, read_splits
+from fastfs.oov.benchmarks.tagging import Tagging, entities, f1
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.space import Space
 from fastfs.text import Vectors
@@ -76,6 +78,25 @@ def test_nonce_masks_the_word_and_skips_training_targets(space, tmp_path):
     assert values(task.score(oracle(space))) == {"MRR": 1, "median rank": 1}
     with pytest.raises(InputError, match="training target"):
         Nonce(Setup(space, trained={"baax", "caax"}), path)
+
+
+def test_nonce_composes_accents_and_refuses_a_line_without_a_definition(space, tmp_path):
+    path = write(tmp_path / "test.txt", [unicodedata.normalize("NFD", "baёж\t___ caax")])
+    assert Nonce(Setup(space), path).words == ["baёж"]
+    with pytest.raises(InputError, match="line 1: 'baax' has no definition"):
+        Nonce(Setup(space), write(path, ["baax\t"]))
+
+
+def test_a_phrase_is_masked_as_a_word_is(space, tmp_path):
+    write(tmp_path / "CRW.txt", ["baax\tcaax gaax\t1"])
+    write(tmp_path / "contexts.tsv", ["caax gaax\tdaax faax caax gaax"])
+    assert RareWords(Setup(space), tmp_path).contexts.tokens()[0].tolist() == [2, 3]
+
+
+def test_a_stray_tag_that_turns_f1_into_accuracy_is_named(space, tmp_path):
+    path = write(tmp_path / "tags", ["word\ttag", *["baax\tB-x", ""] * 10])
+    with pytest.warns(UserWarning, match="the tag 'tag'"):
+        Tagging(Setup(space), path)
 
 
 def test_crw_reads_both_layouts_and_masks_the_rare_word(space, tmp_path):

@@ -63,3 +63,32 @@ def test_version_1_keeps_its_skip_gram_vectors(tmp_path, monkeypatch):
     steps = []
     as_in_the_fixtures(dim=2, out=tmp_path, progress=lambda step, note: steps.append(step))
     assert steps == [3, 4] and not (tmp_path / FOLDER).exists()
+
+
+def test_a_users_files_in_the_checkpoint_folder_stay(tmp_path):
+    (tmp_path / FOLDER).mkdir()
+    (tmp_path / FOLDER / "notes").write_text("mine")
+    toy.train(out=tmp_path, checkpoint_every=2)
+    assert [path.name for path in (tmp_path / FOLDER).iterdir()] == ["notes"]
+
+
+@pytest.mark.parametrize(
+    "name", [FOLDER, f"{FOLDER}/training.safetensors", f"{FOLDER}/config.json"]
+)
+def test_a_users_file_in_a_checkpoints_place_is_refused_before_training(tmp_path, name):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_text("{}")
+    with pytest.raises(InputError, match=FOLDER):
+        toy.train(out=tmp_path, progress=lambda *_: pytest.fail("training began"))
+    assert path.read_text() == "{}"
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_an_interrupt_leaves_a_finished_model(tmp_path, step):
+    finished = toy.train(out=tmp_path)
+    options = {"out": tmp_path, "progress": toy.interrupt_at(step), "max_steps": 6}
+    with pytest.raises(KeyboardInterrupt):
+        toy.train(vectors=toy.vectors(seed=1), checkpoint_every=2, **options)
+    with pytest.raises(KeyboardInterrupt):
+        oov.adapt(finished, toy.shifted_corpus(), method="finetune", **options)
+    assert toy.same_weights(oov.Embedder.load(tmp_path), finished)

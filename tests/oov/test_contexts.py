@@ -47,11 +47,13 @@ def test_a_limit_spreads_over_the_whole_text():
     assert (positions.tolist(), offsets.tolist()) == ([2, 17, 1, 16], [0, 2, 4])
 
 
-def test_join_makes_one_token_within_a_line_only():
-    text = TextIndex([["x", "-", "9", "a", "x"], ["-", "9"], ["a", "x"]])
-    text.join(["x", "-", "9"], "x-9")
-    assert list(text.lines()) == [["x-9", "a", "x"], ["-", "9"], ["a", "x"]]
-    assert text.count("x-9") == 1
+def test_an_excerpt_makes_one_token_of_a_run_within_a_line():
+    lines = [["x", "-", "9", "a", "x"], ["-", "9"], [], ["a", "a", "a", "a", "a"], ["a", "x"]]
+    text = TextIndex(lines)
+    assert list(text.excerpt(["x", "-", "9"], "x-9").lines()) == [["x-9", "a", "x"]]
+    assert list(text.excerpt(["a", "a"], "aa").lines()) == [["aa", "aa", "a"]]
+    assert list(text.excerpt(["x", "y"], "xy").lines()) == []
+    assert list(text.lines()) == lines
 
 
 def test_crop_drops_contexts_that_it_empties():

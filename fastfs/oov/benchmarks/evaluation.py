@@ -7,16 +7,18 @@ from functools import partial
 
 import torch
 
+from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
+from fastfs.oov.arguments import Progress, check_progress
 from fastfs.oov.benchmarks import baselines, intrinsic
 from fastfs.oov.benchmarks.intrinsic import Benchmark, HeldOut, Predictor, Setup
 from fastfs.oov.benchmarks.scores import Score
 from fastfs.oov.benchmarks.tagging import Tagging
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import index_texts, read_texts
-from fastfs.oov.hice.training import Progress
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike
+from fastfs.text.arguments import as_list, check_type
 
 _FROM_ONE_PATH: dict[str, Callable[[Setup, PathLike], Benchmark]] = {
     "chimera": intrinsic.Chimera,
@@ -80,7 +82,16 @@ def evaluate(
     `pretokenized`, `min_count` and several paths are for "held-out". The encoding is UTF-8
     unless named, but Latin-1 for Chimera, as that set is published.
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    check_type("model", model, Embedder, "an Embedder, as `Embedder.load` gives")
+    check_type("task", task, str, "a task's name")
+    check_type("encoding", encoding, str | None, "an encoding's name")
+    check_progress(progress)
+    min_count, seed = at_least("min_count", min_count, 0), at_least("seed", seed, -(2**63))
+    paths = (
+        [path]
+        if isinstance(path, str | os.PathLike)
+        else as_list("path", path, str | os.PathLike, "a path")
+    )
     encoding = encoding or ("latin-1" if task == "chimera" else "utf-8")
     device = model.network.table.device
     setup = Setup(model._space, model.provenance.trained, encoding, seed, device)

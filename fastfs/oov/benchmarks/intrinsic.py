@@ -12,12 +12,11 @@ import torch.nn.functional as F
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks.baselines import RADIUS
 from fastfs.oov.benchmarks.scores import Score, spearman
-from fastfs.oov.contexts import Contexts, TextIndex, offsets_of
-from fastfs.oov.files import matching, parse_number, read_fields
+from fastfs.oov.contexts import Contexts, TextIndex, join_runs, offsets_of
+from fastfs.oov.files import matching, only_one, parse_number, read_composed, read_fields
 from fastfs.oov.hice.targets import MAX_COUNT, TEST, Draws, Episodes, bucket, well_observed
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike
-from fastfs.text import read_lines
 
 Predictor = Callable[[Contexts], torch.Tensor]  # HiCE or a baseline; it gives [words, dim]
 MARKER = "___"
@@ -71,7 +70,7 @@ def _marked_contexts(
 def _mark(sentence: str, word: str = MARKER) -> list[str]:
     """Tokens with `word` masked. A glued marker is cut loose, and a lost one goes in the middle."""
     tokens = sentence.lower().replace(MARKER, f" {MARKER} ").split()
-    tokens = [MARKER if token == word else token for token in tokens]
+    tokens = join_runs(tokens, word.split(), MARKER)
     if MARKER not in tokens:
         tokens.insert(len(tokens) // 2, MARKER)
     return tokens
@@ -143,7 +142,7 @@ class Chimera(Benchmark):
     def _read(self, folder: PathLike, shots: int, encoding: str) -> list[_Trial]:
         trials = []
         for part in ("train", "test"):
-            path = matching(folder, f"l{shots}.*{part}*")[0]
+            path = only_one(matching(folder, f"l{shots}.*{part}*"))
             for place, (name, passage, words, numbers) in read_fields(path, 4, encoding):
                 probes = [word.strip() for word in words.split(",")]
                 ratings = [parse_number(number, place) for number in numbers.split(",")]
@@ -177,9 +176,12 @@ class Nonce(Benchmark):
 
     def __init__(self, setup: Setup, path: PathLike) -> None:
         space, trained, encoding = setup.space, setup.trained, setup.encoding
-        path = matching(path, "*test*")[0] if Path(path).is_dir() else path
-        pairs = (fields for _, fields in read_fields(path, 2, encoding))
-        sentences = {word.lower(): _mark(definition, word.lower()) for word, definition in pairs}
+        path = only_one(matching(path, "*test*")) if Path(path).is_dir() else path
+        sentences = {}
+        for place, (word, definition) in read_fields(path, 2, encoding):
+            if not definition:
+                raise InputError(f"{place}: {word!r} has no definition")
+            sentences[word.lower()] = _mark(definition, word.lower())
         self.words = _usable((word for word in sentences if word in space.index), trained)
         self.space, self.text = space, TextIndex(sentences.values())
         self.contexts = _marked_contexts(space, [[sentences[w]] for w in self.words], self.words)
@@ -201,7 +203,7 @@ class RareWords(Benchmark):
 
     def __init__(self, setup: Setup, folder: PathLike) -> None:
         space, trained, encoding = setup.space, setup.trained, setup.encoding
-        rated = read_fields(matching(folder, "CRW*")[0], 3, encoding)
+        rated = read_fields(only_one(matching(folder, "CRW*")), 3, encoding)
         pairs = [(a.lower(), b.lower(), parse_number(c, place)) for place, (a, b, c) in rated]
         sentences = self._read_sentences(Path(folder), encoding)
         usable = [pair for pair in pairs if pair[0] in space.index and pair[1] in sentences]
@@ -211,7 +213,7 @@ class RareWords(Benchmark):
         self.known = space.unit[space.rows(pair[0] for pair in usable)]
         self.inferred = [place_of[pair[1]] for pair in usable]
         self.ratings = np.array([pair[2] for pair in usable])
-        random, passages = np.random.default_rng(setup.seed), []
+        random, passages = np.random.default_rng(setup.seed % 2**64), []
         for word in self.words:
             order = random.permutation(len(sentences[word]))[: self.SHOTS[-1]]
             passages.append([_mark(sentences[word][i], word) for i in order])
@@ -227,9 +229,11 @@ class RareWords(Benchmark):
         """From context/WORD.txt, as the set is published, or from lines of word, tab, sentence."""
         if (folder / "context").is_dir():
             files = matching(folder / "context", "*.txt")
-            return {f.stem.lower(): list(read_lines(f, encoding=encoding)) for f in files}
+            return {f.stem.lower(): list(read_composed(f, encoding)) for f in files}
         sentences: dict[str, list[str]] = {}
-        for _, (word, sentence) in read_fields(matching(folder, "contexts.tsv*")[0], 2, encoding):
+        for _, (word, sentence) in read_fields(
+            only_one(matching(folder, "contexts.tsv*")), 2, encoding
+        ):
             if sentence:
                 sentences.setdefault(word.lower(), []).append(sentence)
         return sentences

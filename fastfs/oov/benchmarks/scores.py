@@ -53,7 +53,8 @@ def spearman(pairs: np.ndarray) -> float:
 
 def markdown_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     """`rows[method][column]` in aligned columns; a missing cell is a dash."""
-    from tabulate import tabulate
+    from fastfs.tables import aligned
 
-    cells = [{"Method": name, **row} for name, row in rows.items()]
-    return tabulate(cells, "keys", "github", missingval="-", disable_numparse=True) + "\n"
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    cells = [[name, *(str(row.get(c, "-")) for c in columns)] for name, row in rows.items()]
+    return aligned(["Method", *columns], cells) + "\n"

@@ -1,59 +1,24 @@
 """The downstream evaluation: one tagger a method, with only the unknown words' vectors changed."""
 
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastfs.episodes.loop import copy_weights
-from fastfs.errors import InputError
 from fastfs.oov.benchmarks.baselines import RADIUS
+from fastfs.oov.benchmarks.conll import Sentence, read_splits
 from fastfs.oov.benchmarks.intrinsic import Benchmark, Predictor, Setup
 from fastfs.oov.benchmarks.scores import Score
 from fastfs.oov.benchmarks.tagger import Tagger
 from fastfs.oov.contexts import TextIndex
-from fastfs.oov.files import matching
 from fastfs.oov.hice.training import seeded
 from fastfs.storage import PathLike
-from fastfs.text import read_lines
 
-Sentence = list[tuple[str, str]]  # (token, tag)
 _Batch = tuple[Tensor, ...]  # types and tags, each [sentences, length]
 BATCH, STEPS, MAX_EPOCHS, RATE, CONTEXTS = 32, 1000, 25, 8e-3, 16
-
-
-def read_tagged(path: PathLike, encoding: str) -> list[Sentence]:
-    """CoNLL columns: the token first, the tag last, and an empty line after each sentence."""
-    sentences: list[Sentence] = [[]]
-    for number, line in enumerate(read_lines(path, encoding=encoding), 1):
-        fields = line.split()
-        if not fields or fields[0].startswith(("###MEDLINE", "-DOCSTART-")):
-            sentences.append([])
-        elif len(fields) == 1:
-            raise InputError(f"{path}, line {number}: expected a token and a tag, not {line!r}")
-        else:
-            sentences[-1].append((fields[0].lower(), fields[-1]))
-    return [sentence for sentence in sentences if sentence]
-
-
-def read_splits(path: PathLike, encoding: str) -> list[list[Sentence]]:
-    """Train, development and test sentences. Missing parts are dealt out by sentence number."""
-    folder = Path(path)
-    if folder.is_dir() and any(folder.glob("train*")):
-        train, test = (read_tagged(matching(path, n)[0], encoding) for n in ("train*", "test*"))
-        if named := sorted(folder.glob("dev*")):
-            parts = [train, read_tagged(named[0], encoding), test]
-        else:
-            parts = [[s for i, s in enumerate(train) if i % 10], train[::10], test]
-    else:
-        whole = read_tagged(matching(path, "*.txt*")[0] if folder.is_dir() else path, encoding)
-        deal = (range(6), [6], range(7, 10))
-        parts = [[s for i, s in enumerate(whole) if i % 10 in part] for part in deal]
-    if not all(parts):
-        raise InputError(f"{path} has too few sentences for training, development and test parts")
-    return parts
 
 
 def entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:
@@ -83,7 +48,11 @@ class Tagging(Benchmark):
         space, parts = setup.space, read_splits(path, setup.encoding)
         self.text = TextIndex([token for token, _ in s] for part in parts for s in part)
         self.tags = sorted({tag for part in parts for s in part for _, tag in s})
-        self.has_entities = all(tag == "O" or tag[:2] in ("B-", "I-") for tag in self.tags)
+        others = [tag for tag in self.tags if tag != "O" and tag[:2] not in ("B-", "I-")]
+        self.has_entities = not others
+        if others and any(tag.startswith("B-") for tag in self.tags):
+            message = f"{path} has the tag {others[0]!r}, so its score is accuracy, not entity F1"
+            warnings.warn(message, stacklevel=3)
         self.train, self.dev, self.test = map(self._batches, parts)
         self.words = [word for word in self.text.types[1:] if word not in space.index]
         self.contexts = self.text.contexts(self.words, space.index, radius=RADIUS, limit=CONTEXTS)

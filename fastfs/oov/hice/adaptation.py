@@ -9,15 +9,19 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fastfs.episodes.sampler import at_least
+from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
+from fastfs.oov.arguments import Progress, check_progress
 from fastfs.oov.contexts import TextIndex
-from fastfs.oov.embedder import Embedder, check_destination
+from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch
 from fastfs.oov.hice.targets import Draws, Episodes, split_targets
-from fastfs.oov.hice.training import Progress, Recipe, Training, batch_at
+from fastfs.oov.hice.training import Recipe, Training, batch_at
+from fastfs.oov.saving import check_destination
 from fastfs.storage import PathLike
+from fastfs.text.arguments import check_type
 
 METHODS = ("maml", "finetune")
 
@@ -62,6 +66,10 @@ def adapt(
 
     With `out`, it is saved there.
     """
+    check_type("model", model, Embedder, "an Embedder, as `Embedder.load` gives")
+    check_progress(progress)
+    if inner_rate != 0:
+        check_rate("inner_rate", inner_rate)
     if method not in METHODS:
         raise InputError(f"`method=` must be one of {METHODS}, not {method!r}")
     if second_order and method != "maml":
@@ -71,7 +79,7 @@ def adapt(
     every, radius = max(1, at_least("max_steps", max_steps, 1) // 8), model.network.config.radius
     recipe = Recipe(past.objective, max_steps, rate, every, bf16)
     fewest, most = (min(shots, at_least("min_count", min_count, 1)) for shots in past.shots)
-    draws = Draws(batch, fewest, most, radius, seed)
+    draws = Draws(batch, fewest, most, radius, at_least("seed", seed, 0))
     if out is not None:
         check_destination(out, model._source is None)
     text = index_texts(texts, model.tokenizer)

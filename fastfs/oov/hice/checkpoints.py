@@ -1,11 +1,12 @@
 """The checkpoints of an unfinished `train`, in a subfolder of the model's."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fastfs.episodes.resume import Checkpoint
-from fastfs.storage import PathLike, load_folder
+from fastfs.episodes.resume import Checkpoint, remove_checkpoint
+from fastfs.storage import PathLike, check_writable, load_folder
 
 FOLDER, VERSION = "fastfs-checkpoint", 2
 
@@ -16,9 +17,21 @@ def open_checkpoint(out: PathLike | None, stage: str, settings: dict) -> Checkpo
         return None
     folder = Path(out) / FOLDER
     checkpoint = Checkpoint(folder / f"{stage}.safetensors", f"oov {VERSION}", settings=settings)
+    checkpoint.check()
     _upgrade(folder if stage == "training" else folder / stage, stage, checkpoint)
+    check_writable(folder)
     begun = any((folder / name).exists() for name in ("training.safetensors", "config.json"))
     return replace(checkpoint, strict=begun)
+
+
+def remove_checkpoints(out: PathLike) -> None:
+    """The folder goes too, unless it holds other files."""
+    folder = Path(out) / FOLDER
+    for stage in ("skip-gram", "training"):
+        remove_checkpoint(folder / f"{stage}.safetensors")
+    for emptied in (folder / "skip-gram", folder):
+        with suppress(OSError):
+            emptied.rmdir()
 
 
 def _upgrade(folder: Path, stage: str, checkpoint: Checkpoint) -> None:

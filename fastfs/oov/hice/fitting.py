@@ -1,29 +1,32 @@
 """From a corpus to a trained `Embedder`."""
 
 import logging
-import shutil
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import torch
 
 from fastfs.encoders.protocol import identity
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import at_least
+from fastfs.errors import InputError
 from fastfs.oov import pretrain
+from fastfs.oov.arguments import Progress, as_device, check_progress
 from fastfs.oov.benchmarks.baselines import A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS, ALaCarte
 from fastfs.oov.contexts import TextIndex
-from fastfs.oov.embedder import Embedder, Provenance, check_destination
+from fastfs.oov.embedder import Embedder, Provenance
 from fastfs.oov.files import Texts, index_texts
-from fastfs.oov.hice.checkpoints import FOLDER, open_checkpoint
+from fastfs.oov.hice.checkpoints import open_checkpoint, remove_checkpoints
 from fastfs.oov.hice.model import HiCE, HiCEConfig
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.targets import Draws, Episodes, split_targets, unseen_by_fasttext
-from fastfs.oov.hice.training import Progress, Recipe, Training, seeded
+from fastfs.oov.hice.training import Recipe, Training, seeded
+from fastfs.oov.saving import check_destination
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
 from fastfs.text import Tokenizer, Vectors, hub, open_vectors
+from fastfs.text.arguments import as_list, check_type
 
 REPLAY_WORDS = 2048
 START_WORDS = 8000  # that the linear path's first map is fitted to
@@ -56,16 +59,23 @@ def train(
     With no `vectors`, gensim first trains skip-gram ones of width `dim`. With `out`, the model is
     saved there, and a run that was interrupted resumes from its last checkpoint.
     """
+    check_type("config", config, HiCEConfig | None, "a HiCEConfig")
+    check_type("vectors", vectors, str | os.PathLike | Vectors | None, "a path or Vectors")
+    check_progress(progress)
+    if isinstance(shots, tuple | list) and len(shots) != 2:
+        raise InputError(f"`shots=` is a number, or the fewest and the most; got {shots!r}")
     config, objective = config or HiCEConfig(), objective or Objective()
-    fewest, most = (shots, shots) if isinstance(shots, int) else shots
-    draws = Draws(batch, fewest, most, config.radius, seed)
+    fewest, most = shots if isinstance(shots, tuple | list) else (shots, shots)
+    draws = Draws(batch, fewest, most, config.radius, at_least("seed", seed, 0))
     every = at_least("checkpoint_every", checkpoint_every, 1)
     recipe = Recipe(objective, max_steps, rate, every, bf16)
     at_least("dim", dim, 1)
+    min_count, device = max(at_least("min_count", min_count, 0), most), as_device(device)
+    excluded = frozenset(word.lower() for word in as_list("exclude", exclude, str, "a string"))
     source = None if vectors is None or isinstance(vectors, Vectors) else open_vectors(vectors)
     if out is not None:
         check_destination(out, source is None)
-    text, excluded = index_texts(texts, Tokenizer()), frozenset(word.lower() for word in exclude)
+    text = index_texts(texts, Tokenizer())
     log.info(f"Indexed {text.counts.sum():,} tokens.")
     run = {"corpus": text.fingerprint(), "seed": seed}
     if source is not None:
@@ -75,14 +85,14 @@ def train(
     else:
         kept = open_checkpoint(out, "skip-gram", run | {"dim": dim})
         space = _skip_gram_space(text, dim, seed, kept)
-    words, held = split_targets(text, space.index, max(min_count, most), excluded)
+    words, held = split_targets(text, space.index, min_count, excluded)
     log.info(f"{len(words):,} words train the model, and {len(held):,} validate it.")
 
     def alacarte(radius: int, count: int) -> torch.Tensor:
         return ALaCarte.fit(space, text, frequent_words(text, words, count), radius=radius).matrix
 
     space.extras["alacarte"] = alacarte(A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS)
-    with seeded(seed, torch.device(device)):
+    with seeded(seed, device):
         network = HiCE(space.table, config)
     network.start_from(alacarte(config.radius, START_WORDS))
     network.to(device)
@@ -106,7 +116,7 @@ def train(
     model = Embedder(network, space, past, source=name, fingerprint=fingerprint)
     if out is not None:
         model.save(out)
-        shutil.rmtree(Path(out) / FOLDER, ignore_errors=True)
+        remove_checkpoints(out)
     return model
 
 

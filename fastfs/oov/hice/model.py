@@ -1,6 +1,7 @@
 """HiCE (Hu, Chen, Chang and Sun, ACL 2019): K masked contexts and a spelling give a vector."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from fastfs.errors import InputError
 from fastfs.nn.transformer import Block, Groups, run_blocks
 from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
 from fastfs.oov.hice.characters import CharacterCNN
+from fastfs.text.arguments import check_type
 
 MORPHOLOGIES = ("concat", "gate", "none")
 
@@ -34,9 +36,9 @@ class HiCEConfig:
         if self.morphology not in MORPHOLOGIES:
             raise InputError(f"`morphology=` is one of {MORPHOLOGIES}, not {self.morphology!r}")
         for name in ("radius", "blocks", "heads", "filters", "character_dim"):
-            at_least(name, getattr(self, name), 1)
-        if not 0 <= self.dropout < 1:
-            raise InputError(f"`dropout=` must be at least 0 and under 1, not {self.dropout}")
+            object.__setattr__(self, name, at_least(name, getattr(self, name), 1))  # a plain int
+        if not isinstance(self.dropout, Real) or not 0 <= float(self.dropout) < 1:
+            raise InputError(f"`dropout=` must be at least 0 and under 1, not {self.dropout!r}")
 
 
 class HiCE(nn.Module):
@@ -51,6 +53,9 @@ class HiCE(nn.Module):
 
     def __init__(self, table: Tensor, config: HiCEConfig | None = None) -> None:
         super().__init__()
+        check_type("config", config, HiCEConfig | None, "a HiCEConfig")
+        if not (isinstance(table, Tensor) and table.ndim == 2 and table.is_floating_point()):
+            raise InputError("`table=` must be a floating-point tensor [words, dim]")
         self.config = config = config or HiCEConfig()
         dim, slots = table.shape[1], 2 * config.radius
         self.register_buffer("table", table.detach(), persistent=False)
@@ -92,6 +97,7 @@ class HiCE(nn.Module):
 
     def forward(self, contexts: Contexts) -> Tensor:
         """[words, dim], of no particular length."""
+        check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts.crop(self.config.radius)
         with record_function("hice.encode"):
             tokens, groups = self._embed(contexts)
@@ -121,6 +127,7 @@ class HiCE(nn.Module):
         They are the linear path's pooling weights or, without that path, the self-attention
         received in the last block of each stack. `contexts` must be cropped to the radius.
         """
+        check_type("contexts", contexts, Contexts, "a Contexts")
         tokens, groups = self._embed(contexts)
         weights = self.table.new_zeros(contexts.ids.shape)
         hidden = run_blocks(self.encoder, tokens, groups)

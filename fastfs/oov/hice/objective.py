@@ -1,6 +1,7 @@
 """HiCE's losses, and the batch that they are taken on."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import torch
@@ -21,8 +22,11 @@ class Objective:
     contrastive: float = 1.0
 
     def __post_init__(self) -> None:
-        if min(self.cosine, self.contrastive) < 0 or not self.cosine + self.contrastive > 0:
-            raise InputError("the weights of the losses must not be negative, nor both zero")
+        for name, weight in vars(self).items():
+            if not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
+                raise InputError(f"`{name}=` must be a number, and not negative; got {weight!r}")
+        if not self.cosine + self.contrastive:
+            raise InputError("the weights of the losses must not both be zero")
 
     def __call__(self, vectors: Tensor, batch: "Batch", table: Tensor) -> Tensor:
         vectors = F.normalize(vectors.to(table.dtype), dim=1)

@@ -17,13 +17,15 @@ from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import at_least
+from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
+from fastfs.oov.arguments import Progress
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective
 from fastfs.oov.hice.optimizer import Optimizer
 from fastfs.oov.hice.targets import Episodes
+from fastfs.text.arguments import check_type
 
-Progress = Callable[[int, str], None]
 NEGATIVES = 4096
 HIDE_SPELLING, HIDE_CONTEXTS = 0.25, 0.03  # shares of words, so that each part can stand alone
 
@@ -40,8 +42,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         at_least("max_steps", self.max_steps, 1)
-        if not 0 < self.rate < math.inf:
-            raise InputError(f"`rate=` must be a positive number, not {self.rate}")
+        check_rate("rate", self.rate)
+        check_type("objective", self.objective, Objective, "an Objective")
 
     def rate_at(self, step: int) -> float:
         steps = self.max_steps

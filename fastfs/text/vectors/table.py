@@ -1,7 +1,7 @@
 """A table of word vectors in memory, and its writers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -66,6 +66,11 @@ class Vectors:
         check_path("path", path)
         if Path(path).suffix.lower() in (".bin", ".gz", ".bz2", ".xz"):
             raise InputError(f"{path} would hold plain text; name it *.vec or *.txt")
+        with atomic_write(path) as file:
+            file.writelines(self.word2vec_lines())
+
+    def word2vec_lines(self) -> Iterator[str]:
+        """What `save_word2vec` writes."""
         _refuse_words(self.words, r"(?a)\A\s*\Z|[\ud800-\udfff]", "word2vec text")
         keys = ["_".join(re.findall(r"(?a)\S+", word)) for word in self.words]
         owners: dict[str, str] = {}
@@ -74,10 +79,9 @@ class Vectors:
                 raise InputError(f"word2vec text cannot tell {word!r} from {owners[key]!r}")
         table = self.table.detach().cpu().numpy()
         numbers = " %.9g" * table.shape[1] + "\n"
-        with atomic_write(path) as file:
-            file.write(f"{table.shape[0]} {table.shape[1]}\n")
-            for key, row in zip(keys, table, strict=True):
-                file.write(key + numbers % tuple(row.tolist()))
+        yield f"{table.shape[0]} {table.shape[1]}\n"
+        for key, row in zip(keys, table, strict=True):
+            yield key + numbers % tuple(row.tolist())
 
 
 def all_end_in_space(words: list[str]) -> bool:
