@@ -38,7 +38,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(options INTERFACE FASTFS_X86)
 endif()
 
-set(kernels products ridge pool bilstm bilstm_backward signal gather draw episodes limits
+set(kernels products ridge pool attention bilstm bilstm_backward signal gather draw episodes limits
   signature_steps)
 list(TRANSFORM kernels REPLACE ".+" "csrc/cpu/\\0.cpp")
 foreach(isa IN LISTS isas)
@@ -47,6 +47,7 @@ foreach(isa IN LISTS isas)
   target_link_libraries(kernels_${isa} PRIVATE options)
   target_link_libraries(_native PRIVATE kernels_${isa})
 endforeach()
+include(csrc/encoder/encoder.cmake)
 
 if(FASTFS_CUDA)
   include(CheckLanguage)

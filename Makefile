@@ -60,7 +60,7 @@ sanitize: $(VENV)/.developing
 	PATH="$(BIN):$$PATH" cmake --build build/sanitize/cmake --parallel $$(nproc)
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest --capture=sys ../../tests/ops -k "cpu- or native" -m "not huge"
+		$(BIN)/python -m pytest --capture=sys ../../tests/ops ../../tests/encoders/native -k "cpu- or native" -m "not huge"
 
 # Valgrind's processor lacks AVX-512, so this finds any of it that leaks into the other kernels.
 valgrind: $(VENV)/.developing

@@ -3,6 +3,7 @@
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cuda/draw.h"
+#include "encoder/bindings.h"
 
 namespace py = pybind11;
 using namespace fastfs;
@@ -44,6 +45,7 @@ PYBIND11_MODULE(_native, module) {
 #define FASTFS_BIND(name, _) bind(module, #name, std::vector{baseline::name});
 #endif
   FASTFS_KERNELS(FASTFS_BIND)
+  bind_encoder(module);
 
 #ifdef FASTFS_CUDA
   module.def("can_draw_cuda", cuda::can_draw);

@@ -25,6 +25,13 @@ def pool(values, scores, offsets, ids=None):
     return torch.stack([scores[a:b].softmax(0) @ rows[a:b] for a, b in pairwise(offsets.tolist())])
 
 
+def attention(q, k, v, offsets):
+    documents = ([x[a:b].transpose(0, 1) for x in (q, k, v)] for a, b in pairwise(offsets.tolist()))
+    return torch.cat([F.scaled_dot_product_attention(*each) for each in documents], 1).transpose(
+        0, 1
+    )
+
+
 def bilstm(x, offsets, w_ih, w_hh, bias, v):
     lstm = torch.nn.LSTM(x.shape[1], w_hh.shape[2], bidirectional=True, dtype=x.dtype)
     given = {"weight_ih": w_ih, "weight_hh": w_hh, "bias_ih": bias, "bias_hh": 0 * bias}

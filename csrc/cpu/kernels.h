@@ -20,6 +20,9 @@
   X(bilstm_backward, (Array grad, Array x, Array offsets, Array w_ih, Array w_hh, Array bias,     \
                       Array v, Dropout dropout, Array grad_x, Array grad_w_ih, Array grad_w_hh,   \
                       Array grad_bias, Array grad_v, int threads))                                \
+  X(attention_forward, (Array q, Array k, Array v, Array offsets, Array out, int threads))        \
+  X(attention_backward, (Array grad, Array q, Array k, Array v, Array offsets, Array grad_q,      \
+                         Array grad_k, Array grad_v, int threads))                                \
   X(signal_forward, (Array table, Array ids, Array offsets, Array probes, bool entropy,           \
                      double least_entropy, Array out, int threads))                               \
   X(gather_forward, (Array ids, Array offsets, Array documents, Array ends, Array out,            \

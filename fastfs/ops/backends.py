@@ -20,7 +20,7 @@ import torch
 from fastfs.ops import native
 
 BACKENDS = ("auto", "reference", "native", "triton")
-OPS = ("ridge", "pool", "bilstm", "signal", "draw", "gather", "episodes")
+OPS = ("ridge", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
 
 # Process-wide, not a ContextVar: that would break full-graph compilation.
 _selected = "auto"

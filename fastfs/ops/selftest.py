@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.ops import attention_pool, bilstm_score, ridge_predict
+from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_predict
 from fastfs.ops.backends import backend
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import score_episodes
@@ -19,6 +19,7 @@ TOLERANCE = 1e-4
 USUAL_SIZES = {
     "ridge": (25, 300, 5, 125),
     "pool": (),
+    "attention": (32,),
     "bilstm": (2, 25),
     "signal": (5,),
     "draw": (),
@@ -56,6 +57,7 @@ def _problems(seed: int) -> dict[str, tuple[Callable[..., Any], tuple[Tensor, ..
             lambda v, s, o, i: attention_pool(v, s, o, ids=i),
             (table, normal(20), offsets, ids),
         ),
+        "attention": (ragged_attention, (*(4 * normal(3, 20, 2, 32)), offsets)),
         "bilstm": (
             lambda *given: bilstm_score(*given, dropout=0.1, seed=1),
             (normal(20, 2), offsets, *lstm),

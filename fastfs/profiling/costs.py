@@ -49,6 +49,14 @@ def pool(shape: Shape, size: int, backward: bool, ids: Tensor, offsets: Tensor) 
     )
 
 
+def attention(q: Tensor, backward: bool, offsets: Tensor) -> Cost:
+    """Two products for each pair of a document's tokens, and four more for the gradients."""
+    pairs, each = int(offsets.diff().square().sum()), q.numel() * q.itemsize
+    flops = (2 + 4 * backward) * 2 * pairs * q.shape[1] * q.shape[2]
+    indices = len(offsets) * _INDEX
+    return Cost(flops, (4 + 7 * backward) * each + indices, (4 + 4 * backward) * each + indices)
+
+
 def bilstm(shape: Shape, size: int, backward: bool, x: Tensor) -> Cost:
     """Gradients are for the weights. A document's first step has no recurrent product."""
     (tokens, features), h = x.shape, shape.hidden

@@ -40,6 +40,7 @@ _EPISODE = ("batch", "way", "shot", "query")
 TARGETS = {
     "ridge": (Shape(batch=256), (*_EPISODE, "width")),
     "pool": (Shape(), (*_EPISODE, "width", "length", "words")),
+    "attention": (Shape(batch=4), (*_EPISODE, "width", "length")),
     "bilstm": (Shape(), (*_EPISODE, "length", "hidden")),
     "signal": (Shape(), (*_EPISODE, "width", "length", "words")),
     "draw": (Shape(batch=4096), (*_EPISODE, "classes", "rows")),

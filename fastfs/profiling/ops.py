@@ -67,7 +67,7 @@ def kernel(op: str, work: Workload, data: RandomData) -> str:
 def error_against_float64(op: str, data: RandomData, backward: bool) -> tuple[float, int]:
     """The largest relative error of an output or gradient, and how many episodes were checked."""
     shape = data.shape
-    length = shape.length if op in ("pool", "bilstm", "signal") else 1
+    length = shape.length if op in ("pool", "attention", "bilstm", "signal") else 1
     fitting = _CHECKED_VALUES // (shape.episode_documents * length * shape.width)
     shape = replace(shape, batch=max(1, min(shape.batch, fitting)))
     work = WORKLOADS[op](RandomData(shape, data.dtype, data.device, data.seed))

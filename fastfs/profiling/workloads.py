@@ -76,6 +76,19 @@ def _pool(data: RandomData) -> Workload:
     )
 
 
+def _attention(data: RandomData) -> Workload:
+    """The width is shared among heads of about 32 values."""
+    offsets, heads = data.offsets(data.shape.documents), max(1, data.shape.width // 32)
+    q, k, v = (4 * data.normal(int(offsets[-1]), heads, data.shape.width // heads) for _ in "qkv")
+    return Workload(
+        ops.ragged_attention,
+        (q, k, v, offsets),
+        lambda backward: costs.attention(q, backward, offsets),
+        sizes=(q.shape[2],),
+        learned=(0, 1, 2),
+    )
+
+
 def _bilstm(data: RandomData) -> Workload:
     h, offsets = data.shape.hidden, data.offsets(data.shape.documents)
     x = data.uniform(int(offsets[-1]), 2).to(data.dtype)
@@ -130,6 +143,7 @@ def _episodes(data: RandomData) -> Workload:
 WORKLOADS: dict[str, Callable[[RandomData], Workload]] = {
     "ridge": _ridge,
     "pool": _pool,
+    "attention": _attention,
     "bilstm": _bilstm,
     "signal": _signal,
     "draw": _draw,

@@ -37,6 +37,11 @@ def pool(device, lengths=LENGTHS, d=300, dtype=torch.float32, learned=False):
     return with_gradients(ops.attention_pool(table, scores, offsets, ids=ids), *leaves)
 
 
+def attention(device, lengths=LENGTHS, heads=2, d=32):
+    leaves = [torch.randn(sum(lengths), heads, d).to(device).requires_grad_() for _ in "qkv"]
+    return with_gradients(ops.ragged_attention(*leaves, offsets_of(lengths).to(device)), *leaves)
+
+
 def bilstm(device, lengths=LENGTHS, features=2, hidden=25, dropout=0.1, learned=False):
     x, offsets = torch.randn(sum(lengths), features).to(device), offsets_of(lengths).to(device)
     weights = [weight.to(device) for weight in lstm_weights(features, hidden)]
@@ -80,6 +85,7 @@ USUAL = {
     "ridge": (ridge, {}),
     "ridge-solve": (ridge, {"q": 0}),
     "pool": (pool, {}),
+    "attention": (attention, {}),
     "bilstm": (bilstm, {}),
     "signal": (signal, {}),
     "gather": (gather, {}),
@@ -91,6 +97,7 @@ LARGEST = {
     "ridge": (ridge, {"batch": 1, "n": 128, "d": 136, "c": 20, "q": 9, "masked": True}),
     "ridge-primal": (ridge, {"batch": 1, "n": 40, "d": 20, "q": 9, "dtype": torch.float16}),
     "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),
+    "attention": (attention, {"heads": 1, "d": 100}),
     "bilstm": (bilstm, {"lengths": (3, 5), "features": 12, "hidden": 64, "learned": True}),
     "signal": (signal, {"d": 40, "classes": 77, "entropy": True}),
     "episodes": (episodes, {"count": 1, "way": 20, "query": 2, "d": 104}),

@@ -34,6 +34,10 @@ def _table(size):
     return torch.randn(7, 6), scores, offsets, torch.randint(7, scores.shape)
 
 
+def _heads(size):
+    return *(torch.randn(10 + size, 2, 3) for _ in "qkv"), _offsets(size)
+
+
 def _lstm(size):
     weights = [torch.randn(shape) / 2 for shape in ((2, 12, 2), (2, 12, 3), (2, 12), (6,))]
     return torch.randn(10 + size, 2), _offsets(size), *weights
@@ -94,6 +98,7 @@ CASES = {
     ),
     "attention_pool": (ops.attention_pool, _pool),
     "attention_pool_ids": (lambda v, s, o, ids: ops.attention_pool(v, s, o, ids=ids), _table),
+    "ragged_attention": (ops.ragged_attention, _heads),
     "bilstm_score": (lambda *given: ops.bilstm_score(*given, dropout=0.25, seed=3), _lstm),
     "RidgeHead": _head(nn.RidgeHead),
     "PrototypeHead": _head(nn.PrototypeHead),

@@ -39,6 +39,7 @@ def recorded_calls():
             "ridge_loo",
             "attention_pool",
             "attention_pool_ids",
+            "ragged_attention",
             "bilstm_score",
         ):
             with_gradients(*case(name))

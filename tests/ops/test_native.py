@@ -31,6 +31,12 @@ def pool_case():
     )
 
 
+def attention_case():
+    offsets, tokens = ragged(60)
+    inputs = [*torch.randn(3, tokens, 3, 10), offsets]
+    return lambda: oracles.values_and_gradients(ops.ragged_attention, inputs)
+
+
 def bilstm_case():
     offsets, tokens = ragged(500)
     inputs = [torch.randn(tokens, 2), offsets, *lstm_weights(2, 9)]
@@ -58,6 +64,7 @@ CASES = {
     "one-dual-ridge": lambda: ridge_case(1, 130, 200, 7, 300),
     "one-primal-ridge": lambda: ridge_case(1, 700, 110, 50, 130),
     "pool": pool_case,
+    "attention": attention_case,
     "bilstm": bilstm_case,
     "signal": signal_case,
     "episodes": episodes_case,

@@ -46,6 +46,17 @@ def test_bilstm_counts_the_products_that_torch_counts(backward):
     assert costs.bilstm(shape, 4, backward, x).flops == 2 * counter.get_total_flops()
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_attention_counts_the_products_that_torch_counts(backward):
+    q = torch.ones(2, 5, 3, requires_grad=True)  # two heads of one document
+    with FlopCounterMode(display=False) as counter:
+        total = ((q @ q.mT).softmax(-1) @ q).sum()
+        if backward:
+            total.backward()
+    cost = costs.attention(q.transpose(0, 1), backward, torch.tensor([0, 5]))
+    assert cost.flops == counter.get_total_flops()
+
+
 def test_the_working_set_of_many_episodes_is_their_pool():
     row = 300 * 4 + 8
     assert costs.episodes(Shape(batch=1), 4).working_set == 150 * row

@@ -12,6 +12,7 @@ SMALL = Shape(batch=2, query=2, width=8, length=3, hidden=4, words=30, classes=6
 NAMES = {
     "ridge": {"fastfs::ridge", "fastfs::ridge_backward"},
     "pool": {"fastfs::pool", "fastfs::pool_backward"},
+    "attention": {"fastfs::attention", "fastfs::attention_backward"},
     "bilstm": {"fastfs::bilstm", "fastfs::bilstm_backward"},
     "signal": {"fastfs::signal"},
     "draw": {"fastfs::draw"},

@@ -1,0 +1,1 @@
+"""Sentence models on the C++ encoder, read straight from a sentence-transformers folder."""

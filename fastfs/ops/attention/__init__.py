@@ -1,0 +1,1 @@
+"""Self-attention within ragged documents."""

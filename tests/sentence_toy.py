@@ -1,0 +1,114 @@
+"""Tiny random sentence models of each architecture, saved as sentence-transformers saves them."""
+
+import json
+import string
+
+import torch
+
+TEXTS = [
+    "How do I top up my card?",
+    "",
+    " ",
+    "  Spaces  at both ends \n",
+    "Ünïcödé, ΣΟΦΟΣ, 日本語 and 😀 \x00",
+    "special <pad> [SEP] <s> [PAD] tokens",
+    "a",
+    "the quick brown fox jumps over the lazy dog, " * 20,
+    *(" ".join(string.ascii_lowercase[:count]) for count in (13, 14, 15, 26)),
+]
+ARCHITECTURES = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet")
+_SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+_LETTERS = [*string.ascii_letters, *",.?:", *"üöσς日"]
+
+
+def _tokenizer(kind):
+    import transformers
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    def numbered(pieces):
+        return {piece: number for number, piece in enumerate(pieces)}
+
+    pieces = [*_LETTERS, "the", *(f"##{letter}" for letter in _LETTERS)]
+    if kind == "roberta":
+        vocabulary = numbered([*_SPECIAL, *sorted(ByteLevel.alphabet()), "th"])
+        return transformers.RobertaTokenizer(vocab=vocabulary, merges=[("t", "h")])
+    if kind == "xlm-roberta":
+        scored = [(piece, -1.0) for piece in (*_SPECIAL, "▁", "▁the", *_LETTERS)]
+        return transformers.XLMRobertaTokenizer(vocab=scored)
+    if kind == "mpnet":
+        return transformers.MPNetTokenizer(vocab=numbered([*_SPECIAL, "[UNK]", *pieces]))
+    vocabulary = numbered(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces])
+    return transformers.BertTokenizer(vocab=vocabulary, do_lower_case=kind == "bert")
+
+
+def save_transformer(folder, kind="bert", hidden=24, inner=37, heads=2, layers=2, **settings):
+    """Its weights are large enough for every part to matter."""
+    import transformers
+
+    torch.manual_seed(0)
+    tokenizer = _tokenizer(kind)
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=len(tokenizer),
+        hidden_size=hidden,
+        num_attention_heads=heads,
+        num_hidden_layers=layers,
+        max_position_embeddings=152,
+        **{"hidden_dim" if kind == "distilbert" else "intermediate_size": inner},
+        **settings,
+    )
+    model = transformers.AutoModel.from_config(config)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            size = 1 if "embeddings" in name or "relative" in name else weight.shape[-1] ** -0.5
+            weight.normal_(float(weight.dim() == 1 and name.endswith("weight")), size)
+    tokenizer.model_max_length = 150
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def write_json(path, content):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(content))
+
+
+def change_json(path, **changes):
+    write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | changes)
+
+
+def add_modules(folder, pooling="mean_tokens", after=(), hidden=24, include_prompt=True):
+    """`after` holds "Normalize", or a Dense module's (outputs, bias, activation)."""
+    from safetensors.torch import save_file
+
+    kinds = [
+        "Transformer",
+        "Pooling",
+        *(each if each == "Normalize" else "Dense" for each in after),
+    ]
+    paths = ["", *(f"{number}_{kind}" for number, kind in enumerate(kinds) if number)]
+    modules = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (kind, path) in enumerate(zip(kinds, paths, strict=True))
+    ]
+    write_json(folder / "modules.json", modules)
+    settings = {"word_embedding_dimension": hidden, "include_prompt": include_prompt}
+    flags = {"pooling_mode_mean_tokens": False, f"pooling_mode_{pooling}": True}
+    write_json(folder / "1_Pooling/config.json", settings | flags)
+    for module, path in zip(after, paths[2:], strict=True):
+        if module != "Normalize":
+            outputs, bias, activation = module
+            sizes = {"in_features": hidden, "out_features": outputs, "bias": bias}
+            activation = {"activation_function": f"torch.nn.{activation}"}
+            write_json(folder / path / "config.json", sizes | activation)
+            weights = torch.nn.Linear(hidden, outputs, bias).state_dict(prefix="linear.")
+            save_file(weights, folder / path / "model.safetensors")
+            hidden = outputs
+    return folder
+
+
+def library_vectors(folder, texts=TEXTS, **options):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(str(folder), device="cpu").float()
+    return model.encode(texts, convert_to_tensor=True, **options)
