@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -10,12 +11,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastfs.episodes.evaluation import evaluate
+from fastfs.episodes.adam import Adam
+from fastfs.episodes.evaluation import evaluate, model_batch_size
+from fastfs.episodes.graphs import GraphedSteps
 from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
 from fastfs.errors import InputError
+
+Optimizer = torch.optim.Optimizer | Adam
+# What a user may have set on a module, to watch or change its calls.
+_HOOKS = (
+    "forward",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_backward_pre_hooks",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,13 +112,35 @@ class _Run(Run):
         (self.sampler, self.validation), self.schedule = samplers, schedule
         self.accuracy = 0.0  # the best so far
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
-        self.optimizer = torch.optim.Adam(model.parameters(), schedule.learning_rate, fused=True)
+        self.optimizer = Adam(model, schedule.learning_rate)
 
     def advance(self, due: int) -> None:
+        take, size = self.take_steps, self.schedule.batch_size
         # Dropout then depends on the step alone, and a checkpoint needs no generator.
         torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
         while self.steps < due:
-            self.step()
+            if take is None:
+                self.step()
+            else:
+                fitting = max(model_batch_size(self.model, self.sampler) // size, 1)
+                steps = min(fitting, due - self.steps)
+                take(self.sampler.sample(self.steps * size, steps * size), steps)
+                self.steps += steps
+
+    @cached_property
+    def take_steps(self) -> Callable[[EpisodeBatch, int], object] | None:
+        """What takes many steps on one draw without calling the model for each, if anything can."""
+        model, sampler, device = self.model, self.sampler, self.sampler.device.type
+        if self.ranks.count > 1 or not (isinstance(sampler, EpisodeSampler) and sampler.query):
+            return None
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu") or not _stock(model):
+            return None
+        if device == "cuda":
+            step = partial(training_step, model, self.optimizer)
+            example = sampler.sample(0, self.schedule.batch_size)
+            return GraphedSteps(step, example, self.optimizer.tensors())
+        offer = getattr(model, "native_steps", None)
+        return None if offer is None else offer(self.optimizer)
 
     def step(self) -> None:
         size = self.schedule.batch_size
@@ -141,18 +176,24 @@ class _Run(Run):
 
     def state(self) -> tuple[dict[str, Any], Moments]:
         notes = {"seed": self.seed, "report": asdict(self.report())}
-        return notes, self.optimizer.state_dict()["state"]
+        return notes, self.optimizer.state()
 
     def restore(self, notes: dict[str, Any], moments: Moments) -> None:
-        by_place = {int(place): values for place, values in moments.items()}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_place})
+        self.optimizer.load(moments)
         self.seed, at = notes["seed"], TrainingReport(**notes["report"])
         self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
 
 
-def training_step(
-    model: nn.Module, optimizer: torch.optim.Optimizer, batch: EpisodeBatch
-) -> Tensor:
+def _stock(model: nn.Module) -> bool:
+    """Whether calling the model runs none of a user's Python, which must run at every step."""
+    return not any(parameter._backward_hooks for parameter in model.parameters()) and all(
+        type(each).__module__.startswith(("fastfs.", "torch.nn.modules."))
+        and not any(map(vars(each).get, _HOOKS))
+        for each in model.modules()
+    )
+
+
+def training_step(model: nn.Module, optimizer: Optimizer, batch: EpisodeBatch) -> Tensor:
     """One update; gives the loss. It reads nothing back from a GPU."""
     optimizer.zero_grad()
     loss = _loss(model, batch)
@@ -167,7 +208,7 @@ def _loss(model: nn.Module, batch: EpisodeBatch) -> Tensor:
     return query_loss(model(batch)) if own is None else own(batch)
 
 
-def _update(optimizer: torch.optim.Optimizer) -> None:
+def _update(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if parameter.grad is not None:  # an episode that cannot be solved teaches nothing

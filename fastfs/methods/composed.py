@@ -56,7 +56,8 @@ class Composed(nn.Module):
         parts = [rows.unflatten(1, (batch.classes.shape[1], -1)) for rows in batch[1:]]
         rows = torch.cat(parts, 2)  # [count,way,shot+query]
         classes = batch.classes[..., None].expand_as(rows)
-        return self.head.pretraining_loss(self.representation(rows.flatten()), classes.flatten())
+        documents = self.representation(rows.flatten(1)).flatten(0, 1)
+        return self.head.pretraining_loss(documents, classes.flatten())
 
     def for_evaluation(self, sampler: EpisodeSampler) -> FixedFeatures | Model:
         """The same model in eval mode, with each of the sampler's documents embedded once."""

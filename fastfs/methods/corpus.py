@@ -45,7 +45,10 @@ class EmbeddedCorpus(nn.Module):
                 f"got shape {list(table.shape)}"
             )
         self.words = corpus.words
-        self.longest = int(corpus.offsets.diff().max()) if len(corpus) else 0
+        lengths, counts = corpus.offsets.diff().unique(return_counts=True)
+        # How many documents have each length, from the longest down.
+        self._lengths = list(zip(lengths.tolist(), counts.tolist(), strict=True))[::-1]
+        self.longest = self._lengths[0][0] if self._lengths else 0
         self.register_buffer("table", table.detach(), persistent=False)
         ids = torch.arange(rows, device=corpus.ids.device) if contextual else corpus.ids
         self.register_buffer("ids", ids, persistent=False)
@@ -86,13 +89,26 @@ class EmbeddedCorpus(nn.Module):
     @property
     def documents_per_batch(self) -> int:
         tokens = _TOKENS_A_BATCH.get(self.ids.device.type, _TOKENS_A_BATCH["cpu"])
-        # Off the CPU a batch has room for the longest document in every place.
+        # Off the CPU a batch may need room for the longest document in every place.
         length = len(self.ids) / max(len(self), 1) if self.ids.is_cpu else self.longest
         return int(tokens / max(length, 8))
 
     def gather(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The ids and offsets of documents `rows`, flattened."""
-        return gather_documents(self.ids, self.offsets, rows.flatten(), self.longest)
+        """The ids and offsets of documents `rows` [..., docs], flattened.
+
+        Off the CPU there is room for any `docs` documents, if none comes more than twice.
+        """
+        room = self._most_tokens_each(rows.shape[-1])
+        return gather_documents(self.ids, self.offsets, rows.flatten(), room)
+
+    def _most_tokens_each(self, documents: int) -> int:
+        """The largest mean length of that many. Each may be both a support row and a query."""
+        tokens, left = 0, documents
+        for length, count in self._lengths:
+            if left <= 2 * count:
+                return -(-(tokens + left * length) // max(documents, 1))
+            tokens, left = tokens + 2 * count * length, left - 2 * count
+        return self.longest
 
     def word_ids(self, ids: Tensor) -> Tensor:
         """The places in `words` of the table's rows `ids`."""

@@ -104,6 +104,6 @@ class SourcePool(nn.Module):
         if len(classes) > 1:
             places = torch.arange(len(ids), device=ids.device)
             episode = torch.searchsorted(bounds[1:-1].contiguous(), places, right=True)
-            rows, totals = rows[episode], totals[episode]
+            rows, totals = rows.index_select(0, episode), totals.index_select(0, episode)
         own = self.class_counts.take(rows.T * self.class_counts.shape[1] + ids)  # [way,T]
         return (self.counts.index_select(0, ids) - own.sum(0)) / totals

@@ -77,13 +77,12 @@ import os, signal
 from fastfs.cli import main
 from fastfs.episodes import training
 signal.signal(signal.SIGINT, signal.default_int_handler)
-step, calls = training.training_step, []
-def counted(*arguments, **options):
-    calls.append(1)
-    if len(calls) == 150:
+advance = training._Run.advance
+def stopped(run, due):
+    advance(run, due)
+    if due == 200:
         os.kill(os.getpid(), {int(stop)})
-    return step(*arguments, **options)
-training.training_step = counted
+training._Run.advance = stopped
 main()
 """
     command = [

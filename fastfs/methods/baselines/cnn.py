@@ -42,13 +42,19 @@ class Convolution(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         ids, offsets = self.corpus.gather(rows)
-        # Most tokens repeat a word, so each distinct word meets the filters once.
-        distinct, slots = ids.unique(return_inverse=True)
-        vectors = self.corpus.table.index_select(0, distinct)
+        slots = places = torch.arange(len(ids), device=ids.device)
+        if ids.is_cpu and self.positions is None:  # a GPU would have to wait for their number
+            # Most tokens repeat a word, so each distinct word meets the filters once.
+            distinct, slots = ids.unique(return_inverse=True)
+            vectors = self.corpus.table.index_select(0, distinct)
+        else:
+            vectors = self.corpus.table.index_select(0, ids)
         if self.positions is not None:
-            vectors = torch.cat([vectors[slots], self.positions(rows, offsets, len(ids))], 1)
-            slots = torch.arange(len(ids), device=ids.device)
-        document = locate(offsets, len(ids))[0]  # padding has a spare one
+            vectors = torch.cat([vectors, self.positions(rows, offsets, len(ids))], 1)
+        document, overflowed = locate(offsets, len(ids))
+        # Padding is spread over spare rows: on a GPU, the maxima of one row wait for each other.
+        count = rows.numel()
+        document = torch.where(document < count, document, count + places % max(count, 1))
         reach = max(self.widths)
         slots, ahead = F.pad(slots, (0, reach)), F.pad(document, (0, reach), value=-1)
         shifted = [  # each token's k-th successor in its document, or a row of zeros
@@ -63,6 +69,6 @@ class Convolution(nn.Module):
             )
             outputs.append(sum(terms, layer.get_parameter("bias")))
         windows = torch.cat(outputs, 1)
-        floor = windows.new_zeros(rows.numel() + 1, self.width)  # which is also the ReLU
+        floor = windows.new_zeros(2 * count, self.width)  # which is also the ReLU
         top = floor.scatter_reduce(0, document[:, None].expand_as(windows), windows, "amax")
-        return top[:-1].unflatten(0, rows.shape)
+        return top[:count].masked_fill(overflowed[:, None], torch.nan).unflatten(0, rows.shape)

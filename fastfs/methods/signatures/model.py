@@ -1,5 +1,6 @@
 """Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -9,14 +10,16 @@ from torch.profiler import record_function
 
 from fastfs.arguments import explains_types
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.adam import Adam
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
+from fastfs.methods.signatures.steps import take_steps
 from fastfs.methods.source import SourcePool
 from fastfs.nn import BiLSTMScorer, RidgeHead
-from fastfs.ops import attention_pool, ridge_predict, ridge_solve
+from fastfs.ops import attention_pool, backends, native, ridge_predict, ridge_solve
 from fastfs.ops.signal.function import token_signal
 
 # The eps of each variant's general importance, eps / (eps + P(w)).
@@ -75,22 +78,45 @@ class Signatures(nn.Module):
         return self.corpus.documents_per_batch // (8 if wide else 1)
 
     def forward(self, batch: EpisodeBatch) -> Tensor:
-        way, supports = batch.classes.shape[1], batch.support.shape[1]
-        labels = support_labels(batch)
+        ids, offsets, x = self.tokens(batch)
+        with record_function("signatures.score"):
+            scores = self.scorer(x, offsets)
+        with record_function("signatures.pool"):
+            pooled = attention_pool(self.corpus.table, scores, offsets, ids=ids)
+        with record_function("signatures.head"):
+            (count, way), sizes = batch.classes.shape, [rows.shape[1] for rows in batch[1:]]
+            support, query = pooled.unflatten(0, (count, sum(sizes))).split(sizes, 1)
+            return self.head(support, support_labels(batch), query, way=way)
+
+    def tokens(self, batch: EpisodeBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The ids [T] and offsets of the batch's documents, and the scorer's input [T,features]."""
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
         with record_function("signatures.gather"):
             ids, offsets = self.corpus.gather(rows)
         with record_function("signatures.statistics"):
-            probes = self.probes(F.embedding(batch.support, self.means), labels, way)
+            means = F.embedding(batch.support, self.means)
+            probes = self.probes(means, support_labels(batch), batch.classes.shape[1])
             statistics = self.statistics(ids, offsets[:: rows.shape[1]], probes, batch.classes)
-        with record_function("signatures.score"):
-            scores = self.scorer(self._scorer_input(statistics, rows, ids, offsets), offsets)
-        with record_function("signatures.pool"):
-            pooled = attention_pool(self.corpus.table, scores, offsets, ids=ids)
-        with record_function("signatures.head"):
-            sizes = [supports, batch.query.shape[1]]
-            support, query = pooled.unflatten(0, rows.shape).split(sizes, 1)
-            return self.head(support, labels, query, way=way)
+            return ids, offsets, self._scorer_input(statistics, rows, ids, offsets)
+
+    def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor] | None:
+        """Training in C++, where the biLSTM and ridge are all that learn.
+
+        The scorer's input then depends on no weight, so it is made for many steps at once.
+        """
+        scorer, head, table = self.scorer, self.head, self.corpus.table
+        if not (isinstance(scorer, BiLSTMScorer) and type(head) is RidgeHead):
+            return None
+        learned = [*scorer.parameters(), *head.parameters()]
+        if set(learned) != set(optimizer.moments):
+            return None
+        if not all(each.is_cpu and each.dtype == torch.float32 for each in (table, *learned)):
+            return None
+        if native.extension is None or backends.selected() not in ("auto", "native"):
+            return None
+        return lambda batch, steps: take_steps(
+            table, self.tokens(batch), batch, steps, (scorer, head), optimizer
+        )
 
     def probes(self, means: Tensor, labels: Tensor, way: int) -> Tensor:
         """A linear classifier [count,way,d] of the support's mean vectors [count,n,d]."""

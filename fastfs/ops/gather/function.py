@@ -10,17 +10,18 @@ from fastfs.ops.tensors import check_device
 
 
 def gather_documents(
-    ids: Tensor, offsets: Tensor, documents: Tensor, longest: int
+    ids: Tensor, offsets: Tensor, documents: Tensor, most_each: int
 ) -> tuple[Tensor, Tensor]:
     """The ids and offsets of `documents` [docs], one after another.
 
-    `longest` bounds a document's length. Off the CPU, where counting the tokens would
-    synchronise, there is room for that many in each, and ids past the last offset are zero.
+    `most_each` bounds their mean length. Off the CPU, where counting the tokens would
+    synchronise, there is room for that many a document, and ids past the last offset are zero.
+    Documents that overflow it keep their offsets, for which the other ops give NaN.
     """
     lengths = offsets.index_select(0, documents + 1) - offsets.index_select(0, documents)
     ends = F.pad(lengths.cumsum(0), (1, 0))
     counted = ids.device.type == "cpu" and not torch.compiler.is_compiling()
-    room = int(ends[-1]) if counted else documents.shape[0] * longest
+    room = int(ends[-1]) if counted else documents.shape[0] * most_each
     return _op(ids, offsets, documents, ends, room), ends
 
 

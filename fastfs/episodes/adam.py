@@ -1,0 +1,68 @@
+"""Adam with its moments in plain view, for steps that run outside PyTorch or in a CUDA graph."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from fastfs.episodes.loop import Moments
+from fastfs.errors import InputError
+
+
+class Adam:
+    """The arithmetic of `torch.optim.Adam(fused=True)`, whose class takes seconds to import.
+
+    The moments exist from the start and never move, as a captured step needs.
+    """
+
+    betas, eps = (0.9, 0.999), 1e-8
+
+    def __init__(self, model: nn.Module, rate: float) -> None:
+        self.parameters, self.rate = list(model.parameters()), float(rate)
+        self.param_groups = [{"params": self.parameters}]
+        self.moments = {
+            parameter: {
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+                "step": parameter.new_zeros((), dtype=torch.float32),
+            }
+            for parameter in self.parameters
+            if parameter.requires_grad
+        }
+        if not self.moments:
+            raise InputError("the model has no parameters to train")
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        grads: dict[Tensor, Tensor] = {p: p.grad for p in self.moments if p.grad is not None}
+        means, squares, steps = (
+            [self.moments[parameter][name] for parameter in grads]
+            for name in ("exp_avg", "exp_avg_sq", "step")
+        )
+        adam(
+            *(list(grads), list(grads.values()), means, squares, [], steps),
+            fused=True,
+            lr=self.rate,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            eps=self.eps,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        return [each for p, held in self.moments.items() for each in (p.detach(), *held.values())]
+
+    def state(self) -> Moments:
+        """By each parameter's place in the model."""
+        return {i: self.moments[p] for i, p in enumerate(self.parameters) if p in self.moments}
+
+    def load(self, moments: Moments) -> None:
+        for place, held in self.state().items():
+            for name, value in moments.get(str(place), {}).items():
+                held[name].copy_(value)

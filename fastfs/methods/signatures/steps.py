@@ -1,0 +1,48 @@
+"""Many training steps of the signature model in one call of the C++ extension.
+
+`training_step` on the module takes the same steps, and is what the tests compare these with.
+"""
+
+import torch
+from torch import Tensor
+
+from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.adam import Adam
+from fastfs.nn import BiLSTMScorer, RidgeHead
+from fastfs.ops.bilstm.reference import drop_threshold
+from fastfs.ops.native import extension, rows
+
+
+def take_steps(
+    table: Tensor,
+    tokens: tuple[Tensor, Tensor, Tensor],
+    batch: EpisodeBatch,
+    steps: int,
+    layers: tuple[BiLSTMScorer, RidgeHead],
+    optimizer: Adam,
+) -> Tensor:
+    """Deal `batch` into `steps` steps, and take them; gives their losses.
+
+    `tokens` are the ids [T], offsets and scorer's input [T,features] of the batch's documents.
+    """
+    (ids, offsets, x), (scorer, head) = tokens, layers
+    count, way = batch.classes.shape
+    sizes = (count // steps, way, batch.support.shape[1] // way, batch.query.shape[1] // way)
+    parameters = [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
+    moments = [optimizer.moments[parameter] for parameter in parameters]
+    parts = [parameter.detach() for parameter in parameters]
+    parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
+    state, losses = torch.cat([part.flatten() for part in parts]), table.new_empty(steps)
+    extension.signature_steps(
+        *(rows(table), ids, x.contiguous(), offsets),
+        torch.randint(2**62, (steps,), device="cpu"),  # the seeds that the scorer would draw
+        extension.Steps(*sizes, scorer.w_hh.shape[2]),
+        extension.Dropout(0, drop_threshold(scorer.dropout), 1 / (1 - scorer.dropout)),
+        extension.Adam(optimizer.rate, *optimizer.betas, optimizer.eps, int(moments[0]["step"])),
+        *(state.view(3, -1), losses, torch.get_num_threads()),
+    )
+    for part, values in zip(parts, state.split([part.numel() for part in parts]), strict=True):
+        part.copy_(values.view_as(part))
+    for held in moments:
+        held["step"] += steps
+    return losses

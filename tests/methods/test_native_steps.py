@@ -1,0 +1,155 @@
+"""The signature model's steps in C++, against the module under autograd and torch's own Adam."""
+
+import copy
+
+import pytest
+import torch
+from oracles import offsets_of
+
+import fastfs
+from fastfs import text
+from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
+from fastfs.episodes import Schedule, train
+from fastfs.episodes.adam import Adam
+from fastfs.episodes.resume import Checkpoint
+from fastfs.episodes.training import training_step
+from fastfs.nn import PrototypeHead
+from fastfs.ops import native
+
+pytestmark = pytest.mark.skipif(native.extension is None, reason="there is no extension")
+
+LABELS = torch.arange(200) % 20
+SAMPLER = fastfs.EpisodeSampler(LABELS, way=3, shot=2, query=4)
+
+
+def model_of(kind=Signatures, width=12, **options):
+    torch.manual_seed(0)
+    offsets = offsets_of(torch.randint(9, (200,)).tolist())  # some documents are empty
+    ids = (40 ** torch.rand(int(offsets[-1]))).long()
+    words = text.Corpus([f"w{i}" for i in range(40)], ids, offsets)
+    corpus = EmbeddedCorpus(words, torch.randn(40, width), spans=torch.zeros(200, 4).long())
+    return kind(corpus, SourcePool.count(corpus, LABELS, range(20)), **options)
+
+
+def flat(tensors):
+    return torch.cat([each.detach().flatten() for each in tensors])
+
+
+def assert_steps_agree(model, sampler=SAMPLER, size=1):
+    oracle, start = copy.deepcopy(model), flat(model.parameters())
+    theirs, ours = torch.optim.Adam(oracle.parameters(), 0.01), Adam(model, 0.01)
+    torch.manual_seed(1)
+    want = [training_step(oracle, theirs, sampler.sample(i * size, size)) for i in range(7)]
+    torch.manual_seed(1)
+    take = model.native_steps(ours)
+    got = [take(sampler.sample(at * size, steps * size), steps) for at, steps in ((0, 3), (3, 4))]
+    torch.testing.assert_close(torch.cat(got), torch.stack(want), equal_nan=True)
+    pairs = [(flat(model.parameters()) - start, flat(oracle.parameters()) - start)]
+    for name in ("exp_avg", "exp_avg_sq", "step"):
+        pairs.append(
+            [flat(m[name] for m in each.values()) for each in (ours.moments, theirs.state)]
+        )
+    for found, expected in pairs:
+        assert (found - expected).norm() < 1e-4 * expected.norm()
+    for name in ("log_scale", "log_lam"):  # which the norms over all weights would hide
+        found, expected = getattr(model.head, name), getattr(oracle.head, name)
+        means = ours.moments[found]["exp_avg"], theirs.state[expected]["exp_avg"]
+        torch.testing.assert_close(*means, rtol=1e-3, atol=1e-7)
+    return torch.cat(got)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"dropout": 0.0, "hidden": 3}, {"variant": "paper"}, {"width": 4}]
+    + [{"ablation": each} for each in ("no-s", "no-t", "words")],
+    ids=str,
+)
+def test_they_are_the_modules_steps(options, size):
+    assert_steps_agree(model_of(**options), size=size)
+
+
+def test_they_agree_on_every_instruction_set_with_more_classes_than_lanes():
+    usual = native.extension.current_isa()
+    try:
+        for isa in native.extension.available_isas():
+            native.extension.set_isa(isa)
+            assert_steps_agree(model_of(), fastfs.EpisodeSampler(LABELS, way=17, shot=1, query=2))
+    finally:
+        native.extension.set_isa(usual)
+
+
+def test_an_episode_that_cannot_be_solved_teaches_nothing():
+    model = model_of()
+    model.corpus.table[39] = torch.nan
+    losses = assert_steps_agree(model)
+    assert 0 < losses.isnan().sum() < len(losses)
+
+
+def weights_after(model, checkpoint, stop_at=None, threads=1):
+    def progress(report):
+        if report.steps == stop_at:
+            raise KeyboardInterrupt
+
+    schedule = Schedule(max_steps=25, batch_size=2, validate_every=10, validation_episodes=4)
+    saved, usual = Checkpoint(checkpoint, "key"), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        train(model, SAMPLER, SAMPLER, schedule=schedule, progress=progress, checkpoint=saved)
+    finally:
+        torch.set_num_threads(usual)
+    return saved.load()[1]
+
+
+def test_a_resumed_run_ends_on_the_same_bits_with_any_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastfs.episodes.training.training_step", None)  # it must not be called
+    whole = weights_after(model_of(), tmp_path / "whole")
+    assert weights_after(model_of(), tmp_path / "cut", stop_at=10)["0/step"] == 10
+    resumed = weights_after(model_of(), tmp_path / "cut", threads=3)
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_checkpoint_of_the_modules_steps_resumes_natively(tmp_path):
+    with fastfs.backend("reference"):
+        whole = weights_after(model_of(), tmp_path / "whole")
+        weights_after(model_of(), tmp_path / "cut", stop_at=10)
+    torch.testing.assert_close(weights_after(model_of(), tmp_path / "cut"), whole)
+
+
+class Subclass(Signatures):
+    pass
+
+
+def hooked():
+    model = model_of()
+    model.scorer.register_forward_hook(lambda *_: None)
+    return model
+
+
+def partly_frozen():
+    model = model_of()
+    model.head.log_lam.requires_grad_(False)
+    return model
+
+
+OTHERS = {
+    "subclass": lambda: model_of(Subclass),
+    "hook": hooked,
+    "frozen": partly_frozen,
+    "float64": lambda: model_of().double(),
+    "positions": lambda: model_of(positions=True),
+    "mlp": lambda: model_of(ablation="mlp"),
+    "head": lambda: model_of(head=PrototypeHead()),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_any_other_model_trains_as_a_module(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(native.extension, "signature_steps", None)
+    assert weights_after(OTHERS[name](), tmp_path / "run")["0/step"] == 25
+
+
+def test_the_kernel_refuses_arrays_that_do_not_fit_its_steps():
+    model = model_of()
+    with pytest.raises(ValueError, match="offsets has the wrong shape"):
+        model.native_steps(Adam(model, 0.01))(SAMPLER.sample(0, 5), 2)
