@@ -38,9 +38,9 @@ check-triton: check-extras
 	PYTHONPATH=build/triton $(PYTEST) tests/gpu
 	PYTHONPATH=build/triton $(MAKE) test-interpreted
 
-# With PYTHON's own CUDA build of torch, and no network. docs/gpu.md says what it runs.
+# With PYTHON's own CUDA build of torch, and no network. Results go to the folder OUT.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py
+	$(PYTHON) scripts/gpu_check.py --out "$(or $(OUT),build)"
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,33 +22,72 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTFS = [sys.executable, "-m", "fastfs"]
-NEEDED = ("torch", "triton", "pytest", "pytest_benchmark", "pybind11", "setuptools")
-PROFILED = (["ridge"], ["ridge", "--backward"], ["pool"], ["pool", "--backward"])
+NEEDED = ("torch", "triton", "pytest", "pytest_benchmark", "xdist", "pybind11", "setuptools")
+# Each of these compiles a kernel for shape after shape. test_hardware.py has a test for each shape.
+IN_SERIES = ("tests/ops/test_properties.py", "tests/ops/test_ridge.py::test_any_shape")
+ENCODER = ROOT / "tests/classify/fixtures/sentence-model"
+_TASK = "--splits splits.json --vectors vectors.txt --query 5 --max-steps 200 --episodes 100"
+# Rounds of commands. Those of one round run side by side, and may read what earlier ones saved.
+COMMANDS = (
+    {
+        "train": f"train data.jsonl {_TASK} --out signatures",
+        "compare": f"compare data.jsonl {_TASK} --model idf+proto,cnn,signatures-plus",
+        "demo": "demo --vectors ENCODER",
+        "fit": "fit data.jsonl --encoder ENCODER --out classifier",
+        "oov train": "oov train corpus.txt --vectors toy.vec --max-steps 20 --out hice",
+    },
+    {
+        "eval": "eval signatures data.jsonl --episodes 100",
+        "predict": "predict classifier data.jsonl",
+        "oov adapt": "oov adapt hice corpus.txt --max-steps 2 --out adapted",
+        "oov embed": "oov embed hice new.txt",
+        "oov explain": "oov explain hice new.txt zorb",
+        "oov eval": "oov eval hice held-out corpus.txt --min-count 6",
+    },
+)
+WRITE_INPUTS = """
+import oov_toy, pathlib, topics
+here = topics.write_topics(pathlib.Path())
+oov_toy.vectors().save_word2vec(here / "toy.vec")
+for name, lines in {"corpus": map(" ".join, oov_toy.corpus()), "new": oov_toy.uses("zorb", 2)}.items():
+    (here / f"{name}.txt").write_text("\\n".join(lines), encoding="utf-8")
+"""
+# The product carries on after these warnings, and a check must not.
+FELL_BACK = re.compile("cannot be captured|failed to compile")
+NO_PACKAGE = re.compile(r"ModuleNotFoundError: (?:No module named '|import of )(?!fastfs)(\w+)")
 Command = list[str]
 
 
 class Check:
-    def __init__(self, out: Path, seconds: float) -> None:
-        self.out, self.deadline = out, time.monotonic() + seconds
+    def __init__(self, out: Path, seconds: float, scratch: Path, without: list[str]) -> None:
+        self.out, self.deadline, self.scratch = out, time.monotonic() + seconds, scratch
         self.steps: dict[str, dict[str, Any]] = {}
-        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-        self.environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
-        self.environment["FASTFS_FEW_TRIALS"] = "1"  # each random shape compiles its own kernels
+        paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+        if without:
+            blocked = f"import sys; sys.modules.update(dict.fromkeys({without!r}))"
+            (scratch / "sitecustomize.py").write_text(blocked)
+            paths.insert(0, str(scratch))
+        self.environment = os.environ | {
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            "HF_HUB_OFFLINE": "1",
+            "FASTFS_FEW_TRIALS": "1",  # each random shape compiles its own kernels
+        }
 
-    def run(self, commands: dict[str, Command], share: float = 1.0) -> bool:
+    def run(self, commands: dict[str, Command], share: float, folder: Path = ROOT) -> bool:
         """Run `commands` side by side, within `share` of the time left. True if all passed."""
-        limit = share * (self.deadline - time.monotonic())
-        with ThreadPoolExecutor() as pool:
-            outcomes = list(pool.map(lambda command: self._run(command, limit), commands.values()))
-        for name, outcome in zip(commands, outcomes, strict=True):
-            self.record(name, **outcome)
-        return all(outcome["status"] == "passed" for outcome in outcomes)
+        end = time.monotonic() + share * (self.deadline - time.monotonic())
+        with ThreadPoolExecutor(cores()) as pool:
+            outcomes = pool.map(lambda each: self._run(each, end, folder), commands.values())
+            for name, outcome in zip(commands, outcomes, strict=True):
+                self.record(name, **outcome)
+        return all(self.steps[name]["status"] == "passed" for name in commands)
 
-    def _run(self, command: Command, limit: float) -> dict[str, Any]:
+    def _run(self, command: Command, end: float, folder: Path) -> dict[str, Any]:
         began = time.monotonic()
         with subprocess.Popen(
             command,
-            cwd=ROOT,
+            cwd=folder,
             env=self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -56,11 +96,13 @@ class Check:
             start_new_session=True,
         ) as process:
             try:
-                output, errors = process.communicate(timeout=max(limit, 0))
-                status = "failed" if process.returncode else "passed"
+                output, errors = process.communicate(timeout=max(end - began, 0))
+                status = "failed" if process.returncode or FELL_BACK.search(errors) else "passed"
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 (output, errors), status = process.communicate(), "out of time"
+        if status == "failed" and command[:3] == FASTFS and (lacking := NO_PACKAGE.search(errors)):
+            status = f"skipped: needs {lacking[1]}"
         try:
             result = json.loads(output)
         except ValueError:
@@ -75,50 +117,79 @@ class Check:
         self.out.parent.mkdir(parents=True, exist_ok=True)
         self.out.write_text(json.dumps({"format_version": 1, "steps": self.steps}, indent=1))
 
-
-def test(check: Check) -> None:
-    """One process for each file: most of the time goes to compiling, which is on one core."""
-    files = [*sorted(ROOT.glob("tests/ops/test_*.py")), ROOT / "tests/gpu/test_hardware.py"]
-    with_device = [file for file in files if "(device" in file.read_text()]
-    commands = {file.stem: [*PYTEST, str(file), "-k", "triton"] for file in with_device}
-    check.run({**commands, "test_hardware": [*PYTEST, str(files[-1])]}, 0.5)
+    def failed(self) -> bool:
+        return any(not s["status"].startswith(("passed", "skipped")) for s in self.steps.values())
 
 
-def sanitise(check: Check) -> None:
-    tool = shutil.which("compute-sanitizer") or shutil.which(
-        "/usr/local/cuda/bin/compute-sanitizer"
-    )
-    if tool is None:
-        check.record("compute-sanitizer", "skipped", output="compute-sanitizer is not installed")
-        return
-    tests = [*PYTEST, "tests/gpu/test_hardware.py", "-k", "agree or bad_ids or bit_for_bit"]
-    # Torch's allocator would hide a stray address among its own blocks.
-    start = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", tool, "--error-exitcode", "1", "--tool"]
-    check.run({kind: [*start, kind, *tests] for kind in ("memcheck", "racecheck")}, 0.35)
+def cores() -> int:
+    """How many processes run at once. Each has a CUDA context of its own."""
+    return min(len(os.sched_getaffinity(0)), 16)
+
+
+def test(check: Check, device: str) -> None:
+    """On every core: most of the time goes to compiling, and a process compiles on one."""
+    files = ["tests/gpu/test_hardware.py", "tests/ops", "-k", "triton or test_hardware"]
+    left_out = [f"--{'deselect' if '::' in each else 'ignore'}={each}" for each in IN_SERIES]
+    spread = [f"--numprocesses={cores()}", "--dist=worksteal"]
+    check.run({"tests": ["env", "OMP_NUM_THREADS=1", *PYTEST, *files, *left_out, *spread]}, 0.5)
+
+
+def run_commands(check: Check, device: str) -> None:
+    if check.run({"inputs": [sys.executable, "-c", WRITE_INPUTS]}, 0.2, check.scratch):
+        for lines in COMMANDS:
+            commands = {
+                f"fastfs {name}": [*FASTFS, *arguments(line), "--device", device]
+                for name, line in lines.items()
+            }
+            check.run(commands, 0.35, check.scratch)
+
+
+def arguments(line: str) -> Command:
+    return [str(ENCODER) if word == "ENCODER" else word for word in line.split()]
 
 
 def measure(check: Check, device: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        timings = f"{folder}/timings.json"
-        bench = [*PYTEST, "bench", "--ignore", "bench/test_hice.py", "--quick", "-k", "usual"]
-        bench += ["--device", device, "--contenders", "fastfs,torch", "--benchmark-quiet"]
-        check.run({"benchmarks": [*bench, "--benchmark-json", timings]}, 0.7)
-        if os.path.exists(timings) and os.path.getsize(timings):
-            check.record("timings", "passed", output=json.loads(Path(timings).read_text()))
-        check.run({"speed ratios": [sys.executable, "bench/report.py", timings, "--usual"]})
-    batch = "8192" if device != "cpu" else "8"
-    for op, *flags in PROFILED:
-        size = ["--batch", batch if op == "ridge" else str(int(batch) // 8), "--seconds", "0.2"]
-        command = [*FASTFS, "profile", op, *flags, *size, "--device", device, "--json"]
-        check.run({" ".join(["bandwidth", op, *flags]): command})
+    timings = check.out.with_name("gpu-timings.json")
+    timings.unlink(missing_ok=True)
+    bench = [*PYTEST, "bench", "--ignore=bench/test_hice.py", "--ignore=bench/test_scaling.py"]
+    bench += ["--quick", "-k", "usual", "--device", device, "--contenders", "fastfs,torch"]
+    check.run({"benchmarks": [*bench, "--benchmark-quiet", f"--benchmark-json={timings}"]}, 0.45)
+    check.run({"speed ratios": [sys.executable, "bench/report.py", str(timings), "--usual"]}, 0.2)
+    batch = 8192 if device != "cpu" else 8
+    for line in (
+        f"ridge --batch {batch}",
+        f"ridge --backward --batch {batch}",
+        f"pool --batch {batch // 8}",
+        f"pool --backward --batch {batch // 8}",
+    ):
+        command = [*FASTFS, "profile", *line.split(), "--seconds", "0.2", "--device", device]
+        check.run({f"bandwidth {line.partition(' --batch')[0]}": [*command, "--json"]}, 0.3)
+
+
+def sanitise(check: Check, device: str) -> None:
+    tool = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
+    if tool is None or device == "cpu":
+        check.record("compute-sanitizer", "skipped: needs compute-sanitizer and a GPU")
+        return
+    tests = [*PYTEST, "tests/gpu/test_hardware.py", "-k", "kernels_agree or bad_ids or bit_for_bit"]
+    # Torch's allocator would hide a stray address among its own blocks.
+    start = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", tool, "--error-exitcode", "1", "--tool"]
+    check.run({kind: [*start, kind, *tests] for kind in ("memcheck", "racecheck")}, 1.0)
+
+
+STAGES = {"tests": test, "commands": run_commands, "timings": measure, "sanitizer": sanitise}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-check.json")
+    parser.add_argument("--out", type=Path, default=ROOT / "build", help="the results' folder")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    parser.add_argument("--seconds", type=float, default=470, help="for everything")
+    parser.add_argument("--seconds", type=float, default=540, help="for everything")
     parser.add_argument("--no-build", action="store_true", help="use the extension as it is")
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument("--without", nargs="+", default=[], help="modules to treat as missing")
     options = parser.parse_args()
     if missing := [name for name in NEEDED if importlib.util.find_spec(name) is None]:
         parser.error(
@@ -127,15 +198,16 @@ def main() -> None:
     if options.device == "cuda" and not importlib.import_module("torch").cuda.is_available():
         parser.error(f"the torch of {sys.executable} finds no GPU")
 
-    check = Check(options.out, options.seconds)
-    build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-    if options.no_build or check.run({"build": build}, 0.4):
-        check.run({"doctor": [*FASTFS, "doctor", "--device", options.device, "--json"]}, 0.25)
-        test(check)
-        sanitise(check)
-        measure(check, options.device)
-    print(f"Results are in {options.out}")
-    sys.exit(any(step["status"] not in ("passed", "skipped") for step in check.steps.values()))
+    with tempfile.TemporaryDirectory() as scratch:
+        out = options.out.resolve() / "gpu-check.json"
+        check = Check(out, options.seconds, Path(scratch), options.without)
+        build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+        if options.no_build or check.run({"build": build}, 0.4):
+            check.run({"doctor": [*FASTFS, "doctor", "--device", options.device, "--json"]}, 0.25)
+            for stage in options.only:
+                STAGES[stage](check, options.device)
+    print(f"Results are in {out}")
+    sys.exit(check.failed())
 
 
 if __name__ == "__main__":

@@ -7,12 +7,20 @@ from oracles import assert_near, lstm_weights, offsets_of
 
 import fastfs
 from fastfs import ops
+from fastfs.episodes import Schedule, graphs, train
+from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import training_step
 from fastfs.ops import backends, native, selftest
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.signal.function import token_signal
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_falls_back(caplog):
+    yield
+    assert not [each for each in caplog.get_records("call") if "compile" in each.getMessage()]
 
 
 def test_cuda_tensors_get_our_kernels():
@@ -24,6 +32,15 @@ def test_cuda_tensors_get_our_kernels():
 @pytest.mark.parametrize("name", workloads.EVERY)
 def test_kernels_agree_with_the_cpu(name):
     case = workloads.EVERY[name]
+    workloads.assert_same(workloads.run(case, "cuda"), workloads.run(case, "cpu"))
+
+
+@pytest.mark.parametrize("q", [0, 41])
+@pytest.mark.parametrize(
+    ("n", "d", "c"), [(1, 1, 1), (5, 3, 2), (17, 33, 7), (48, 130, 45), (70, 64, 18), (25, 16, 6)]
+)
+def test_ridge_of_other_shapes(n, d, c, q):
+    case = workloads.ridge, {"n": n, "d": d, "c": c, "q": q}
     workloads.assert_same(workloads.run(case, "cuda"), workloads.run(case, "cpu"))
 
 
@@ -80,6 +97,47 @@ def test_a_training_step_is_captured_in_a_graph():
         graph.replay()
         got.append(loss.item())
     assert got == pytest.approx(want, rel=1e-5)
+
+
+def trained(path, device="cuda", dropout=0.0, stop_at=None):
+    """The weights and Adam's moments after 12 steps of `train`."""
+
+    def progress(report):
+        if report.steps == stop_at:
+            raise KeyboardInterrupt
+
+    model, sampler = workloads.signature_model(device)
+    model.scorer.dropout, saved = dropout, Checkpoint(path, "key")
+    schedule = Schedule(max_steps=12, batch_size=2, validate_every=4, validation_episodes=4)
+    train(model, sampler, sampler, schedule=schedule, progress=progress, checkpoint=saved)
+    return {name: value for name, value in saved.load()[1].items() if "best/" not in name}
+
+
+def test_train_replays_a_graph_and_keeps_in_step_with_the_cpu(tmp_path, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda it: replays.append(replay(it)))
+    got, want = trained(tmp_path / "gpu"), trained(tmp_path / "cpu", "cpu")
+    assert len(replays) == 12
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-4)
+
+
+def test_a_replayed_step_draws_the_dropout_of_an_eager_one(tmp_path, monkeypatch):
+    replayed = trained(tmp_path / "graph", dropout=0.5)
+    monkeypatch.setattr(graphs, "_capture", lambda step, device: step)
+    torch.testing.assert_close(replayed, trained(tmp_path / "eager", dropout=0.5))
+
+
+def test_a_resumed_run_ends_on_the_same_bits(tmp_path):
+    trained(tmp_path / "cut", dropout=0.5, stop_at=4)
+    resumed, whole = (trained(tmp_path / name, dropout=0.5) for name in ("cut", "whole"))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_step_that_waits_is_not_captured_and_trains_all_the_same(tmp_path, caplog):
+    with fastfs.backend("reference"):  # whose biLSTM reads the lengths
+        got = trained(tmp_path / "reference")
+    assert "cannot be captured" in caplog.text
+    torch.testing.assert_close(got, trained(tmp_path / "cpu", "cpu"), rtol=1e-3, atol=1e-4)
 
 
 def test_a_side_stream_is_the_one_used():

@@ -1,5 +1,6 @@
 """Each op, forward and backward, on random data: what the GPU tests compile, watch and run."""
 
+import pytest
 import torch
 from oracles import lstm_weights, offsets_of
 
@@ -69,6 +70,7 @@ def episodes(device, count=2, way=5, shot=5, query=25, d=300, head="ridge"):
 
 def signature_model(device):
     """A small model and its sampler, the same at every call."""
+    pytest.importorskip("fastfs.methods")  # a stock image may lack what it imports
     from fastfs import text
     from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 
