@@ -49,8 +49,8 @@ WRITE_INPUTS = """
 import oov_toy, pathlib, topics
 here = topics.write_topics(pathlib.Path())
 oov_toy.vectors().save_word2vec(here / "toy.vec")
-for name, lines in {"corpus": map(" ".join, oov_toy.corpus()), "new": oov_toy.uses("zorb", 2)}.items():
-    (here / f"{name}.txt").write_text("\\n".join(lines), encoding="utf-8")
+(here / "corpus.txt").write_text("\\n".join(map(" ".join, oov_toy.corpus())), encoding="utf-8")
+(here / "new.txt").write_text("\\n".join(oov_toy.uses("zorb", 2)), encoding="utf-8")
 """
 # The product carries on after these warnings, and a check must not.
 FELL_BACK = re.compile("cannot be captured|failed to compile")

@@ -26,7 +26,7 @@ from fastfs.errors import InputError
 Seed = Annotated[
     int, typer.Option(min=0, max=2**64 - 1, metavar="N", help="Seed of every random choice.")
 ]
-Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where it helps.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Encoding = Annotated[str, typer.Option(help="Text encoding of the input files.")]
 TextColumnName = Annotated[
@@ -39,9 +39,10 @@ LabelColumnName = Annotated[
 _silent = False  # this process has joined a job, and is not its first rank
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, *, small: bool = False) -> torch.device:
+    """Under "auto", a `small` job stays on the CPU, where it ends sooner."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if not small and torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name):
         raise InputError(f"--device must be auto, cpu, cuda or cuda:N; got {name!r}")

@@ -24,7 +24,7 @@ def demo(
     from fastfs.episodes import Schedule, evaluate
     from fastfs.methods import Task, TrainedModel, report
 
-    chosen, task = common.pick_device(device), Task(way=5, shot=5, query=15)
+    chosen, task = common.pick_device(device, small=True), Task(way=5, shot=5, query=15)
     documents = text.read_documents("demo")
     split = task.random_split(documents, seed)
     common.inform(

@@ -84,10 +84,11 @@ def train(
     A run that was killed resumes when it is started again.
     """
     from fastfs import storage, text
-    from fastfs.encoders.contextual import open_word_vectors
+    from fastfs.encoders.contextual import PREFIX, open_word_vectors
     from fastfs.episodes.ranks import Ranks
     from fastfs.episodes.resume import remove_checkpoint
     from fastfs.methods import Task, TrainedModel, report
+    from fastfs.methods.placement import quicker_on_cpu
     from fastfs.methods.registry import Method
     from fastfs.methods.trained import KIND
 
@@ -110,6 +111,10 @@ def train(
             data, text_column=text_column, label_column=label_column, encoding=encoding
         )
         split = text.read_split(splits) if splits else task.random_split(documents, seed)
+        looked_up = oov_model is None and not (vectors or "").startswith(PREFIX)
+        if looked_up and ranks.count == 1:
+            small = quicker_on_cpu(model, documents, task, schedule)
+            chosen = common.pick_device(device, small=small)
         trial = report.Trial(documents, split, task, episodes, seed, chosen)
         trial.sampler()  # fail now, not after training
         words = None if vectors is None else open_word_vectors(vectors, device=chosen)

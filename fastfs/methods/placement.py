@@ -1,0 +1,22 @@
+"""Which training runs are over on a CPU before a GPU has got going."""
+
+import statistics
+
+from fastfs.episodes import Schedule
+from fastfs.methods.registry import Method
+from fastfs.methods.task import Task
+from fastfs.text import Documents
+
+# Two cores take about 15 s over this many. Compiling a GPU's kernels takes longer than that.
+_FEW_TOKENS = 20_000_000
+_NATIVE = ("signatures", "signatures-paper", "signatures-no-s", "signatures-no-t")
+
+
+def quicker_on_cpu(model: str, documents: Documents, task: Task, schedule: Schedule) -> bool:
+    """For word vectors that are looked up: no encoder makes them, and no model fills them in."""
+    if Method.parse(model).name not in _NATIVE or documents.spans is not None:
+        return False
+    sample = documents.raw[:: 1 + len(documents) // 1000]
+    length = statistics.fmean(len(text.split()) for text in sample)
+    episodes = schedule.max_steps * schedule.batch_size
+    return episodes * task.way * (task.shot + task.query) * length <= _FEW_TOKENS
