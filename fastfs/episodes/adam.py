@@ -19,7 +19,7 @@ class Adam:
     def __init__(self, model: nn.Module, rate: float) -> None:
         self.parameters, self.rate = list(model.parameters()), float(rate)
         self.param_groups = [{"params": self.parameters}]
-        self.moments = {
+        self.moments: dict[Tensor, dict[str, Tensor]] = {
             parameter: {
                 "exp_avg": torch.zeros_like(parameter),
                 "exp_avg_sq": torch.zeros_like(parameter),
@@ -37,13 +37,13 @@ class Adam:
 
     @torch.no_grad()
     def step(self) -> None:
-        grads: dict[Tensor, Tensor] = {p: p.grad for p in self.moments if p.grad is not None}
+        grads = {p: p.grad for p in self.moments if p.grad is not None}
         means, squares, steps = (
             [self.moments[parameter][name] for parameter in grads]
             for name in ("exp_avg", "exp_avg_sq", "step")
         )
         adam(
-            *(list(grads), list(grads.values()), means, squares, [], steps),
+            *([*grads], [*grads.values()], means, squares, [], steps),
             fused=True,
             lr=self.rate,
             beta1=self.betas[0],

@@ -20,7 +20,7 @@ COMPARE = (
     f"compare {DATA} --model idf+nearest,avg+ridge,avg+fomaml,signatures-plus --shot 1 "
     "--batch-size 1 --max-steps 10 --episodes 331"
 )
-STEP = "fastfs.episodes.training:_Run.step"
+VALIDATE = "fastfs.episodes.training:_Run.validate"
 WRITE = "fastfs.episodes.resume:Journal.write"
 DRAW = "fastfs.episodes.sampler:EpisodeSampler.sample"
 
@@ -90,10 +90,10 @@ def test_ranks_that_share_a_step_take_the_step_of_one_process(folder):
 
 def test_killed_training_resumes_to_the_same_model(folder, trained):
     assert trained["training"]["best_step"] > 100
-    statuses, out = processes.run(f"{TRAIN} --out killed", folder, kill=(0, STEP, 150))
+    statuses, out = processes.run(f"{TRAIN} --out killed", folder, kill=(0, VALIDATE, 3))
     assert (statuses, out) == ([-signal.SIGKILL], "")
-    # A run that began again would reach its 111th step, and die.
-    assert result(f"{TRAIN} --out killed", folder, kill=(0, STEP, 111)) == trained
+    # A run that began again would reach its third validation, and die.
+    assert result(f"{TRAIN} --out killed", folder, kill=(0, VALIDATE, 3)) == trained
     assert same_weights(folder / "killed", folder / "alone")
     assert not (folder / "killed" / "checkpoint.safetensors").exists()
 

@@ -100,13 +100,13 @@ main()
 def test_an_interrupted_run_replaces_no_finished_or_better_model(fastfs, monkeypatch):
     from fastfs.episodes.training import _Run
 
-    def run(options, stop=None, step=_Run.step):
-        def step_or_stop(self):
+    def run(options, stop=None, advance=_Run.advance):
+        def advance_or_stop(self, due):
+            advance(self, min(due, stop or due))
             if self.steps == stop:
                 raise KeyboardInterrupt
-            step(self)
 
-        monkeypatch.setattr(_Run, "step", step_or_stop)
+        monkeypatch.setattr(_Run, "advance", advance_or_stop)
         line = f"{TRAIN} --splits splits.json --learning-rate 0.02 --max-steps 102 --episodes 1"
         status, _, err = fastfs(f"{line} {options}")
         held = TrainedModel.load("model").training
