@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,12 +22,14 @@ from torch import Tensor
 
 from fastfs._version import __version__
 from fastfs.errors import InputError
+from fastfs.locks import locked
 
 PathLike = str | os.PathLike[str]
 
 _CONFIG = "config.json"
 _OWN_KEYS = ("kind", "format_version", "fastfs_version", "tensor_file")
 _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+_DRAFT = ".fastfs-" + "[0-9a-f]" * 16 + ".tmp"
 
 
 @contextmanager
@@ -44,21 +47,35 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(target.parent)
         draft = target.with_name(f".fastfs-{secrets.token_hex(8)}.tmp")
         try:
-            with open(draft, mode, **text) as file:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
+            draft.touch(exist_ok=False)
+            with locked(draft):
+                with open(draft, mode, **text) as file:
+                    if target.exists():
+                        draft.chmod(target.stat().st_mode)
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Those of killed processes. A writer locks its draft, before it writes anything."""
+    for draft in folder.glob(_DRAFT):
+        with suppress(OSError):
+            status = draft.lstat()
+            if status.st_size or status.st_mtime < time.time() - 60:
+                with locked(draft, wait=False) as abandoned:
+                    if abandoned:
+                        draft.unlink()
 
 
 def check_writable(folder: PathLike, kind: str | None = None) -> None:
@@ -74,6 +91,10 @@ def check_writable(folder: PathLike, kind: str | None = None) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"cannot save to {folder}: {error.strerror}") from error
+    if (folder / _CONFIG).is_symlink():
+        raise InputError(
+            f"cannot save to {folder}: its {_CONFIG} is a link, so another file would be replaced"
+        )
     if (folder / _CONFIG).exists():
         try:
             held = saved_kind(folder)
@@ -93,34 +114,53 @@ def save_folder(
     version: int,
     config: Mapping[str, Any],
     tensors: Mapping[str, Tensor],
+    keep_in: PathLike | None = None,
 ) -> None:
-    """Save a model. If this fails or is interrupted, the folder's earlier model stays whole."""
+    """Save a model. If this fails or is interrupted, the folder's earlier model stays whole.
+
+    A different earlier model is first copied to the folder `keep_in`.
+    """
     from safetensors.torch import save
 
     folder = Path(folder)
     if taken := [key for key in _OWN_KEYS if key in config]:
         raise ValueError(f"config may not use the reserved keys {taken}")
     check_writable(folder, kind)
-    earlier = _read_config(folder)["tensor_file"] if (folder / _CONFIG).exists() else None
     # Copies, because safetensors refuses tensors that share memory.
     data = save(
         {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     )
-    name = _tensor_file(data)
-    own = dict(zip(_OWN_KEYS, (kind, version, __version__, name), strict=True))
-    text = json.dumps({**own, **config}, indent=2) + "\n"
+    own = dict(zip(_OWN_KEYS, (kind, version, __version__, _tensor_file(data)), strict=True))
+    text = (json.dumps({**own, **config}, indent=2) + "\n").encode()
     try:
-        with atomic_write(folder / name, "wb") as file:
-            file.write(data)
-        with atomic_write(folder / _CONFIG) as file:
-            file.write(text)
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            earlier = model_files(folder)
+            if keep_in and len(earlier) == 2 and earlier[0].read_bytes() != text:
+                check_writable(keep_in, kind)
+                _switch(Path(keep_in), {path.name: path.read_bytes() for path in earlier[::-1]})
+            _switch(folder, {_tensor_file(data): data, _CONFIG: text})
+    except OSError as error:
+        raise InputError(f"cannot save to {folder}: {error.strerror or error}") from error
+
+
+def _switch(folder: Path, files: dict[str, bytes]) -> None:
+    """Write a model's files, config.json last, and remove the tensors that it does not use."""
+    earlier = model_files(folder)
+    try:
+        for name, data in files.items():
+            with atomic_write(folder / name, "wb") as file:
+                file.write(data)
     finally:
         # An interrupt can come on either side of the switch, so ask the disk which file is in use.
-        with suppress(InputError, OSError):
-            in_use = _read_config(folder)["tensor_file"] if (folder / _CONFIG).exists() else None
-            for unused in {earlier, name} - {in_use}:
-                if unused and _TENSOR_FILE.fullmatch(unused):
-                    (folder / unused).unlink(missing_ok=True)
+        # A killed save's file is known for ours by the checksum in its name.
+        in_use = model_files(folder)
+        for path in folder.glob("tensors-*.safetensors"):
+            with suppress(OSError):
+                if path not in in_use and (
+                    path in earlier or _tensor_file(path.read_bytes()) == path.name
+                ):
+                    path.unlink()
 
 
 def load_folder(
@@ -144,6 +184,8 @@ def load_folder(
     try:
         data = (folder / name).read_bytes()
     except OSError as error:
+        if _read_config(folder) != config:  # another process has just saved here
+            return load_folder(folder, kind=kind, version=version)
         raise InputError(f"{folder} is damaged: cannot read {name}: {error.strerror}") from error
     if _tensor_file(data) != name:
         raise InputError(f"{folder} is damaged: {name} does not match its checksum")
@@ -156,11 +198,12 @@ def saved_kind(folder: PathLike) -> str:
 
 
 def model_files(folder: PathLike) -> list[Path]:
-    """The files of the model saved in `folder`; none if it holds no model."""
+    """The config and the tensors of the model saved in `folder`; none if it holds no model."""
     try:
-        names = _CONFIG, _read_config(Path(folder))["tensor_file"]
+        tensors = _read_config(Path(folder))["tensor_file"]
     except InputError:
         return []
+    names = [_CONFIG, tensors] if _TENSOR_FILE.fullmatch(tensors) else [_CONFIG]
     return [path for name in names if (path := Path(folder, name)).is_file()]
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,54 @@ def test_failure_around_each_rename_leaves_a_whole_model(tmp_path, monkeypatch, 
         save(tmp_path, 2.0)
     assert load(tmp_path) == (2.0 if step == 3 else 1.0)
     assert len(os.listdir(tmp_path)) == 2
+
+
+def test_what_a_killed_save_left_goes_with_the_next(tmp_path, monkeypatch):
+    folder, killed, replace = tmp_path / "model", tmp_path / "killed", os.replace
+    save(folder, 1.0)
+
+    def copy_before_the_switch(draft, target):
+        if target.name == "config.json":
+            shutil.copytree(folder, killed)  # as a kill would leave it, with no lock on any file
+        replace(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_before_the_switch)
+        save(folder, 2.0)
+    assert load(killed) == 1.0 and len(os.listdir(killed)) == 4
+    mine = {".fastfs-notes.tmp", f"tensors-{'0' * 16}.safetensors"}
+    for name in mine:
+        (killed / name).write_text("mine")
+    save(killed, 3.0)
+    assert set(os.listdir(killed)) == mine | {each.name for each in storage.model_files(killed)}
+
+
+def test_a_draft_that_is_being_written_is_left_alone(tmp_path):
+    with storage.atomic_write(tmp_path / "slow.txt") as file, ThreadPoolExecutor() as pool:
+        print("slow", file=file, flush=True)
+        save(tmp_path, 1.0)
+        pool.submit(save, tmp_path, 2.0).result()
+    assert (tmp_path / "slow.txt").read_text() == "slow\n"
+
+
+def test_overlapping_saves_and_loads_always_find_a_whole_model(tmp_path):
+    save(tmp_path, 0.0)
+
+    def save_and_load(value):
+        save(tmp_path, float(value))
+        return load(tmp_path)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(save_and_load, range(40))) <= set(range(40))
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_linked_config_is_not_written_through(tmp_path):
+    save(tmp_path / "model", 1.0)
+    (tmp_path / "config.json").symlink_to(tmp_path / "model" / "config.json")
+    with pytest.raises(InputError, match="is a link"):
+        save(tmp_path, 2.0)
+    assert load(tmp_path / "model") == 1.0
 
 
 def tensor_file(folder):

@@ -1,9 +1,10 @@
 """The scikit-learn estimator."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,23 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastfs.classify import explanations, saving
-from fastfs.classify.examples import Examples, Label, as_labels, as_texts, check_lengths
+from fastfs.classify.examples import (
+    Examples,
+    Label,
+    as_label,
+    as_labels,
+    as_texts,
+    check_lengths,
+    is_one_kind,
+)
 from fastfs.classify.model import Classifier, Prediction, Progress
+from fastfs.classify.schema import Settings
 from fastfs.classify.static import StaticWords
 from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
+from fastfs.text.arguments import check_path, check_type
 from fastfs.text.vectors.table import TABLE_FILE
 
 _FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"
@@ -32,7 +43,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     vectors: where that signature model's vectors are, if they have moved.
     oov_model: a folder made by `fastfs oov train`, to infer the words that the vectors lack.
     use_names: whether each class's name is one more example. None lets leave-one-out decide.
-    threshold: `predict` gives None for a text whose likeliest class is less probable than this.
+    threshold: `predict` declines a text whose likeliest class is less probable than this.
+    declined: the label that such a text gets. Scorers need one of the classes' type.
 
     Fitting sets `classes_`, `uses_names_`, and `loo_accuracy_`, the leave-one-out estimate of
     accuracy (None if no class has two examples).
@@ -46,6 +58,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         oov_model: PathLike | None = None,
         use_names: bool | None = None,
         threshold: float = 0.0,
+        declined: Label | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         self.encoder = encoder
@@ -53,6 +66,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.oov_model = oov_model
         self.use_names = use_names
         self.threshold = threshold
+        self.declined = declined
         self.device = device
 
     def fit(
@@ -69,7 +83,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         `names` describes classes whose labels do not. `unlabelled` is more text for `oov_model`.
         `progress` is called with the count of texts that are encoded so far.
         """
-        return self._fit(None, X, y, names, unlabelled, progress)
+        return self._fit(Examples.collect(X, y, names, None, None), None, unlabelled, progress)
 
     def partial_fit(
         self,
@@ -83,26 +97,30 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> "FewShotClassifier":
         """Add examples, of old or new classes, as if all were fitted at once.
 
-        `classes` is scikit-learn's, and is not needed.
+        `classes` join `classes_` at once, with probability 0 until they have an example.
         """
-        return self._fit(getattr(self, "_model", None), X, y, names, unlabelled, progress)
+        earlier = getattr(self, "_model", None)
+        examples = Examples.collect(X, y, names, classes, earlier and earlier.examples)
+        return self._fit(examples, earlier, unlabelled, progress)
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """[texts, classes], in the order of `classes_`."""
         check_is_fitted(self)
-        return self._model.probabilities(as_texts(X)).numpy()
+        taught = self._model.probabilities(as_texts(X)).numpy()
+        found = np.zeros((len(taught), len(self.classes_)))
+        found[:, np.isin(self.classes_, self._model.examples.classes)] = taught
+        return found
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
-        """Each text's likeliest class. With a threshold, an array of objects that may hold None."""
-        threshold, probabilities = self._settings().threshold, self.predict_proba(X)
+        """Each text's likeliest class, or `declined`. If one is None, it is an array of objects."""
+        check_is_fitted(self)
+        settings, probabilities = self._settings(self._model.examples), self.predict_proba(X)
         labels = self.classes_[probabilities.argmax(1)]
-        if threshold:
-            labels = labels.astype(object)
-            labels[probabilities.max(1) < threshold] = None
-        return labels
+        unsure = probabilities.max(1) < settings.threshold
+        return np.where(unsure, np.array(settings.declined), labels) if unsure.any() else labels
 
     def score(self, X: Iterable[str], y: Iterable[Label], sample_weight: Any = None) -> float:
-        """Accuracy; an abstention counts as a mistake."""
+        """Accuracy; a declined text is right only if its label is `declined`."""
         predicted, labels = self.predict(X).tolist(), as_labels(y, self.classes_.tolist())
         check_lengths(predicted, labels)
         if not labels:
@@ -110,24 +128,37 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
             raise InputError(f"the label {labels[0]!r} is not of the same type as the classes")
         correct = [ours == theirs for ours, theirs in zip(predicted, labels, strict=True)]
-        return float(np.average(correct, weights=sample_weight))
+        try:
+            return float(np.average(correct, weights=sample_weight))
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            raise InputError(
+                "`sample_weight=` must be a number for each text, not all 0"
+            ) from error
 
     def explain(self, X: Iterable[str], *, neighbours: int = 3) -> list[Prediction]:
         """Each prediction with its nearest examples and, for word vectors, its words' weights."""
         check_is_fitted(self)
+        check_type("`neighbours=`", neighbours, Integral, "a whole number")
         if neighbours < 0:
             raise InputError(f"`neighbours=` cannot be negative; got {neighbours}")
-        texts, threshold = as_texts(X), self._settings().threshold
-        return list(self._model.predict(texts, threshold=threshold, neighbours=neighbours))
+        kept = self._settings(self._model.examples)
+        found = self._model.predict(
+            as_texts(X), threshold=kept.threshold, declined=kept.declined, neighbours=neighbours
+        )
+        return list(found)
 
     def explain_html(self, X: Iterable[str], *, neighbours: int = 3) -> str:
         """`explain` as a page that needs no other file."""
         return explanations.as_html(self.explain(X, neighbours=neighbours))
 
-    def save(self, folder: PathLike) -> None:
-        """Write a folder, without pickle. It holds the examples' texts."""
+    def save(self, folder: PathLike, *, keep_previous: bool = False) -> None:
+        """Write a folder, without pickle. It holds the examples' texts.
+
+        With `keep_previous`, a classifier that this one replaces stays in `folder`/previous.
+        """
         check_is_fitted(self)
-        saving.save(folder, self._model, self._settings())
+        check_path("the folder", folder)
+        saving.save(folder, self._model, self._settings(self._model.examples), keep_previous)
 
     @classmethod
     def load(
@@ -142,39 +173,52 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
         A classifier with an encoder of your own needs that object as `encoder`.
         """
+        check_path("the folder", folder)
+        _check_paths(vectors=vectors)
         model, settings, sources = saving.load(
-            folder, encoder=encoder, vectors=vectors, device=torch.device(device)
+            folder, encoder=encoder, vectors=vectors, device=_as_device(device)
         )
         return cls(**sources, **vars(settings), device=device)._keep(model)
 
-    def _settings(self) -> saving.Settings:
+    def _settings(self, examples: Examples) -> Settings:
+        """The parameters, checked. scikit-learn lets them change at any time."""
+        _check_paths(vectors=self.vectors, oov_model=self.oov_model)
+        declined = None if self.declined is None else as_label(self.declined, "`declined=`")
+        if declined is not None and not is_one_kind([declined, *examples.classes]):
+            raise InputError(
+                f"`declined=` is {declined!r}, but must be of the same type as the classes, "
+                f"such as {examples.classes[0]!r}"
+            )
+        check_type("`threshold=`", self.threshold, Real, "a number")
         if not 0 <= self.threshold <= 1:
             raise InputError(f"`threshold=` is a probability from 0 to 1, not {self.threshold}")
-        if self.use_names not in (None, True, False):
+        if not isinstance(self.use_names, Hashable) or self.use_names not in (None, True, False):
             raise InputError(f"`use_names=` must be True, False or None, not {self.use_names!r}")
-        return saving.Settings(
+        return Settings(
             oov_model=None if self.oov_model is None else os.path.abspath(self.oov_model),
             use_names=None if self.use_names is None else bool(self.use_names),
             threshold=float(self.threshold),
+            declined=declined,
         )
 
     def _fit(
-        self, earlier: Classifier | None, X: Any, y: Any, names: Any, more: Any, progress: Progress
+        self, examples: Examples, earlier: Classifier | None, unlabelled: Any, progress: Progress
     ) -> "FewShotClassifier":
-        use_names, old = self._settings().use_names, earlier.examples if earlier else None
-        texts, labels = as_texts(X), as_labels(y, old.classes if old else ())
-        examples = Examples.collect(texts, labels, names or {}, old)
-        device = earlier.features.device if earlier else torch.device(self.device)
+        check_type("`progress=`", progress, Callable | None, "a function")
+        use_names = self._settings(examples).use_names
+        device = earlier.features.device if earlier else _as_device(self.device)
         encoder = earlier.encoder if earlier else self._open_encoder(device)
         if self.oov_model is not None:
             from fastfs.oov.filling import fill_missing_words
 
             if not isinstance(encoder, StaticWords):
                 raise InputError(f"`oov_model=` is for word vectors: {_FROM_TRAIN}")
-            texts = examples.texts + as_texts([] if more is None else more, "unlabelled")
-            filled = fill_missing_words(encoder.vectors, self.oov_model, texts, device)
+            more = [] if unlabelled is None else as_texts(unlabelled, "unlabelled")
+            filled = fill_missing_words(
+                encoder.vectors, self.oov_model, examples.texts + more, device
+            )
             encoder = replace(encoder, vectors=filled)
-        elif more is not None:
+        elif unlabelled is not None:
             raise InputError("unlabelled text serves only to infer words; give `oov_model=`")
         return self._keep(Classifier.fit(encoder, examples, device, use_names, earlier, progress))
 
@@ -193,7 +237,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _keep(self, model: Classifier) -> "FewShotClassifier":
         self._model, self.report_ = model, model.report()
-        self.classes_ = np.array(model.examples.classes)
+        self.classes_ = np.array(sorted({*model.examples.classes, *model.examples.declared}))
         self.loo_accuracy_ = model.head.loo_accuracy
         self.uses_names_ = model.head.uses_names
         return self
@@ -202,3 +246,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
+
+
+def _check_paths(**paths: Any) -> None:
+    for name, path in paths.items():
+        if path is not None:
+            check_path(f"`{name}=`", path)
+
+
+def _as_device(given: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=torch.device(given)).device
+    except (TypeError, RuntimeError, AssertionError) as error:
+        raise InputError(f"`device=` cannot be {given!r}: {str(error).splitlines()[0]}") from error

@@ -1,6 +1,7 @@
 """The texts and labels that callers give, checked and put in one order."""
 
 import hashlib
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastfs.errors import InputError
+from fastfs.text.arguments import check_type
 from fastfs.text.files.columns import listed
 from fastfs.text.labels import unify_labels
 
@@ -29,21 +31,23 @@ class Examples:
     texts: list[str]
     labels: list[Label]
     names: dict[Label, str]  # where the caller gave a class a name other than its label
+    declared: tuple[Label, ...] = ()  # classes that were announced, and may have no example yet
     repeated: int = 0  # rows that were given, and repeat an example
 
     @classmethod
     def collect(
-        cls,
-        texts: list[str],
-        labels: list[Label],
-        names: Mapping[Label, str],
-        earlier: "Examples | None",
+        cls, X: Any, y: Any, names: Any, classes: Any, earlier: "Examples | None"
     ) -> "Examples":
+        """From the estimator's arguments, added to any `earlier` examples."""
+        earlier = earlier or cls([], [], {})
+        known = [*earlier.classes, *earlier.declared]
+        declared = [] if classes is None else as_labels(classes, known, "classes")
+        texts, labels = as_texts(X), as_labels(y, known + declared)
         check_lengths(texts, labels)
-        if earlier:
-            texts, labels = earlier.texts + texts, earlier.labels + labels
-            names = {**earlier.names, **names}
-        if len({isinstance(label, str) for label in labels}) > 1:
+        names = _as_names(names, known + declared + labels)
+        texts, labels = earlier.texts + texts, earlier.labels + labels
+        declared += earlier.declared
+        if not is_one_kind(labels + declared):
             raise InputError("the labels mix strings and numbers; make them all strings")
         # An example that is repeated, in any case or spacing, counts once, or leave-one-out
         # would find its twin.
@@ -51,21 +55,26 @@ class Examples:
         for text, label in zip(texts, labels, strict=True):
             plain = " ".join(text.casefold().split())
             by_class[label][plain] = min(text, by_class[label].get(plain, text))
-        _check_classes(list(by_class))
-        if unknown := [label for label in names if label not in by_class]:
-            raise InputError(f"`names=` has {listed(unknown)}, which no example has as its label")
+        classes = list(dict.fromkeys([*by_class, *declared]))
+        _check_classes(classes if labels else [])
+        if unknown := [label for label in names if label not in classes]:
+            message = f"`names=` has {listed(unknown)}, which no example has as its label"
+            if not is_one_kind(classes + unknown):
+                raise InputError(message)
+            logging.getLogger("fastfs").warning(message)  # a fold may well lack a class
         # The order within a class is as good as random, since the first rows serve as a sample.
         columns = [
             [(text, label) for text in sorted(by_class[label].values(), key=_digest)]
             for label in sorted(by_class)
         ]
         pairs = list(filter(None, chain.from_iterable(zip_longest(*columns))))
-        named = {label: names[label] for label in by_class if label in names}
         repeated = len(texts) - len(pairs)
-        return cls([text for text, _ in pairs], [label for _, label in pairs], named, repeated)
+        texts, labels = [text for text, _ in pairs], [label for _, label in pairs]
+        return cls(texts, labels, earlier.names | names, tuple(sorted(set(declared))), repeated)
 
     @cached_property
     def classes(self) -> list[Label]:
+        """Those that have examples."""
         return sorted(set(self.labels))
 
     @cached_property
@@ -97,15 +106,31 @@ def as_texts(given: Any, role: str = "texts") -> list[str]:
     return [text.strip() for text in texts]
 
 
-def as_labels(given: Any, known: Iterable[Label] = ()) -> list[Label]:
+def as_labels(given: Any, known: Iterable[Label] = (), role: str = "labels") -> list[Label]:
     """One spelling for each class; that of the `known` classes, where they have one."""
-    labels = [x.item() if isinstance(x, np.generic) else x for x in _column(given, "labels")]
-    for place, label in enumerate(labels):
-        if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())):
-            raise InputError(
-                f"labels[{place}] is {str(label)[:40]}; a label is a string or a whole number"
-            )
+    labels = [as_label(each, f"{role}[{i}]") for i, each in enumerate(_column(given, role))]
     return unify_labels(labels, known=known)
+
+
+def as_label(given: Any, role: str) -> Label:
+    label = given.item() if isinstance(given, np.generic) else given
+    if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())):
+        raise InputError(f"{role} is {str(label)[:40]}; a label is a string or a whole number")
+    return label
+
+
+def is_one_kind(labels: list[Label]) -> bool:
+    """Whether all are strings, or all numbers."""
+    return len({isinstance(label, str) for label in labels}) <= 1
+
+
+def _as_names(given: Any, known: list[Label]) -> dict[Label, str]:
+    check_type("`names=`", given, Mapping | None, "a dict from labels to their descriptions")
+    given = given or {}
+    for label, name in given.items():
+        check_type(f"the name of {label!r}", name, str, "a string")
+    labels = as_labels(list(given), known, "the keys of names")
+    return dict(zip(labels, as_texts(list(given.values()), "names"), strict=True))
 
 
 def _column(given: Any, role: str) -> list[Any]:
@@ -114,7 +139,7 @@ def _column(given: Any, role: str) -> list[Any]:
         raise InputError(f"{role} must be a list, not {type(given).__name__}")
     if not hasattr(given, "shape"):
         return list(given)
-    if tuple(given.shape[1:]) not in ((), (1,)):
+    if not given.shape or tuple(given.shape[1:]) not in ((), (1,)):
         raise InputError(f"{role} must be one column, not of shape {list(given.shape)}")
     return np.asarray(given).ravel().tolist()
 

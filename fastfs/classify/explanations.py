@@ -35,7 +35,7 @@ def as_html(predictions: Iterable[Prediction]) -> str:
 
 
 def _verdict(prediction: Prediction) -> str:
-    if prediction.label is None:
+    if prediction.declined:
         return f"no answer (the likeliest class has {prediction.probability:.1%})"
     return f"{prediction.label} ({prediction.probability:.1%})"
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from msgspec import Meta
 from torch import Tensor
 
 from fastfs import ops
@@ -41,13 +42,15 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KernelHead:
+    """A saved head is held to these ranges, within which probabilities are finite."""
+
     centres: Tensor  # [m,d]
     coefficients: Tensor  # [m,classes]
-    gamma: float
-    lam: float
-    temperature: float
+    gamma: Annotated[float, Meta(gt=0, le=100)]
+    lam: Annotated[float, Meta(gt=0, le=1e9)]
+    temperature: Annotated[float, Meta(ge=1e-9, le=1e9)]
     uses_names: bool
-    loo_accuracy: float | None  # None if no class has two examples
+    loo_accuracy: Annotated[float, Meta(ge=0, le=1)] | None  # None if nothing can be left out
 
     def probabilities(self, features: Tensor) -> Tensor:
         """[n,classes] in float64."""
@@ -86,7 +89,7 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
         lam=lam,
         temperature=1 / float(_calibrate(scores, labels)[0]),
         uses_names=uses_names,
-        loo_accuracy=float(correct.double().mean()) if len(correct) else None,
+        loo_accuracy=float(correct.double().mean()) if len(correct) and way > 1 else None,
     )
 
 

@@ -30,13 +30,14 @@ class Neighbour:
 
 @dataclass(frozen=True)
 class Prediction:
-    """`label` is None under the threshold. `words` is None with a sentence encoder."""
+    """Under the threshold it is `declined`. `words` is None with a sentence encoder."""
 
     text: str
     label: Label | None
     probability: float  # of the likeliest class
     neighbours: list[Neighbour]  # labelled examples, nearest first
     words: list[tuple[str, float]] | None  # tokens in order, with their weights
+    declined: bool = False  # then `label` is the one that stands for that, by default None
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,9 @@ class Classifier:
         else:
             _warn_of_other_scripts(encoder, examples.texts)
             texts = examples.texts + list(names.values())
-            known = (
-                dict(zip(earlier.examples.texts, earlier.features, strict=True)) if earlier else {}
-            )
+            known: dict[str, Tensor] = {}
+            if earlier:
+                known.update(zip(earlier.examples.texts, earlier.features, strict=True))
             new = [text for text in dict.fromkeys(texts) if text not in known]
             for part, features in unit_vectors(encoder, new, device, progress):
                 known.update(zip(part, features, strict=True))
@@ -130,6 +131,7 @@ class Classifier:
         texts: list[str],
         *,
         threshold: float = 0.0,
+        declined: Label | None = None,
         neighbours: int | None = None,
         progress: Progress = None,
     ) -> Iterator[Prediction]:
@@ -141,9 +143,11 @@ class Classifier:
             for row, (text, probability, code) in enumerate(
                 zip(part, best.values.tolist(), best.indices.tolist(), strict=True)
             ):
-                label = self.examples.classes[code] if probability >= threshold else None
+                unsure = probability < threshold
+                label = declined if unsure else self.examples.classes[code]
                 nearest = self._nearest(features[row], neighbours) if neighbours else []
-                yield Prediction(text, label, probability, nearest, words[row] if words else None)
+                weights = words[row] if words else None
+                yield Prediction(text, label, probability, nearest, weights, unsure)
 
     def _read(
         self, texts: list[str], progress: Progress
@@ -172,11 +176,10 @@ def unit_vectors(
     """The texts in parts, each with its features: zeros for a text that has nothing to read."""
     done, knows = 0, getattr(encoder, "knows_a_piece", None)
     for part, vectors in in_chunks(encoder, texts):
-        known = knows(part) if knows else [True] * len(part)
-        blank = torch.tensor(
-            [not all(pair) for pair in zip(part, known, strict=True)], device=device
-        )
-        yield part, F.normalize(vectors.to(device)).masked_fill(blank[:, None], 0.0)
+        blank = torch.tensor([not text for text in part])
+        if knows:
+            blank |= ~torch.tensor(knows(part))
+        yield part, F.normalize(vectors.to(device)).masked_fill(blank.to(device)[:, None], 0.0)
         if progress:
             progress(done := done + len(part))
 

@@ -1,31 +1,24 @@
 """A classifier as a folder."""
 
 import os
-from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor
 
 from fastfs import storage
 from fastfs.classify import saved_encoder
-from fastfs.classify.examples import Examples
+from fastfs.classify.examples import Examples, is_one_kind
 from fastfs.classify.head import KernelHead
 from fastfs.classify.model import Classifier
-from fastfs.classify.static import StaticWords
+from fastfs.classify.schema import Config, Settings
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 
 KIND, FORMAT_VERSION = "few-shot-classifier", 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What the user chose, kept for predicting and for adding examples."""
-
-    oov_model: str | None = None
-    use_names: bool | None = None
-    threshold: float = 0.0
+PREVIOUS = "previous"  # the subfolder for a classifier that was replaced
 
 
 def check_kind(folder: PathLike) -> None:
@@ -33,7 +26,7 @@ def check_kind(folder: PathLike) -> None:
         raise InputError(f"{folder} holds no classifier; make one with `fastfs fit`")
 
 
-def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
+def save(folder: PathLike, classifier: Classifier, settings: Settings, keep_previous: bool) -> None:
     examples = classifier.examples
     own = getattr(classifier.encoder, "saved_state", None)
     encoder, tensors = own() if own else (saved_encoder.describe(classifier.encoder), {})
@@ -43,6 +36,7 @@ def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
         "encoder": encoder,
         "head": {name: value for name, value in head.items() if not isinstance(value, Tensor)},
         "classes": examples.classes,
+        "declared": examples.declared,
         "names": list(examples.names.items()),
     }
     tensors |= {
@@ -52,7 +46,10 @@ def save(folder: PathLike, classifier: Classifier, settings: Settings) -> None:
         "head.centres": classifier.head.centres,
         "head.coefficients": classifier.head.coefficients,
     }
-    storage.save_folder(folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors)
+    keep_in = os.path.join(folder, PREVIOUS) if keep_previous else None
+    storage.save_folder(
+        folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors, keep_in=keep_in
+    )
 
 
 def load(
@@ -67,35 +64,47 @@ def load(
     config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
     # Copies are aligned as the originals were, so products round in the same way.
     tensors = {name: value.clone() for name, value in tensors.items()}
-    restored: Any
     try:
-        settings, saved = Settings(**config["settings"]), config["encoder"]
-        texts = storage.unpack_words(tensors["examples.texts"])
-        features = tensors["examples.features"].to(device)
-        if saved["kind"] == "static":
-            if encoder is not None and os.path.abspath(encoder) != saved["folder"]:
-                raise InputError(f"{folder} uses word vectors; if they have moved, give `vectors=`")
-            restored = StaticWords.restore(saved, tensors, vectors, device)
-            sources = {"encoder": restored.name, "vectors": restored.vectors.name}
-        elif vectors is not None:
-            raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
-        else:
-            restored = saved_encoder.reopen(saved, encoder, texts, features)
-            sources = {"encoder": restored if restored is encoder else restored.name}
-        labels = [config["classes"][code] for code in tensors["examples.labels"].tolist()]
-        classifier = Classifier(
-            restored,
-            Examples(texts, labels, dict(config["names"])),
-            features,
-            KernelHead(
-                centres=tensors["head.centres"].to(device),
-                coefficients=tensors["head.coefficients"].to(device),
-                **config["head"],
-            ),
-        )
-    except (KeyError, IndexError, TypeError) as error:
-        raise InputError(f"{folder} is damaged: config.json is wrong at {error}") from error
+        settings, examples, head = _checked(config, tensors, device)
+    except (msgspec.ValidationError, ValueError) as error:
+        raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
+    saved, features = config["encoder"], tensors["examples.features"].to(device)
+    restored: Any
+    if saved["kind"] == "static":
+        from fastfs.classify.static import StaticWords  # it loads all of the methods
+
+        place = os.path.abspath(encoder) if isinstance(encoder, str | os.PathLike) else encoder
+        if place not in (None, saved["folder"]):
+            raise InputError(f"{folder} uses word vectors; if they have moved, give `vectors=`")
+        restored = StaticWords.restore(saved, tensors, vectors, device)
+        if flaw := restored.flaw():
+            raise InputError(f"{folder} is damaged: config.json is wrong: {flaw}")
+        sources = {"encoder": restored.name, "vectors": restored.vectors.name}
+    elif vectors is not None:
+        raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
+    else:
+        restored = saved_encoder.reopen(saved, encoder, examples.texts, features)
+        sources = {"encoder": restored if restored is encoder else restored.name}
+    return Classifier(restored, examples, features, head), settings, sources
+
+
+def _checked(
+    config: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
+) -> tuple[Settings, Examples, KernelHead]:
+    """The tensors have a checksum, but config.json can be edited."""
+    found = msgspec.convert(config, Config)
+    solved = {name: tensors[f"head.{name}"].to(device) for name in ("centres", "coefficients")}
+    head, classes = msgspec.convert(found.head | solved, KernelHead), found.classes
+    declined = [] if found.settings.declined is None else [found.settings.declined]
+    if not is_one_kind([*classes, *found.declared, *declined]):
+        raise ValueError("its labels mix strings and numbers")
+    if len(classes) != head.coefficients.shape[1]:
+        raise ValueError(f"it must have {head.coefficients.shape[1]} classes")
     # Columns follow the sorted classes, so a label that was renamed by hand could move them.
-    if classifier.examples.classes != config["classes"]:
-        raise InputError(f"{folder} is damaged: the classes in config.json are out of order")
-    return classifier, settings, sources
+    if not all(first < second for first, second in pairwise(config["classes"])):
+        raise ValueError("the classes are out of order")
+    if (config["encoder"]["kind"] == "static") != ("probes" in tensors):
+        raise ValueError("its kind of encoder is not that of the tensors")
+    texts = storage.unpack_words(tensors["examples.texts"])
+    labels = [classes[code] for code in tensors["examples.labels"].tolist()]
+    return found.settings, Examples(texts, labels, dict(found.names), found.declared), head

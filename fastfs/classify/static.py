@@ -18,7 +18,7 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.source import SourcePool
 from fastfs.methods.trained import TrainedModel
-from fastfs.text import Corpus, Vectors, VectorSource, hub, open_vectors
+from fastfs.text import Corpus, Tokenizer, Vectors, VectorSource, hub, open_vectors
 from fastfs.text.vectors.filled import FilledVectors
 
 # Attention that was learned on a few distinct classes can be too narrow for many close ones, so
@@ -110,21 +110,36 @@ class StaticWords:
         return found
 
     def _bind(self, texts: list[str]) -> Signatures:
-        most, saved = self.config["max_tokens"], self.tensors
+        most = self.config["max_tokens"]
         cut = [text[: CHARS_A_TOKEN * most] for text in texts]
         tokens = Corpus.from_texts(cut, self.vectors.tokenizer, max_tokens=most)
-        corpus = EmbeddedCorpus(tokens, self.vectors.lookup(tokens.words)[0])
+        return self._module(EmbeddedCorpus(tokens, self.vectors.lookup(tokens.words)[0]))
+
+    def _module(self, corpus: EmbeddedCorpus) -> Signatures:
+        saved = self.tensors
         words = storage.unpack_words(saved["source.words"])
         source = SourcePool(corpus, dict(zip(words, saved["source.counts"].tolist(), strict=True)))
         with torch.random.fork_rng([]):
             module = Signatures(corpus, source, **self.config["options"])
-        module.load_state_dict({name: saved[f"weights.{name}"] for name in module.state_dict()})
+        names = [name for name in saved if name.startswith("weights.")]
+        module.load_state_dict({name.removeprefix("weights."): saved[name] for name in names})
         return module.to(self.device).eval()
 
     @torch.no_grad()
     def _attend(self, texts: list[str]) -> tuple[EmbeddedCorpus, Tensor]:
         module, probes = self._bind(texts), self.tensors["probes"].to(self.device)
         return module.corpus, self.config["focus"] * _score(module, probes)
+
+    def flaw(self) -> str | None:
+        """What in a restored config does not fit the weights or the vectors."""
+        if self.config["tokenizer"]["kind"] != self.vectors.tokenizer.settings()["kind"]:
+            return "its tokenizer is not that of the vectors"
+        word = Corpus.from_texts([["a"]], Tokenizer())
+        try:
+            self._module(EmbeddedCorpus(word, torch.ones(1, self.vectors.dim)))
+        except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+            return f"the options do not fit the weights: {' '.join(str(error).split())}"
+        return None
 
     def saved_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         source, inferred = self.vectors.source, self.vectors.inferred
@@ -141,11 +156,12 @@ class StaticWords:
     ) -> "StaticWords":
         saved = config["vectors"]
         source = open_vectors(hub.place_of(saved, moved), fingerprint=saved["fingerprint"])
-        if source.tokenizer.keeps_tokens:
-            source.tokenizer = source.tokenizer.from_settings(config["tokenizer"])
+        if source.tokenizer.keeps_tokens and config["tokenizer"]["kind"] == "words":
+            source.tokenizer = Tokenizer.from_settings(config["tokenizer"])
         words = storage.unpack_words(tensors["inferred.words"])
         vectors = FilledVectors(source, Vectors(words, tensors["inferred.table"]))
-        return cls(config, tensors, vectors, device)
+        own = {key: tensors[key] for key in tensors if not key.startswith(("examples.", "head."))}
+        return cls(config, own, vectors, device)
 
 
 def _folds(codes: list[int]) -> list[int]:

@@ -28,7 +28,10 @@ def fit(
     file: Annotated[
         str, typer.Argument(help="Texts and labels: CSV, JSON Lines, xlsx or Parquet; - for stdin.")
     ],
-    out: Annotated[Path, typer.Option(help="The folder to save the classifier in.")],
+    out: Annotated[
+        Path,
+        typer.Option(help="The folder to save in. A classifier there is kept in OUT/previous."),
+    ],
     add: Annotated[
         bool, typer.Option("--add", help="Add the examples to the classifier in --out.")
     ] = False,
@@ -57,13 +60,16 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a classifier to a few labelled examples a class, and save it."""
+    from fastfs import storage
     from fastfs.classify import FewShotClassifier, saving
-    from fastfs.storage import check_writable
+    from fastfs.locks import locked
     from fastfs.text import read_documents
-    from fastfs.text.labels import unify_labels
 
     chosen = common.pick_device(device)
-    check_writable(out, saving.KIND)
+    previous = out / saving.PREVIOUS
+    storage.check_writable(out, saving.KIND)
+    if not add and storage.model_files(out):
+        storage.check_writable(previous, saving.KIND)
     check_outputs({"--out": out}, [encoder])
     documents = read_documents(
         file, text_column=text_column, label_column=label_column, encoding=encoding
@@ -73,21 +79,17 @@ def fit(
     named: dict[Any, str] = {label: name for label, name in pairs if name != label}
     more = [text for path in unlabelled or () for text in _texts(path, text_column, encoding)]
 
-    classifier = FewShotClassifier(vectors=vectors, device=chosen)
-    if add:
-        classifier = FewShotClassifier.load(out, encoder=encoder, vectors=vectors, device=chosen)
-        saved = {str(label): label for label in classifier.classes_.tolist()}
-        if not isinstance(classifier.classes_[0], str):  # from Python, they may be numbers
-            labels = unify_labels(labels, known=saved)
-            if new := set(labels) - set(saved):
-                raise InputError(
-                    f"the classes of {out} are numbers, and a file's labels are text; add the new "
-                    f"class {min(new)!r} with partial_fit in Python"
-                )
-            labels, named = [saved[each] for each in labels], {saved[k]: named[k] for k in named}
     given = {"encoder": encoder, "oov_model": oov_model, "use_names": names, "threshold": threshold}
-    classifier.set_params(**{name: value for name, value in given.items() if value is not None})
-    with common.progress("encoding", len(labels)) as update:
+    # Held from loading to saving, or one of two overlapping runs would lose its examples.
+    with locked(out), common.progress("encoding", len(labels)) as update:
+        classifier = FewShotClassifier(vectors=vectors, device=chosen)
+        if add:
+            classifier = FewShotClassifier.load(
+                out, encoder=encoder, vectors=vectors, device=chosen
+            )
+            if own := _as_numbers(documents.classes, classifier.classes_.tolist(), out):
+                labels, named = [own[each] for each in labels], {own[k]: named[k] for k in named}
+        classifier.set_params(**{name: value for name, value in given.items() if value is not None})
         classifier.partial_fit(
             documents.raw,
             labels,
@@ -96,9 +98,41 @@ def fit(
             progress=lambda done: update(min(done, len(labels))),
         )
         update(len(labels))
-    classifier.save(out)
+        before = _config(out)
+        classifier.save(out, keep_previous=not add)
+        kept = str(previous) if not add and before not in (None, _config(out)) else None
+    if kept:
+        common.inform(
+            f"warning: this replaced the classifier in {out}, which is kept in {kept}; "
+            "to add examples instead, give --add"
+        )
     report = classifier.report_
-    common.emit({"out": str(out), **asdict(report)}, _summary(report, out), as_json)
+    record = {"out": str(out), **asdict(report), "previous": kept}
+    common.emit(record, _summary(report, out), as_json)
+
+
+def _config(folder: Path) -> bytes | None:
+    """That of a whole model, which names its tensors by their checksum."""
+    from fastfs.storage import model_files
+
+    files = model_files(folder)
+    return files[0].read_bytes() if len(files) == 2 else None
+
+
+def _as_numbers(labels: list[str], classes: list[Any], out: Path) -> dict[str, Any] | None:
+    """Each label's class, if the classes are numbers, as they may be from Python."""
+    from fastfs.text.labels import unify_labels
+
+    if isinstance(classes[0], str):
+        return None
+    spelled = {str(label): label for label in classes}
+    unified = unify_labels(labels, known=spelled)
+    if new := set(unified) - set(spelled):
+        raise InputError(
+            f"the classes of {out} are numbers, and a file's labels are text; add the new "
+            f"class {min(new)!r} with partial_fit in Python"
+        )
+    return {label: spelled[each] for label, each in zip(labels, unified, strict=True)}
 
 
 def _summary(report: "FitReport", out: Path) -> str:

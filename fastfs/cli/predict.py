@@ -59,6 +59,7 @@ def predict(
             classifier.predict(
                 texts,
                 threshold=kept.threshold if threshold is None else threshold,
+                declined=kept.declined,
                 neighbours=neighbours if explain or html else None,
                 progress=update,
             )

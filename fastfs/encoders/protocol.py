@@ -44,7 +44,7 @@ def open_encoder(given: Any, device: torch.device | str) -> Encoder:
     """A sentence model by hub name or folder, or the caller's own encoder as it is."""
     if isinstance(given, str | os.PathLike):
         return SentenceEncoder(given, device=device)
-    if not hasattr(given, "encode"):
+    if isinstance(given, type) or not callable(getattr(given, "encode", None)):
         raise InputError("`encoder=` must be a hub name, a folder, or an object with encode(texts)")
     return given
 
@@ -54,7 +54,11 @@ def in_chunks(encoder: Encoder, texts: list[str]) -> Iterator[tuple[list[str], T
     size = getattr(encoder, "texts_a_call", 1024)
     for start in range(0, len(texts), size):
         part = texts[start : start + size]
-        found = torch.as_tensor(encoder.encode(part)).detach().float()
+        given = encoder.encode(part)
+        try:
+            found = torch.as_tensor(given).detach().float()
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"the encoder must give a table of numbers: {error}") from error
         if found.dim() != 2 or len(found) != len(part) or not found.isfinite().all():
             raise InputError("the encoder must give one row of finite numbers for each text")
         yield part, found

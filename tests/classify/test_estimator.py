@@ -111,6 +111,56 @@ def test_abstaining():
     assert None not in model.set_params(threshold=0).predict(texts).tolist()
 
 
+@pytest.mark.parametrize(("classes", "declined"), [(FRUIT, "none of these"), ([3, 1, 2], -1)])
+def test_a_label_for_declined_texts_lets_scorers_work(classes, declined):
+    texts, labels = tickets(classes, 6, noise=1)
+    model = fit(texts, labels, threshold=0.5, declined=declined)
+    found = model.predict([texts[0], ""])
+    assert found.tolist() == [labels[0], declined] and found.dtype != object
+    assert [(each.label, each.declined) for each in model.explain([""])] == [(declined, True)]
+    assert "no answer" in model.explain_html([""])
+    options = {"cv": 2, "scoring": "accuracy", "error_score": "raise"}
+    assert cross_val_score(model.set_params(threshold=1), texts, labels, **options).max() == 0
+    model.set_params(threshold=0.01, declined=None)
+    assert cross_val_score(model, texts, labels, **options).min() > 0.7
+
+
+def test_announced_classes_keep_their_columns():
+    texts, labels = tickets(FRUIT, 4)
+    model = FewShotClassifier(BagOfWords()).partial_fit(texts[:4], labels[:4], np.array(FRUIT))
+    assert model.classes_.tolist() == sorted(FRUIT) and model.loo_accuracy_ is None
+    assert model.predict_proba(texts).tolist() == [[0, 0, 1]] * 12
+    model.partial_fit(texts[4:8], labels[4:8])
+    two = fit(texts[:8], labels[:8]).predict_proba(texts)
+    np.testing.assert_array_equal(model.predict_proba(texts), np.insert(two, 1, 0, axis=1))
+    model.partial_fit(texts[8:], labels[8:])
+    np.testing.assert_array_equal(
+        model.predict_proba(texts), fit(texts, labels).predict_proba(texts)
+    )
+    assert model.fit(texts[:8], labels[:8]).classes_.tolist() == ["apple", "zebra"]
+
+
+def test_a_name_waits_for_its_class(caplog):
+    texts, labels = tickets([0, 1, 2], 3)
+    model = FewShotClassifier(BagOfWords()).fit(texts[:6], labels[:6], names={2: "mango"})
+    assert "no example has" in caplog.text and "mango" not in model.encoder.seen
+    assert "mango" in model.partial_fit(texts[6:], labels[6:]).encoder.seen
+    with pytest.raises(InputError, match="no example has"):
+        model.fit(texts, labels, names={"2": "mango"})
+
+
+def test_names_can_be_given_back_to_cross_val_predict():
+    texts, labels = tickets(MANY, 4, noise=4)
+    model, cv = FewShotClassifier(BagOfWords(), use_names=True), [(np.r_[:32:2], np.r_[1:32:2])]
+    cv.append(cv[0][::-1])
+    names = dict(enumerate(sorted(set(labels))))
+    found = cross_val_predict(
+        model, texts, labels, cv=cv, method="predict_proba", params={"names": names}
+    )
+    expected = model.fit(texts[::2], labels[::2]).predict_proba(texts[1::2])
+    np.testing.assert_allclose(found[1::2], expected)
+
+
 def test_empty_texts_teach_nothing_and_get_even_odds(caplog):
     texts, labels = tickets(FRUIT, 4)
     model = fit([*texts, " \n"], [*labels, "apple"])
@@ -155,6 +205,14 @@ def test_scikit_learn_tools():
         (["a", ""], ["x", "y"], {}, "every example of 'y' is empty"),
         (["a"] * 2001, range(2001), {}, "is this the right column"),
         (["a", "b"], ["x", "y"], {"threshold": 50}, "from 0 to 1"),
+        (["a", "b"], ["x", "y"], {"threshold": "0.5"}, "must be a number, not str"),
+        (["a", "b"], ["x", "y"], {"declined": -1}, "same type as the classes"),
+        (["a", "b"], ["x", "y"], {"declined": ["z"]}, "a string or a whole number"),
+        (["a", "b"], ["x", "y"], {"device": "gpu"}, "`device=` cannot be 'gpu'"),
+        (["a", "b"], ["x", "y"], {"device": None}, "`device=` cannot be None"),
+        (["a", "b"], ["x", "y"], {"oov_model": 3}, "must be a path"),
+        (["a", "b"], ["x", "y"], {"use_names": np.ones(2)}, "True, False or None"),
+        (np.array("ab"), ["x", "y"], {}, "one column"),
         (["a", "b"], ["x", "y"], {"use_names": "no"}, "True, False or None"),
         (["a", "b"], ["x", "y"], {"oov_model": "hice"}, "is for word vectors"),
         (["a", "b"], ["x", "y"], {"vectors": "glove"}, "`vectors=` is for"),
@@ -163,6 +221,33 @@ def test_scikit_learn_tools():
 def test_mistakes_are_named(texts, labels, options, message):
     with pytest.raises(InputError, match=message):
         fit(texts, labels, **options)
+
+
+class Wordy:
+    def encode(self, texts):
+        return texts
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.fit(["a", "b"], [0, 1], names=["x", "y"]), "must be a dict"),
+        (lambda m: m.fit(["a", "b"], [0, 1], names={0: ["x"]}), "must be a string, not list"),
+        (lambda m: m.fit(["a", "b"], [0, 1], progress=True), "must be a function"),
+        (lambda m: m.partial_fit(["a"], [0], classes=3), "classes must be a list"),
+        (lambda m: m.partial_fit(["a"], [0], classes=["0"]), "mix strings and numbers"),
+        (lambda m: m.score(["a"], [0], sample_weight=[1, 2]), "a number for each text"),
+        (lambda m: m.explain(["a"], neighbours=1.5), "a whole number, not float"),
+        (lambda m: m.predict(None), "must be a list, not NoneType"),
+        (lambda m: m.save(None), "must be a path"),
+        (lambda m: m.load(7), "must be a path"),
+        (lambda m: m.set_params(encoder=BagOfWords).fit(["a", "b"], [0, 1]), "an object with"),
+        (lambda m: m.set_params(encoder=Wordy()).fit(["a", "b"], [0, 1]), "a table of numbers"),
+    ],
+)
+def test_a_wrong_type_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call(fit(["a", "b"], [0, 1]))
 
 
 def test_explanations_list_the_nearest_examples_and_keep_text_as_text():

@@ -74,6 +74,7 @@ def test_any_classifier_is_read_as_it_was_written(data, classes, threshold, use_
     labels = classes + data.draw(st.lists(st.sampled_from(classes), max_size=6))
     texts = [data.draw(WORDS) for _ in labels]
     model = FewShotClassifier(NamedBagOfWords(), threshold=threshold, use_names=use_names)
+    model.set_params(declined=data.draw(st.sampled_from([None, *classes])))
     model.fit(texts, labels, names={classes[0]: "a " + data.draw(WORDS)})
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)
@@ -118,6 +119,66 @@ def test_an_edited_config_is_refused(tmp_path, edit):
     config.write_text(config.read_text().replace(*edit))
     with pytest.raises(InputError, match="is damaged"):
         FewShotClassifier.load(config.parent, vectors=FIXTURES / "vectors.txt")
+
+
+def places(value, path=()):
+    """The keys that lead to each part of a JSON value."""
+    parts = value.items() if isinstance(value, dict) else ()
+    parts = enumerate(value) if isinstance(value, list) else parts
+    for key, part in parts:
+        yield (*path, key)
+        yield from places(part, (*path, key))
+
+
+@pytest.mark.parametrize("kind", ["static", "own"])
+def test_any_edit_gives_a_message_or_a_working_classifier(kind, signatures, tmp_path):
+    own = NamedBagOfWords() if kind == "own" else None
+    model = FewShotClassifier(own or signatures, declined="other")
+    model.partial_fit(TEXTS, LABELS, ["kiwi"], names={"apple": "filler1"}).save(tmp_path)
+    written, refused = (tmp_path / "config.json").read_text(), set()
+    for *parents, key in places(json.loads(written)):
+        for value in (None, True, 0, -1, 1e300, float("nan"), "", "/absent", [], {"a": 1}, ...):
+            part = config = json.loads(written)
+            for parent in parents:
+                part = part[parent]
+            part[key] = value
+            if value is ...:
+                del part[key]
+            (tmp_path / "config.json").write_text(json.dumps(config))
+            try:
+                loaded = FewShotClassifier.load(tmp_path, encoder=own)
+            except InputError:
+                refused.add((key, str(value)))
+            else:
+                np.testing.assert_allclose(loaded.predict_proba(TEXTS[:1]).sum(), 1)
+                assert len(loaded.predict([""])) == 1
+    assert {("temperature", "0"), ("gamma", "nan"), ("threshold", "-1")} <= refused
+
+
+@pytest.mark.parametrize("options", [{"hidden": 5}, {"hidden": "4"}, {"hidden": 4, "colour": 1}])
+def test_options_that_do_not_fit_the_weights_are_refused(tmp_path, options):
+    path = shutil.copytree(FIXTURES / "static-v1", tmp_path / "model") / "config.json"
+    config = json.loads(path.read_text())
+    config["encoder"]["options"] = options
+    path.write_text(json.dumps(config))
+    with pytest.raises(InputError, match="do not fit the weights"):
+        FewShotClassifier.load(path.parent, vectors=FIXTURES / "vectors.txt")
+
+
+def test_format_version_2_still_loads():
+    expected = json.loads((FIXTURES / "sentences-v2" / "expected.json").read_text())
+    model = FewShotClassifier.load(FIXTURES / "sentences-v2", encoder=SENTENCE_MODEL)
+    found = model.predict_proba(expected["texts"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+    assert model.classes_.tolist() == ["apple", "kiwi", "mango", "zebra"]
+    assert model.predict([""]).tolist() == ["unsure"]
+    assert model._model.encoder.fingerprint == expected["fingerprint"]
+
+
+def test_an_encoder_of_ones_own_must_be_given_again(tmp_path):
+    FewShotClassifier(NamedBagOfWords()).fit(TEXTS, LABELS).save(tmp_path)
+    with pytest.raises(InputError, match="an encoder of your own, 'bag of words'"):
+        FewShotClassifier.load(tmp_path)
 
 
 def test_an_encoder_with_no_identity_cannot_be_saved(tmp_path):

@@ -54,6 +54,14 @@ def test_a_prediction_does_not_depend_on_the_other_texts(signatures):
     np.testing.assert_allclose(together[-2], together[-1], atol=1e-5)
 
 
+def test_a_first_batch_of_one_class(signatures, tmp_path):
+    texts, labels = topic_tickets(3)
+    FewShotClassifier(signatures).partial_fit(texts[:3], labels[:3], labels).save(tmp_path)
+    model = FewShotClassifier.load(tmp_path)
+    assert model.predict_proba(texts).tolist() == [[0, 0, 1]] * 9
+    assert model.partial_fit(texts[3:], labels[3:]).score(texts, labels) == 1
+
+
 def test_moved_vectors_and_things_that_are_no_encoder(signatures, tmp_path):
     examples, vectors = topic_tickets(2), shutil.copy(signatures.parent / "vectors.txt", tmp_path)
     assert FewShotClassifier(signatures, vectors=vectors).fit(*examples).score(*examples) == 1

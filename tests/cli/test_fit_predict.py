@@ -2,6 +2,10 @@ import csv
 import gzip
 import io
 import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
@@ -127,6 +131,46 @@ def test_adding_equals_fitting_all_and_keeps_the_threshold(fitted, signatures):
     assert run("predict model", "nonsense").endswith("nonsense,,0.2500\n")
 
 
+def test_overlapping_additions_both_stay(fitted, monkeypatch):
+    save, loaded = FewShotClassifier.save, threading.Barrier(2)
+
+    def save_together(*arguments, **options):
+        with suppress(threading.BrokenBarrierError):
+            loaded.wait(1)  # without a lock, both runs get here with the same classifier
+        save(*arguments, **options)
+
+    def add(label):
+        table(f"{label}.csv", [ROWS[0], ["topic13word0 filler1", label]])
+        app(f"fit {label}.csv --out model --add".split(), standalone_mode=False)
+
+    monkeypatch.setattr(FewShotClassifier, "save", save_together)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add, "ab"))
+    assert FewShotClassifier.load("model").classes_.tolist() == ["007", "NA", "None", "a", "b"]
+
+
+def test_fitting_again_says_so_and_keeps_the_one_before(fitted, signatures):
+    before, line = run("predict model clean.csv"), f"fit two.csv --out model --encoder {signatures}"
+    table("two.csv", ROWS[:7])
+    assert fitted["previous"] is None
+    assert "kept in model/previous" in CliRunner().invoke(app, line).stderr
+    assert "replaced" not in CliRunner().invoke(app, line).stderr  # it is the same classifier
+    run("fit two.csv --out model --add --threshold 0.99")
+    assert run("predict model/previous clean.csv") == before != run("predict model clean.csv")
+
+
+def test_the_saved_label_for_declined_texts_is_printed(fitted):
+    FewShotClassifier.load("model").set_params(threshold=0.5, declined="unsure").save("model")
+    assert run("predict model", "nonsense").endswith("nonsense,unsure,0.3333\n")
+
+
+def test_the_page_does_not_replace_the_models_vectors(fitted, signatures):
+    vectors = shutil.copy(signatures.parent / "vectors.txt", ".")
+    run(f"fit clean.csv --out own --encoder {signatures} --vectors {vectors}")
+    with pytest.raises(InputError, match="would replace the input"):
+        run(f"predict own clean.csv --html {vectors}")
+
+
 def test_adding_to_classes_that_are_numbers(fitted, signatures):
     FewShotClassifier(signatures).fit(*topic_tickets(2, labels=(0, 1))).save("model")
     table("old.csv", [ROWS[0], ["topic11word0", 1]])
@@ -168,6 +212,7 @@ def test_explanations(fitted):
         ("fit clean.csv --out absent --add", "no model at absent"),
         ("predict absent", "no model at absent"),
         ("predict model clean.csv --html clean.csv", "would replace"),
+        ("predict model clean.csv --html model/config.json", "would replace"),
         ("predict model clean.csv --encoder other", "give `vectors=`"),
     ],
 )
