@@ -1,42 +1,42 @@
 """Accuracy over a range of episodes."""
 
-import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import check_progress, check_type, explains_types
 from fastfs.episodes import statistics
+from fastfs.episodes.heads import (
+    FixedFeatures,
+    Head,
+    as_tensor,
+    check_logits,
+    head_batch_size,
+    name_of,
+    shuffled_logits,
+)
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
-from fastfs.errors import InputError
-from fastfs.ops.episodes.function import HEADS, score_episodes
+from fastfs.errors import InputError, InputTypeError
+from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.ops.native import rows
-from fastfs.ops.tensors import common_dtype
 
 Model = Callable[[EpisodeBatch], Tensor]
+_Scorer = Callable[[int, int], Tensor]  # from the first episode and a count to their accuracies
 
 # A kernel cannot be interrupted, so each call is sized to take about this long.
 _SECONDS_A_CALL = 0.1
 _MOST_EPISODES_A_CALL = 2**16
 _CALLS_AN_EXCHANGE = 8  # by each rank, before the ranks pool their results
-
-
-class FixedFeatures(NamedTuple):
-    """Features [rows, d] and their head, which the fused kernel scores."""
-
-    features: Tensor
-    head: str = "ridge"
-    lam: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +71,12 @@ class Evaluation:
 
 @explains_types
 def evaluate(
-    source: Tensor | FixedFeatures | Model,
+    source: Tensor | np.ndarray | FixedFeatures | Model,
     sampler: EpisodeSampler,
     *,
     episodes: int = 1000,
     start: int = 0,
-    head: str = "ridge",
+    head: str | Head = "ridge",
     lam: float | None = None,
     batch_size: int | None = None,
     progress: Callable[[int], None] | None = None,
@@ -85,37 +85,42 @@ def evaluate(
 ) -> Evaluation:
     """Score episodes `start` to `start + episodes - 1` of `sampler`.
 
-    `source` is fixed features [rows, d], scored in one fused kernel by `head`: "ridge" (with
-    `lam`, 1 by default), "prototype" or "nearest". Or it is a model that maps an EpisodeBatch of
-    up to `batch_size` episodes to logits [count, way * query, way]; a Module runs in eval mode.
-    `progress` is told how many episodes are done.
+    `source` is fixed features [rows, d], scored by `head`: a name, a module of fastfs.nn or any
+    `head(support, labels, query, *, way)`, which gets its queries shuffled. "ridge" (with `lam`, 1
+    by default), "prototype" and "nearest" run in one fused kernel. Or `source` is a model that
+    maps an EpisodeBatch of up to `batch_size` episodes, whose queries come class by class, to
+    logits [count, way * query, way]. A Module runs in eval mode. `progress` is told how many
+    episodes are done.
 
     With `sharded`, every rank of the torch.distributed job must make this call; each scores a
     part, and all get the result of one process. A `journal` lets a killed run carry on.
     """
     at_least("episodes", episodes, 1)
     at_least("start", start, 0)
+    check_type("sampler", sampler, EpisodeSampler, "an EpisodeSampler")
+    check_type("journal", journal, Journal | None, "a Journal")
+    check_progress(progress)
     if sampler.query == 0:
         raise InputError("the sampler draws no query rows, so there is nothing to score")
-    if isinstance(source, Tensor):
-        source = FixedFeatures(source, head, lam)
+    if isinstance(source, Tensor | np.ndarray):
+        source = FixedFeatures(as_tensor(source), head, lam)
     elif not (callable(source) or isinstance(source, FixedFeatures)):
-        raise TypeError(f"source must be a tensor of features or a model, not {type(source)}")
+        kind = type(source).__name__
+        raise InputTypeError(
+            f"source must be a tensor or array of features, or a model, not {kind}"
+        )
     elif head != "ridge" or lam is not None:
         raise InputError("`head` and `lam` are for fixed features; a model has its own")
     ranks = Ranks.of(sharded)
 
-    with torch.no_grad(), evaluating(source):
+    with torch.no_grad(), evaluating(source), evaluating(head):
         source = prepare(source, sampler)
-        if isinstance(source, FixedFeatures):
-            score = _feature_scorer(sampler, *source)
-            fitting = 2**26 // _values_an_episode(sampler, source.features.shape[1])
-            size = max(torch.get_num_threads(), fitting)
+        fused = isinstance(source, FixedFeatures) and isinstance(source.head, str)
+        score, size = _scorer(source, sampler)
+        if fused:
             size = ranks.agree(min(size, -(-episodes // ranks.count)))
-        else:
-            score, size = _model_scorer(source, sampler), model_batch_size(source, sampler)
         size = size if batch_size is None else at_least("batch_size", batch_size, 1)
-        adapt = isinstance(source, FixedFeatures) and batch_size is None and ranks.count == 1
+        adapt = fused and batch_size is None and ranks.count == 1
         device = source.features.device if isinstance(source, FixedFeatures) else sampler.device
         found = torch.empty(episodes, dtype=torch.float32, device=device)
         done = 0 if journal is None else _restore(journal, found, size, ranks)
@@ -136,9 +141,10 @@ def evaluate(
                 progress(done)
     result = Evaluation(found)
     if result.unsolved:
+        by = f" by the head {name_of(source.head)}" if isinstance(source, FixedFeatures) else ""
         warnings.warn(
-            f"{result.unsolved} of {episodes} episodes could not be solved, and are left out of "
-            "the mean: the features hold NaN or infinity, or lam is too small for their scale",
+            f"{result.unsolved} of {episodes} episodes could not be solved{by}, and are left out "
+            "of the mean: the features hold NaN or infinity, or lam is too small for their scale",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -148,7 +154,8 @@ def evaluate(
 def prepare(source: FixedFeatures | Model, sampler: EpisodeSampler) -> FixedFeatures | Model:
     """A model that embeds a document alike in every episode may offer to do so only once."""
     offer = getattr(source, "for_evaluation", None)
-    return source if offer is None else offer(sampler)
+    source = source if offer is None else offer(sampler)
+    return source.checked(sampler) if isinstance(source, FixedFeatures) else source
 
 
 @contextmanager
@@ -166,9 +173,7 @@ def evaluating(model: object) -> Iterator[None]:
             module.training = training
 
 
-def _score_together(
-    score: Callable[[int, int], Tensor], first: int, out: Tensor, size: int, ranks: Ranks
-) -> Tensor:
+def _score_together(score: _Scorer, first: int, out: Tensor, size: int, ranks: Ranks) -> Tensor:
     """Fill the zeros `out`. The batches are those of one process: PyTorch's sums depend on them."""
     share = ranks.share(len(out), size)
     for place in share[::size]:
@@ -186,23 +191,24 @@ def _restore(journal: Journal, found: Tensor, size: int, ranks: Ranks) -> int:
     return done
 
 
-def _feature_scorer(
-    sampler: EpisodeSampler, features: Tensor, head: str, lam: float | None
-) -> Callable[[int, int], Tensor]:
-    common_dtype(features=features)
-    if features.dim() != 2 or len(features) != sampler.row_count:
-        raise InputError(
-            f"features must be [{sampler.row_count}, d], a row for each label; "
-            f"got {list(features.shape)}"
-        )
-    if head not in HEADS:
-        raise InputError(f"unknown head {head!r}; choose from {', '.join(HEADS)}")
-    if lam is not None and head != "ridge":
-        raise InputError(f"the {head} head has no lam")
-    penalty = 1.0 if lam is None else float(lam)
-    if not 0 < penalty < math.inf:
-        raise InputError(f"lam must be a positive number; got {lam}")
-    features, sampler = features.detach(), sampler.to(features.device)
+def _scorer(source: FixedFeatures | Model, sampler: EpisodeSampler) -> tuple[_Scorer, int]:
+    """With the number of episodes that it likes to take at a time."""
+    if not isinstance(source, FixedFeatures):
+        return _model_scorer(source, sampler), model_batch_size(source, sampler)
+    features, head, lam = source
+    sampler = sampler.to(features.device)
+    if isinstance(head, str):
+        fitting = 2**26 // _values_an_episode(sampler, features.shape[1])
+        size = max(torch.get_num_threads(), fitting)
+        return _fused_scorer(sampler, features, head, lam or 1.0), size
+
+    def score(first: int, count: int) -> Tensor:
+        return accuracies(shuffled_logits(features, head, sampler, first, count))
+
+    return score, head_batch_size(features, _values_an_episode(sampler, 1))
+
+
+def _fused_scorer(sampler: EpisodeSampler, features: Tensor, head: str, penalty: float) -> _Scorer:
     if features.stride(1) != 1:
         features = rows(features)  # once, not for each call
     return lambda first, count: score_episodes(
@@ -210,13 +216,10 @@ def _feature_scorer(
     )
 
 
-def _model_scorer(model: Model, sampler: EpisodeSampler) -> Callable[[int, int], Tensor]:
+def _model_scorer(model: Model, sampler: EpisodeSampler) -> _Scorer:
     def score(first: int, count: int) -> Tensor:
         logits = model(sampler.sample(first, count))
-        shape = [count, sampler.way * sampler.query, sampler.way]
-        if not isinstance(logits, Tensor) or list(logits.shape) != shape:
-            got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise InputError(f"the model must give logits of shape {shape}; got {got}")
+        check_logits("the model", logits, [count, sampler.way * sampler.query, sampler.way])
         return accuracies(logits)
 
     return score

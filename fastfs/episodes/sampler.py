@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastfs.arguments import explains_types
 from fastfs.errors import InputError
+from fastfs.ops.bits import derive
 from fastfs.ops.draw.function import STREAM_VERSION, draw
 from fastfs.ops.tensors import as_indices, as_int64
 
@@ -89,6 +90,11 @@ class EpisodeSampler:
     def _checksum(self) -> int:
         """Of which rows each class has."""
         return zlib.crc32(torch.cat([self._bounds, self._rows]).numpy(force=True).tobytes())
+
+    def _keys(self, start: int, count: int) -> Tensor:
+        """Each episode's key in csrc/draw.h: [count]."""
+        stream = derive(self._rows.new_full((), self._signed_seed), 0)
+        return derive(stream, torch.arange(count, device=self.device) + as_int64("start", start))
 
     def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
         if isinstance(start, Tensor):

@@ -9,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.evaluation import FixedFeatures, Model
+from fastfs.episodes.evaluation import Model
+from fastfs.episodes.heads import FixedFeatures
 from fastfs.episodes.training import query_loss
-from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
-from fastfs.nn.learners import FineTuner, ProtoNet
+from fastfs.nn.learners import MAML, FineTuner, ProtoNet
 
-_FUSED = {RidgeHead: "ridge", PrototypeHead: "prototype", NearestNeighborHead: "nearest"}
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
 
 
@@ -75,10 +74,9 @@ class Composed(nn.Module):
             )
             features = found.new_zeros(sampler.row_count, found.shape[1])
             features[sampler._rows] = found
-        if type(head) not in _FUSED:
+        if isinstance(head, MAML | FineTuner):  # a NaN from their descent is an unsolved episode
             return partial(_logits, Fixed(features), head)
-        lam = head.lam.item() if isinstance(head, RidgeHead) else None
-        return FixedFeatures(features, _FUSED[type(head)], lam)
+        return FixedFeatures(features, head).checked(sampler)
 
 
 def support_labels(batch: EpisodeBatch) -> Tensor:

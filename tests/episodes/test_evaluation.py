@@ -59,6 +59,16 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back():
         (FEATURES, {"head": "svm"}, "unknown head"),
         (FEATURES, {"lam": -1}, "positive"),
         (FEATURES, {"head": "nearest", "lam": 1}, "has no lam"),
+        (FEATURES, {"lam": [1, 2]}, "lam must be a positive number"),
+        (FEATURES, {"lam": torch.ones(2)}, "lam must be a positive number"),
+        (FEATURES, {"progress": True}, "progress must be a function"),
+        (FEATURES, {"journal": "run.bin"}, "journal must be a Journal"),
+        (FEATURES, {"batch_size": "4"}, "batch_size must be"),
+        (FEATURES, {"head": None}, "must be a name, a module or a function, not NoneType"),
+        (FEATURES, {"head": torch.nn.Identity}, "not the class Identity"),
+        (FEATURES.long(), {}, "floating-point numbers, not torch.int64"),
+        (FEATURES.numpy().astype(str), {}, "floating-point numbers, not <U"),
+        (FEATURES.tolist(), {}, "or a model, not list"),
         (ridge_model, {"lam": 1}, "for fixed features"),
         (lambda batch: ridge_model(batch).mT, {}, "logits of shape"),
     ],
@@ -66,6 +76,12 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back():
 def test_mistakes_are_named(source, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(source, SAMPLER, **options)
+
+
+@pytest.mark.parametrize("sampler", [None, LABELS])
+def test_what_is_no_sampler_is_refused(sampler):
+    with pytest.raises(InputError, match="sampler must be an EpisodeSampler"):
+        evaluate(FEATURES, sampler)
 
 
 def test_a_sampler_without_queries_is_refused():

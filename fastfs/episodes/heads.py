@@ -1,0 +1,143 @@
+"""Any head on fixed features: choosing it, and calling it on a batch of episodes."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.episodes.sampler import EpisodeSampler
+from fastfs.errors import InputError, InputTypeError
+from fastfs.nn.names import HEADS
+from fastfs.ops.bits import derive
+from fastfs.ops.episodes.function import HEADS as FUSED
+from fastfs.ops.tensors import compute_dtype
+
+Head = Callable[..., Tensor]  # head(support, labels, query, *, way) gives the queries' logits
+
+_VALUES_A_CALL = 2**21  # gathered at once: they are still in a cache when the head reads them
+_VALUES_A_GPU_CALL = 2**26
+_ORDER = -1  # the counter of an episode's key for its queries' order; csrc/draw.h uses 0 and up
+
+
+class FixedFeatures(NamedTuple):
+    """Features [rows, d] and their head."""
+
+    features: Tensor
+    head: str | Head = "ridge"
+    lam: float | None = None
+
+    def checked(self, sampler: EpisodeSampler) -> "FixedFeatures":
+        """The same, with a `head` that is a name only where the fused kernel scores it."""
+        features = _checked_features(self.features, sampler.row_count)
+        head, lam = self.head, _as_penalty(self.lam)
+        if isinstance(head, str):
+            if head not in HEADS:
+                raise InputError(f"unknown head {head!r}; choose from {', '.join(HEADS)}")
+            if lam is not None and not hasattr(HEADS[head](), "lam"):
+                raise InputError(f"the {head} head has no lam")
+            if head in FUSED:
+                return FixedFeatures(features, head, lam)
+            made = HEADS[head]() if lam is None else HEADS[head](lam=lam)
+            return FixedFeatures(features, made.to(features.device))
+        if isinstance(head, type) or not callable(head):
+            given = f"the class {head.__name__}" if isinstance(head, type) else type(head).__name__
+            raise InputTypeError(f"`head=` must be a name, a module or a function, not {given}")
+        if lam is not None:
+            raise InputError(f"`lam=` is for a head given by name; set it in {name_of(head)}")
+        for name in FUSED:
+            if type(head) is HEADS[name]:
+                return FixedFeatures(features, name, _as_penalty(getattr(head, "lam", None)))
+        return FixedFeatures(features, head)
+
+
+def as_tensor(features: Tensor | np.ndarray) -> Tensor:
+    """An array's memory is shared where it can be, so a memory map may be larger than memory."""
+    if isinstance(features, Tensor):
+        return features
+    if features.dtype.char not in "efd":
+        raise _not_floating(features)
+    if not features.dtype.isnative or min(features.strides, default=0) < 0:
+        features = features.astype(features.dtype.char)
+    with warnings.catch_warnings():  # it is never written
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(features)
+
+
+def name_of(head: str | Head) -> str:
+    head = getattr(head, "func", head)  # of a functools.partial
+    return head if isinstance(head, str) else getattr(head, "__name__", type(head).__name__)
+
+
+def head_batch_size(features: Tensor, documents: int) -> int:
+    """For episodes of this many documents. A head may hold their Gram matrices."""
+    values = _VALUES_A_CALL if features.is_cpu else _VALUES_A_GPU_CALL
+    return max(1, values // (documents * max(features.shape[1], documents)))
+
+
+def shuffled_logits(
+    features: Tensor, head: Head, sampler: EpisodeSampler, first: int, count: int
+) -> Tensor:
+    """Logits [count,q,way] in the sampler's order, from a head that saw the queries in another."""
+    batch, way = sampler.sample(first, count), sampler.way
+    labels = torch.arange(way, device=sampler.device).repeat_interleave(sampler.shot)
+    order = _query_order(sampler, first, *batch.query.shape)
+    rows = (batch.support, batch.query.gather(1, order))
+    dtype = compute_dtype(features.dtype)
+    support, query = (F.embedding(each, features).to(dtype) for each in rows)
+    logits = head(support, labels.repeat(count, 1), query, way=way)
+    check_logits(f"the head {name_of(head)}", logits, [*order.shape, way])
+    logits = logits.to(order.device)
+    if (spoiled := logits.isnan().flatten(1).any(1)).any():
+        finite = features[torch.cat(rows, 1)].isfinite().flatten(1).all(1)
+        if (blamed := (spoiled & finite).nonzero()).numel():
+            raise InputError(
+                f"the head {name_of(head)} gave NaN in episode {first + int(blamed[0])}, "
+                "whose features are finite"
+            )
+    return torch.empty_like(logits).scatter_(1, order[..., None].expand_as(logits), logits)
+
+
+def check_logits(source: str, logits: Any, shape: list[int]) -> None:
+    if not isinstance(logits, Tensor) or list(logits.shape) != shape:
+        got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(
+            f"{source} must give logits of shape {shape}, a tensor of episodes by queries by "
+            f"classes; got {got}"
+        )
+
+
+def _query_order(sampler: EpisodeSampler, first: int, count: int, queries: int) -> Tensor:
+    """A permutation [count,queries] that depends only on the seed and the episode."""
+    keys = derive(sampler._keys(first, count), _ORDER)
+    return derive(keys[:, None], torch.arange(queries, device=keys.device)).argsort(1)
+
+
+def _checked_features(given: Tensor, rows: int) -> Tensor:
+    if not given.is_floating_point():
+        raise _not_floating(given)
+    if given.dim() != 2 or len(given) != rows:
+        raise InputError(
+            f"features must be [{rows}, d], a row for each label; got {list(given.shape)}"
+        )
+    return given.detach()
+
+
+def _not_floating(given: Tensor | np.ndarray) -> InputTypeError:
+    return InputTypeError(f"features must be floating-point numbers, not {given.dtype}")
+
+
+def _as_penalty(lam: Any) -> float | None:
+    if lam is None:
+        return None
+    try:
+        penalty = float(lam.detach() if isinstance(lam, Tensor) else lam)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputTypeError(f"lam must be a positive number, not {type(lam).__name__}") from None
+    if not 0 < penalty < math.inf:
+        raise InputError(f"lam must be a positive number; got {lam!r}")
+    return penalty
