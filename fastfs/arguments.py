@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from types import UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 import torch
 
 from fastfs.errors import InputError, InputTypeError
@@ -61,10 +62,10 @@ def check_path(name: str, value: Any) -> None:
     check_type(name, value, str | os.PathLike, "a path or a name")
 
 
-def check_count(name: str, value: Any) -> None:
-    check_type(name, value, Integral, "a whole number")
-    if value < 1:
-        raise InputError(f"{name} must be at least 1, not {value}")
+def at_least(name: str, value: int, least: int) -> int:
+    if not isinstance(value, int | np.integer | torch.SymInt) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}")
+    return int(value) if isinstance(value, np.integer) else value
 
 
 def check_iterable(name: str, values: Any) -> None:

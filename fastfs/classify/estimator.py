@@ -12,6 +12,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastfs.arguments import check_path, check_type
 from fastfs.classify import explanations, saving
 from fastfs.classify.examples import (
     Examples,
@@ -29,7 +30,6 @@ from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
-from fastfs.text.arguments import check_path, check_type
 from fastfs.text.vectors.table import TABLE_FILE
 
 _FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"

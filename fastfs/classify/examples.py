@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fastfs.arguments import check_type
 from fastfs.errors import InputError
-from fastfs.text.arguments import check_type
 from fastfs.text.files.columns import listed
 from fastfs.text.labels import unify_labels
 

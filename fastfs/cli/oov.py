@@ -10,13 +10,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from fastfs import oov
+import fastfs
 from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device, progress
 from fastfs.cli.flags import flags_of, with_flags
 from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
-from fastfs.oov.benchmarks.scores import markdown_table
-from fastfs.oov.files import read_first_words, read_texts
 
 app = typer.Typer(help="Infer vectors for unseen words from a few sentences.", no_args_is_help=True)
 
@@ -56,11 +54,11 @@ def _notes() -> Iterator[None]:
         log.removeFilter(divert)
 
 
-def _load(folder: Path, vectors: str | None, device: str) -> oov.Embedder:
-    return oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
+def _load(folder: Path, vectors: str | None, device: str) -> "fastfs.oov.Embedder":
+    return fastfs.oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
 
 
-def _report_training(model: oov.Embedder, out: Path, as_json: bool) -> None:
+def _report_training(model: "fastfs.oov.Embedder", out: Path, as_json: bool) -> None:
     history = model.provenance.history
     first, best = history.losses[0][1], history.best_loss
     value = {"out": str(out), "steps": history.step, "best_step": history.best_step}
@@ -108,18 +106,20 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train HiCE on a corpus. Run it again to resume after an interruption."""
+    from fastfs.oov.files import read_first_words, read_texts
+
     if not (limits := re.fullmatch(r"(\d+)(?:-(\d+))?", shots)):
         raise InputError(f"--shots must be a number or a range such as 1-10; got {shots!r}")
-    config = oov.HiCEConfig(
+    config = fastfs.oov.HiCEConfig(
         blocks=blocks, heads=heads, dropout=dropout, morphology=morphology, linear_path=linear_path
     )
     with _notes(), progress("Training", max_steps) as update:
-        model = oov.train(
+        model = fastfs.oov.train(
             read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
             vectors=vectors,
             out=out,
             config=config,
-            objective=oov.Objective(**_WEIGHTS[loss]),
+            objective=fastfs.oov.Objective(**_WEIGHTS[loss]),
             max_steps=max_steps,
             batch=batch,
             rate=rate,
@@ -160,10 +160,12 @@ def adapt(
     as_json: Json = False,
 ) -> None:
     """Adapt a model to text from another domain."""
+    from fastfs.oov.files import read_texts
+
     check_outputs({"--out": out}, [model_dir])
     model = _load(model_dir, vectors, device)
     with progress("Adapting", max_steps) as update:
-        model = oov.adapt(
+        model = fastfs.oov.adapt(
             model,
             read_texts(new_corpus, encoding=encoding, pretokenized=pretokenized),
             out=out,
@@ -199,6 +201,8 @@ def embed(
     as_json: Json = False,
 ) -> None:
     """Print vectors for words of a text, as word2vec text."""
+    from fastfs.oov.files import read_texts
+
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
     found = model.embed(texts, words or None, morphology=morphology, max_contexts=max_contexts)
@@ -224,6 +228,8 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show a word's nearest neighbours, and the attention over words and sentences."""
+    from fastfs.oov.files import read_texts
+
     model = _load(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
     found = model.explain(
@@ -255,9 +261,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging."""
+    from fastfs.oov.benchmarks.scores import markdown_table
+
     model = _load(model_dir, vectors, device)
     with progress("Scoring", None) as update:
-        report = oov.evaluate(
+        report = fastfs.oov.evaluate(
             model,
             task,
             path,

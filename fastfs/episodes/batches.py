@@ -7,8 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from fastfs.arguments import explains_types
-from fastfs.episodes.sampler import EpisodeSampler, at_least
+from fastfs.arguments import at_least, explains_types
+from fastfs.episodes.sampler import EpisodeSampler
 from fastfs.errors import InputError
 
 _STATE_VERSION = 1

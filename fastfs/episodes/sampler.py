@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import at_least, explains_types
 from fastfs.errors import InputError
 from fastfs.ops.bits import derive
 from fastfs.ops.draw.function import STREAM_VERSION, draw
@@ -133,12 +133,6 @@ class EpisodeSampler:
                 f"way {self.way} needs {self.way} classes, but there are {found}{large}"
             )
         return usable
-
-
-def at_least(name: str, value: int, least: int) -> int:
-    if not isinstance(value, int | np.integer | torch.SymInt) or value < least:
-        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}")
-    return int(value) if isinstance(value, np.integer) else value
 
 
 def _encode(labels: Labels) -> tuple[list[Any], Tensor]:

@@ -11,13 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastfs.arguments import at_least
 from fastfs.episodes.adam import Adam
 from fastfs.episodes.evaluation import evaluate, model_batch_size
 from fastfs.episodes.graphs import GraphedSteps
 from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
+from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
 from fastfs.errors import InputError
 
 Optimizer = torch.optim.Optimizer | Adam

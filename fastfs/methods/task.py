@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import at_least, explains_types
 from fastfs.episodes import EpisodeSampler
-from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.text import ClassSplit, Documents, random_split
 

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.arguments import as_device, as_list, at_least, check_type
 from fastfs.encoders.protocol import identity
-from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov import pretrain, saving
-from fastfs.oov.arguments import as_device
 from fastfs.oov.contexts import Contexts, TextIndex
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
@@ -26,7 +25,6 @@ from fastfs.oov.saving import KIND, VERSION
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
 from fastfs.text import Tokenizer, Vectors, hub, open_vectors
-from fastfs.text.arguments import as_list, check_type
 
 MAX_CONTEXTS = 64
 _Place = tuple[TextIndex, str]  # a text in which a word or phrase is one token, and that token

@@ -7,11 +7,11 @@ from itertools import islice
 from math import isfinite
 from pathlib import Path
 
+from fastfs.arguments import check_iterable
 from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex
 from fastfs.storage import PathLike
 from fastfs.text import Tokenizer, read_lines
-from fastfs.text.arguments import check_iterable
 
 Texts = Iterable[str] | Iterable[list[str]]
 

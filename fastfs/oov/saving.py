@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.arguments import check_path
 from fastfs.errors import InputError
 from fastfs.oov.hice.model import HiCEConfig
 from fastfs.oov.hice.objective import Objective
@@ -19,7 +20,6 @@ from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import History
 from fastfs.storage import PathLike
 from fastfs.text import Vectors
-from fastfs.text.arguments import check_path
 from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE
 
 KIND, VERSION = "oov", 1

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.arguments import check_count, check_type
+from fastfs.arguments import at_least, check_type
 from fastfs.text.tokenizer import Text, Tokenizer, as_texts
 
 _BATCH = 2048  # documents whose tokens are held as strings at once
@@ -35,7 +35,7 @@ class Corpus:
         if isinstance(tokenizer, str) or not hasattr(tokenizer, "split"):
             check_type("tokenizer", tokenizer, Tokenizer, "a fastfs.text.Tokenizer")
         if max_tokens is not None:
-            check_count("max_tokens", max_tokens)
+            at_least("max_tokens", max_tokens, 1)
         index: dict[str, int] = defaultdict(count().__next__)
         chunks, lengths = [np.empty(0, np.int64)], [0]
         for start in range(0, len(texts), _BATCH):

@@ -7,18 +7,17 @@ from functools import partial
 
 import torch
 
-from fastfs.episodes.sampler import at_least
+from fastfs.arguments import as_list, at_least, check_progress, check_type
 from fastfs.errors import InputError
-from fastfs.oov.arguments import Progress, check_progress
 from fastfs.oov.benchmarks import baselines, intrinsic
 from fastfs.oov.benchmarks.intrinsic import Benchmark, HeldOut, Predictor, Setup
 from fastfs.oov.benchmarks.scores import Score
 from fastfs.oov.benchmarks.tagging import Tagging
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import index_texts, read_texts
+from fastfs.oov.hice.training import Progress
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike
-from fastfs.text.arguments import as_list, check_type
 
 _FROM_ONE_PATH: dict[str, Callable[[Setup, PathLike], Benchmark]] = {
     "chimera": intrinsic.Chimera,

@@ -8,20 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fastfs.episodes.sampler import at_least
+from fastfs.arguments import at_least, check_progress, check_type
 from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
-from fastfs.oov.arguments import Progress, check_progress
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch
 from fastfs.oov.hice.targets import Draws, Episodes, split_targets
-from fastfs.oov.hice.training import Recipe, Training, batch_at
+from fastfs.oov.hice.training import Progress, Recipe, Training, batch_at
 from fastfs.oov.saving import check_destination
 from fastfs.storage import PathLike
-from fastfs.text.arguments import check_type
 
 METHODS = ("maml", "finetune")
 

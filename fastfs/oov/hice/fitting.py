@@ -7,12 +7,11 @@ from dataclasses import asdict, replace
 
 import torch
 
+from fastfs.arguments import as_device, as_list, at_least, check_progress, check_type
 from fastfs.encoders.protocol import identity
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov import pretrain
-from fastfs.oov.arguments import Progress, as_device, check_progress
 from fastfs.oov.benchmarks.baselines import A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS, ALaCarte
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder, Provenance
@@ -21,12 +20,11 @@ from fastfs.oov.hice.checkpoints import open_checkpoint, remove_checkpoints
 from fastfs.oov.hice.model import HiCE, HiCEConfig
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.targets import Draws, Episodes, split_targets, unseen_by_fasttext
-from fastfs.oov.hice.training import Recipe, Training, seeded
+from fastfs.oov.hice.training import Progress, Recipe, Training, seeded
 from fastfs.oov.saving import check_destination
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
 from fastfs.text import Tokenizer, Vectors, hub, open_vectors
-from fastfs.text.arguments import as_list, check_type
 
 REPLAY_WORDS = 2048
 START_WORDS = 8000  # that the linear path's first map is fitted to

@@ -9,12 +9,11 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from fastfs import ops
-from fastfs.episodes.sampler import at_least
+from fastfs.arguments import at_least, check_type
 from fastfs.errors import InputError
 from fastfs.nn.transformer import Block, Groups, run_blocks
 from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
 from fastfs.oov.hice.characters import CharacterCNN
-from fastfs.text.arguments import check_type
 
 MORPHOLOGIES = ("concat", "gate", "none")
 

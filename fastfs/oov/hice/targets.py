@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.arguments import at_least
 from fastfs.episodes import EpisodeSampler
-from fastfs.episodes.sampler import at_least
 from fastfs.errors import InputError
 from fastfs.oov.contexts import Contexts, TextIndex, offsets_of
 

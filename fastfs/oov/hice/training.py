@@ -13,19 +13,18 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
+from fastfs.arguments import at_least, check_type
 from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.sampler import at_least
 from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
-from fastfs.oov.arguments import Progress
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective
 from fastfs.oov.hice.optimizer import Optimizer
 from fastfs.oov.hice.targets import Episodes
-from fastfs.text.arguments import check_type
 
+Progress = Callable[[int, str], None]
 NEGATIVES = 4096
 HIDE_SPELLING, HIDE_CONTEXTS = 0.25, 0.03  # shares of words, so that each part can stand alone
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from fastfs.arguments import as_list, check_count, check_path, check_type
+from fastfs.arguments import as_list, at_least, check_path, check_type
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
@@ -125,7 +125,7 @@ def random_split(classes: Iterable[str], *, seed: int = 0, way: int = 5) -> Clas
     """
     check_type("classes", classes, Iterable, "a list")
     check_type("seed", seed, Integral, "a whole number")
-    check_count("way", way)
+    at_least("way", way, 1)
     names = sorted(
         set(map(str, classes)),
         key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest(),
