@@ -11,7 +11,7 @@ from torch.profiler import record_function
 from fastfs import ops
 from fastfs.arguments import at_least, check_type
 from fastfs.errors import InputError
-from fastfs.nn.transformer import Block, Groups, run_blocks
+from fastfs.nn.transformer import Block, run_blocks
 from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
 from fastfs.oov.hice.characters import CharacterCNN
 
@@ -99,19 +99,17 @@ class HiCE(nn.Module):
         check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts.crop(self.config.radius)
         with record_function("hice.encode"):
-            tokens, groups = self._embed(contexts)
-            hidden = run_blocks(self.encoder, tokens, groups)
-            token_offsets = offsets_of(groups.mask.sum(1))
+            tokens, token_offsets, ids = self._embed(contexts)
+            hidden = run_blocks(self.encoder, tokens, token_offsets)
             sentences = mean_pool(hidden, token_offsets)
         with record_function("hice.aggregate"):
-            sentences = run_blocks(self.aggregator, sentences, self._sentence_groups(contexts))
+            sentences = run_blocks(self.aggregator, sentences, contexts.offsets)
             meaning = mean_pool(sentences, contexts.offsets)
         with record_function("hice.morphology"):
             vectors = self.out(self._join(meaning, contexts))
         if not self.config.linear_path:
             return vectors
         with record_function("hice.linear_path"):
-            ids = contexts.ids.flatten()[groups.cells]
             scores = self.token_score(hidden)[: len(ids), 0].to(self.table.dtype)
             pooled = ops.attention_pool(
                 self.table, scores, token_offsets[contexts.offsets], ids=ids
@@ -127,38 +125,32 @@ class HiCE(nn.Module):
         received in the last block of each stack. `contexts` must be cropped to the radius.
         """
         check_type("contexts", contexts, Contexts, "a Contexts")
-        tokens, groups = self._embed(contexts)
+        (tokens, offsets, _), known = self._embed(contexts), contexts.ids != ABSENT
         weights = self.table.new_zeros(contexts.ids.shape)
-        hidden = run_blocks(self.encoder, tokens, groups)
+        hidden = run_blocks(self.encoder, tokens, offsets)
         if self.config.linear_path:
             scores = torch.full_like(weights, -torch.inf)
-            scores[groups.mask] = self.token_score(hidden).squeeze(1)
+            scores[known] = self.token_score(hidden).squeeze(1)
             totals = scores.logsumexp(1).split(contexts.shots.tolist())
             return scores.softmax(1), torch.cat([total.softmax(0) for total in totals])
 
-        def received(stack: nn.ModuleList, rows: Tensor, groups: Groups) -> Tensor:
+        def received(stack: nn.ModuleList, rows: Tensor, offsets: Tensor) -> Tensor:
             *earlier, last = stack
             assert isinstance(last, Block)
-            return last.attention_received(run_blocks(earlier, rows, groups), groups)
+            return last.attention_received(run_blocks(earlier, rows, offsets), offsets)
 
-        weights[groups.mask] = received(self.encoder, tokens, groups)
-        sentences = mean_pool(hidden, offsets_of(groups.mask.sum(1)))
-        return weights, received(self.aggregator, sentences, self._sentence_groups(contexts))
+        weights[known] = received(self.encoder, tokens, offsets)
+        return weights, received(self.aggregator, mean_pool(hidden, offsets), contexts.offsets)
 
-    def _embed(self, contexts: Contexts) -> tuple[Tensor, Groups]:
-        """Position-weighted vectors of the known tokens, [tokens, dim]."""
-        groups = Groups(contexts.ids != ABSENT)
-        slots = groups.cells % contexts.ids.shape[1]
-        vectors = self.table.index_select(0, contexts.ids.flatten()[groups.cells])
-        vectors = vectors.sub_(self.centre).div_(self.spread)
+    def _embed(self, contexts: Contexts) -> tuple[Tensor, Tensor, Tensor]:
+        """The known tokens: position-weighted vectors, each context's offsets in them, and ids."""
+        known = contexts.ids != ABSENT
+        cells = known.flatten().nonzero().squeeze(1)
+        slots, ids = cells % known.shape[1], contexts.ids.flatten()[cells]
+        vectors = self.table.index_select(0, ids).sub_(self.centre).div_(self.spread)
         weights = self.position_weight.index_select(0, slots)
-        return torch.addcmul(F.embedding(slots, self.position_code), vectors, weights), groups
-
-    @staticmethod
-    def _sentence_groups(contexts: Contexts) -> Groups:
-        shots = contexts.shots[contexts.shots > 0]
-        widest = int(shots.max()) if len(shots) else 1
-        return Groups(torch.arange(widest, device=shots.device) < shots[:, None])
+        tokens = torch.addcmul(F.embedding(slots, self.position_code), vectors, weights)
+        return tokens, offsets_of(known.sum(1)), ids
 
     def _join(self, meaning: Tensor, contexts: Contexts) -> Tensor:
         if self.characters is None:
