@@ -11,12 +11,14 @@ from fastfs.ops.backends import backend
 
 if TYPE_CHECKING:
     from fastfs.classify import FewShotClassifier
+    from fastfs.encoders.sentence import SentenceEncoder
 
 __all__ = [
     "EpisodeBatchSampler",
     "EpisodeSampler",
     "FewShotClassifier",
     "InputError",
+    "SentenceEncoder",
     "__version__",
     "backend",
     "evaluate",
@@ -32,4 +34,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"fastfs.{name}")
     if name == "FewShotClassifier":
         return importlib.import_module("fastfs.classify").FewShotClassifier
+    if name == "SentenceEncoder":
+        return importlib.import_module("fastfs.encoders.sentence").SentenceEncoder
     raise AttributeError(f"module 'fastfs' has no attribute {name!r}")

@@ -40,6 +40,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     encoder: a sentence model's hub name or folder; a folder made by `fastfs train`, for word
         vectors with a signature model; or any object with `encode(texts)`.
+    precision, long: those of `SentenceEncoder`, for a sentence model given by name or folder.
     vectors: where that signature model's vectors are, if they have moved.
     oov_model: a folder made by `fastfs oov train`, to infer the words that the vectors lack.
     use_names: whether each class's name is one more example. None lets leave-one-out decide.
@@ -54,6 +55,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self,
         encoder: Any = DEFAULT_SENTENCE_MODEL,
         *,
+        precision: str = "auto",
+        long: str = "truncate",
         vectors: PathLike | None = None,
         oov_model: PathLike | None = None,
         use_names: bool | None = None,
@@ -62,6 +65,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         device: torch.device | str = "cpu",
     ) -> None:
         self.encoder = encoder
+        self.precision = precision
+        self.long = long
         self.vectors = vectors
         self.oov_model = oov_model
         self.use_names = use_names
@@ -229,11 +234,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 kind = saved_kind(given)
             if os.path.isfile(given) or os.path.isfile(os.path.join(given, TABLE_FILE)):
                 raise InputError(f"{given} is not an encoder. For word vectors, {_FROM_TRAIN}")
+        is_own = kind or not isinstance(given, str | os.PathLike)
+        if is_own and (self.precision, self.long) != ("auto", "truncate"):
+            raise InputError("`precision=` and `long=` are for a sentence model's name or folder")
         if kind:
             return StaticWords.open(given, self.vectors, device)
         if self.vectors is not None:
             raise InputError(f"`vectors=` is for word vectors: {_FROM_TRAIN}")
-        return open_encoder(given, device)
+        return open_encoder(given, device, precision=self.precision, long=self.long)
 
     def _keep(self, model: Classifier) -> "FewShotClassifier":
         self._model, self.report_ = model, model.report()

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from fastfs.encoders.folders import find_model
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, in_chunks, open_encoder
-from fastfs.encoders.sentence import SentenceEncoder
+from fastfs.encoders.sentence import SentenceEncoder, settings_of
 from fastfs.errors import InputError
+from fastfs.ops import native
 from fastfs.text import hub
 
 _EXAMPLES_TRIED = 32
@@ -27,7 +28,7 @@ def reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor
     """The encoder that gave `texts` their `features`, from where it was unless it has `moved`."""
     encoder = _open(saved, moved, features.device)
     found = describe(encoder)
-    if found["fingerprint"] == saved["fingerprint"]:
+    if _apart_from_precision(found) == _apart_from_precision(saved):
         return encoder
     if has_fingerprint(encoder, saved["fingerprint"]):  # an older one, of the weights alone
         if _agrees(encoder, texts, features, 1e-3):
@@ -35,7 +36,12 @@ def reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor
         cause = "its tokenizer or pooling has changed"
     else:
         # Saving a model again rewrites its files, so a copy that the user points to is tried.
-        is_copy = "max_tokens" in saved and found.get("max_tokens") == saved["max_tokens"]
+        same_settings = settings_of(found) == settings_of(saved)
+        is_copy = (
+            same_settings
+            and "max_tokens" in saved
+            and found.get("max_tokens") == saved["max_tokens"]
+        )
         if is_copy and found["name"] != saved["name"] and _agrees(encoder, texts, features, 1e-5):
             logging.getLogger("fastfs").warning(
                 "the files of %s are not those that the classifier was fitted with; it is used "
@@ -50,17 +56,27 @@ def reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor
     )
 
 
+def _apart_from_precision(record: dict[str, Any]) -> tuple[Any, ...]:
+    return record.get("files", record["fingerprint"]), record.get("prompt"), record.get("long")
+
+
 def _open(saved: dict[str, Any], moved: Any, device: torch.device) -> Encoder:
     if saved["kind"] == "own" and moved is None:
         raise InputError(
             f"the classifier was fitted with an encoder of your own, {saved['name']!r}; "
             "pass that object to FewShotClassifier.load as its encoder"
         )
+    settings = settings_of(saved)
+    if settings["precision"] == "int8" and native.extension is None:
+        logging.getLogger("fastfs").warning(
+            "int8 needs the compiled extension, so float32 stands in"
+        )
+        settings["precision"] = "float32"
     if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
-        return open_encoder(place, device)
+        return open_encoder(place, device, **settings)
     try:
-        folder = find_model(place, fingerprint=saved["fingerprint"])
-        return SentenceEncoder(replace(folder, name=saved["name"]), device=device)
+        folder = find_model(place, fingerprint=saved.get("files", saved["fingerprint"]))
+        return SentenceEncoder(replace(folder, name=saved["name"]), device=device, **settings)
     except InputError as error:
         raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error
 

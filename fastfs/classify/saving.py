@@ -84,7 +84,13 @@ def load(
         raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
     else:
         restored = saved_encoder.reopen(saved, encoder, examples.texts, features)
-        sources = {"encoder": restored if restored is encoder else restored.name}
+        sources = {"encoder": restored}
+        if restored is not encoder and restored.prompt is None:
+            sources = {
+                "encoder": restored.name,
+                "precision": restored.precision,
+                "long": restored.long,
+            }
     return Classifier(restored, examples, features, head), settings, sources
 
 

@@ -1,7 +1,7 @@
 """What a saved classifier's config.json may hold. The head's ranges are beside the head."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -29,7 +29,11 @@ class _Source(Struct):
 
 
 class _Sentences(_Source, tag_field="kind", tag="sentences"):
-    max_tokens: _Count | None = None  # from version 2
+    max_tokens: _Count | None = None  # from version 2, as are the rest
+    precision: Literal["float32", "int8"] = "float32"
+    prompt: str | None = None
+    long: Literal["truncate", "mean"] = "truncate"
+    files: str | None = None  # their fingerprint, where those three settings change the encoder's
 
 
 class _Own(Struct, tag_field="kind", tag="own", forbid_unknown_fields=True):

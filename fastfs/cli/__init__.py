@@ -6,7 +6,19 @@ import sys
 import typer
 
 from fastfs._version import __version__
-from fastfs.cli import compare, demo, doctor, evaluate, failures, fit, oov, predict, profile, train
+from fastfs.cli import (
+    compare,
+    demo,
+    doctor,
+    embed,
+    evaluate,
+    failures,
+    fit,
+    oov,
+    predict,
+    profile,
+    train,
+)
 from fastfs.cli.flags import flags_of
 from fastfs.episodes import ranks
 
@@ -19,6 +31,7 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("fit")(fit.fit)
 app.command("predict")(predict.predict)
+app.command("embed")(embed.embed)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("compare")(compare.compare)

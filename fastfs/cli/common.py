@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 import typer
@@ -34,6 +34,16 @@ TextColumnName = Annotated[
 ]
 LabelColumnName = Annotated[
     str | None, typer.Option("--label-column", help="The column or field that holds the label.")
+]
+Precision = Annotated[
+    Literal["auto", "float32", "int8"] | None,
+    typer.Option(help="Of the sentence model. Default: auto, which is int8 where that serves."),
+]
+Long = Annotated[
+    Literal["truncate", "mean"] | None,
+    typer.Option(
+        help="Cut a text that is too long for the sentence model, or average its windows."
+    ),
 ]
 
 _silent = False  # this process has joined a job, and is not its first rank

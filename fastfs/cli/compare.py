@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Json, LabelColumnName, TextColumnName
+from fastfs.cli.common import Device, Json, LabelColumnName, Long, Precision, TextColumnName
 from fastfs.cli.train import EncoderName, SkipSmall
 from fastfs.errors import InputError
 
@@ -35,6 +35,8 @@ def compare(
         str | None, typer.Option(help="Word vectors, or contextual:MODEL for an encoder's.")
     ] = None,
     encoder: EncoderName = None,
+    precision: Precision = None,
+    long: Long = None,
     features: Annotated[
         list[str] | None,
         typer.Option(help="A .npy or .safetensors file with a row a document; repeat to compare."),

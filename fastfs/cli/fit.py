@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.common import (
+    Device,
+    Encoding,
+    Json,
+    LabelColumnName,
+    Long,
+    Precision,
+    Seed,
+    TextColumnName,
+)
 from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
@@ -42,6 +51,8 @@ def fit(
             "Default: sentence-transformers/all-MiniLM-L6-v2."
         ),
     ] = None,
+    precision: Precision = None,
+    long: Long = None,
     vectors: Vectors = None,
     oov_model: OovModel = None,
     unlabelled: Annotated[
@@ -66,6 +77,8 @@ def fit(
     from fastfs.text import read_documents
 
     chosen = common.pick_device(device)
+    if add and (precision or long):
+        raise InputError("--add keeps the classifier's --precision and --long, so leave them out")
     previous = out / saving.PREVIOUS
     storage.check_writable(out, saving.KIND)
     if not add and storage.model_files(out):
@@ -80,6 +93,7 @@ def fit(
     more = [text for path in unlabelled or () for text in _texts(path, text_column, encoding)]
 
     given = {"encoder": encoder, "oov_model": oov_model, "use_names": names, "threshold": threshold}
+    given |= {"precision": precision, "long": long}
     # Held from loading to saving, or one of two overlapping runs would lose its examples.
     with locked(out), common.progress("encoding", len(labels)) as update:
         classifier = FewShotClassifier(vectors=vectors, device=chosen)

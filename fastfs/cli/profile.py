@@ -8,7 +8,7 @@ import torch
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Json, Seed
+from fastfs.cli.common import Device, Json, Precision, Seed
 from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
 from fastfs.ops import backends
@@ -29,7 +29,9 @@ def profile(
     backward: Annotated[
         bool, typer.Option("--backward", help="Add the backward pass; for a model, train.")
     ] = False,
-    batch: Annotated[int | None, _size("Episodes in a call; for hice, words.")] = None,
+    batch: Annotated[
+        int | None, _size("Episodes in a call; for hice, words; for encoder, texts.")
+    ] = None,
     way: Annotated[int | None, _size("Classes in an episode.")] = None,
     shot: Annotated[int | None, _size("Support documents a class; for hice, contexts.")] = None,
     query: Annotated[int | None, _size("Query documents a class.")] = None,
@@ -39,6 +41,10 @@ def profile(
     words: Annotated[int | None, _size("Rows in the table of word vectors.")] = None,
     classes: Annotated[int | None, _size("Classes that episodes are drawn from.")] = None,
     rows: Annotated[int | None, _size("Documents in each of those classes.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="For encoder: the sentence model's hub name or folder.")
+    ] = None,
+    precision: Precision = None,
     dtype: Annotated[str, typer.Option(help=f"{', '.join(_DTYPES)}.")] = "float32",
     backend: Annotated[str, typer.Option(help=f"{', '.join(backends.BACKENDS)}.")] = "auto",
     threads: Annotated[
@@ -62,7 +68,9 @@ def profile(
     sizes = {"batch": batch, "way": way, "shot": shot, "query": query, "width": width}
     sizes |= {"length": length, "hidden": hidden, "words": words, "classes": classes, "rows": rows}
     shape = shape_for(target, **{name: size for name, size in sizes.items() if size is not None})
-    chosen = common.pick_device(device)
+    chosen = common.pick_device("cpu" if (target, device) == ("encoder", "auto") else device)
+    if target != "encoder" and (encoder or precision):
+        raise InputError("--encoder and --precision are for `fastfs profile encoder`")
     _check_settings(dtype, backend, chosen, seconds, nvtx)
     _check_outputs(target, roofline, trace)
     check_outputs({"--roofline": roofline, "--trace": trace})
@@ -71,8 +79,11 @@ def profile(
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
     torch.manual_seed(seed)
     data = RandomData(shape, getattr(torch, dtype), chosen, seed)
+    model = _encoder(encoder, precision, data, backward) if target == "encoder" else None
     with backends.backend(backend):
-        record, call = report.profile(target, data, backward=backward, seconds=seconds)
+        record, call = report.profile(
+            target, data, backward=backward, seconds=seconds, encoder=model
+        )
         common.emit(record, report.table(record), as_json)
         if trace is not None:
             measure.write_trace(call, chosen, trace)
@@ -82,6 +93,14 @@ def profile(
         from fastfs.profiling.picture import draw_roofline
 
         draw_roofline(record, roofline)
+
+
+def _encoder(name: str | None, precision: str | None, data: RandomData, backward: bool) -> Any:
+    from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+
+    if backward or data.dtype != torch.float32 or data.device.type != "cpu":
+        raise InputError("the encoder runs forward on the CPU, and --precision sets its numbers")
+    return SentenceEncoder(name or DEFAULT_SENTENCE_MODEL, precision=precision or "auto")
 
 
 def _check_settings(

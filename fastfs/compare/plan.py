@@ -27,6 +27,8 @@ class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     vectors: str | None = None
     encoder: str | None = None
+    precision: Literal["auto", "float32", "int8"] | None = None
+    long: Literal["truncate", "mean"] | None = None
     features: str | None = None
     variant: Literal["released", "paper"] | None = None
     max_tokens: _Count | None = None
@@ -64,6 +66,8 @@ class DataEntry(DataSettings, kw_only=True):
 
 
 _DEFAULTS = DataSettings(
+    precision="auto",
+    long="truncate",
     variant="released",
     max_tokens=500,
     min_count=1,

@@ -99,10 +99,12 @@ class Study:
 
     def _contender(self, entry: Any) -> Contender:
         method = Method.parse(entry.model)
-        key = (entry.vectors, entry.encoder, entry.features, entry.max_tokens, entry.min_count)
+        shared = (entry.encoder, entry.features, entry.max_tokens, entry.min_count, self.device)
+        key = (entry.vectors, *shared, entry.precision, entry.long)
         if key not in self._inputs:
             vectors = entry.vectors and open_word_vectors(entry.vectors, device=self.device)
-            self._inputs[key] = Inputs(self.documents, vectors or None, *key[1:], self.device)
+            settings = {"precision": entry.precision, "long": entry.long}
+            self._inputs[key] = Inputs(self.documents, vectors or None, *shared, settings)
         inputs, name = self._inputs[key], entry.name or method.name
         try:
             inputs.identity(method.reads)

@@ -40,10 +40,10 @@ def has_fingerprint(source: Any, fingerprint: str) -> bool:
     return fingerprint == getattr(source, "former_fingerprint", None)
 
 
-def open_encoder(given: Any, device: torch.device | str) -> Encoder:
-    """A sentence model by hub name or folder, or the caller's own encoder as it is."""
+def open_encoder(given: Any, device: torch.device | str, **settings: Any) -> Encoder:
+    """A sentence model by hub name or folder, with `settings`; or the caller's own encoder."""
     if isinstance(given, str | os.PathLike):
-        return SentenceEncoder(given, device=device)
+        return SentenceEncoder(given, device=device, **settings)
     if isinstance(given, type) or not callable(getattr(given, "encode", None)):
         raise InputError("`encoder=` must be a hub name, a folder, or an object with encode(texts)")
     return given

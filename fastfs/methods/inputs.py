@@ -1,6 +1,6 @@
 """A data set with all that models read of it. Each part is made on first use, and once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Inputs:
     max_tokens: int = 500
     min_count: int = 1
     device: torch.device | str = "cpu"  # where encoders run
+    encoder_settings: dict[str, Any] = field(default_factory=dict)  # for a name or folder
 
     @cached_property
     def corpus(self) -> EmbeddedCorpus:
@@ -59,7 +60,9 @@ class Inputs:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return open_encoder(self.encoder or DEFAULT_SENTENCE_MODEL, self.device)
+        return open_encoder(
+            self.encoder or DEFAULT_SENTENCE_MODEL, self.device, **self.encoder_settings
+        )
 
     @cached_property
     def _features(self) -> StoredFeatures:

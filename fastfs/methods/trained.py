@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fastfs import storage
 from fastfs.arguments import explains_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
+from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
 from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
@@ -185,7 +186,16 @@ class TrainedModel:
         elif self.vectors or vectors:
             words = self.open_vectors(vectors, device=device)
         encoder = hub.place_of(self.encoder, encoder) if self.encoder else encoder
-        inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
+        settings = settings_of(self.encoder or {})
+        inputs = Inputs(
+            documents,
+            words,
+            encoder,
+            features,
+            **self.text,
+            device=device,
+            encoder_settings=settings,
+        )
         self._check(inputs)
         source = None
         if words is not None:

@@ -47,6 +47,7 @@ TARGETS = {
     "gather": (Shape(), (*_EPISODE, "length", "classes", "rows")),
     "episodes": (Shape(batch=4096), (*_EPISODE, "width", "classes", "rows")),
     "signatures": (Shape(), tuple(vars(Shape()))),
+    "encoder": (Shape(batch=256), ("batch", "length")),
     "hice": (Shape(batch=64, shot=10, width=100), ("batch", "shot", "width", "words")),
 }
 

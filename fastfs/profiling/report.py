@@ -19,7 +19,7 @@ _MOST_PROFILED_STEPS = 20
 
 
 def profile(
-    target: str, data: RandomData, *, backward: bool, seconds: float
+    target: str, data: RandomData, *, backward: bool, seconds: float, encoder: Any = None
 ) -> tuple[Figures, Callable[[], object]]:
     """Measures an op or a model's step on the selected backend; also gives the call measured."""
     backward = backward or target == "hice"
@@ -33,7 +33,12 @@ def profile(
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
     }
-    found, call = (_op if target in WORKLOADS else _step)(target, data, backward, seconds)
+    if target == "encoder":
+        from fastfs.profiling.encoder import profile_encoder
+
+        found, call = profile_encoder(encoder, data, seconds)
+    else:
+        found, call = (_op if target in WORKLOADS else _step)(target, data, backward, seconds)
     return record | found | {"peak_memory_bytes": measure.peak_memory(call, device)}, call
 
 
@@ -78,7 +83,7 @@ def table(record: Figures) -> str:
     times, batch = record["seconds"], record["shape"]["batch"]
     middle = " to ".join(scaled(times[f"{end}_quartile"], "s") for end in ("lower", "upper"))
     threads = f", {record['threads']} thread(s)" * (record["device"] == "cpu")
-    each = "a word" if record["target"] == "hice" else "an episode"
+    each = {"hice": "a word", "encoder": "a text"}.get(record["target"], "an episode")
     rows = {
         "shape": ", ".join(f"{name} {size}" for name, size in record["shape"].items()),
         "device": record["device"] + threads,
@@ -89,6 +94,10 @@ def table(record: Figures) -> str:
     }
     if "kernel" in record:
         rows |= _limit_rows(record)
+    elif "model" in record:
+        rows["model"] = f"{record['model']}, on {record['tokens']:,} tokens"
+        rows["limit"] = f"{scaled(record['limit_seconds'], 's')}, set by arithmetic"
+        rows["share of it"] = f"{record['share_of_limit']:.0%}"
     lines = [title(record), *(f"  {name:14}{value}" for name, value in rows.items())]
     for kind in ("stages", "operators"):
         if kind in record:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from fewshot_toy import SENTENCE_MODEL
 from typer.testing import CliRunner
 
 from fastfs.cli import app
@@ -126,3 +127,14 @@ def test_mistakes_are_named(line, message):
 )
 def test_units(value, text):
     assert scaled(value, "s") == text
+
+
+def test_the_encoder_is_split_by_stage():
+    found = json.loads(profile("encoder --precision int8 --json", "--encoder", SENTENCE_MODEL))
+    stages = {stage["name"]: stage for stage in found["stages"]}
+    assert found["dtype"] == "int8" and 0 < found["share_of_limit"] < 1
+    assert all(
+        stages[name]["seconds"] > 0 for name in ("tokenising", "linear layers", "quantising")
+    )
+    assert sum(stage["share"] for stage in stages.values()) == pytest.approx(1)
+    assert "a text" in profile("encoder", "--encoder", SENTENCE_MODEL)

@@ -121,7 +121,9 @@ def test_pickled_weights_are_fetched_where_there_are_no_others(hub, model):
     torch.save(load_file(model / "model.safetensors"), model / "pytorch_model.bin")
     (model / "model.safetensors").unlink()
     hub.push("owner/old", model)
-    assert torch.equal(SentenceEncoder("owner/old").encode(TEXTS), expected)
+    fetched = SentenceEncoder("owner/old").encode(TEXTS)  # on sentence-transformers, not native
+    assert torch.equal(fetched, SentenceEncoder(model).encode(TEXTS))
+    torch.testing.assert_close(fetched, expected)
 
 
 def test_a_model_with_no_vocabulary_is_refused(model):

@@ -139,7 +139,7 @@ def read_settings(path: Path, *, needed: bool = False) -> dict[str, Any]:
 
 def need(path: Path) -> Path:
     if not path.is_file():
-        raise Unsupported(f"it has no {path.name} in {path.parent}")
+        raise Unsupported(f"it has no {path.name}")
     return path
 
 

@@ -44,15 +44,27 @@ class NativeModel:
         self.prompts = model.prompts.prompts
         self.default_prompt = self.prompts.get(model.prompts.default_prompt_name or "")
         self.normalises = model.after_pooling[-1:] == [None]
-        self.dim = model.architecture.hidden_size
         self._checkpoints = [Checkpoint(model.transformer / WEIGHTS_FILE)]
-        self._steps = [self._step(module) for module in model.after_pooling]
-        self._pooling = getattr(extension.Pooling, model.pooling)
+        self._steps, self.dim = [], model.architecture.hidden_size
+        for module in model.after_pooling:
+            self._steps.append(
+                partial(F.normalize, dim=1) if module is None else self._dense(module)
+            )
         arguments = encoder_arguments(self._checkpoints[0], model.architecture)
         if precision == "auto":
             self._choose(arguments)
         else:
             self._build(arguments, precision)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_encoder"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The weights are packed again, for the processor that this copy runs on."""
+        vars(self).update(state)
+        self._build(
+            encoder_arguments(self._checkpoints[0], self.description.architecture), self.precision
+        )
 
     def parameters(self) -> Iterator[Tensor]:
         return (each.float() for file in self._checkpoints for each in file.used.values())
@@ -78,11 +90,12 @@ class NativeModel:
         self, ids: Tensor, offsets: Tensor, skipped: int = 0, seconds: Tensor | None = None
     ) -> Tensor:
         """[documents, hidden]. Each thread adds its time in each of STAGES to `seconds`."""
+        pooling = getattr(extension.Pooling, self.description.pooling)
         shape = (len(offsets) - 1, self.description.architecture.hidden_size)
         out = torch.empty(shape, dtype=torch.float32, device="cpu")
         try:
             self._encoder.encode(
-                ids, offsets, self._pooling, skipped, out, seconds, torch.get_num_threads()
+                ids, offsets, pooling, skipped, out, seconds, torch.get_num_threads()
             )
         except (IndexError, ValueError) as error:
             folder = self.description.transformer
@@ -98,22 +111,21 @@ class NativeModel:
             vectors = step(vectors)
         return vectors.float()
 
-    def _step(self, module: Dense | None) -> Any:
-        if module is None:
-            return partial(F.normalize, dim=1)
+    def _dense(self, module: Dense) -> Any:
         self._checkpoints.append(file := Checkpoint(module.weights))
         if module.shape[1] != self.dim:
             raise file.mismatch(f"it takes {module.shape[1]} numbers, and is given {self.dim}")
         self.dim = module.shape[0]
         weight = file.tensor("linear.weight", *module.shape).double()
         bias = file.tensor("linear.bias", self.dim).double() if module.has_bias else None
-        return lambda vectors: module.activation(F.linear(vectors, weight, bias))
+        return partial(_apply_dense, module, weight, bias)
 
     def _build(self, arguments: tuple[Any, ...], precision: str) -> None:
         isa = extension.current_isa()
         multiplier = int8_multiplier(isa) if precision == "int8" else extension.Multiplier.float32
         self._encoder = extension.Encoder(*arguments, multiplier, torch.get_num_threads())
-        self.precision, self.kernel = precision, f"{isa} {multiplier.name}"
+        self.precision: str = precision
+        self.kernel = f"{isa} {multiplier.name}"
 
     def _choose(self, arguments: tuple[Any, ...]) -> None:
         """Takes int8 if it is the faster, and if its vectors of a few texts stay close."""
@@ -126,6 +138,10 @@ class NativeModel:
         error = (self.encode(_PROBES)[0] - exact).square().mean()
         if not error <= _MOST_INT8_ERROR * exact.var(0).mean():
             self._build(arguments, "float32")
+
+
+def _apply_dense(module: Dense, weight: Tensor, bias: Tensor | None, vectors: Tensor) -> Tensor:
+    return module.activation(F.linear(vectors, weight, bias))
 
 
 @cache

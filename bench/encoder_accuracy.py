@@ -1,0 +1,64 @@
+"""The accuracy table of docs/encoder.md: the classifier on int8 vectors and on float32 ones.
+
+    python bench/encoder_accuracy.py [--models NAME ...] [--thin 1]
+
+It reads Banking77 and CLINC150 from FASTFS_DATA, fits all their classes to the 10 examples each of
+train_10.csv, and scores the official test files.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+import torch.nn.functional as F
+from tabulate import tabulate
+
+from fastfs import FewShotClassifier, SentenceEncoder
+from fastfs.text import read_documents
+
+MODELS = ["all-MiniLM-L6-v2", "paraphrase-mpnet-base-v2"]
+DATA = {"Banking77": "banking77", "CLINC150": "clinc150"}
+
+
+class Remembering:
+    """Keeps the vectors of its last call, so that the test texts are encoded once."""
+
+    texts_a_call = 10**6
+
+    def __init__(self, encoder):
+        self.encoder = encoder
+
+    def encode(self, texts):
+        self.last = self.encoder.encode(texts)
+        return self.last
+
+
+def read(folder, name, thin):
+    documents = read_documents(Path(os.environ["FASTFS_DATA"], "classification", folder, name))
+    return documents.raw[::thin], np.array(documents.classes)[documents.labels][::thin]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--thin", type=int, default=1, help="take every Nth text, for a quick look")
+    arguments = parser.parse_args()
+    rows = []
+    for model in arguments.models:
+        pair = [Remembering(SentenceEncoder(model, precision=each)) for each in ("float32", "int8")]
+        for name, folder in DATA.items():
+            train, (texts, labels) = (
+                read(folder, f, arguments.thin) for f in ("train_10.csv", "test.csv")
+            )
+            exact, rough = (FewShotClassifier(each).fit(*train).predict(texts) for each in pair)
+            cosines = F.cosine_similarity(pair[0].last, pair[1].last)
+            shares = (exact == labels, rough == labels, exact == rough)
+            percents = [f"{100 * each.mean():.2f}" for each in shares]
+            rows.append([model, name, *percents, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
+    headers = ["Model", "Data", "float32", "int8", "Same label", "Mean cosine", "Least"]
+    print(tabulate(rows, headers, "pipe", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    main()
