@@ -22,7 +22,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTFS = [sys.executable, "-m", "fastfs"]
-NEEDED = ("torch", "triton", "pytest", "pytest_benchmark", "xdist", "pybind11", "setuptools")
+NEEDED = ("torch", "triton", "pybind11", "setuptools")
+NEEDED += ("pytest", "pytest_benchmark", "xdist", "hypothesis")
 # Each of these compiles a kernel for shape after shape. test_hardware.py has a test for each shape.
 IN_SERIES = ("tests/ops/test_properties.py", "tests/ops/test_ridge.py::test_any_shape")
 ENCODER = ROOT / "tests/classify/fixtures/sentence-model"
@@ -54,7 +55,8 @@ oov_toy.vectors().save_word2vec(here / "toy.vec")
 """
 # The product carries on after these warnings, and a check must not.
 FELL_BACK = re.compile("cannot be captured|failed to compile")
-NO_PACKAGE = re.compile(r"ModuleNotFoundError: (?:No module named '|import of )(?!fastfs)(\w+)")
+# A stock image lacks these. A command that needs one is skipped; any other lack is a failure.
+NO_PACKAGE = re.compile("ModuleNotFoundError: .*(msgspec|pooch|openpyxl)")
 Command = list[str]
 
 
