@@ -33,7 +33,7 @@ COMMANDS = (
     {
         "train": f"train data.jsonl {_TASK} --out signatures",
         "compare": f"compare data.jsonl {_TASK} --model idf+proto,cnn,signatures-plus",
-        "demo": "demo --vectors ENCODER",
+        "demo": "demo --vectors demo.vec",
         "fit": "fit data.jsonl --encoder ENCODER --out classifier",
         "oov train": "oov train corpus.txt --vectors toy.vec --max-steps 20 --out hice",
     },
@@ -47,8 +47,11 @@ COMMANDS = (
     },
 )
 WRITE_INPUTS = """
-import oov_toy, pathlib, topics
+import oov_toy, pathlib, topics, torch
+from fastfs import text
 here = topics.write_topics(pathlib.Path())
+words = text.Corpus.from_texts(text.read_documents("demo").texts, text.Tokenizer()).words
+text.Vectors(words, torch.randn(len(words), 16)).save_word2vec(here / "demo.vec")
 oov_toy.vectors().save_word2vec(here / "toy.vec")
 (here / "corpus.txt").write_text("\\n".join(map(" ".join, oov_toy.corpus())), encoding="utf-8")
 (here / "new.txt").write_text("\\n".join(oov_toy.uses("zorb", 2)), encoding="utf-8")
