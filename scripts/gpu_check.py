@@ -35,6 +35,7 @@ COMMANDS = (
         "compare": f"compare data.jsonl {_TASK} --model idf+proto,cnn,signatures-plus",
         "demo": "demo --vectors demo.vec",
         "fit": "fit data.jsonl --encoder ENCODER --out classifier",
+        "embed": "embed data.jsonl --encoder ENCODER --out features.npy",
         "oov train": "oov train corpus.txt --vectors toy.vec --max-steps 20 --out hice",
     },
     {

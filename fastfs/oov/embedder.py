@@ -89,9 +89,8 @@ class Embedder:
         """Vectors [words, dim] on the CPU, at the length of real ones."""
         check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
-        device = self.network.table.device
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
-        parts = [self.network(batch.to(device)) for batch in contexts.batches(size)]
+        parts = [self.network(batch) for batch in contexts.batches(size)]
         return self._space.rescale(torch.cat(parts) if parts else self._space.table[:0])
 
     def embed(

@@ -17,6 +17,10 @@ from fastfs.methods.composed import Composed
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS, Method
 from fastfs.nn import RidgeHead
+from fastfs.oov import HiCE, HiCEConfig
+from fastfs.oov.hice.synthetic import synthetic_episodes
+from fastfs.oov.hice.targets import Draws
+from fastfs.oov.hice.training import Recipe, batch_at
 
 LABELS = torch.arange(3000) % 10
 METHODS = [name for name, each in REPRESENTATIONS.items() if each.reads == ("vectors",)]
@@ -54,6 +58,17 @@ def test_no_method_waits_in_a_training_step(name, tmp_path):
     batch = Task(query=3).sampler(documents, None, "all", 0).sample(0, 2)
     watch = watched_step(model, batch)
     assert (watch.waits, watch.uploads) == ([], 0)
+
+
+@pytest.mark.parametrize("morphology", ["concat", "gate", "none"])
+def test_hice_sends_its_indices_without_waiting(morphology):
+    model = HiCE(torch.ones(50, 8), HiCEConfig(morphology=morphology)).to("meta")
+    episodes = synthetic_episodes(50, Draws(batch=4))
+    with watching() as watch:
+        batch = batch_at(model, episodes, 0)
+        Recipe().objective(model(batch.contexts), batch, model.table).backward()
+    assert watch.waits == []
+    assert watch.uploads == (2 if morphology == "none" else 3)  # contexts, spellings and rivals
 
 
 def corpus_of(lengths):

@@ -10,6 +10,8 @@ from fastfs import ops
 from fastfs.episodes import Schedule, graphs, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import training_step
+from fastfs.oov.hice import synthetic
+from fastfs.oov.hice.targets import Draws
 from fastfs.ops import backends, native, selftest
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.signal.function import token_signal
@@ -138,6 +140,14 @@ def test_a_step_that_waits_is_not_captured_and_trains_all_the_same(tmp_path, cap
         got = trained(tmp_path / "reference")
     assert "cannot be captured" in caplog.text
     torch.testing.assert_close(got, trained(tmp_path / "cpu", "cpu"), rtol=1e-3, atol=1e-4)
+
+
+def test_a_hice_step_never_waits():
+    step = synthetic.training_step(Draws(batch=4), dim=8, words=50, device="cuda")
+    step()
+    graphs._refusing_to_wait(step)
+    with pytest.raises(RuntimeError, match="synchronizing"):
+        graphs._refusing_to_wait(torch.ones(1, device="cuda").item)
 
 
 def test_a_side_stream_is_the_one_used():

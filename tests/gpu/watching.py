@@ -36,7 +36,7 @@ class Watch(TorchDispatchMode):
                 self.uploads += 1
             else:
                 self.waits.append(str(op))
-        if op in _MASKED and any(each.dtype == torch.bool for each in _tensors(args[1])):
+        if made and op in _MASKED and any(each.dtype == torch.bool for each in _tensors(args[1])):
             self.waits.append(str(op))  # a mask has to be counted
         inputs = {id(each.untyped_storage()) for each in given}
         for storage in (each.untyped_storage() for each in made):

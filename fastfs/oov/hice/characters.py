@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs.nn.transformer import filler_rows
+from fastfs.oov.hice.upload import upload
 
 
 class CharacterCNN(nn.Module):
@@ -43,9 +44,9 @@ class CharacterCNN(nn.Module):
             codes += spelled + [self.PAD] * widest
         filler = filler_rows(len(starts), device)
         starts, owners = starts + [0] * filler, owners + [len(words)] * filler
-        code, start, owner = (
-            torch.tensor(values, dtype=torch.long, device=device)
-            for values in (codes, starts, owners)
+        lists = (codes, starts, owners, [bool(word) for word in words])
+        code, start, owner, known = upload(
+            device, *(torch.tensor(each, dtype=torch.long, device="cpu") for each in lists)
         )
         windows = self.characters(code[start[:, None] + torch.arange(widest, device=device)])
         responses = torch.cat(
@@ -56,5 +57,4 @@ class CharacterCNN(nn.Module):
         pooled = responses.new_zeros(len(words) + 1, responses.shape[1]).scatter_reduce(
             0, owner[:, None].expand_as(responses), responses, "amax"
         )
-        known = torch.tensor([bool(word) for word in words], device=device)
         return self.out(pooled[:-1]) * known[:, None]

@@ -1,5 +1,6 @@
 """HiCE (Hu, Chen, Chang and Sun, ACL 2019): K masked contexts and a spelling give a vector."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -14,6 +15,7 @@ from fastfs.errors import InputError
 from fastfs.nn.transformer import Block, run_blocks
 from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
 from fastfs.oov.hice.characters import CharacterCNN
+from fastfs.oov.hice.upload import upload
 
 MORPHOLOGIES = ("concat", "gate", "none")
 
@@ -95,26 +97,24 @@ class HiCE(nn.Module):
             self.out.bias.copy_(self.centre / self.spread)
 
     def forward(self, contexts: Contexts) -> Tensor:
-        """[words, dim], of no particular length."""
+        """[words, dim], of no particular length. `contexts` on the CPU keep a GPU from waiting."""
         check_type("contexts", contexts, Contexts, "a Contexts")
-        contexts = contexts.crop(self.config.radius)
+        contexts = contexts.to("cpu").crop(self.config.radius)
         with record_function("hice.encode"):
-            tokens, token_offsets, ids = self._embed(contexts)
+            tokens, token_offsets, ids, offsets = self._embed(contexts)
             hidden = run_blocks(self.encoder, tokens, token_offsets)
             sentences = mean_pool(hidden, token_offsets)
         with record_function("hice.aggregate"):
-            sentences = run_blocks(self.aggregator, sentences, contexts.offsets)
-            meaning = mean_pool(sentences, contexts.offsets)
+            sentences = run_blocks(self.aggregator, sentences, offsets)
+            meaning = mean_pool(sentences, offsets)
         with record_function("hice.morphology"):
-            vectors = self.out(self._join(meaning, contexts))
+            vectors = self.out(self._join(meaning, contexts.spellings, offsets))
         if not self.config.linear_path:
             return vectors
         with record_function("hice.linear_path"):
             scores = self.token_score(hidden)[: len(ids), 0].to(self.table.dtype)
-            pooled = ops.attention_pool(
-                self.table, scores, token_offsets[contexts.offsets], ids=ids
-            )
-            shots = contexts.shots[:, None].to(pooled.dtype)
+            pooled = ops.attention_pool(self.table, scores, token_offsets[offsets], ids=ids)
+            shots = offsets.diff()[:, None].to(pooled.dtype)
             trust = (shots > 0) * shots.clamp(1, 32) ** self.confidence
             return vectors + trust * self.linear_map((pooled - self.centre) / self.spread)
 
@@ -125,7 +125,7 @@ class HiCE(nn.Module):
         received in the last block of each stack. `contexts` must be cropped to the radius.
         """
         check_type("contexts", contexts, Contexts, "a Contexts")
-        (tokens, offsets, _), known = self._embed(contexts), contexts.ids != ABSENT
+        (tokens, offsets, *_), known = self._embed(contexts), contexts.ids != ABSENT
         weights = self.table.new_zeros(contexts.ids.shape)
         hidden = run_blocks(self.encoder, tokens, offsets)
         if self.config.linear_path:
@@ -142,21 +142,28 @@ class HiCE(nn.Module):
         weights[known] = received(self.encoder, tokens, offsets)
         return weights, received(self.aggregator, mean_pool(hidden, offsets), contexts.offsets)
 
-    def _embed(self, contexts: Contexts) -> tuple[Tensor, Tensor, Tensor]:
-        """The known tokens: position-weighted vectors, each context's offsets in them, and ids."""
+    def _embed(self, contexts: Contexts) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The known tokens: position-weighted vectors, each context's offsets in them, and ids.
+
+        Last come the words' offsets in the contexts. All are on the model's device.
+        """
         known = contexts.ids != ABSENT
         cells = known.flatten().nonzero().squeeze(1)
-        slots, ids = cells % known.shape[1], contexts.ids.flatten()[cells]
+        slots, ids, token_offsets, offsets = upload(
+            self.table.device,
+            *(cells % known.shape[1], contexts.ids.flatten()[cells]),
+            *(offsets_of(known.sum(1)), contexts.offsets),
+        )
         vectors = self.table.index_select(0, ids).sub_(self.centre).div_(self.spread)
         weights = self.position_weight.index_select(0, slots)
         tokens = torch.addcmul(F.embedding(slots, self.position_code), vectors, weights)
-        return tokens, offsets_of(known.sum(1)), ids
+        return tokens, token_offsets, ids, offsets
 
-    def _join(self, meaning: Tensor, contexts: Contexts) -> Tensor:
+    def _join(self, meaning: Tensor, spellings: Sequence[str], offsets: Tensor) -> Tensor:
         if self.characters is None:
             return meaning
-        spelling = self.characters(contexts.spellings)
+        spelling = self.characters(spellings)
         if self.config.morphology == "concat":
             return torch.cat([meaning, spelling], 1)
-        share = torch.sigmoid(self.gate[0] * contexts.shots[:, None] + self.gate[1])
+        share = torch.sigmoid(self.gate[0] * offsets.diff()[:, None] + self.gate[1])
         return share * meaning + (1 - share) * spelling

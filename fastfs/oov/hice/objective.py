@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.oov.contexts import ABSENT, Contexts
+from fastfs.oov.hice.upload import upload
 
 SCALE = 25.0  # of the cosines in the contrastive softmax
 
@@ -29,23 +30,25 @@ class Objective:
             raise InputError("the weights of the losses must not both be zero")
 
     def __call__(self, vectors: Tensor, batch: "Batch", table: Tensor) -> Tensor:
+        rows, negatives, ids, owners = upload(
+            table.device, batch.rows, batch.negatives, batch.contexts.ids, batch.contexts.owners
+        )
         vectors = F.normalize(vectors.to(table.dtype), dim=1)
-        true = (vectors * F.normalize(table[batch.rows], dim=1)).sum(1)
+        true = (vectors * F.normalize(table[rows], dim=1)).sum(1)
         loss = self.cosine * (1 - true.mean())
         if not self.contrastive:
             return loss
         # The rivals: a uniform sample that stands for the whole table, and the word's own context
         # words, which sit close to any prediction and are too few to be met by sampling.
-        sampled = vectors @ F.normalize(table.index_select(0, batch.negatives), dim=1).T
-        sampled = sampled.masked_fill(batch.negatives == batch.rows[:, None], -torch.inf)
-        weight = np.log(len(table) / len(batch.negatives))
-        contexts = batch.contexts
-        rivals = F.normalize(F.embedding(contexts.ids.clamp_min(0), table), dim=2)
-        near = (rivals * vectors.index_select(0, contexts.owners)[:, None]).sum(2)
-        own = (contexts.ids == ABSENT) | (contexts.ids == batch.rows[contexts.owners, None])
+        sampled = vectors @ F.normalize(table.index_select(0, negatives), dim=1).T
+        sampled = sampled.masked_fill(negatives == rows[:, None], -torch.inf)
+        weight = np.log(len(table) / len(negatives))
+        rivals = F.normalize(F.embedding(ids.clamp_min(0), table), dim=2)
+        near = (rivals * vectors.index_select(0, owners)[:, None]).sum(2)
+        own = (ids == ABSENT) | (ids == rows[owners, None])
         near = (SCALE * near).masked_fill(own, -torch.inf).exp().sum(1)  # at most exp(SCALE) each
         total = (SCALE * sampled + weight).exp().sum(1) + (SCALE * true).exp()
-        total = total.index_add(0, contexts.owners, near)
+        total = total.index_add(0, owners, near)
         return loss + self.contrastive * (total.log() - SCALE * true).mean()
 
 
@@ -56,6 +59,3 @@ class Batch:
     contexts: Contexts
     rows: Tensor
     negatives: Tensor
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(self.contexts.to(device), self.rows.to(device), self.negatives.to(device))

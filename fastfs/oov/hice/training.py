@@ -73,7 +73,7 @@ class History:
 
 
 def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -> Batch:
-    """One step's batch on the model's device. `hide` takes some words' spellings or contexts.
+    """One step's batch, on the CPU. `hide` takes some words' spellings or contexts.
 
     Each word has its own K, with a chance in proportion to 1 / K: few contexts are the harder
     case, and the cheaper one.
@@ -92,7 +92,7 @@ def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -
     if hide:
         shown = zip(contexts.spellings, chance > HIDE_SPELLING, strict=True)
         contexts = replace(contexts, spellings=[word if show else "" for word, show in shown])
-    return Batch(contexts, rows, torch.from_numpy(rivals)).to(model.table.device)
+    return Batch(contexts, rows, torch.from_numpy(rivals))
 
 
 @contextmanager
