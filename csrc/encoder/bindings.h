@@ -1,9 +1,121 @@
+// Python bindings of the encoder. It keeps the instruction set that was chosen when it was made.
+// Only module.cpp includes this: a source of its own would compile pybind11 a second time.
+// For the same reason its arguments are of plain types.
 #pragma once
 
+#include <atomic>
+#include <chrono>
+#include <thread>
+
 #include "binding.h"
+#include "cpu/isa.h"
+#include "encoder/encoder.h"
+
+#ifdef FASTFS_X86
+#include <cpuid.h>
+#define FASTFS_FOR_ISA(name) \
+  std::array{baseline::name, avx2::name, avx512::name}[static_cast<int>(current_isa())]
+#else
+#define FASTFS_FOR_ISA(name) baseline::name
+#endif
+
+namespace py = pybind11;
 
 namespace fastfs {
+namespace {
 
-void bind_encoder(pybind11::module_& module);
+bool has_vnni() {
+#ifdef FASTFS_VNNI
+  const bool wide = current_isa() == Isa::avx512;
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, wide ? 0 : 1, &a, &b, &c, &d) && (wide ? c >> 11 : a >> 4) & 1;
+#else
+  return false;
+#endif
+}
 
+// Those that run here, from the fastest down.
+std::vector<std::string> int8_multipliers() {
+  std::vector<std::string> names;
+  if (current_isa() != Isa::baseline && has_vnni()) names.push_back("vnni");
+  if (current_isa() != Isa::baseline) names.push_back("maddubs");
+  names.push_back("portable");
+  return names;
+}
+
+Multiplier multiplier_named(const std::string& name) {
+  if (name == "float32") return Multiplier::float32;
+  if (name == "portable") return Multiplier::portable;
+  if (name == "maddubs" && current_isa() != Isa::baseline) return Multiplier::maddubs;
+  if (name == "vnni" && current_isa() != Isa::baseline && has_vnni()) return Multiplier::vnni;
+  throw std::invalid_argument("this processor has no multiplier of that name");
+}
+
+Pooling pooling_named(const std::string& name) {
+  if (name == "mean") return Pooling::mean;
+  if (name == "cls") return Pooling::cls;
+  if (name == "max") return Pooling::max;
+  throw std::invalid_argument("there is no pooling of that name");
+}
+
+// Lets Python handle its signals, such as Ctrl-C, while the thread that made this runs without it.
+class Signals {
+ public:
+  bool raised() {
+    constexpr std::chrono::milliseconds kInterval{100};
+    if (!raised_ && std::this_thread::get_id() == owner_ && Clock::now() - asked_ > kInterval) {
+      const py::gil_scoped_acquire gil;
+      raised_ = PyErr_CheckSignals() != 0;
+      asked_ = Clock::now();
+    }
+    return raised_;
+  }
+  void rethrow() const {
+    if (raised_) throw py::error_already_set();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  std::thread::id owner_ = std::this_thread::get_id();
+  Clock::time_point asked_ = Clock::now();
+  std::atomic<bool> raised_{false};
+};
+
+// `affines` has the two tensors of the embeddings' norm, and then of each part of each layer.
+Encoder* make(Array words, Array positions, const py::list& affines, Array distance_bias,
+              int64_t heads, double epsilon, int64_t padding_id, const std::string& multiplier,
+              int threads) {
+  size_t taken = 0;
+  const auto next = [&] { return py::object(affines[taken++]).cast<Array>(); };
+  EncoderWeights weights{words,         positions, {next(), next()}, {},
+                         distance_bias, heads,     epsilon,          padding_id};
+  while (taken < affines.size()) {
+    for (Affine& part : weights.layers.emplace_back()) part = {next(), next()};
+  }
+  const py::gil_scoped_release release;
+  return FASTFS_FOR_ISA(make_encoder)(weights, multiplier_named(multiplier), threads).release();
+}
+
+void encode(const Encoder& encoder, Array ids, Array offsets, const std::string& pooling,
+            uint32_t skipped, Array out, Array seconds, int threads) {
+  Signals signals;
+  {
+    const py::gil_scoped_release release;
+    encoder.encode({ids, offsets, pooling_named(pooling), skipped, out, seconds, threads,
+                    [&] { return signals.raised(); }});
+  }
+  signals.rethrow();
+}
+
+void bind_encoder(py::module_& module) {
+  module.def("int8_multipliers", int8_multipliers);
+  module.def("multiplier_agrees", [](const std::string& name) {
+    return FASTFS_FOR_ISA(agrees)(multiplier_named(name));
+  });
+  py::class_<Encoder>(module, "Encoder")
+      .def(py::init(&make), py::keep_alive<1, 2>())
+      .def("encode", encode);
+}
+
+}  // namespace
 }  // namespace fastfs

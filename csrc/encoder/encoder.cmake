@@ -1,12 +1,13 @@
-# The sentence encoder. It joins the targets of the top CMakeLists.txt.
-target_sources(_native PRIVATE csrc/encoder/bindings.cpp)
+# The sentence encoder. Its hot loops are unrolled by hand, so one unit at -O2 loses no speed and
+# compiles sooner.
 foreach(isa IN LISTS isas)
-  target_sources(kernels_${isa} PRIVATE csrc/encoder/linear.cpp csrc/encoder/model.cpp)
+  add_library(encoder_${isa} OBJECT csrc/encoder/linear.cpp csrc/encoder/model.cpp)
+  set_target_properties(encoder_${isa} PROPERTIES UNITY_BUILD ON)
+  target_compile_definitions(encoder_${isa} PRIVATE FASTFS_ISA=${isa} FASTFS_ISA_${isa})
+  target_compile_options(encoder_${isa} PRIVATE -O2)  # the sanitizers' -O0 comes after it
+  target_link_libraries(encoder_${isa} PRIVATE options)
+  target_link_libraries(_native PRIVATE encoder_${isa})
 endforeach()
-set_source_files_properties(csrc/encoder/linear.cpp csrc/encoder/model.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<NOT:$<BOOL:${FASTFS_SANITIZE}>>:-O2>)  # the hot loops are unrolled by hand
-# Conversions of arguments, whose speed does not matter and which are slow to optimise.
-set_source_files_properties(csrc/encoder/bindings.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(avx2 IN_LIST isas)  # binutils knows AVX-VNNI from 2.36 on
   include(CheckCXXSourceCompiles)

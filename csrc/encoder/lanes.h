@@ -33,6 +33,7 @@ FASTFS_INLINE Floats sum_by_fours(int64_t count, const Term& term) {
   Floats sums[kVectors];
   FASTFS_UNROLL
   for (int v = 0; v < kVectors; ++v) sums[v] = term(v * kFloats);
+#pragma GCC unroll 3
   for (int64_t i = 16; i < count; i += 16) {
     FASTFS_UNROLL
     for (int v = 0; v < kVectors; ++v) sums[v] += term(i + v * kFloats);

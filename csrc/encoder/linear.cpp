@@ -25,14 +25,15 @@ namespace {
 template <class Dot, int R>
 void tile(const Word* a, int64_t stride, const Word* weights, int depth, Word* totals,
           Ahead ahead) {
-  for (int done = 0; done < depth; done += Dot::kRun) {
+  const Word* const last = a + depth;  // a whole number of runs, or one short run
+  do {
     Words sums[R][kPanelVectors];
     FASTFS_UNROLL
     for (int i = 0; i < R * kPanelVectors; ++i) {
       sums[i / kPanelVectors][i % kPanelVectors] = load(weights + i % kPanelVectors * kFloats);
     }
     weights += kPanel;
-    const Word* const end = a + std::min(Dot::kRun, depth - done);
+    const Word* const end = a + (Dot::kRun < kSlab ? Dot::kRun : depth);
     do {
       FASTFS_UNROLL
       for (int k = 0; k < 2; ++k, weights += kPanel, ahead.address += ahead.pace) {
@@ -57,7 +58,7 @@ void tile(const Word* a, int64_t stride, const Word* weights, int depth, Word* t
       Word* total = totals + i * kFloats;
       store(total, Dot::add(load(total), sums[i / kPanelVectors][i % kPanelVectors]));
     }
-  }
+  } while (Dot::kRun < kSlab && a < last);
 }
 
 // Sets the line before a run to minus what activations of zero would add.
@@ -193,6 +194,11 @@ void Linear::apply(Input input, int64_t rows, int64_t begin, int64_t end, Finish
       Ahead ahead{reinterpret_cast<uintptr_t>(next), pace};
       for (int64_t left = tiles, row = 0, height; left > 0; --left, row += height) {
         height = rows - row >= left * kTileRows ? kTileRows : divide_up(rows - row, left);
+        for (int64_t r = row; r < row + height && done + depth == depth_; ++r) {
+          const float* const soon = out.base + r * out.stride + panel * kPanel;
+          FASTFS_UNROLL
+          for (int at = 0; at < kPanel; at += 16) __builtin_prefetch(soon + at, 1, 2);
+        }
         kernel_->tiles[height - 1](input.rows[row] + done, input.rows.stride, slab, depth,
                                    totals + row * kPanel, ahead);
         ahead.address += pace * depth;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "encoder/encoder.h"
-// Headers that every instruction set shares come first.
 #include "encoder/quantise.h"
 
 FASTFS_ISA_BEGIN
@@ -30,7 +29,7 @@ class Linear {
   int64_t words() const { return panels() * panel_words_; }
   void pack(const Affine& affine, Word* storage, int threads);
 
-  int64_t panels() const { return divide_up(outputs_, kPanel); }
+  int64_t panels() const { return round_up(outputs_, kRowStep) / kPanel; }
 
   // Panels [begin, end) of the outputs, for up to kBlockRows rows. Outputs past the last are zero.
   void apply(Input input, int64_t rows, int64_t begin, int64_t end, Finish finish,

@@ -2,9 +2,8 @@
 // so their activations stay in its cache. With too few documents for that, threads share each step.
 #include <mutex>
 
-#include "encoder/crew.h"
-// Headers that every instruction set shares come first.
 #include "cpu/attention.h"
+#include "encoder/crew.h"
 #include "encoder/linear.h"
 
 FASTFS_ISA_BEGIN
@@ -76,12 +75,13 @@ struct Model : Encoder {
 struct Activations {
   Activations(const Model& model, int64_t tokens)
       : states(tokens, row_length(model.hidden)),
-        projected(tokens, row_length(3 * model.hidden)),
+        wide(tokens, row_length(std::max(3 * model.hidden, model.inner))),
         mixed(tokens, row_length(model.hidden)),
-        expanded(std::min(tokens, kBlockRows), row_length(model.inner)),
         bytes(model.quantised * kBlockRows, row_length(std::max(model.hidden, model.inner)) / 4) {}
 
-  Matrix<float> states, projected, mixed, expanded;
+  Matrix<float> states;
+  Matrix<float> wide;  // queries, keys and values, and later the feed-forward layer's outputs
+  Matrix<float> mixed;
   Matrix<Word> bytes;
   float scales[kBlockRows];
 };
@@ -108,8 +108,7 @@ class Worker {
     for (const Layer& layer : model_.layers) {
       for (int64_t at = 0; at < tokens; at += block) {
         const int64_t rows = std::min(block, tokens - at);
-        apply(layer.project, held_.states.from(at), rows, hidden, Finish::set,
-              held_.projected.from(at));
+        apply(layer.project, held_.states.from(at), rows, hidden, Finish::set, held_.wide.from(at));
       }
       each(kAttend, (last - first) * model_.heads,
            [&](int64_t item) { attend(item % (last - first), item / (last - first)); });
@@ -118,8 +117,8 @@ class Worker {
         const Rows<float> states = held_.states.from(at);
         apply(layer.merge, held_.mixed.from(at), rows, hidden, Finish::add, states);
         each(kNormalise, rows, [&](int64_t row) { layer.merge_norm.apply(states[row]); });
-        apply(layer.expand, states, rows, hidden, Finish::gelu, held_.expanded);
-        apply(layer.contract, held_.expanded, rows, model_.inner, Finish::add, states);
+        apply(layer.expand, states, rows, hidden, Finish::gelu, held_.wide);
+        apply(layer.contract, held_.wide, rows, model_.inner, Finish::add, states);
         each(kNormalise, rows, [&](int64_t row) { layer.contract_norm.apply(states[row]); });
       }
     }
@@ -172,7 +171,7 @@ class Worker {
 
   void attend(int64_t document, int64_t head) {
     const int64_t row = start(document), column = head * attention_.width;
-    const Rows<float> own = held_.projected.from(row, column);
+    const Rows<float> own = held_.wide.from(row, column);
     const Heads<float> heads{
         own, own.from(0, model_.hidden), own.from(0, 2 * model_.hidden), start(document + 1) - row,
         model_.bias_centre < 0 ? nullptr : model_.distance_bias[head] + model_.bias_centre};

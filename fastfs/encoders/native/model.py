@@ -90,7 +90,7 @@ class NativeModel:
         self, ids: Tensor, offsets: Tensor, skipped: int = 0, seconds: Tensor | None = None
     ) -> Tensor:
         """[documents, hidden]. Each thread adds its time in each of STAGES to `seconds`."""
-        pooling = getattr(extension.Pooling, self.description.pooling)
+        pooling = self.description.pooling
         shape = (len(offsets) - 1, self.description.architecture.hidden_size)
         out = torch.empty(shape, dtype=torch.float32, device="cpu")
         try:
@@ -122,15 +122,15 @@ class NativeModel:
 
     def _build(self, arguments: tuple[Any, ...], precision: str) -> None:
         isa = extension.current_isa()
-        multiplier = int8_multiplier(isa) if precision == "int8" else extension.Multiplier.float32
+        multiplier = int8_multiplier(isa) if precision == "int8" else "float32"
         self._encoder = extension.Encoder(*arguments, multiplier, torch.get_num_threads())
         self.precision: str = precision
-        self.kernel = f"{isa} {multiplier.name}"
+        self.kernel = f"{isa} {multiplier}"
 
     def _choose(self, arguments: tuple[Any, ...]) -> None:
         """Takes int8 if it is the faster, and if its vectors of a few texts stay close."""
         self._build(arguments, "float32")
-        slow = int8_multiplier(extension.current_isa()) == extension.Multiplier.portable
+        slow = int8_multiplier(extension.current_isa()) == "portable"
         if slow or self.description.architecture.hidden_size < _NARROWEST_INT8:
             return
         exact = self.encode(_PROBES)[0]
@@ -145,13 +145,13 @@ def _apply_dense(module: Dense, weight: Tensor, bias: Tensor | None, vectors: Te
 
 
 @cache
-def int8_multiplier(isa: str) -> Any:
+def int8_multiplier(isa: str) -> str:
     """The fastest that gives a scalar loop's sums under `isa`, which must be the current one."""
     for multiplier in extension.int8_multipliers():
         if extension.multiplier_agrees(multiplier):
             return multiplier
         warnings.warn(
-            f"the {isa} {multiplier.name} kernel gives wrong sums on this machine, so a slower "
+            f"the {isa} {multiplier} kernel gives wrong sums on this machine, so a slower "
             "one is used; please report this",
             stacklevel=2,
         )

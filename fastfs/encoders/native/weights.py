@@ -89,9 +89,11 @@ def encoder_arguments(checkpoint: Checkpoint, model: Architecture) -> tuple[Any,
     elif model.model_type != "distilbert":
         name = "embeddings.token_type_embeddings.weight"
         positions = positions + checkpoint.tensor(name, model.type_vocab_size, hidden)[:1]
-    norm = checkpoint.affine("embeddings.LayerNorm", hidden)
-    layers = [_layer(checkpoint, model, number) for number in range(model.num_hidden_layers)]
-    return words, positions, norm, layers, bias, heads, model.layer_norm_eps, model.padding_id
+    parts: list[tuple[Tensor, ...]] = [checkpoint.affine("embeddings.LayerNorm", hidden)]
+    for number in range(model.num_hidden_layers):
+        parts += _layer(checkpoint, model, number)
+    affines = [tensor for part in parts for tensor in part]
+    return words, positions, affines, bias, heads, model.layer_norm_eps, model.padding_id
 
 
 def _layer(checkpoint: Checkpoint, model: Architecture, number: int) -> list[tuple[Tensor, ...]]:

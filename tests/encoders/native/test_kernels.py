@@ -61,9 +61,8 @@ def test_int8_gives_the_same_bits_with_every_multiplier_from_avx2_up(wide, monke
 
 @pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
 def test_a_multiplier_that_fails_its_check_is_passed_over(bert, monkeypatch):
-    portable = extension.Multiplier.portable
     native.int8_multiplier.cache_clear()
-    monkeypatch.setattr(extension, "multiplier_agrees", lambda multiplier: multiplier == portable)
+    monkeypatch.setattr(extension, "multiplier_agrees", lambda multiplier: multiplier == "portable")
     with pytest.warns(UserWarning, match="gives wrong sums"):
         assert NativeModel(bert, "int8").kernel.endswith("portable")
 
