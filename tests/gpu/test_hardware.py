@@ -10,8 +10,6 @@ from fastfs import ops
 from fastfs.episodes import Schedule, graphs, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import training_step
-from fastfs.oov.hice import synthetic
-from fastfs.oov.hice.targets import Draws
 from fastfs.ops import backends, native, selftest
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.signal.function import token_signal
@@ -143,7 +141,8 @@ def test_a_step_that_waits_is_not_captured_and_trains_all_the_same(tmp_path, cap
 
 
 def test_a_hice_step_never_waits():
-    step = synthetic.training_step(Draws(batch=4), dim=8, words=50, device="cuda")
+    synthetic = pytest.importorskip("fastfs.oov.hice.synthetic")  # as for the signature model
+    step = synthetic.training_step(synthetic.Draws(batch=4), dim=8, words=50, device="cuda")
     step()
     graphs._refusing_to_wait(step)
     with pytest.raises(RuntimeError, match="synchronizing"):
