@@ -62,7 +62,7 @@ class VectorFile:
 
     def rows(self, words: Sequence[str] | None = None) -> Iterator[Row]:
         """Every row or, given `words`, at least those that could match one in any letter case."""
-        return self._binary_rows() if self.binary else self._text_rows(words)
+        return self._binary_rows(words) if self.binary else self._text_rows(words)
 
     def parse(self, row: Row) -> np.ndarray:
         place, word, numbers = row
@@ -125,8 +125,8 @@ class VectorFile:
         # The original word2vec tool cuts long words in the middle of a character.
         return number, word.decode("utf-8", "replace"), numbers
 
-    def _binary_rows(self) -> Iterator[Row]:
-        size = 4 * self.dim
+    def _binary_rows(self, words: Sequence[str] | None) -> Iterator[Row]:
+        size, wanted = 4 * self.dim, {word.strip().lower() for word in words or ()}
         ahead = size + _MAX_WORD_BYTES
         number, buffer, start = 0, b"", 0
         with open_bytes(self.path) as stream:
@@ -140,9 +140,9 @@ class VectorFile:
                 number += 1
                 if _MORE_WORDS.match(buffer, end):
                     end = _phrase_end(buffer, end, size)
-                word = buffer[start : end - 1].lstrip(b"\n").decode("utf-8", "replace")
-                start = end + size
-                yield number, word, buffer[end:start]
+                word, start = buffer[start : end - 1].decode("utf-8", "replace"), end + size
+                if words is None or word.strip().lower() in wanted:
+                    yield number, word.lstrip("\n"), buffer[end:start]
         if buffer[start:].strip():
             raise InputError(f"{self.path}, vector {number + 1}: the file is damaged or cut short")
         self._check_count(number)
