@@ -12,6 +12,8 @@ from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex
 from fastfs.storage import PathLike
 from fastfs.text import Tokenizer, read_lines
+from fastfs.text.files.columns import log
+from fastfs.text.files.delimited import unquote
 
 Texts = Iterable[str] | Iterable[list[str]]
 
@@ -72,7 +74,7 @@ def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
 
 
 def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place, for messages, and its `count` tab-separated fields."""
+    """Each line's place, for messages, and its `count` tab-separated fields, maybe quoted."""
     for number, line in enumerate(read_composed(path, encoding), 1):
         if line.strip():
             place, fields = f"{path}, line {number}", line.split("\t")
@@ -80,7 +82,10 @@ def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str
                 raise InputError(
                     f"{place}: expected {count} fields between tabs, not {len(fields)}"
                 )
-            yield place, [field.strip() for field in fields[:count]]
+            fields = [unquote(field.strip()).strip() for field in fields[:count]]
+            if not all(fields[:-1]):
+                log.warning("%s: field %d is empty", place, fields.index("") + 1)
+            yield place, fields
 
 
 def parse_number(text: str, place: str) -> float:

@@ -98,7 +98,7 @@ def _split(lines: Iterator[str], separator: str, unquoted: bool = False) -> Iter
         except csv.Error:
             row = None
         if row is None or (unquoted and _could_be_rows(row, separator)):
-            row = GridRow(number, list(map(_unquote, taken[0].split(separator))), taken[:1], True)
+            row = GridRow(number, list(map(unquote, taken[0].split(separator))), taken[:1], True)
             again.extendleft(reversed(taken[1:]))
             reader, unquoted = None, separator == "\t"
         taken.clear()
@@ -106,7 +106,8 @@ def _split(lines: Iterator[str], separator: str, unquoted: bool = False) -> Iter
         yield row
 
 
-def _unquote(cell: str) -> str:
+def unquote(cell: str) -> str:
+    """A cell that is wholly in quotes loses them. Any other quote is text."""
     return quoted[1].replace('""', '"') if (quoted := _QUOTED_CELL.fullmatch(cell)) else cell
 
 
