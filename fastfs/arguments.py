@@ -92,7 +92,8 @@ def check_progress(progress: Any) -> None:
 
 
 def as_device(device: torch.device | str) -> torch.device:
+    """One that this machine has."""
     try:
-        return torch.device(device)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f'`device=` must be such as "cpu" or "cuda", not {device!r}') from error
+        return torch.empty(0, device=torch.device(device)).device
+    except (TypeError, RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"`device=` cannot be {device!r}: {str(error).splitlines()[0]}") from error

@@ -12,7 +12,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastfs.arguments import check_path, check_type
+from fastfs.arguments import as_device, check_path, check_type
 from fastfs.classify import explanations, saving
 from fastfs.classify.examples import (
     Examples,
@@ -181,7 +181,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_path("the folder", folder)
         _check_paths(vectors=vectors)
         model, settings, sources = saving.load(
-            folder, encoder=encoder, vectors=vectors, device=_as_device(device)
+            folder, encoder=encoder, vectors=vectors, device=as_device(device)
         )
         return cls(**sources, **vars(settings), device=device)._keep(model)
 
@@ -211,7 +211,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> "FewShotClassifier":
         check_type("`progress=`", progress, Callable | None, "a function")
         use_names = self._settings(examples).use_names
-        device = earlier.features.device if earlier else _as_device(self.device)
+        device = earlier.features.device if earlier else as_device(self.device)
         encoder = earlier.encoder if earlier else self._open_encoder(device)
         if self.oov_model is not None:
             from fastfs.oov.filling import fill_missing_words
@@ -260,10 +260,3 @@ def _check_paths(**paths: Any) -> None:
     for name, path in paths.items():
         if path is not None:
             check_path(f"`{name}=`", path)
-
-
-def _as_device(given: Any) -> torch.device:
-    try:
-        return torch.empty(0, device=torch.device(given)).device
-    except (TypeError, RuntimeError, AssertionError) as error:
-        raise InputError(f"`device=` cannot be {given!r}: {str(error).splitlines()[0]}") from error

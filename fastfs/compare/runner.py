@@ -9,7 +9,7 @@ import torch
 
 from fastfs import storage
 from fastfs._version import __version__
-from fastfs.arguments import explains_types
+from fastfs.arguments import as_device, explains_types
 from fastfs.compare import export, results
 from fastfs.compare.plan import Plan
 from fastfs.compare.results import Result, Row, difference, plain
@@ -40,12 +40,12 @@ def run(
     already done. With `sharded`, every rank of the torch.distributed job must make this call,
     and only the first gets the results. `progress` is told the runs done, their total and a note.
     """
-    folder, ranks = None if out is None else Path(out), Ranks.of(sharded)
+    folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     if folder is not None:
         export.check_folder(folder)
     elif export_episodes:
         raise InputError("exported episodes need a folder: give `out=`")
-    studies = [Study(data, models, torch.device(device)) for data, models in plan.studies()]
+    studies = [Study(data, models, device) for data, models in plan.studies()]
     refuse_repeats([study.name for study in studies], "data sets")
     work = [_fittings(study) for study in studies]
     total, done, found = sum(map(len, work)), 0, []

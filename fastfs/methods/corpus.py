@@ -66,7 +66,10 @@ class EmbeddedCorpus(nn.Module):
         max_tokens: int = 500,
         min_count: int = 1,
     ) -> "EmbeddedCorpus":
-        """Words that `vectors` lacks, or that occur under `min_count` times, get zeros."""
+        """Words that `vectors` lacks, or that occur under `min_count` times, get zeros.
+
+        Vectors that have `of(corpus)` are contextual: it gives a row for each token instead.
+        """
         tokenizer = vectors.tokenizer
         texts = documents.texts if tokenizer.keeps_tokens else documents.raw
         corpus = Corpus.from_texts(texts, tokenizer, max_tokens=max_tokens)
@@ -75,7 +78,7 @@ class EmbeddedCorpus(nn.Module):
             logging.getLogger("fastfs").warning(
                 "%s cuts words into pieces, so the head and tail spans are not used", vectors.name
             )
-        if isinstance(vectors, ContextualVectors):
+        if hasattr(vectors, "of"):
             return cls(corpus, vectors.of(corpus), spans=spans, contextual=True)
         table, known = vectors.lookup(corpus.words)
         if not known.any():

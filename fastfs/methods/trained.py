@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import os
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs import storage
-from fastfs.arguments import explains_types
+from fastfs.arguments import as_device, explains_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
 from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
@@ -108,6 +109,7 @@ class TrainedModel:
         """
         method, task, seed = Method.parse(model), task or Task(), operator.index(seed)
         schedule = schedule or Schedule(batch_size=method.learner.batch_size)
+        device = as_device(device)
         for kind, given in {"encoder": encoder, "features": features}.items():
             if given is not None and kind not in method.reads:
                 readers = [name for name, each in REPRESENTATIONS.items() if kind in each.reads]
@@ -121,7 +123,7 @@ class TrainedModel:
             task=task,
             schedule=schedule,
             seed=seed,
-            device=torch.device(device),
+            device=device,
         )
         path = None if checkpoint is None else Path(checkpoint)
         module, report = fitting.run(checkpoint=path, sharded=sharded, progress=progress)
@@ -155,7 +157,8 @@ class TrainedModel:
         name = hub.place_of(self.vectors, source)
         if str(name).startswith(PREFIX) != self.vectors["name"].startswith(PREFIX):
             raise InputError(f"the model was trained with {self.vectors['name']}, not {name}")
-        vectors = open_word_vectors(name, fingerprint=self.vectors["fingerprint"], device=device)
+        fingerprint, device = self.vectors["fingerprint"], as_device(device)
+        vectors = open_word_vectors(name, fingerprint=fingerprint, device=device)
         if vectors.tokenizer.keeps_tokens:
             vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
         return vectors
@@ -165,7 +168,7 @@ class TrainedModel:
         self,
         documents: Documents,
         *,
-        vectors: PathLike | VectorSource | None = None,
+        vectors: PathLike | VectorSource | ContextualVectors | None = None,
         encoder: PathLike | None = None,
         features: PathLike | None = None,
         device: torch.device | str = "cpu",
@@ -175,16 +178,16 @@ class TrainedModel:
         `vectors` and `encoder` say where those of training are now; others are refused.
         A model of users' features needs the `features` of any documents but those of training.
         """
-        words: VectorSource | ContextualVectors | None = None
-        if isinstance(vectors, VectorSource):
-            if self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
-                raise InputError(
-                    f"the model was trained with {self.vectors['name']}, but {vectors.name} has "
-                    "another fingerprint"
-                )
+        device = as_device(device)
+        if isinstance(vectors, str | os.PathLike | None):
+            words = self.open_vectors(vectors, device=device) if self.vectors or vectors else None
+        elif self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
+            raise InputError(
+                f"the model was trained with {self.vectors['name']}, but {vectors.name} has "
+                "another fingerprint"
+            )
+        else:
             words = vectors
-        elif self.vectors or vectors:
-            words = self.open_vectors(vectors, device=device)
         encoder = hub.place_of(self.encoder, encoder) if self.encoder else encoder
         settings = settings_of(self.encoder or {})
         inputs = Inputs(

@@ -3,6 +3,8 @@
 import dataclasses
 import os
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +13,8 @@ from fewshot_toy import SENTENCE_MODEL, NamedBagOfWords
 from safetensors.torch import save_file
 from topics import write_topics
 
-from fastfs import EpisodeSampler, InputError, evaluate, text
-from fastfs.classify import Task, TrainedModel
+from fastfs import EpisodeSampler, InputError, compare, evaluate, text
+from fastfs.classify import EmbeddedCorpus, Task, TrainedModel
 from fastfs.encoders.contextual import ContextualVectors, open_word_vectors
 from fastfs.encoders.sentence import SentenceEncoder
 from fastfs.encoders.stored import map_features
@@ -130,6 +132,31 @@ def test_a_contextual_vector_is_the_mean_of_its_words_pieces():
     assert len(found) == 1505 and found[5:].any(1).all()  # past the encoder's length, too
 
 
+def test_contextual_vectors_may_be_of_any_class(data):
+    def places(corpus):
+        return torch.arange(len(corpus.ids)).float()[:, None]
+
+    own = SimpleNamespace(tokenizer=text.Tokenizer(), of=places)
+    corpus = EmbeddedCorpus.from_documents(data[0], own)
+    middles = (corpus.offsets[:-1] + corpus.offsets[1:] - 1) / 2
+    torch.testing.assert_close(corpus.means()[:, 0], middles)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99"])
+def test_a_device_that_the_machine_lacks_is_named(data, device):
+    vectors = text.open_vectors("vectors.txt")
+    model, _ = TrainedModel.train(*data, vectors, model="avg+ridge", **QUICK)
+    plan = compare.Plan.from_dict({"data": [{"path": "data.jsonl"}], "models": ["sentence"]})
+    for call in (
+        partial(TrainedModel.train, *data, vectors),
+        partial(model.bind, data[0]),
+        model.open_vectors,
+        partial(compare.run, plan),
+    ):
+        with pytest.raises(InputError, match=f"`device=` cannot be '{device}'"):
+            call(device=device)
+
+
 @pytest.mark.parametrize("name", ["signatures", "signatures-plus", "idf+ridge", "cnn+ridge"])
 def test_contextual_vectors_are_computed_once_and_counted_by_word(data, name, monkeypatch):
     vectors = open_word_vectors(f"contextual:{SENTENCE_MODEL}")
@@ -139,5 +166,6 @@ def test_contextual_vectors_are_computed_once_and_counted_by_word(data, name, mo
     monkeypatch.delattr(ContextualVectors, "_load")
     batch = Task(query=5).sampler(*data, "test", 0).sample(0, 2)
     assert torch.equal(TrainedModel.load("model").bind(data[0])(batch), module(batch))
+    assert torch.equal(model.bind(data[0], vectors=vectors)(batch), module(batch))
     with pytest.raises(InputError, match="was trained with contextual:"):
         model.bind(data[0], vectors=SENTENCE_MODEL)
