@@ -78,12 +78,8 @@ def _remove_abandoned_drafts(folder: Path) -> None:
                         draft.unlink()
 
 
-def check_writable(folder: PathLike, kind: str | None = None) -> None:
-    """Raise now, before long work, if a model could not be saved in `folder`. Creates nothing.
-
-    A model of this `kind` may not replace one of another.
-    """
-    folder = Path(folder)
+def check_folder(folder: Path) -> None:
+    """Raise now, before long work, if no file could be written in `folder`. Creates nothing."""
     try:
         nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not nearest.is_dir():
@@ -91,6 +87,11 @@ def check_writable(folder: PathLike, kind: str | None = None) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"cannot save to {folder}: {error.strerror}") from error
+
+
+def check_writable(folder: PathLike, kind: str | None = None) -> None:
+    """`check_folder` for a model. One of this `kind` may not replace one of another."""
+    check_folder(folder := Path(folder))
     if (folder / _CONFIG).is_symlink():
         raise InputError(
             f"cannot save to {folder}: its {_CONFIG} is a link, so another file would be replaced"

@@ -1,6 +1,7 @@
 """The files of a comparison's folder that are for people and for other programs."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from itertools import product
@@ -10,7 +11,7 @@ import torch
 
 from fastfs import storage
 from fastfs.compare import page, tables
-from fastfs.compare.results import Row
+from fastfs.compare.results import RESULTS_FILE, Result, save_results
 from fastfs.compare.study import Study
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
@@ -25,17 +26,20 @@ _MARK = ".fastfs-compare"
 _EPISODES_A_CHUNK = 1024
 
 
-def check_folder(folder: Path) -> None:
-    """Claim `folder`, unless the reports would replace files that no comparison wrote."""
-    if not (folder / _MARK).exists():
-        for name in ("results.json", *_REPORTS):
-            if (folder / name).exists():
-                raise InputError(f"{folder / name} would be replaced; give `out=` a new folder")
+def check_folder(folder: Path, data: Sequence[str]) -> None:
+    """Raise if the reports would replace one of the `data` files, or what no comparison wrote."""
+    storage.check_folder(folder)
+    read = set(map(os.path.realpath, data))
+    for path in (folder / name for name in (RESULTS_FILE, *_REPORTS)):
+        if path.exists() and (os.path.realpath(path) in read or not (folder / _MARK).exists()):
+            raise InputError(f"{path} would be replaced; give `out=` a new folder")
+
+
+def write_reports(results: Sequence[Result], folder: Path) -> None:
     with storage.atomic_write(folder / _MARK) as file:
         file.write("fastfs compare replaces the reports in this folder.\n")
-
-
-def write_reports(rows: Sequence[Row], folder: Path) -> None:
+    save_results(results, folder)
+    rows = [result.row for result in results]
     for name, render in _REPORTS.items():
         with storage.atomic_write(folder / name) as file:
             file.write(render(rows))

@@ -10,7 +10,7 @@ import torch
 from fastfs import storage
 from fastfs._version import __version__
 from fastfs.arguments import as_device, explains_types
-from fastfs.compare import export, results
+from fastfs.compare import export
 from fastfs.compare.plan import Plan
 from fastfs.compare.results import Result, Row, difference, plain
 from fastfs.compare.runs import Outcome, Runs
@@ -42,7 +42,7 @@ def run(
     """
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     if folder is not None:
-        export.check_folder(folder)
+        export.check_folder(folder, [data.path for data, _ in plan.studies()])
     elif export_episodes:
         raise InputError("exported episodes need a folder: give `out=`")
     studies = [Study(data, models, device) for data, models in plan.studies()]
@@ -64,8 +64,7 @@ def run(
             if folder is not None and export_episodes:
                 export.write_episodes(study, folder / "episodes")
     if folder is not None and ranks.first:
-        results.save_results(found, folder)
-        export.write_reports([result.row for result in found], folder)
+        export.write_reports(found, folder)
     return found
 
 

@@ -228,7 +228,7 @@ def test_users_text_stays_text_in_every_output(fastfs):
         (f"{BASE} --splits splits.json --splits splits.json", "given twice"),
         (f"{BASE} --splits huffpost", "are not in data.jsonl"),
         (f"{BASE} --export-episodes", "give --out"),
-        (f"{BASE} --out data.jsonl", "cannot write"),
+        (f"{BASE} --out data.jsonl", "data.jsonl is not a folder"),
         (f"{BASE} --out .", "results.csv would be replaced"),
         ("compare typo.toml", "unknown field `shot`"),
         ("compare cut.toml", "cut.toml"),
@@ -240,3 +240,17 @@ def test_a_mistake_is_one_message(fastfs, line, cause):
     Path("cut.toml").write_text("shots = [1")
     err = fastfs(line, status=2)
     assert cause in err and err.count("\n") == 1 and Path("results.csv").read_text() == "mine"
+
+
+def test_a_run_that_failed_has_no_claim_on_its_folder(fastfs):
+    Path("out").mkdir()
+    fastfs("compare absent.csv --vectors vectors.txt --out out", status=2)
+    Path("out/results.csv").write_text("mine")
+    assert "results.csv would be replaced" in fastfs(f"{BASE} --out out", status=2)
+
+
+def test_a_report_does_not_replace_the_data(fastfs):
+    line = "--vectors vectors.txt --model avg+nearest --query 5 --episodes 2 --out out"
+    fastfs(f"compare data.jsonl {line}")
+    Path("data.jsonl").replace("out/results.json")
+    assert "results.json would be replaced" in fastfs(f"compare out/results.json {line}", status=2)
