@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from fastfs.errors import InputError
@@ -13,6 +14,7 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 _INVISIBLE = r"(?V1)[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\U000e0020-\U000e007f]]"
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
     """What two spellings of one class have in common; "" for a label with nothing to see."""
     if not (label.isascii() and label.isprintable()):
