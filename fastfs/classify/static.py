@@ -54,7 +54,11 @@ class StaticWords:
         tensors["source.words"] = storage.pack_words(list(model.counts))
         tensors["source.counts"] = torch.tensor(list(model.counts.values()), dtype=torch.int64)
         config |= {"options": model.options, "max_tokens": model.text["max_tokens"]}
-        return cls(config, tensors, FilledVectors(opened), device)
+        config["tokenizer"] = opened.tokenizer.settings()
+        words = cls(config, tensors, FilledVectors(opened), device)
+        if flaw := words.flaw():
+            raise InputError(f"{folder} is damaged: config.json is wrong: {flaw}")
+        return words
 
     @property
     def name(self) -> str:
@@ -131,7 +135,7 @@ class StaticWords:
         return module.corpus, self.config["focus"] * _score(module, probes)
 
     def flaw(self) -> str | None:
-        """What in a restored config does not fit the weights or the vectors."""
+        """What in the config does not fit the weights or the vectors."""
         if self.config["tokenizer"]["kind"] != self.vectors.tokenizer.settings()["kind"]:
             return "its tokenizer is not that of the vectors"
         word = Corpus.from_texts([["a"]], Tokenizer())

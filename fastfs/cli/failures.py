@@ -55,6 +55,8 @@ def _cause(error: Exception, flags: set[str]) -> str | None:
         given = [word.partition("=")[0] for word in sys.argv]
         lower = " or ".join([flag for flag in sizes if flag in given] or sizes)
         return "there is not enough memory; " + (f"lower {lower}" if lower else "use fewer rows")
+    if isinstance(error, OverflowError):
+        return f"a number is too large ({error})"
     if isinstance(error, OSError):
         return f"cannot use {error.filename or 'the input or output'}: {error.strerror or error}"
     return None

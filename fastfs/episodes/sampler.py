@@ -58,7 +58,10 @@ class EpisodeSampler:
         self.shot = at_least("shot", shot, 1)
         self.query = at_least("query", query, 0)
         self.seed = operator.index(seed)
-        self._signed_seed = as_int64("seed", self.seed)
+        try:
+            self._signed_seed = as_int64("seed", self.seed)
+        except ValueError as error:
+            raise InputError(str(error)) from None
         self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
         self.row_count = len(codes)
         sizes = torch.bincount(codes)

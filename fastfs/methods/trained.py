@@ -42,6 +42,7 @@ class _Source(msgspec.Struct):
 
 class _Vectors(_Source, kw_only=True):
     tokenizer: dict[str, Any]
+    oov: _Source | msgspec.UnsetType = msgspec.UNSET  # the model that filled in missing words
 
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True):

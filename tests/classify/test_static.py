@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 
@@ -69,3 +70,14 @@ def test_moved_vectors_and_things_that_are_no_encoder(signatures, tmp_path):
         FewShotClassifier(vectors).fit(*examples)
     with pytest.raises(InputError, match="an encoder must be signatures"):
         FewShotClassifier(train_signatures(write_topics(tmp_path), model="avg")).fit(*examples)
+
+
+@pytest.mark.parametrize("edit", [("options", "hidden", -1), ("vectors", "oov", 3)])
+def test_an_edited_signature_model_is_refused(signatures, tmp_path, edit):
+    part, key, value = edit
+    path = shutil.copytree(signatures, tmp_path / "edited") / "config.json"
+    config = json.loads(path.read_text())
+    config[part][key] = value
+    path.write_text(json.dumps(config))
+    with pytest.raises(InputError, match="edited is damaged"):
+        FewShotClassifier(path.parent).fit(*topic_tickets(2))

@@ -49,6 +49,15 @@ def test_running_out_of_memory_names_the_sizes_given(fastfs, monkeypatch, exhaus
     assert "error: there is not enough memory" in err and err.endswith(advice)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [f"{TRAIN} --shot", f"{TRAIN} --min-count", "compare data.jsonl --vectors vectors.txt --seed"],
+)
+def test_a_number_beyond_64_bits(fastfs, line):
+    status, _, err = fastfs(f"{line} {10**20}")
+    assert status == 2 and ("too large" in err or "64 bits" in err)
+
+
 def test_a_fault_of_ours_keeps_its_traceback(fastfs, monkeypatch):
     monkeypatch.setattr("fastfs.methods.report.evaluate", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
