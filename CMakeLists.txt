@@ -39,8 +39,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 set(kernels products ridge pool attention bilstm bilstm_backward signal gather draw episodes limits
-  signature_steps)
+  signature_steps heads)
 list(TRANSFORM kernels REPLACE ".+" "csrc/cpu/\\0.cpp")
+if(NOT FASTFS_SANITIZE)  # vectorised by hand, so -O3 would only take longer to compile it
+  set_source_files_properties(csrc/cpu/heads.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 foreach(isa IN LISTS isas)
   add_library(kernels_${isa} OBJECT ${kernels})
   target_compile_definitions(kernels_${isa} PRIVATE FASTFS_ISA=${isa} FASTFS_ISA_${isa})

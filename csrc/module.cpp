@@ -1,5 +1,6 @@
 // Python bindings of the kernels.
 #include "binding.h"
+#include "cpu/head_kernels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cuda/draw.h"
@@ -45,6 +46,7 @@ PYBIND11_MODULE(_native, module) {
 #define FASTFS_BIND(name, _) bind(module, #name, std::vector{baseline::name});
 #endif
   FASTFS_KERNELS(FASTFS_BIND)
+  FASTFS_HEAD_KERNELS(FASTFS_BIND)
   bind_encoder(module);
 
 #ifdef FASTFS_CUDA

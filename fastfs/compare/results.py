@@ -16,6 +16,7 @@ from fastfs import storage
 from fastfs.arguments import explains_types
 from fastfs.episodes.statistics import Estimate, estimate
 from fastfs.errors import InputError
+from fastfs.methods.registry import LEARNERS
 from fastfs.text.files.streams import read_json
 
 FORMAT_VERSION = 1
@@ -61,6 +62,11 @@ class Row:
     stream_version: int
     fastfs_version: str
     backend: str
+
+    @property
+    def transductive(self) -> bool:
+        learner = LEARNERS.get(self.model.partition("+")[2])
+        return learner is not None and learner.transductive
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,10 @@ def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
     return list(groups.values())
 
 
+def method_name(record: Row) -> str:
+    return record.name + (" (transductive)" if record.transductive else "")
+
+
 def task_name(record: Row) -> str:
     return f"{record.way}-way {record.shot}-shot"
 
@@ -68,6 +72,8 @@ def scope(records: Sequence[Row]) -> str:
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
     if unsolved := sum(record.unsolved for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
+    if any(record.transductive for record in records):
+        text += " A transductive method sees the episode's other queries."
     return text
 
 
@@ -77,7 +83,7 @@ def accuracy_table(records: Sequence[Row]) -> Table:
     for group in grouped(records, "way", "shot"):
         header += [task_name(group[0]), "Paired difference"]
     rows = [
-        [group[0].name]
+        [method_name(group[0])]
         + [cell for each in group for cell in (percent(each.accuracy, each.ci95), paired(each))]
         for group in grouped(records, "name")
     ]
@@ -93,7 +99,7 @@ def variation_table(records: Sequence[Row]) -> Table | None:
         f"{records[0].dataset}: sources of variation, points",
         ["Method", "Task", "Episode", "Seed", "Split", "Episodes only"],
         [
-            [each.name, task_name(each), *(percent(getattr(each, key)) for key in keys)]
+            [method_name(each), task_name(each), *(percent(getattr(each, key)) for key in keys)]
             for each in records
         ],
         "Standard deviations of one episode, one training seed and one class split; then the 95% "

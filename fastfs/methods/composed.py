@@ -12,7 +12,7 @@ from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.evaluation import Model
 from fastfs.episodes.heads import FixedFeatures
 from fastfs.episodes.training import query_loss
-from fastfs.nn.learners import MAML, FineTuner, ProtoNet
+from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
 
@@ -64,6 +64,8 @@ class Composed(nn.Module):
         head = self.head
         if isinstance(head, ProtoNet):
             embed, head = nn.Sequential(embed, head.mlp), head.head
+        elif isinstance(head, AfterRidge):
+            head = head.head
         if isinstance(embed, Fixed):
             features = embed.table
         elif sampler.row_count > _MOST_ROWS_EMBEDDED:

@@ -47,6 +47,7 @@ class Learner:
     build: Callable[[int, int, Tensor], nn.Module]  # from the width, way and training classes
     trains: bool = True  # training can change its answers
     pretrains: bool = False  # on ordinary batches, rather than on episodes
+    transductive: bool = False  # a query's logits depend on the episode's other queries
     batch_size: int = 1  # episodes a step, by default
     paper_name: str | None = None
 

@@ -9,11 +9,13 @@ from fastfs.arguments import explains_types
 from fastfs.ops import distances, ridge_predict
 from fastfs.ops.ragged import any_on_cpu
 from fastfs.ops.ridge.arguments import broadcast
-from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
+from fastfs.ops.tensors import as_result, cast, check_mask, common_dtype, compute_dtype
 
 
 class _Head(nn.Module):
     """The call that all heads share. `scale` multiplies the logits."""
+
+    transductive = False  # whether a query's logits depend on the other queries
 
     @explains_types
     def __init__(self, *, scale: float = 1.0) -> None:
@@ -25,16 +27,23 @@ class _Head(nn.Module):
         return 10**self.log_scale
 
     def forward(
-        self, support: Tensor, labels: Tensor, query: Tensor, *, way: int | None = None
+        self,
+        support: Tensor,
+        labels: Tensor,
+        query: Tensor,
+        *,
+        way: int | None = None,
+        query_mask: Tensor | None = None,
     ) -> Tensor:
         """support [..., n, d], integer labels [..., n], query [..., q, d] -> [..., q, way].
 
         Column k is label k, and is -inf in an episode that has no such row. A negative label
         marks padding, which may hold anything. `way` defaults to the largest label plus one,
-        which the host must read: pass it to compile, vmap or keep a GPU busy.
+        which the host must read: pass it to compile, vmap or keep a GPU busy. A bool `query_mask`
+        [..., q] is False for queries that are padding, which may also hold anything.
         """
         dtype = common_dtype(support=support, query=query)
-        _check_episode(support, labels, query)
+        _check_episode(support, labels, query, query_mask)
         labels = cast(labels, torch.int64)
         if way is None:
             way = max(int(labels.max()) + 1, 0) if labels.numel() else 0
@@ -46,8 +55,20 @@ class _Head(nn.Module):
         gaps = torch.where(members.any(-2, keepdim=True), 0.0, -torch.inf)
         gaps = gaps.masked_fill(unknown.any(-1)[..., None, None], torch.nan)
         compute = compute_dtype(dtype)
-        scores = self._scores(cast(support, compute), members, cast(query, compute))
+        if query_mask is not None:
+            query = torch.where(query_mask[..., None], query, 0.0)
+        scores = self._scores_among(
+            cast(support, compute), members, cast(query, compute), query_mask
+        )
+        if query_mask is not None:
+            scores = torch.where(query_mask[..., None], scores, 0.0)
         return as_result(torch.addcmul(cast(gaps, compute), scores, self.scale), dtype)
+
+    def _scores_among(
+        self, support: Tensor, members: Tensor, query: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        """For a head that must know which queries are real."""
+        return self._scores(support, members, query)
 
     def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
         """[..., q, way], finite for a class with no rows."""
@@ -88,7 +109,7 @@ def _power_of_ten(name: str, value: float) -> nn.Parameter:
     return nn.Parameter(torch.tensor(math.log10(value)))
 
 
-def _check_episode(support: Tensor, labels: Tensor, query: Tensor) -> None:
+def _check_episode(support: Tensor, labels: Tensor, query: Tensor, mask: Tensor | None) -> None:
     if not isinstance(labels, Tensor) or labels.is_floating_point():
         found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
         raise TypeError(f"labels must be an integer tensor, not {found}")
@@ -101,4 +122,10 @@ def _check_episode(support: Tensor, labels: Tensor, query: Tensor) -> None:
         raise ValueError(
             f"expected support [..., n, d], labels [..., n] and query [..., q, d]; got {shapes}"
         )
-    broadcast([support.shape[:-2], labels.shape[:-1], query.shape[:-2]])
+    batches = [support.shape[:-2], labels.shape[:-1], query.shape[:-2]]
+    if mask is not None:
+        check_mask(mask)
+        if mask.shape[-1:] != query.shape[-2:-1]:
+            raise ValueError(f"query_mask must be [..., {query.shape[-2]}]; got {list(mask.shape)}")
+        batches.append(mask.shape[:-1])
+    broadcast(batches)

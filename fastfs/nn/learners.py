@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.errors import InputError
-from fastfs.nn import PrototypeHead
+from fastfs.nn import PrototypeHead, RidgeHead
 
 _HIDDEN = 300
 
@@ -22,6 +22,17 @@ class ProtoNet(nn.Module):
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
         return self.head(self.mlp(support), labels, self.mlp(query), way=way)
+
+
+class AfterRidge(nn.Module):
+    """A head for testing only: the representation under it is trained through ridge."""
+
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.ridge, self.head = RidgeHead(), head
+
+    def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
+        return (self.ridge if self.training else self.head)(support, labels, query, way=way)
 
 
 class MAML(nn.Module):

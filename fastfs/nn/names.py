@@ -1,13 +1,19 @@
 """The heads by the names that `evaluate` and `fastfs compare` know them by."""
 
-from collections.abc import Callable
+from typing import Any
 
-from torch import nn
+import fastfs.nn as nn
 
-from fastfs.nn.heads import NearestNeighborHead, PrototypeHead, RidgeHead
-
-HEADS: dict[str, Callable[..., nn.Module]] = {
-    "ridge": RidgeHead,
-    "prototype": PrototypeHead,
-    "nearest": NearestNeighborHead,
+HEADS: dict[str, Any] = {
+    "ridge": nn.RidgeHead,
+    "prototype": nn.PrototypeHead,
+    "nearest": nn.NearestNeighborHead,
+    "logistic": nn.LogisticHead,
+    "soft-kmeans": nn.SoftKMeansHead,
+    "bd-cspn": nn.BDCSPNHead,
+    "laplacian-shot": nn.LaplacianShotHead,
+    "tim": nn.TIMHead,
+    "alpha-tim": nn.AlphaTIMHead,
+    "paddle": nn.PaddleHead,
+    "pt-map": nn.PTMAPHead,
 }

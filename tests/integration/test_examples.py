@@ -40,6 +40,12 @@ def test_finetune_minilm(example):
     assert names["encoder"].embeddings.word_embeddings.weight.grad.any()
 
 
+def test_new_head(example):
+    printed, names = example("new_head.py")
+    assert printed.splitlines()[-1].count("+/-") == 2
+    assert names["results"]["label spreading"].mean > names["results"]["ridge"].mean
+
+
 def test_lightning_module(example):
     pytest.importorskip("lightning")
     printed, names = example("lightning_module.py")
@@ -57,6 +63,7 @@ def test_distributed():
     [
         "docs/integration.md",
         "docs/migrating.md",
+        "docs/heads.md",
         pytest.param("README.md", marks=pytest.mark.network),
     ],
 )

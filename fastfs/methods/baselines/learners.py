@@ -2,7 +2,9 @@
 
 from fastfs.methods.registry import register_learner
 from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
-from fastfs.nn.learners import MAML, FineTuner, ProtoNet
+from fastfs.nn.iterative import IterativeHead
+from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
+from fastfs.nn.names import HEADS
 
 register_learner("ridge", lambda *_: RidgeHead(), paper_name="rr")
 register_learner("nearest", lambda *_: NearestNeighborHead(), trains=False, paper_name="nn")
@@ -13,3 +15,11 @@ register_learner("fomaml", lambda d, way, _: MAML(d, way, second_order=False), b
 register_learner(
     "finetune", lambda width, _, classes: FineTuner(width, classes), pretrains=True, paper_name="ft"
 )
+for name, kind in HEADS.items():
+    if issubclass(kind, IterativeHead):
+        register_learner(
+            name,
+            lambda *_, kind=kind: AfterRidge(kind()),
+            trains=False,
+            transductive=kind.transductive,
+        )

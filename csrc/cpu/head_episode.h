@@ -1,0 +1,177 @@
+// One episode as the iterative heads see it: without its padding or its absent classes.
+// Their logits and assignments are [class][row], so that SIMD lanes are rows.
+#pragma once
+
+#include "cpu/exp.h"
+#include "cpu/products.h"
+
+FASTFS_ISA_BEGIN
+
+constexpr double kTiny = 1e-30;
+
+struct EpisodeArrays {
+  Array support, members, query, real, out;
+  int64_t count = support.size[0], n = support.size[1], width = support.size[2];
+  int64_t q = query.size[1], way = members.size[2];
+};
+
+// Calls body(j) for the first item of each vector that `count` items need.
+template <class T, class Body>
+FASTFS_INLINE void each_vector(int64_t count, const Body& body) {
+  for (int64_t j = 0; j < count; j += kLanes<T>) body(j);
+}
+
+// Of rows of a Matrix, whose last vector ends in zeros in `a` and is finite in `b`.
+template <class T>
+FASTFS_INLINE T dot(const T* a, const T* b, int64_t count) {
+  Vec<T> total{};
+  each_vector<T>(count, [&](int64_t j) { total = fma<T>(load(a + j), load(b + j), total); });
+  return sum<T>(total);
+}
+
+// to = kept * to + weight * from, over whole vectors.
+template <class T>
+FASTFS_INLINE void blend(T* to, T kept, const T* from, T weight, int64_t count) {
+  each_vector<T>(count, [&](int64_t j) {
+    store(to + j, fma<T>(splat(weight), load(from + j), kept * load(to + j)));
+  });
+}
+
+// The softmax over classes of each of `count` rows, and zeros in the lanes after those.
+template <class T>
+void softmax(Rows<T> logits, Rows<T> out, int64_t classes, int64_t count) {
+  each_vector<T>(count, [&](int64_t j) {
+    Vec<T> top = load(logits[0] + j), total{};
+    for (int64_t k = 1; k < classes; ++k) top = at_least<T>(top, load(logits[k] + j));
+    for (int64_t k = 0; k < classes; ++k) {
+      const Vec<T> power = exp_of_negative<T>(load(logits[k] + j) - top);
+      store(out[k] + j, power), total += power;
+    }
+    const Mask<T> used = first_lanes<T>(lanes_left<T>(j, count));
+    const Vec<T> inverse = 1 / total;
+    for (int64_t k = 0; k < classes; ++k) {
+      store(out[k] + j, used ? load(out[k] + j) * inverse : Vec<T>{});
+    }
+  });
+}
+
+// Each pair's product among the first `count` rows.
+template <class T>
+void gram_matrix(Rows<T> rows, Rows<T> gram, int64_t count, int64_t width) {
+  constexpr int64_t kBand = 30;  // whole tiles, and too few rows for `dots` to pack a copy
+  Product<T> how;
+  how.upper = true;
+  for (int64_t top = 0; top < count; top += kBand) {
+    const Shape band = {std::min(kBand, count - top), count - top, width};
+    dots(rows.from(top), rows.from(top), gram.from(top, top), band, how);
+  }
+  for (int64_t i = 1; i < count; ++i) {
+    for (int64_t j = 0; j < i; ++j) gram[i][j] = gram[j][i];
+  }
+}
+
+template <class T>
+class Episode {
+ public:
+  explicit Episode(const EpisodeArrays& arrays)
+      : width(arrays.width),
+        labels(arrays.n),
+        sizes(arrays.way),
+        mean(1, width),
+        arrays_(arrays),
+        support_(arrays.n),
+        query_(arrays.q),
+        classes_(arrays.way) {}
+
+  const int64_t width;
+  int64_t index = 0, n = 0, q = 0, way = 0;
+  const Buffer<int64_t> labels, sizes;  // each support row's class, and each class's rows
+  const Matrix<T> mean;
+
+  // Takes up an episode, and says whether it has anything to score.
+  bool open(int64_t episode) {
+    index = episode, n = q = way = 0;
+    const Rows<bool> members = rows_at<bool>(arrays_.members, index);
+    for (int64_t k = 0; k < arrays_.way; ++k) {
+      const int64_t before = n;
+      for (int64_t i = 0; i < arrays_.n && n < arrays_.n; ++i) {
+        if (members[i][k]) support_[n] = i, labels[n++] = way;
+      }
+      if (n > before) classes_[way] = k, sizes[way++] = n - before;
+    }
+    for (int64_t i = 0; i < arrays_.q; ++i) {
+      if (arrays_.real.at<bool>(index)[i]) query_[q++] = i;
+    }
+    std::fill_n(arrays_.out.at<T>(index), arrays_.q * arrays_.way, T(0));
+    return n && q;
+  }
+
+  Rows<T> support() const { return picked(arrays_.support, support_); }
+  Rows<T> query() const { return picked(arrays_.query, query_); }
+
+  // Sets `mean` to that of the first `count` rows: the support, and then the queries.
+  void find_mean(int64_t count) const {
+    std::fill_n(mean[0], width, T(0));
+    for (int64_t i = 0; i < count; ++i) {
+      const T* const from = row(i);
+      each_vector<T>(width, [&](int64_t j) {
+        store(mean[0] + j, load(mean[0] + j) + load(from + j, lanes_left<T>(j, width)));
+      });
+    }
+    for (int64_t j = 0; j < width; ++j) mean[0][j] /= std::max<int64_t>(count, 1);
+  }
+
+  // Writes row `i` less `mean`, at unit length if asked, to a row of a Matrix.
+  void copy_row(int64_t i, T* to, bool normalize) const {
+    const T* const from = row(i);
+    Vec<T> square{};
+    each_vector<T>(width, [&](int64_t j) {
+      const Vec<T> value = load(from + j, lanes_left<T>(j, width)) - load(mean[0] + j);
+      store(to + j, value), square = fma<T>(value, value, square);
+    });
+    if (normalize) make_unit(to, sum<T>(square));
+  }
+
+  void make_unit(T* row, T square) const {
+    const T inverse = 1 / std::max(std::sqrt(square), T(1e-12));
+    each_vector<T>(width, [&](int64_t j) { store(row + j, load(row + j) * inverse); });
+  }
+
+  T& logit(int64_t query, int64_t k) const {
+    return rows_at<T>(arrays_.out, index)[query_[query]][classes_[k]];
+  }
+
+ private:
+  Rows<T> picked(const Array& batch, const Buffer<int64_t>& chosen) const {
+    Rows<T> rows = rows_at<T>(batch, index);
+    return rows.index = chosen.data(), rows;
+  }
+  const T* row(int64_t i) const { return i < n ? support()[i] : query()[i - n]; }
+
+  const EpisodeArrays& arrays_;
+  const Buffer<int64_t> support_, query_, classes_;
+};
+
+// Each thread makes one Solver from the arrays and `settings`, and gives it its episodes.
+template <template <class> class Solver, class Settings>
+void solve(const EpisodeArrays& arrays, const Settings& settings, int threads) {
+  using T = float;
+  const auto& [support, members, query, real, out, count, n, width, q, way] = arrays;
+  support.required().expect<T>("support", {count, n, width});
+  members.required().expect<bool>("members", {count, n, way});
+  query.required().expect<T>("query", {count, q, width});
+  real.required().expect<bool>("real", {count, q});
+  out.required().expect_dense<T>("the output", {count, q, way});
+  WorkQueue queue(count, double(n + q) * width * way, threads);
+  queue.run([&] {
+    Episode<T> episode(arrays);
+    Solver<T> solver(arrays, settings);
+    for (int64_t index, end; queue.take(index, end);) {
+      for (; index < end; ++index) {
+        if (episode.open(index)) solver.solve(episode);
+      }
+    }
+  });
+}
+
+FASTFS_ISA_END
