@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastfs import ops
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeBatchSampler, EpisodeSampler, evaluate
+from fastfs.episodes import EpisodeBatchSampler, EpisodeSampler, VariableSampler, evaluate
 from fastfs.errors import InputError
 from fastfs.ops.backends import backend
 
@@ -19,6 +19,7 @@ __all__ = [
     "FewShotClassifier",
     "InputError",
     "SentenceEncoder",
+    "VariableSampler",
     "__version__",
     "backend",
     "evaluate",

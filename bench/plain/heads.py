@@ -7,7 +7,7 @@ module whose default settings it follows, and gives logits [B,q,way].
 import torch
 import torch.nn.functional as F
 
-_LOGISTIC_STEPS = 8  # enough for rows of unit length; the kernel checks convergence instead
+_LOGISTIC_STEPS = 12  # enough for rows of unit length; the kernel checks convergence instead
 
 
 def logistic(support, targets, query, head):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.episodes import EpisodeSampler
+from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.evaluation import Model, model_batch_size
 from fastfs.episodes.heads import FixedFeatures, shuffled_logits
 from fastfs.ops.episodes.reference import head_logits
@@ -28,7 +28,7 @@ def most_confused(
     pairs, mistakes = [], []
     for start in range(0, episodes, size):
         batch = sampler.sample(start, min(size, episodes - start))
-        logits = _logits(source, sampler, start, len(batch.query))
+        logits = _logits(source, sampler, start, batch)
         solved = ~logits.isnan().flatten(1).any(1)
         chosen, classes = logits[solved].argmax(2).unflatten(1, (way, -1)), batch.classes[solved]
         counts = chosen.new_zeros(len(chosen), way, way)
@@ -50,13 +50,13 @@ def most_confused(
 
 
 def _logits(
-    source: FixedFeatures | Model, sampler: EpisodeSampler, start: int, count: int
+    source: FixedFeatures | Model, sampler: EpisodeSampler, start: int, batch: EpisodeBatch
 ) -> Tensor:
     if not isinstance(source, FixedFeatures):
-        return source(sampler.sample(start, count))
+        return source(batch)
     features, head, lam = source
     if not isinstance(head, str):
-        return shuffled_logits(features, head, sampler, start, count)
+        return shuffled_logits(features, head, sampler, start, batch)
     dtype = compute_dtype(features.dtype)
-    support, query = (features[rows].to(dtype) for rows in sampler.sample(start, count)[1:])
+    support, query = (features[rows].to(dtype) for rows in batch[1:])
     return head_logits(support, query, sampler.way, head, lam or 1.0)

@@ -4,6 +4,7 @@ from fastfs.episodes.batches import EpisodeBatchSampler
 from fastfs.episodes.evaluation import Evaluation, evaluate
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.training import Schedule, train
+from fastfs.episodes.variable import VariableBatch, VariableSampler
 
 __all__ = [
     "EpisodeBatch",
@@ -11,6 +12,8 @@ __all__ = [
     "EpisodeSampler",
     "Evaluation",
     "Schedule",
+    "VariableBatch",
+    "VariableSampler",
     "evaluate",
     "train",
 ]

@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import check_progress, check_type, explains_types
-from fastfs.episodes import statistics
+from fastfs.arguments import at_least, check_progress, check_type, explains_types
+from fastfs.episodes import statistics, variable
 from fastfs.episodes.heads import (
     FixedFeatures,
     Head,
+    Sampler,
     as_tensor,
     check_logits,
     head_batch_size,
@@ -24,14 +26,15 @@ from fastfs.episodes.heads import (
 )
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
-from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler, at_least
+from fastfs.episodes.sampler import EpisodeSampler
+from fastfs.episodes.variable import VariableSampler
 from fastfs.errors import InputError, InputTypeError
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.ops.native import rows
 
-Model = Callable[[EpisodeBatch], Tensor]
-_Scorer = Callable[[int, int], Tensor]  # from the first episode and a count to their accuracies
+Model = Callable[[Any], Tensor]  # from a sampler's batch to its queries' logits
+_Scorer = Callable[[int, int], Tensor]  # from the first episode and a count to their scores
 
 # A kernel cannot be interrupted, so each call is sized to take about this long.
 _SECONDS_A_CALL = 0.1
@@ -44,6 +47,11 @@ class Evaluation:
     """One accuracy an episode, as a fraction. Those that could not be solved are NaN."""
 
     accuracies: Tensor
+    aurocs: Tensor | None = None  # one an episode, where some queries are of unseen classes
+
+    @cached_property
+    def auroc(self) -> float | None:
+        return None if self.aurocs is None else Evaluation(self.aurocs).mean
 
     @cached_property
     def unsolved(self) -> int:
@@ -63,8 +71,9 @@ class Evaluation:
         return self.accuracies[~self.accuracies.isnan()] if self.unsolved else self.accuracies
 
     def __repr__(self) -> str:
+        auroc = "" if self.auroc is None else f"auroc={self.auroc:.4f}, "
         return (
-            f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, "
+            f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, {auroc}"
             f"episodes={len(self.accuracies)}, unsolved={self.unsolved})"
         )
 
@@ -72,7 +81,7 @@ class Evaluation:
 @explains_types
 def evaluate(
     source: Tensor | np.ndarray | FixedFeatures | Model,
-    sampler: EpisodeSampler,
+    sampler: Sampler,
     *,
     episodes: int = 1000,
     start: int = 0,
@@ -97,10 +106,13 @@ def evaluate(
     """
     at_least("episodes", episodes, 1)
     at_least("start", start, 0)
-    check_type("sampler", sampler, EpisodeSampler, "an EpisodeSampler")
+    check_type("sampler", sampler, Sampler, "an EpisodeSampler or a VariableSampler")
     check_type("journal", journal, Journal | None, "a Journal")
     check_progress(progress)
-    if sampler.query == 0:
+    figures = (2,) if isinstance(sampler, VariableSampler) and sampler.unseen else ()
+    if figures and journal is not None:
+        raise InputError("a journal keeps no AUROC, so it cannot be used with unseen classes")
+    if isinstance(sampler, EpisodeSampler) and sampler.query == 0:
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if isinstance(source, Tensor | np.ndarray):
         source = FixedFeatures(as_tensor(source), head, lam)
@@ -122,7 +134,7 @@ def evaluate(
         size = size if batch_size is None else at_least("batch_size", batch_size, 1)
         adapt = fused and batch_size is None and ranks.count == 1
         device = source.features.device if isinstance(source, FixedFeatures) else sampler.device
-        found = torch.empty(episodes, dtype=torch.float32, device=device)
+        found = torch.empty(episodes, *figures, dtype=torch.float32, device=device)
         done = 0 if journal is None else _restore(journal, found, size, ranks)
         while done < episodes:
             began = time.perf_counter()
@@ -130,7 +142,8 @@ def evaluate(
                 part = score(start + done, min(size, episodes - done))
             else:
                 count = min(size * ranks.count * _CALLS_AN_EXCHANGE, episodes - done)
-                part = _score_together(score, start + done, found.new_zeros(count), size, ranks)
+                zeros = found.new_zeros(count, *figures)
+                part = _score_together(score, start + done, zeros, size, ranks)
             found[done : done + len(part)] = part
             if journal is not None and ranks.first:
                 journal.write(done, part)
@@ -139,7 +152,7 @@ def evaluate(
                 size = _next_size(size, began, part.device)
             if progress is not None:
                 progress(done)
-    result = Evaluation(found)
+    result = Evaluation(*found.unbind(1)) if figures else Evaluation(found)
     if result.unsolved:
         by = f" by the head {name_of(source.head)}" if isinstance(source, FixedFeatures) else ""
         warnings.warn(
@@ -151,7 +164,7 @@ def evaluate(
     return result
 
 
-def prepare(source: FixedFeatures | Model, sampler: EpisodeSampler) -> FixedFeatures | Model:
+def prepare(source: FixedFeatures | Model, sampler: Sampler) -> FixedFeatures | Model:
     """A model that embeds a document alike in every episode may offer to do so only once."""
     offer = getattr(source, "for_evaluation", None)
     source = source if offer is None else offer(sampler)
@@ -191,19 +204,21 @@ def _restore(journal: Journal, found: Tensor, size: int, ranks: Ranks) -> int:
     return done
 
 
-def _scorer(source: FixedFeatures | Model, sampler: EpisodeSampler) -> tuple[_Scorer, int]:
+def _scorer(source: FixedFeatures | Model, sampler: Sampler) -> tuple[_Scorer, int]:
     """With the number of episodes that it likes to take at a time."""
     if not isinstance(source, FixedFeatures):
         return _model_scorer(source, sampler), model_batch_size(source, sampler)
     features, head, lam = source
     sampler = sampler.to(features.device)
     if isinstance(head, str):
+        assert isinstance(sampler, EpisodeSampler)
         fitting = 2**26 // _values_an_episode(sampler, features.shape[1])
         size = max(torch.get_num_threads(), fitting)
         return _fused_scorer(sampler, features, head, lam or 1.0), size
 
     def score(first: int, count: int) -> Tensor:
-        return accuracies(shuffled_logits(features, head, sampler, first, count))
+        batch = sampler.sample(first, count)
+        return _scores(shuffled_logits(features, head, sampler, first, batch), batch, sampler)
 
     return score, head_batch_size(features, _values_an_episode(sampler, 1))
 
@@ -216,20 +231,28 @@ def _fused_scorer(sampler: EpisodeSampler, features: Tensor, head: str, penalty:
     )
 
 
-def _model_scorer(model: Model, sampler: EpisodeSampler) -> _Scorer:
+def _model_scorer(model: Model, sampler: Sampler) -> _Scorer:
     def score(first: int, count: int) -> Tensor:
-        logits = model(sampler.sample(first, count))
-        check_logits("the model", logits, [count, sampler.way * sampler.query, sampler.way])
-        return accuracies(logits)
+        logits = model(batch := sampler.sample(first, count))
+        check_logits("the model", logits, [*batch.query.shape, batch.classes.shape[1]])
+        return _scores(logits, batch, sampler)
 
     return score
 
 
-def _values_an_episode(sampler: EpisodeSampler, width: int) -> int:
+def _scores(logits: Tensor, batch: Any, sampler: Sampler) -> Tensor:
+    if isinstance(sampler, VariableSampler):
+        return variable.scores(logits.to(sampler.device), batch, sampler.unseen)
+    return accuracies(logits)
+
+
+def _values_an_episode(sampler: Sampler, width: int) -> int:
+    if isinstance(sampler, VariableSampler):
+        return (sampler.way[1] * sampler.shot[1] + sampler.queries) * max(width, 1)
     return sampler.way * (sampler.shot + sampler.query) * max(width, 1)
 
 
-def model_batch_size(model: object, sampler: EpisodeSampler) -> int:
+def model_batch_size(model: object, sampler: Sampler) -> int:
     """A model may say how many documents it likes to take at a time."""
     documents = getattr(model, "documents_per_batch", 4800)
     return max(1, documents // _values_an_episode(sampler, 1))

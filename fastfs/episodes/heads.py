@@ -10,13 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.episodes.sampler import EpisodeSampler
+from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.variable import VariableBatch, VariableSampler
 from fastfs.errors import InputError, InputTypeError
+from fastfs.nn import RidgeHead
 from fastfs.nn.names import HEADS
 from fastfs.ops.bits import derive
 from fastfs.ops.episodes.function import HEADS as FUSED
 from fastfs.ops.tensors import compute_dtype
 
+Sampler = EpisodeSampler | VariableSampler
 Head = Callable[..., Tensor]  # head(support, labels, query, *, way) gives the queries' logits
 
 _VALUES_A_CALL = 2**21  # gathered at once: they are still in a cache when the head reads them
@@ -31,17 +34,19 @@ class FixedFeatures(NamedTuple):
     head: str | Head = "ridge"
     lam: float | None = None
 
-    def checked(self, sampler: EpisodeSampler) -> "FixedFeatures":
+    def checked(self, sampler: Sampler) -> "FixedFeatures":
         """The same, with a `head` that is a name only where the fused kernel scores it."""
         features = _checked_features(self.features, sampler.row_count)
         head, lam = self.head, _as_penalty(self.lam)
+        fused = FUSED if isinstance(sampler, EpisodeSampler) else ()
         if isinstance(head, str):
             if head not in HEADS:
                 raise InputError(f"unknown head {head!r}; choose from {', '.join(HEADS)}")
             if lam is not None and not hasattr(HEADS[head](), "lam"):
                 raise InputError(f"the {head} head has no lam")
-            if head in FUSED:
+            if head in fused:
                 return FixedFeatures(features, head, lam)
+            lam = lam or (1.0 if head == "ridge" else None)
             made = HEADS[head]() if lam is None else HEADS[head](lam=lam)
             return FixedFeatures(features, made.to(features.device))
         if isinstance(head, type) or not callable(head):
@@ -49,7 +54,7 @@ class FixedFeatures(NamedTuple):
             raise InputTypeError(f"`head=` must be a name, a module or a function, not {given}")
         if lam is not None:
             raise InputError(f"`lam=` is for a head given by name; set it in {name_of(head)}")
-        for name in FUSED:
+        for name in fused:
             if type(head) is HEADS[name]:
                 return FixedFeatures(features, name, _as_penalty(getattr(head, "lam", None)))
         return FixedFeatures(features, head)
@@ -80,19 +85,25 @@ def head_batch_size(features: Tensor, documents: int) -> int:
 
 
 def shuffled_logits(
-    features: Tensor, head: Head, sampler: EpisodeSampler, first: int, count: int
+    features: Tensor, head: Head, sampler: Sampler, first: int, batch: EpisodeBatch | VariableBatch
 ) -> Tensor:
     """Logits [count,q,way] in the sampler's order, from a head that saw the queries in another."""
-    batch, way = sampler.sample(first, count), sampler.way
-    labels = torch.arange(way, device=sampler.device).repeat_interleave(sampler.shot)
+    count, way = batch.classes.shape
     order = _query_order(sampler, first, *batch.query.shape)
-    rows = (batch.support, batch.query.gather(1, order))
+    rows = (batch.support.clamp(min=0), batch.query.gather(1, order))
     dtype = compute_dtype(features.dtype)
     support, query = (F.embedding(each, features).to(dtype) for each in rows)
-    logits = head(support, labels.repeat(count, 1), query, way=way)
+    if isinstance(batch, VariableBatch):
+        labels = batch.support_labels
+        support[labels < 0] = 0
+    else:
+        labels = torch.arange(way, device=order.device).repeat(count, 1)
+        labels = labels.repeat_interleave(support.shape[1] // way, 1)
+    logits = head(support, labels, query, way=way)
     check_logits(f"the head {name_of(head)}", logits, [*order.shape, way])
     logits = logits.to(order.device)
-    if (spoiled := logits.isnan().flatten(1).any(1)).any():
+    spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
+    if spoiled.any() and not isinstance(head, RidgeHead):  # whose NaN is an unsolved episode
         finite = features[torch.cat(rows, 1)].isfinite().flatten(1).all(1)
         if (blamed := (spoiled & finite).nonzero()).numel():
             raise InputError(
@@ -111,7 +122,7 @@ def check_logits(source: str, logits: Any, shape: list[int]) -> None:
         )
 
 
-def _query_order(sampler: EpisodeSampler, first: int, count: int, queries: int) -> Tensor:
+def _query_order(sampler: Sampler, first: int, count: int, queries: int) -> Tensor:
     """A permutation [count,queries] that depends only on the seed and the episode."""
     keys = derive(sampler._keys(first, count), _ORDER)
     return derive(keys[:, None], torch.arange(queries, device=keys.device)).argsort(1)

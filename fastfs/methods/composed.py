@@ -12,6 +12,8 @@ from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.evaluation import Model
 from fastfs.episodes.heads import FixedFeatures
 from fastfs.episodes.training import query_loss
+from fastfs.episodes.variable import VariableBatch
+from fastfs.errors import InputError
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
@@ -83,6 +85,8 @@ class Composed(nn.Module):
 
 def support_labels(batch: EpisodeBatch) -> Tensor:
     """Each support row's slot: [way * shot]."""
+    if isinstance(batch, VariableBatch):
+        raise InputError("this model needs even episodes, from an EpisodeSampler")
     way, supports = batch.classes.shape[1], batch.support.shape[1]
     return torch.arange(supports, device=batch.support.device) // (supports // way)
 

@@ -1,0 +1,198 @@
+"""Episodes of uneven ways, shots and queries, as a pure function of (seed, index)."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.arguments import at_least, explains_types
+from fastfs.episodes.sampler import EpisodeSampler, Labels, _encode
+from fastfs.errors import InputError
+from fastfs.ops.bits import below, derive, shift_right
+from fastfs.ops.draw.reference import _shuffled_prefix
+
+PADDING, UNSEEN = -1, -2
+# Counters of an episode's key. Its rows take those from 1 up, and its queries' order takes -1.
+_CLASSES, _GROUP, _WAY, _SHOTS, _GAMMAS, _POWERS, _ROUNDING = 0, -2, -3, -4, -5, -6, -7
+
+
+class VariableBatch(NamedTuple):
+    """As an EpisodeBatch, with labels that index `classes`. All are -1 in padding, at the end."""
+
+    classes: Tensor  # [count, most ways]
+    support: Tensor  # [count, most ways * most shots]
+    support_labels: Tensor
+    query: Tensor  # [count, queries]
+    query_labels: Tensor  # -2 for a query of an unseen class
+
+
+class VariableSampler:
+    """Draws episodes whose sizes vary. Episode i depends only on the arguments and i.
+
+    `way` and `shot` are each a number or an inclusive (low, high); `shot` is drawn for each class.
+    `queries` is an episode's total, shared evenly or by proportions from a `dirichlet` of that
+    concentration. `unseen` further classes give queries and no support. With `groups`, one for each
+    row, an episode keeps to one group. The other arguments are those of EpisodeSampler.
+    """
+
+    @explains_types
+    def __init__(
+        self,
+        labels: Labels,
+        *,
+        way: int | Sequence[int] = 5,
+        shot: int | Sequence[int] = 5,
+        queries: int = 75,
+        dirichlet: float | None = None,
+        unseen: int = 0,
+        groups: Labels | None = None,
+        seed: int = 0,
+        classes: Iterable[Any] | None = None,
+        skip_small: bool = False,
+    ) -> None:
+        self.way, self.shot = _range("way", way), _range("shot", shot)
+        self.unseen = at_least("unseen", unseen, 0)
+        self._slots = self.way[1] + self.unseen
+        self.queries = at_least("queries", queries, self._slots if self.unseen else 1)
+        if dirichlet is not None and not 0 < dirichlet < math.inf:
+            raise InputError(f"`dirichlet=` must be a positive number; got {dirichlet}")
+        self.dirichlet = dirichlet
+        self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
+        # An even sampler of the largest episodes checks the classes and lays out their rows.
+        sizes: dict[str, Any] = {"way": self._slots, "shot": self.shot[1], "skip_small": skip_small}
+        sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
+        whole = self._whole = EpisodeSampler(labels, seed=seed, classes=classes, **sizes).to("cpu")
+        self.classes, self.row_count, self.seed = whole.classes, whole.row_count, whole.seed
+        parts = [(whole._rows, whole._bounds.diff(), whole._pool)]
+        parts = parts if groups is None else _by_group(whole, groups, sizes)
+        # A cell is one class's rows within one group.
+        self._rows, self._sizes, self._pool = map(torch.cat, zip(*parts, strict=True))
+        self._starts = self._sizes.cumsum(0) - self._sizes
+        self._cells = F.pad(torch.tensor([len(part[2]) for part in parts]).cumsum(0), (1, 0))
+
+    def to(self, device: torch.device | str) -> "VariableSampler":
+        """A sampler of the same episodes on another device. They are still drawn on the CPU."""
+        moved = copy.copy(self)
+        moved.device = torch.device(device)
+        return moved
+
+    def sample(self, start: int, count: int) -> VariableBatch:
+        """Episodes `start` to `start + count - 1`. Their rows come class by class."""
+        keys = self._whole._keys(at_least("start", start, 0), at_least("count", count, 0))[:, None]
+        slots = torch.arange(self._slots)
+        group = _between(derive(keys, _GROUP), (0, len(self._cells) - 2))
+        first, end = self._cells[group], self._cells[group + 1]
+        cells = first + _shuffled_prefix(derive(keys, _CLASSES), end - first, self._slots)[:, 0]
+        way = _between(derive(keys, _WAY), self.way)
+        seen, used = slots < way, slots < way + self.unseen
+        shots = _between(derive(derive(keys, _SHOTS), slots), self.shot) * seen
+        queries = _within(self._shares(keys, used), (self._sizes[cells] - shots) * used)
+        most = int((shots + queries).max()) if count else 1
+        picks = _shuffled_prefix(derive(keys, slots + 1), self._sizes[cells], most)
+        picks = self._starts[cells][..., None] + picks
+        support = self._packed(picks, 0 * shots, shots, self.way[1] * self.shot[1])
+        query, labels = self._packed(picks, shots, queries, self.queries)
+        classes = self._pool[cells].masked_fill(~seen, PADDING)[:, : self.way[1]]
+        found = (classes, *support, query, labels.masked_fill(labels >= way, UNSEEN))
+        return VariableBatch(*(each.to(self.device) for each in found))
+
+    def _keys(self, start: int, count: int) -> Tensor:
+        return self._whole._keys(start, count).to(self.device)
+
+    def _shares(self, keys: Tensor, used: Tensor) -> Tensor:
+        """Each slot's number of queries [count,slots], from keys [count,1]."""
+        slots, classes = torch.arange(self._slots), used.sum(1, keepdim=True)
+        if self.dirichlet is None:
+            return (self.queries // classes + (slots < self.queries % classes)) * used
+        from scipy.special import gammaincinv
+
+        # Gamma(a) is Gamma(a + 1) times U^(1/a), whose logarithm a small `a` cannot underflow.
+        gammas, powers = (_uniform(derive(derive(keys, of), slots)) for of in (_GAMMAS, _POWERS))
+        logs = np.log(gammaincinv(self.dirichlet + 1, gammas.numpy()))
+        logs = torch.from_numpy(logs) + powers.log() / self.dirichlet
+        ends = logs.masked_fill(~used, -math.inf).softmax(1).cumsum(1)
+        given = used * min(self.unseen, 1)  # so that accuracy and AUROC both have queries
+        rest = self.queries - given.sum(1, keepdim=True)
+        # One random offset for all the ends keeps the total, and each share's mean.
+        ends = (ends / ends[:, -1:] * rest + _uniform(derive(keys, _ROUNDING))).long().minimum(rest)
+        return given + F.pad(ends, (1, 0)).diff()
+
+    def _packed(
+        self, picks: Tensor, skipped: Tensor, sizes: Tensor, width: int
+    ) -> tuple[Tensor, Tensor]:
+        """Rows and slots [count,width]: of each slot's picks, `sizes` after the `skipped`."""
+        ends, places = sizes.cumsum(1), torch.arange(width).repeat(len(sizes), 1)
+        padding = places >= ends[:, -1:]
+        slots = torch.searchsorted(ends, places, right=True).masked_fill(padding, 0)
+        within = (places + (skipped + sizes - ends).gather(1, slots)).masked_fill(padding, 0)
+        rows = self._rows[picks.flatten(1).gather(1, slots * picks.shape[2] + within)]
+        return rows.masked_fill(padding, PADDING), slots.masked_fill(padding, PADDING)
+
+
+def scores(logits: Tensor, batch: VariableBatch, unseen: int) -> Tensor:
+    """Accuracy [count] on the queries of seen classes; with `unseen`, [count,2] with the AUROC.
+
+    That is the chance that a seen class's query has a higher top logit than an unseen one's.
+    """
+    best, chosen = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).max(2)
+    seen = batch.query_labels >= 0
+    found = [(chosen == batch.query_labels).sum(1) / seen.sum(1)]
+    if unseen:
+        pairs = seen[:, :, None] & ~seen[:, None]
+        above, level = best[:, :, None] > best[:, None], best[:, :, None] == best[:, None]
+        wins = (above & pairs).sum((1, 2)) + (level & pairs).sum((1, 2)) / 2
+        found.append(wins / pairs.sum((1, 2)))
+    spoiled = best.isnan().any(1, keepdim=True)
+    return torch.stack(found, 1).float().masked_fill(spoiled, math.nan).squeeze(1)
+
+
+def _by_group(
+    whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any]
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """The rows, their cells' sizes and those cells' classes, of each group with rows to draw."""
+    try:
+        names, codes = _encode(groups)
+    except InputError as error:
+        raise InputError(f"`groups=` are read as labels are: {error}") from None
+    if len(codes) != whole.row_count:
+        raise InputError(f"there are {whole.row_count} labels, but `groups=` has {len(codes)}")
+    codes, classes = codes[whole._rows], whole._pool.repeat_interleave(whole._bounds.diff())
+    parts = []
+    for code in codes.unique().tolist():
+        rows, labels = whole._rows[codes == code], classes[codes == code]
+        present = labels.unique()
+        try:
+            part = EpisodeSampler(labels, names=[whole.classes[i] for i in present], **sizes)
+        except InputError as error:
+            raise InputError(f"in group {names[code]!r}, {error}") from None
+        parts.append((rows[part._rows], part._bounds.diff(), present[part._pool]))
+    return parts
+
+
+def _within(wanted: Tensor, room: Tensor) -> Tensor:
+    """What a class has no rows for goes to the first classes that have some to spare."""
+    excess, spare = (wanted - room).clamp(min=0), (room - wanted).clamp(min=0)
+    left = excess.sum(1, keepdim=True) - (spare.cumsum(1) - spare)
+    return wanted - excess + left.clamp(min=0).minimum(spare)
+
+
+def _range(name: str, given: Any) -> tuple[int, int]:
+    ends = given if isinstance(given, tuple | list) else (given, given)
+    if len(ends) != 2:
+        raise InputError(f"`{name}=` must be a number or (low, high); got {given!r}")
+    low = at_least(name, ends[0], 1)
+    return low, at_least(f"the high end of {name}", ends[1], low)
+
+
+def _between(bits: Tensor, ends: tuple[int, int]) -> Tensor:
+    return ends[0] + below(bits, bits.new_full((), ends[1] - ends[0] + 1))
+
+
+def _uniform(bits: Tensor) -> Tensor:
+    """Float64, strictly between 0 and 1."""
+    return (shift_right(bits, 12).double() + 0.5) / 2**52
