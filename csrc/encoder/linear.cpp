@@ -67,7 +67,7 @@ void find_starts(Word* line, int run) {
   for (int column = 0; column < kPanel; column += kFloats) {
     Words sums{};
     for (int k = 1; k <= run; ++k) {
-      const auto weights = (Vec<int8_t>)load(line + k * kPanel + column);
+      const auto weights = (Vec<uint8_t>)load(line + k * kPanel + column);
       sums = Dot::step(sums, splat(kZeros), (Words)-weights);
     }
     store(line + column, sums);
