@@ -15,7 +15,7 @@ class Cholesky {
   Matrix<T> matrix;
 
   // False if a pivot cannot be trusted. Rows that `real` marks false must be zero.
-  bool factorise(T lam, const bool* real, int threads) {
+  bool factorise(T lam, const bool* real, int threads, Lookahead* lookahead = nullptr) {
     T largest = 0;
     int64_t count = 0;
     for (int64_t j = 0; j < order_; ++j) {
@@ -34,6 +34,7 @@ class Cholesky {
                 {bottom - top, width - left, top}, {Write::subtract, threads});
       }
       for (int64_t j = top; j < bottom; ++j) {
+        if (lookahead) lookahead->step();
         const int64_t diagonal = j / kLanes<T> * kLanes<T>;
         const T* column = matrix.base + j;
         const Vec<T> first = reduced(matrix, j, diagonal, column, matrix.stride, top, j);
@@ -50,7 +51,8 @@ class Cholesky {
   }
 
   // Solves in place for the `columns` right-hand sides.
-  void solve(const Matrix<T>& rhs, int64_t columns, int threads) const {
+  void solve(const Matrix<T>& rhs, int64_t columns, int threads,
+             Lookahead* lookahead = nullptr) const {
     const int64_t width = round_up(columns, kLanes<T>);
     const Product<T> subtract = {Write::subtract, threads};
     for (int64_t top = 0; top < order_; top += block_) {
@@ -60,6 +62,7 @@ class Cholesky {
                 subtract);
       }
       for (int64_t j = top; j < bottom; ++j) {
+        if (lookahead) lookahead->step();
         for (int64_t at = 0; at < width; at += kLanes<T>) {
           const Vec<T> rest = reduced(rhs, j, at, matrix.base + j, matrix.stride, top, j);
           store(row(rhs, j) + at, rest * inverse_[j]);
@@ -73,6 +76,7 @@ class Cholesky {
                 {bottom - top, width, order_ - bottom}, subtract);
       }
       for (int64_t j = bottom - 1; j >= top; --j) {
+        if (lookahead) lookahead->step();
         for (int64_t at = 0; at < width; at += kLanes<T>) {
           const Vec<T> rest = reduced<-1>(rhs, j, at, row(matrix, j), 1, bottom - 1, j);
           store(row(rhs, j) + at, rest * inverse_[j]);

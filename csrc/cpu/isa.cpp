@@ -10,6 +10,7 @@ std::vector<std::string> available_isas() {
   std::vector<std::string> names = {"baseline"};
 #ifdef FASTFS_X86
   __builtin_cpu_init();
+  // The kernels also use F16C, which every processor with these two has.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return names;
   names.push_back("avx2");
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&

@@ -11,6 +11,9 @@
   X(ridge_backward, (Array grad, Array x, Array y, Array query, Array mask, Array factor,         \
                      Array solution, Array grad_x, Array grad_y, Array grad_query,                \
                      Array grad_lam, int threads))                                                \
+  X(path_forward, (Array system, Array rhs, Array lams, Array probes, Array solution,             \
+                   Array forms, Array least, int threads))                                        \
+  X(product_forward, (Array a, Array b, Array out, int threads))                                  \
   X(pool_forward, (Array values, Array scores, Array offsets, Array ids, Array out,               \
                    Array weights, int threads))                                                   \
   X(pool_backward, (Array grad, Array values, Array weights, Array offsets, Array ids,            \
@@ -34,6 +37,7 @@
   X(signature_steps, (Array table, Array ids, Array x, Array offsets, Array seeds, Steps plan,    \
                       Dropout dropout, Adam optimiser, Array state, Array losses, int threads))   \
   X(multiply_adds, (Array flops, int64_t rounds, int threads))                                    \
+  X(sum_rows, (Array table, Array ids, Array sums, int threads))                                  \
   X(sum_array, (Array values, Array sums, int64_t rounds, int threads))
 // clang-format on
 

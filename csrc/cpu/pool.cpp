@@ -1,11 +1,11 @@
-// Attention pooling. A document's sum stays in registers while its rows stream past.
+// Attention pooling. A few rows are read side by side while the next few are prefetched.
 #include "cpu/exp.h"
+#include "cpu/stored.h"
 
 FASTFS_ISA_BEGIN
 namespace {
 
-constexpr int kPanelVectors = kRegisters == 32 ? 24 : 13;
-constexpr int kTokensAhead = 8;
+constexpr int kGroup = 4, kTokensAhead = 8;
 
 template <class T>
 void softmax(const T* scores, T* weights, int64_t length) {
@@ -29,71 +29,95 @@ void softmax(const T* scores, T* weights, int64_t length) {
   while (i > 0) i -= kLanes<T>, store(weights + i, load(weights + i) * scale);
 }
 
-// A panel is up to kPanelVectors of each row, of which the last has `last` lanes.
-template <class T, int V>
-struct Panel {
-  Rows<T> rows;
-  int last;
-  int64_t horizon;  // rows up to here may be prefetched
+// The rows of up to kGroup tokens of one document. Those of weight zero are passed over.
+template <class S>
+struct Group {
+  using T = Wide<S>;
+  int count = 0;
+  int64_t tokens[kGroup];
+  const S *rows[kGroup], *ahead[kGroup];
 
-  FASTFS_INLINE Vec<T> part(const T* row, int v) const {
-    return v == V - 1 ? load(row + v * kLanes<T>, last) : load(row + v * kLanes<T>);
-  }
-
-  FASTFS_INLINE void prefetch(const T* row) const {
-    FASTFS_UNROLL
-    for (int at = 0; at < V * kLanes<T>; at += kCacheLine / sizeof(T)) __builtin_prefetch(row + at);
-  }
-
-  FASTFS_INLINE void prefetch_after(int64_t token) const {
-    prefetch(rows[std::min(token + kTokensAhead, horizon - 1)]);
-  }
-
-  void weighted_sum(const T* weights, int64_t begin, int64_t end, T* out) const {
-    Vec<T> sums[V];
-    FASTFS_UNROLL
-    for (int v = 0; v < V; ++v) sums[v] = Vec<T>{};
-    for (int64_t token = begin; token < end; ++token) {
-      prefetch_after(token);
-      if (weights[token] == 0) continue;
-      const T* row = rows[token];
-      const Vec<T> weight = splat(weights[token]);
-      FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) sums[v] = fma<T>(weight, part(row, v), sums[v]);
+  // Moves `token` towards `end`. Rows up to `horizon` may be prefetched.
+  FASTFS_INLINE Group(const Rows<S>& table, const T* weights, int64_t& token, int64_t end,
+                      int64_t horizon) {
+    for (; count < kGroup && token < end; ++token) {
+      tokens[count] = token, rows[count] = table[token];
+      ahead[count] = table[std::min(token + kTokensAhead, horizon - 1)];
+      count += weights[token] != 0;
     }
-    FASTFS_UNROLL
-    for (int v = 0; v < V - 1; ++v) store(out + v * kLanes<T>, sums[v]);
-    store(out + (V - 1) * kLanes<T>, sums[V - 1], last);
   }
 
-  // out[token] += grad . row
-  void add_dots(const T* grad, const T* weights, int64_t begin, int64_t end, T* out) const {
-    Vec<T> held[V];
+  // to = from + the weighted rows. `from` fills whole vectors; `soon` is prefetched.
+  template <int N>
+  void add(const T* weights, const T* from, T* to, const T* soon, int64_t width) const {
+    const Group own = *this;  // a copy can stay in registers, whatever `to` points at
+    Vec<T> scales[N + 1];
     FASTFS_UNROLL
-    for (int v = 0; v < V; ++v) held[v] = part(grad, v);
-    for (int64_t token = begin; token < end; ++token) {
-      prefetch_after(token);
-      if (weights[token] == 0) continue;
-      const T* row = rows[token];
-      Vec<T> sums[2] = {};
+    for (int i = 0; i < N; ++i) scales[i] = splat(weights[tokens[i]]);
+    const auto part = [&](int64_t j, auto... lanes) __attribute__((always_inline)) {
+      Vec<T> total = load(from + j);
+      __builtin_prefetch(soon + j);
       FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) sums[v % 2] = fma<T>(held[v], part(row, v), sums[v % 2]);
-      out[token] += sum<T>(sums[0] + sums[1]);
-    }
+      for (int i = 0; i < N; ++i) {
+        __builtin_prefetch(own.ahead[i] + j);
+        total = fma<T>(scales[i], load_wide(own.rows[i] + j, lanes...), total);
+      }
+      store(to + j, total, lanes...);
+    };
+    int64_t j = 0;
+    for (; j + kLanes<T> <= width; j += kLanes<T>) part(j);
+    if (j < width) part(j, int(width - j));
+  }
+
+  // out[token] = grad . row; `soon` is prefetched.
+  template <int N>
+  void dots(const T* grad, T* out, const T* soon, int64_t width) const {
+    Vec<T> sums[N] = {}, others[N] = {};  // they take turns, so that neither waits for itself
+    const auto part = [&](int64_t j, auto... lanes) __attribute__((always_inline)) {
+      const Vec<T> held = load(grad + j, lanes...);
+      __builtin_prefetch(soon + j);
+      FASTFS_UNROLL
+      for (int i = 0; i < N; ++i) {
+        __builtin_prefetch(ahead[i] + j);
+        const Vec<T> total = fma<T>(held, load_wide(rows[i] + j, lanes...), others[i]);
+        others[i] = sums[i], sums[i] = total;
+      }
+    };
+    int64_t j = 0;
+    for (; j + kLanes<T> <= width; j += kLanes<T>) part(j);
+    if (j < width) part(j, int(width - j));
+    FASTFS_UNROLL
+    for (int i = 0; i < N; ++i) sums[i] += others[i];
+    sum_each<T, N>(sums);
+    FASTFS_UNROLL
+    for (int i = 0; i < N; ++i) out[tokens[i]] = sums[i / kLanes<T>][i % kLanes<T>];
   }
 };
 
-// body(panel, column) for panels of even width that cover the rows.
-template <class T, class Body>
-FASTFS_INLINE void for_each_panel(Rows<T> rows, int64_t width, int64_t horizon, const Body& body) {
-  const int64_t vectors = divide_up(width, kLanes<T>);
-  const int64_t step =
-      vectors <= kPanelVectors ? vectors : divide_up(vectors, divide_up(vectors, kPanelVectors));
-  for (int64_t done = 0; done < vectors; done += step) {
-    with_constant<kPanelVectors>(std::min(step, vectors - done), [&](auto size) {
-      const int last = lanes_left<T>((done + size - 1) * kLanes<T>, width);
-      body(Panel<T, size>{rows.from(0, done * kLanes<T>), last, horizon}, done * kLanes<T>);
+// Tokens [token, end) into `out`. `scratch` has a row of zeros, and one for the sum so far.
+template <class S, class T>
+void weighted_sum(const Rows<S>& table, const T* weights, int64_t token, int64_t end,
+                  int64_t horizon, const Matrix<T>& scratch, T* out, int64_t width) {
+  const T* from = scratch[0];
+  do {
+    const Group<S> group(table, weights, token, end, horizon);
+    T* const to = token < end ? scratch[1] : out;
+    with_constant<kGroup + 1>(group.count + 1, [&](auto size) {
+      group.template add<size - 1>(weights, from, to, token < end ? to : out + width, width);
     });
+    from = to;
+  } while (token < end);
+}
+
+// out[token] = grad . row, for each of the tokens [token, end) that has a weight.
+template <class S, class T>
+void row_dots(const Rows<S>& table, const T* weights, int64_t token, int64_t end, int64_t horizon,
+              const T* grad, const T* next_grad, T* out, int64_t width) {
+  while (token < end) {
+    const Group<S> group(table, weights, token, end, horizon);
+    if (group.count == 0) return;
+    with_constant<kGroup>(
+        group.count, [&](auto size) { group.template dots<size>(grad, out, next_grad, width); });
   }
 }
 
@@ -101,15 +125,17 @@ FASTFS_INLINE void for_each_panel(Rows<T> rows, int64_t width, int64_t horizon, 
 template <class T>
 struct Documents : Ragged {
   int64_t tokens, height, width;
-  Rows<T> rows;
+  const int64_t* ids;
+  Stored<T> rows;
 
   Documents(Array values, Array per_token, Array offsets, Array ids, Array per_document)
       : Ragged(offsets, per_token.size[0]),
         tokens(per_token.size[0]),
         height(values.size[0]),
         width(values.size[1]),
-        rows(rows_of<T>(values, ids.at<int64_t>())) {
-    values.required().expect<T>("values", {ids.present ? values.size[0] : tokens, width});
+        ids(ids.at<int64_t>()),
+        rows(Stored<T>::of(values, this->ids)) {
+    Stored<T>::expect(values.required(), "values", {ids.present ? values.size[0] : tokens, width});
     per_token.required().expect<T>("scores", {tokens});
     ids.expect<int64_t>("ids", {tokens});
     per_document.required().expect<T>("the output", {documents, width});
@@ -117,7 +143,7 @@ struct Documents : Ragged {
 
   // Each thread checks the ids that it is about to read anyway.
   void check(int64_t first, int64_t last) const {
-    if (rows.index) check_ids(rows.index, offsets[first], offsets[last], height);
+    if (ids) check_ids(ids, offsets[first], offsets[last], height);
   }
 
   double cost() const { return 60 + (mean_length() + 1) * (4 + 2.0 * width / kLanes<T>); }
@@ -133,16 +159,20 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
   T* const weight = weights.at<T>();
   all.clear_outside(weight, all.tokens);
   prefer_huge_pages(out);
-  parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
-    all.check(first, last);
-    // The next document's softmax is worked out while this one's rows are on their way.
-    softmax(scores.at<T>() + at[first], weight + at[first], all.length(first));
-    for (int64_t i = first; i < last; ++i) {
-      if (i + 1 < last) softmax(scores.at<T>() + at[i + 1], weight + at[i + 1], all.length(i + 1));
-      for_each_panel(all.rows, all.width, at[last], [&](const auto& panel, int64_t column) {
-        panel.prefetch(out.at<T>(i) + column);
-        panel.weighted_sum(weight, at[i], at[i + 1], out.at<T>(i) + column);
-      });
+  WorkQueue queue(all.documents, all.cost(), threads);
+  queue.run([&] {
+    const Matrix<T> scratch(2, all.width);
+    for (int64_t i, last; queue.take(i, last);) {
+      all.check(i, last);
+      // The next document's softmax is worked out while this one's rows are on their way.
+      softmax(scores.at<T>() + at[i], weight + at[i], all.length(i));
+      for (; i < last; ++i) {
+        if (i + 1 < last)
+          softmax(scores.at<T>() + at[i + 1], weight + at[i + 1], all.length(i + 1));
+        all.rows.visit([&](auto table) {
+          weighted_sum(table, weight, at[i], at[i + 1], at[last], scratch, out.at<T>(i), all.width);
+        });
+      }
     }
   });
 }
@@ -170,11 +200,12 @@ void score_gradients(const Documents<T>& all, Array grad, const T* weights, T* o
     all.check(first, last);
     std::fill(out + at[first], out + at[last], T(0));
     for (int64_t i = first; i <= last; ++i) {
-      for_each_panel(all.rows, i < last ? all.width : 0, at[last],
-                     [&](const auto& panel, int64_t column) {
-                       panel.prefetch(grad.at<T>(std::min(i + 2, last - 1)) + column);
-                       panel.add_dots(grad.at<T>(i) + column, weights, at[i], at[i + 1], out);
-                     });
+      if (i < last) {
+        all.rows.visit([&](auto table) {
+          row_dots(table, weights, at[i], at[i + 1], at[last], grad.at<T>(i),
+                   grad.at<T>(std::min(i + 2, last - 1)), out, all.width);
+        });
+      }
       // A document late, so that its sums have reached the cache.
       if (i > first) through_softmax(weights + at[i - 1], out + at[i - 1], all.length(i - 1));
     }
@@ -187,7 +218,7 @@ void value_gradients(const Documents<T>& all, Array grad, const T* weights, Arra
   const int64_t* at = all.offsets;
   const int64_t width = all.width;
   prefer_huge_pages(out);
-  if (!all.rows.index) {
+  if (!all.ids) {
     if (width > 0) all.clear_outside(out.at<T>(), all.tokens, width);
     if (all.tokens == 0) std::fill_n(out.at<T>(), out.size[0] * width, T(0));
     return parallel_for(all.documents, all.cost(), threads, [&](int64_t first, int64_t last) {
@@ -211,7 +242,7 @@ void value_gradients(const Documents<T>& all, Array grad, const T* weights, Arra
                  for (int64_t i = 0; i < all.documents; ++i) {
                    const T* __restrict from = grad.at<T>(i);
                    for (int64_t t = at[i]; t < at[i + 1]; ++t) {
-                     const int64_t id = all.rows.index[t];
+                     const int64_t id = all.ids[t];
                      const int64_t owner = uint64_t(uint32_t(id) * 0x9E3779B9u) * owners >> 32;
                      if (owner < first || owner >= last) continue;
                      T* __restrict to = out.at<T>(id);

@@ -2,7 +2,8 @@
 // of the product, but never on the thread count.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/lookahead.h"
+#include "cpu/stored.h"
 
 FASTFS_ISA_BEGIN
 
@@ -12,30 +13,24 @@ struct Shape {
 
 enum class Write { set, add, subtract };
 
-// Rows that will be read soon: `dots` prefetches a few of them during each of its tiles.
-template <class T>
-struct Lookahead {
-  Rows<T> rows;
-  int64_t count;
-  Rows<T> later_rows = {};
-  int64_t later_count = 0, taken = 0;
-  int64_t pace = 0;  // rows a tile
+template <class V>
+FASTFS_INLINE V written(V old, V value, Write write) {
+  return write == Write::add ? old + value : old - value;
+}
 
-  int64_t left() const { return std::max<int64_t>(count + later_count - taken, 0); }
-
-  FASTFS_INLINE const T* take(const T* otherwise) {
-    const int64_t i = taken++;
-    return i < count ? rows[i] : i - count < later_count ? later_rows[i - count] : otherwise;
-  }
-};
+// The size of the next part when `left` items are cut into even parts of at most `most`.
+FASTFS_INLINE int next_part(int64_t left, int most) {
+  return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+}
 
 template <class T>
 struct Product {
   Write write = Write::set;
   int threads = 1;
-  Lookahead<T>* lookahead = nullptr;
-  bool upper = false;     // only the upper triangle is wanted; the rest may be written or not
-  bool any_rows = false;  // no value may depend on the number of rows
+  Lookahead* lookahead = nullptr;
+  bool upper = false;  // only the upper triangle is wanted; the rest may be written or not
+  // `dots` sets out[j][i], and no value depends on the number of rows.
+  bool by_column = false;
 };
 
 // Item (i, k) is rows[i][k * step].
@@ -54,6 +49,10 @@ Coefficients<T> transposed(Rows<T> matrix) {
 // out[i][j] = a[i] . b[j]
 template <class T>
 void dots(Rows<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how = {});
+
+// The same, where a may be half.
+template <class T>
+void stored_dots(Stored<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how = {});
 
 // out[i] = sum over k of a(i, k) * b[k]
 template <class T>

@@ -4,7 +4,7 @@
 FASTFS_ISA_BEGIN
 namespace {
 
-// An episode's x and y, copied with their masked rows zeroed if there is a mask.
+// An episode's x and y, copied if x is half, or if there are masked rows to zero.
 template <class T>
 struct Support {
   const Array &xs, &ys, &masks;
@@ -21,15 +21,18 @@ struct Support {
         n(x.size[1]),
         d(x.size[2]),
         c(y.size[2]),
-        x_copy(mask.present ? n : 0, d),
+        x_copy(mask.present || Stored<T>::of(x).half() ? n : 0, d),
         y_copy(mask.present ? n : 0, c) {}
 
   void select(int64_t episode) {
-    x = rows_at<T>(xs, episode), y = rows_at<T>(ys, episode);
+    const Stored<T> stored = Stored<T>::at(xs, episode);
     real = masks.at<bool>(episode);
-    if (!real || std::all_of(real, real + n, [](bool used) { return used; })) return;
-    copy(x, x_copy, n, d), copy(y, y_copy, n, c);
-    x = x_copy, y = y_copy;
+    const bool whole = !real || std::all_of(real, real + n, [](bool used) { return used; });
+    x = whole && !stored.half() ? stored.template as<T>() : stored.widen(x_copy, n, d);
+    y = rows_at<T>(ys, episode);
+    if (whole) return;
+    copy(y, y_copy, n, c);
+    y = y_copy;
     clear_masked(x, d), clear_masked(y, c);
   }
 
@@ -45,9 +48,9 @@ template <class T>
 int64_t check(Array x, Array y, Array query, Array mask, Array out, Array factor, Array solution) {
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   const int64_t order = std::min(n, d), q = query.present ? query.size[1] : d;
-  x.required().expect<T>("x", {batch, n, d});
+  Stored<T>::expect(x.required(), "x", {batch, n, d});
   y.required().expect<T>("y", {batch, n, c});
-  query.expect<T>("query", {batch, q, d});
+  Stored<T>::expect(query, "query", {batch, q, d});
   mask.expect<bool>("mask", {batch, n});
   out.required().expect<T>("the output", {batch, q, c});
   factor.expect<T>("factor", {batch, order, order});
@@ -76,19 +79,21 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
   queue.run([&] {
     Support<T> support(x, y, mask);
     Ridge<T> ridge(n, d, c, inner);
+    const Matrix<T> weights(c, d);
     for (int64_t episode, end; queue.take(episode, end);) {
       for (; episode < end; ++episode) {
         support.select(episode);
-        Lookahead<T> lookahead = {rows_at<T>(query, episode), query.size[1]};
-        if (episode + 1 < end)
-          lookahead.later_rows = rows_at<T>(x, episode + 1), lookahead.later_count = n;
+        const Stored<T> queries = Stored<T>::at(query, episode);
+        Lookahead lookahead(d, (query.present ? query : x).itemsize);
+        lookahead.then(queries.bytes, query.size[1]);
+        if (episode + 1 < end) lookahead.then(Stored<T>::at(x, episode + 1).bytes, n);
         const bool solved =
-            ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, &lookahead);
+            ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, weights, &lookahead);
         if (query.present) {
-          dots(rows_at<T>(query, episode), ridge.weights, rows_at<T>(out, episode), {q, c, d},
-               {Write::set, inner, &lookahead});
+          stored_dots(queries, weights, rows_at<T>(out, episode), {q, c, d},
+                      {Write::set, inner, &lookahead});
         } else {
-          transpose(ridge.weights, rows_at<T>(out, episode), c, d);
+          transpose(weights, rows_at<T>(out, episode), c, d);
         }
         if (factor.present) ridge.system.save(rows_at<T>(factor, episode));
         if (factor.present && !solved)
@@ -150,6 +155,22 @@ struct Adjoint {
   }
 };
 
+constexpr int64_t kWidenedRows = 160;
+
+// out = grad^T query. Half queries pass through `widened`, kWidenedRows at a time.
+template <class T>
+void pull_back(Rows<T> grad, Stored<T> query, const Matrix<T>& widened, Rows<T> out, Shape shape,
+               int threads) {
+  if (!query.half() || shape.depth == 0) {
+    return combine(transposed(grad), query.template as<T>(), out, shape, {Write::set, threads});
+  }
+  for (int64_t done = 0; done < shape.depth; done += kWidenedRows) {
+    const int64_t count = std::min(kWidenedRows, shape.depth - done);
+    combine(transposed(grad.from(done)), query.from(done).widen(widened, count, shape.columns), out,
+            {shape.rows, shape.columns, count}, {done ? Write::add : Write::set, threads});
+  }
+}
+
 template <class T>
 void backward(Array grad, Array x, Array y, Array query, Array mask, Array factor, Array solution,
               Array grad_x, Array grad_y, Array grad_query, Array grad_lam, int threads) {
@@ -170,16 +191,22 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
     Support<T> support(x, y, mask);
     Adjoint<T> adjoint(n, d, c, inner);
     Ridge<T>& ridge = adjoint.ridge;
+    const Matrix<T> widened(Stored<T>::of(query).half() ? std::min(q, kWidenedRows) : 0, d);
     for (int64_t episode, end; queue.take(episode, end);) {
       for (; episode < end; ++episode) {
         const Rows<T> upstream = rows_at<T>(grad, episode), dx = rows_at<T>(grad_x, episode);
+        if ((n + q) * d * x.itemsize < 1 << 19) {  // the episode fits in the cache
+          Lookahead lookahead(d, (query.present ? query : x).itemsize);
+          lookahead.then(Stored<T>::at(x, episode).bytes, n);
+          lookahead.then(Stored<T>::at(query, episode).bytes, query.size[1]).finish();
+        }
         support.select(episode);
         ridge.system.restore(rows_at<T>(factor, episode));
         copy(rows_at<T>(solution, episode), ridge.solution, ridge.order, c);
         ridge.expand(support.x, adjoint.weights());
         if (query.present) {
-          combine(transposed(upstream), rows_at<T>(query, episode), adjoint.grad_weights(),
-                  {c, d, q}, set);
+          pull_back(upstream, Stored<T>::at(query, episode), widened, adjoint.grad_weights(),
+                    {c, d, q}, inner);
         } else {
           transpose(upstream, adjoint.grad_weights(), d, c);
         }

@@ -12,7 +12,6 @@ struct Ridge {
   const int threads;
   Cholesky<T> system;
   Matrix<T> solution;  // [order,c]
-  Matrix<T> weights;   // [c,d]: W transposed, so that its rows are long
 
   Ridge(int64_t n, int64_t d, int64_t c, int threads)
       : n(n),
@@ -22,8 +21,7 @@ struct Ridge {
         dual(n <= d),
         threads(threads),
         system(order),
-        solution(order, c),
-        weights(c, d) {}
+        solution(order, c) {}
 
   // Rough cycles to fit and to predict q rows.
   static double cost(double n, double d, double c, double q) {
@@ -31,9 +29,10 @@ struct Ridge {
     return (n * d * order / 2 + (n + q) * d * c) / kLanes<T> + 100 * order + 200;
   }
 
+  // Writes `weights` [c,d]: W transposed, so that its rows are long.
   // Rows that `real` marks false must be zero. In the primal form x may not have an index.
   // A system that cannot be solved gives false, and NaN for the solution and the weights.
-  bool fit(Rows<T> x, Rows<T> y, T lam, const bool* real, Lookahead<T>* lookahead) {
+  bool fit(Rows<T> x, Rows<T> y, T lam, const bool* real, Rows<T> weights, Lookahead* lookahead) {
     const Product<T> plain = {Write::set, threads}, gram = {Write::set, threads, lookahead, true};
     if (dual) {
       dots(x, x, system.matrix, {n, n, d}, gram);
@@ -43,9 +42,9 @@ struct Ridge {
       combine(transposed(y), x, weights, {c, d, n}, plain);
       transpose(weights, solution, c, d);
     }
-    const bool solvable = system.factorise(lam, dual ? real : nullptr, threads);
+    const bool solvable = system.factorise(lam, dual ? real : nullptr, threads, lookahead);
     if (solvable) {
-      system.solve(solution, c, threads);
+      system.solve(solution, c, threads, lookahead);
     } else {
       fill(solution, order, c, std::numeric_limits<T>::quiet_NaN());
     }

@@ -67,7 +67,7 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
              double least_entropy, Array out, int threads) {
   const int64_t tokens = ids.size[0], width = table.size[1], classes = probes.size[1];
   const Ragged episodes(offsets, tokens);
-  table.required().expect<T>("table", {table.size[0], width});
+  Stored<T>::expect(table.required(), "table", {table.size[0], width});
   ids.required().expect<int64_t>("ids", {tokens});
   probes.required().expect<T>("probes", {episodes.documents, classes, width});
   out.required().expect_dense<T>("the output", {tokens});
@@ -87,22 +87,20 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
   queue.run([&] {
     Vocabulary vocabulary(longest);
     const Buffer<T> signals(longest + kLanes<T>);
-    const Matrix<T> aligned(classes, width), by_word(kBlockWords, classes);
-    const Matrix<T> by_class(classes, kBlockWords);
+    const Matrix<T> aligned(classes, width), by_class(classes, kBlockWords);
     for (int64_t task, last; queue.take(task, last);) {
       for (; task < last; ++task) {
         const auto [episode, begin, end] = runs[task];
         check_ids(ids.at<int64_t>(), begin, end, table.size[0]);
         vocabulary.read(ids.at<int64_t>() + begin, end - begin);
         copy(rows_at<T>(probes, episode), aligned, classes, width);
-        const Rows<T> rows = rows_of<T>(table, vocabulary.words.data());
-        Lookahead<T> lookahead = {rows, vocabulary.count};
-        lookahead.taken = 10;
+        const Stored<T> rows = Stored<T>::of(table, vocabulary.words.data());
+        Lookahead lookahead(width, table.itemsize);
+        lookahead.then(rows.bytes, vocabulary.count).skip(10);
         for (int64_t done = 0; done < vocabulary.count; done += kBlockWords) {
           const int64_t words = std::min(kBlockWords, vocabulary.count - done);
-          dots(rows.from(done), aligned, by_word, {words, classes, width},
-               {Write::set, 1, &lookahead, false, true});
-          transpose(by_word, by_class, words, classes);
+          stored_dots(rows.from(done), aligned, by_class, {words, classes, width},
+                      {Write::set, 1, &lookahead, false, true});
           for (int64_t i = 0; i < words; i += kLanes<T>) {
             store(&signals[done + i],
                   signal_of<T>(by_class.from(0, i), classes, entropy, least_entropy));

@@ -18,9 +18,9 @@
 #include "draw.h"
 
 #if defined(FASTFS_ISA_avx512)
-#define FASTFS_TARGET "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma"
+#define FASTFS_TARGET "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma,f16c"
 #elif defined(FASTFS_ISA_avx2)
-#define FASTFS_TARGET "avx2,fma"
+#define FASTFS_TARGET "avx2,fma,f16c"
 #endif
 
 #define FASTFS_PRAGMA_TEXT(text) _Pragma(#text)
@@ -52,6 +52,6 @@
 #define FASTFS_INLINE __attribute__((always_inline)) inline
 // Loops over a register tile must unroll, or the tile lives in memory.
 #define FASTFS_UNROLL _Pragma("GCC unroll 32")
-// Calls the float or the double form of a kernel, as `array` holds one or the other.
+// Calls the double form of a kernel if `array` holds doubles, and else the float form.
 #define FASTFS_BY_DTYPE(array, kernel, ...) \
-  ((array).itemsize == 4 ? kernel<float>(__VA_ARGS__) : kernel<double>(__VA_ARGS__))
+  ((array).itemsize == 8 ? kernel<double>(__VA_ARGS__) : kernel<float>(__VA_ARGS__))

@@ -17,7 +17,7 @@ from fastfs.profiling.data import TARGETS, RandomData, shape_for
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PICTURES = (".png", ".svg", ".pdf")
-_WITH_ROOFLINE = ("ridge", "pool", "attention", "bilstm", "signal", "episodes")
+_WITH_ROOFLINE = ("ridge", "path", "pool", "attention", "bilstm", "signal", "episodes")
 
 
 def _size(text: str) -> Any:

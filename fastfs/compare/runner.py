@@ -22,6 +22,7 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.fitting import backend_of
 from fastfs.methods.task import Task
+from fastfs.ops import backends
 
 
 @explains_types
@@ -114,6 +115,6 @@ def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, 
         accuracies_file=f"accuracies/{fingerprint_json([keys, study.seed, study.episodes])}.npy",
         stream_version=EpisodeSampler.stream_version,
         fastfs_version=__version__,
-        backend=backend_of(study.device),
+        backend=backends.listed(run.backend for run in runs) or backend_of(study.device),
     )
     return Result(asdict(row), accuracies)

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     accuracies: Tensor  # [episodes]
     training: dict[str, Any] | None
     confusions: list[dict[str, Any]]
+    backend: str | None = None  # the kernels that scored the episodes
 
 
 class Runs:
@@ -83,18 +84,19 @@ class Runs:
         sampler = study.sampler(fitting.task, fitting.split)
         with torch.no_grad():
             source = prepare(module, sampler)
-        accuracies = evaluate(
+        tested = evaluate(
             source,
             sampler,
             episodes=study.episodes,
             progress=lambda done: self.note(f"{self._label(fitting)}: episode {done:,}"),
             sharded=self.ranks.count > 1,
             journal=journal,
-        ).accuracies.cpu()
+        )
         if not self.ranks.first:
             return None
         training = {"steps": report.steps, "best_step": report.best_step}
         notes: dict[str, Any] = {
+            "backend": tested.backend,
             "training": asdict(fitting.schedule) | training if fitting.trains else None,
             "confusions": most_confused(
                 source, sampler, study.episodes, study.documents.class_names
@@ -105,7 +107,7 @@ class Runs:
         if journal is not None:
             with storage.atomic_write(self._notes(journal)) as file:
                 json.dump(notes, file)
-        return Outcome(accuracies, **notes)
+        return Outcome(tested.accuracies.cpu(), **notes)
 
     def _kept(self, key: str) -> Outcome | None:
         journal = self._journal(key)

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -29,9 +29,10 @@ from fastfs.episodes.resume import Journal
 from fastfs.episodes.sampler import EpisodeSampler
 from fastfs.episodes.variable import VariableSampler
 from fastfs.errors import InputError, InputTypeError
+from fastfs.ops import backends
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
-from fastfs.ops.native import rows
+from fastfs.ops.native import stored_rows
 
 Model = Callable[[Any], Tensor]  # from a sampler's batch to its queries' logits
 _Scorer = Callable[[int, int], Tensor]  # from the first episode and a count to their scores
@@ -44,10 +45,14 @@ _CALLS_AN_EXCHANGE = 8  # by each rank, before the ranks pool their results
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """One accuracy an episode, as a fraction. Those that could not be solved are NaN."""
+    """One accuracy an episode, as a fraction. Those that could not be solved are NaN.
+
+    `backend` names the kernels that this process ran for them; None if a journal held them all.
+    """
 
     accuracies: Tensor
     aurocs: Tensor | None = None  # one an episode, where some queries are of unseen classes
+    backend: str | None = field(default=None, kw_only=True)
 
     @cached_property
     def auroc(self) -> float | None:
@@ -125,7 +130,7 @@ def evaluate(
         raise InputError("`head` and `lam` are for fixed features; a model has its own")
     ranks = Ranks.of(sharded)
 
-    with torch.no_grad(), evaluating(source), evaluating(head):
+    with torch.no_grad(), evaluating(source), evaluating(head), backends.watch() as ran:
         source = prepare(source, sampler)
         fused = isinstance(source, FixedFeatures) and isinstance(source.head, str)
         score, size = _scorer(source, sampler)
@@ -136,6 +141,7 @@ def evaluate(
         device = source.features.device if isinstance(source, FixedFeatures) else sampler.device
         found = torch.empty(episodes, *figures, dtype=torch.float32, device=device)
         done = 0 if journal is None else _restore(journal, found, size, ranks)
+        ran.clear()  # of what only prepared the model
         while done < episodes:
             began = time.perf_counter()
             if ranks.count == 1:
@@ -152,7 +158,7 @@ def evaluate(
                 size = _next_size(size, began, part.device)
             if progress is not None:
                 progress(done)
-    result = Evaluation(*found.unbind(1)) if figures else Evaluation(found)
+    result = Evaluation(*(found.unbind(1) if figures else [found]), backend=backends.listed(ran))
     if result.unsolved:
         by = f" by the head {name_of(source.head)}" if isinstance(source, FixedFeatures) else ""
         warnings.warn(
@@ -224,8 +230,7 @@ def _scorer(source: FixedFeatures | Model, sampler: Sampler) -> tuple[_Scorer, i
 
 
 def _fused_scorer(sampler: EpisodeSampler, features: Tensor, head: str, penalty: float) -> _Scorer:
-    if features.stride(1) != 1:
-        features = rows(features)  # once, not for each call
+    features = stored_rows(features)  # once, not for each call
     return lambda first, count: score_episodes(
         features, *sampler._draw_arguments(first, count), head, penalty
     )

@@ -86,6 +86,7 @@ def assess(
             "for float32"
         )
     ci95 = None if math.isnan(result.ci95) else result.ci95
+    conditions |= {"backend": result.backend or conditions["backend"]}
     return Assessment(result.mean, ci95, trial.episodes, result.unsolved, conditions)
 
 

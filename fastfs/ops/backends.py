@@ -9,9 +9,11 @@ import importlib
 import importlib.util
 import os
 import shutil
+import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from types import ModuleType
 
@@ -20,10 +22,14 @@ import torch
 from fastfs.ops import native
 
 BACKENDS = ("auto", "reference", "native", "triton")
-OPS = ("ridge", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
+OPS = ("ridge", "path", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
 
 # Process-wide, not a ContextVar: that would break full-graph compilation.
 _selected = "auto"
+_open_blocks: dict[object, str] = {}  # in the order in which they began, in any thread
+_choosing = threading.Lock()
+
+_watchers: ContextVar[tuple[set[str], ...]] = ContextVar("watchers", default=())
 
 
 @contextmanager
@@ -31,18 +37,29 @@ def backend(name: str) -> Iterator[None]:
     """Run every op, in every thread, on "auto", "reference", "native" or "triton" kernels.
 
     Raises RuntimeError if the backend is unavailable. An op or a shape that it does not cover
-    runs as under "auto".
+    runs as under "auto". Where blocks overlap, the latest to begin holds until it ends.
     """
-    global _selected
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
     if reason := why_unavailable(name):
         raise RuntimeError(f"the {name} backend is unavailable: {reason}")
-    previous, _selected = _selected, name
+    block = object()
+    _choose(block, name)
     try:
         yield
     finally:
-        _selected = previous
+        _choose(block, None)
+
+
+def _choose(block: object, name: str | None) -> None:
+    """Open a block, or with None close it. Threads may close theirs in any order."""
+    global _selected
+    with _choosing:
+        if name is None:
+            del _open_blocks[block]
+        else:
+            _open_blocks[block] = name
+        _selected = next(reversed(_open_blocks.values()), "auto")
 
 
 def selected() -> str:
@@ -66,15 +83,44 @@ def why_unavailable(name: str) -> str | None:
 
 def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> ModuleType:
     """The module that runs `op`; `sizes` are those that its `supports` takes."""
+    module = _first_that_supports(op, device, dtype, sizes)
+    for names in _watchers.get() if op in OPS else ():
+        names.add(_name(module, device))
+    return module
+
+
+def describe(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> str:
+    """What would run `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
+    return _name(_first_that_supports(op, device, dtype, sizes), device)
+
+
+@contextmanager
+def watch() -> Iterator[set[str]]:
+    """Gathers what really runs the ops that this thread calls, in the words of `describe`."""
+    names: set[str] = set()
+    token = _watchers.set((*_watchers.get(), names))
+    try:
+        yield names
+    finally:
+        _watchers.reset(token)
+
+
+def listed(names: Iterable[str | None]) -> str | None:
+    """Kernels' names, or such lists of them, as one: "cpu (avx2) and reference"."""
+    distinct = {each for name in names if name for each in name.split(" and ")}
+    return " and ".join(sorted(distinct)) or None
+
+
+def _first_that_supports(
+    op: str, device: torch.device, dtype: torch.dtype, sizes: tuple[int, ...]
+) -> ModuleType:
     for module, supports in _candidates(op, _selected, device.type):
         if supports is None or supports(dtype, *sizes):
             return module
     raise AssertionError("the reference has no limits")
 
 
-def describe(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> str:
-    """What runs `op`: "reference", "triton", "cuda", or "cpu" and its instruction set."""
-    module = implementation(op, device, dtype, *sizes)
+def _name(module: ModuleType, device: torch.device) -> str:
     name = module.__name__.rpartition(".")[2]
     if name == "cuda" and not module.runs_on(device.index or 0):
         name = "cpu"

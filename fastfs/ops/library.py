@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from fastfs.ops import flops
+
 _LIBRARY = torch.library.Library("fastfs", "DEF")
 
 
@@ -27,6 +29,7 @@ def define(
         torch.library.register_autograd(
             f"fastfs::{name}", backward, setup_context=setup_context, lib=_LIBRARY
         )
+    flops.declare(name)
     return getattr(torch.ops.fastfs, name).default
 
 

@@ -29,22 +29,20 @@ def has_cuda() -> bool:
 
 
 @overload
+def stored_rows(tensor: Tensor) -> Tensor: ...
+@overload
+def stored_rows(tensor: Tensor | None) -> Tensor | None: ...
+def stored_rows(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` with a dense last dimension; other strides may be any."""
+    return tensor if tensor is None or tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+@overload
 def rows(tensor: Tensor) -> Tensor: ...
 @overload
 def rows(tensor: Tensor | None) -> Tensor | None: ...
 def rows(tensor: Tensor | None) -> Tensor | None:
-    """`tensor` with a dense last dimension and no half precision; other strides may be any."""
-    if tensor is None:
-        return None
-    if tensor.dtype in (torch.float16, torch.bfloat16):
+    """`stored_rows`, for an argument that a kernel does not take in half precision."""
+    if tensor is not None and tensor.dtype in (torch.float16, torch.bfloat16):
         tensor = tensor.float()
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
-
-
-def table_rows(table: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """`rows` of both. Of a large table in half precision, only the rows in use are widened."""
-    if ids is not None and table.itemsize == 2 and 0 < len(ids) < len(table):
-        least, most = ids.aminmax()
-        if least >= 0 and most < len(table):  # else the kernel finds out which ids count
-            return table[ids].float(), torch.arange(len(ids))
-    return rows(table), rows(ids)
+    return stored_rows(tensor)

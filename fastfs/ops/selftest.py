@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_predict
+from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_loo, ridge_predict
 from fastfs.ops.backends import backend
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import score_episodes
@@ -18,6 +18,7 @@ TOLERANCE = 1e-4
 # The sizes that each op's `supports` takes, for 5-way 5-shot episodes of 300-wide vectors.
 USUAL_SIZES = {
     "ridge": (25, 300, 5, 125),
+    "path": (25, 8, 5),
     "pool": (),
     "attention": (32,),
     "bilstm": (2, 25),
@@ -53,6 +54,10 @@ def _problems(seed: int) -> dict[str, tuple[Callable[..., Any], tuple[Tensor, ..
     lstm = (normal(2, 100, 2), normal(2, 100, 25), normal(2, 100), normal(50))
     return {
         "ridge": (ridge_predict, (normal(2, 25, 300), normal(2, 25, 5), normal(2, 30, 300))),
+        "path": (
+            lambda x, y: ridge_loo(x, y, [0.1, 1.0, 10.0]),
+            (normal(2, 25, 300), normal(2, 25, 5)),
+        ),
         "pool": (
             lambda v, s, o, i: attention_pool(v, s, o, ids=i),
             (table, normal(20), offsets, ids),

@@ -1,5 +1,7 @@
 """Checks and conversions of dtype and device that the ops share."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,19 @@ def common_dtype(**tensors: Tensor | None) -> torch.dtype:
             found = tensor.dtype if found is None else torch.promote_types(found, tensor.dtype)
     assert found is not None
     return found
+
+
+def check_tensors(**values: object) -> None:
+    """For arguments that cannot be left out, which `common_dtype` would let be None."""
+    for name, value in values.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name} must be a tensor, not {_describe(value)}")
+
+
+def check_real(**values: Tensor) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Tensor) or value.is_complex():
+            raise TypeError(f"{name} must be a tensor of real numbers, not {_describe(value)}")
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -64,6 +79,8 @@ def as_indices(name: str, tensor: Tensor) -> Tensor:
 
 def as_int64(name: str, value: int) -> int:
     """A signed or unsigned 64-bit number as the signed one with the same bits."""
+    if not isinstance(value, (int, Integral, torch.SymInt)):
+        raise TypeError(f"{name} must be a whole number, not {_describe(value)}")
     if not -(2**63) <= value < 2**64:
         raise ValueError(f"{name} must fit in 64 bits; got {value}")
     return value - 2**64 if value >= 2**63 else value

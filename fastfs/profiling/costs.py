@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fastfs.ops import flops as formulas
 from fastfs.profiling.data import Shape
 
 _INDEX = 8  # bytes
@@ -24,16 +25,24 @@ class Cost:
 
 def ridge(shape: Shape, size: int, backward: bool) -> Cost:
     """`size` is the bytes of a value. Gradients are for x and query."""
-    n, q, d, c = shape.way * shape.shot, shape.way * shape.query, shape.width, shape.way
-    flops, traffic = _ridge_flops(shape), (n + q) * (d + c)
+    n, d, c, q = _ridge_sizes(shape)
+    flops, traffic = formulas.ridge(n, d, c, q), (n + q) * (d + c)
     distinct = traffic
     if backward:
         order = min(n, d)
         saved = order * (order + c)
-        flops += 4 * q * d * c + 8 * n * d * c + 2 * order**2 * c
+        flops += formulas.ridge_backward(n, d, c, q, True, True)
         distinct += saved + (n + q) * d + q * c
         traffic += 2 * saved + 2 * (n + q) * d + q * c
     return Cost(shape.batch * flops, shape.batch * traffic * size, shape.batch * distinct * size)
+
+
+def path(shape: Shape, size: int, backward: bool, penalties: int) -> Cost:
+    """Leave-one-out from a kernel matrix of the support. The gradient is for that matrix."""
+    n, _, c, _ = _ridge_sizes(shape)
+    flops = shape.batch * penalties * formulas.path(n, c, None, True) * (1 + 2 * backward)
+    traffic = shape.batch * n * (n + c + penalties * c) * size * (1 + backward)
+    return Cost(flops, traffic, traffic)
 
 
 def pool(shape: Shape, size: int, backward: bool, ids: Tensor, offsets: Tensor) -> Cost:
@@ -51,18 +60,16 @@ def pool(shape: Shape, size: int, backward: bool, ids: Tensor, offsets: Tensor) 
 
 def attention(q: Tensor, backward: bool, offsets: Tensor) -> Cost:
     """Two products for each pair of a document's tokens, and four more for the gradients."""
-    pairs, each = int(offsets.diff().square().sum()), q.numel() * q.itemsize
-    flops = (2 + 4 * backward) * 2 * pairs * q.shape[1] * q.shape[2]
+    flops, each = (1 + 2 * backward) * formulas.attention(q, offsets), q.numel() * q.itemsize
     indices = len(offsets) * _INDEX
     return Cost(flops, (4 + 7 * backward) * each + indices, (4 + 4 * backward) * each + indices)
 
 
 def bilstm(shape: Shape, size: int, backward: bool, x: Tensor) -> Cost:
-    """Gradients are for the weights. A document's first step has no recurrent product."""
+    """Gradients are for the weights."""
     (tokens, features), h = x.shape, shape.hidden
-    recurrent = 2 * (tokens - shape.documents) * 8 * h * h
-    direct, scoring = 2 * tokens * 8 * h * features, 2 * tokens * 2 * h
-    flops = 3 * (recurrent + scoring) + 2 * direct if backward else recurrent + scoring + direct
+    direct, others = formulas.bilstm(tokens, shape.documents, features, h)
+    flops = 3 * others + 2 * direct if backward else others + direct
     weights = 8 * h * (features + h + 1) + 2 * h
     inputs = (tokens * features + weights) * size + (shape.documents + 1) * _INDEX
     distinct = inputs + (tokens + backward * (tokens + weights)) * size
@@ -95,14 +102,12 @@ def episodes(shape: Shape, size: int) -> Cost:
     distinct = pool_rows * (
         1 - (1 - shape.episode_documents / pool_rows) ** shape.batch
     )  # expected
-    return Cost(shape.batch * _ridge_flops(shape), shape.documents * row, round(distinct) * row)
+    flops = shape.batch * formulas.ridge(*_ridge_sizes(shape))
+    return Cost(flops, shape.documents * row, round(distinct) * row)
 
 
-def _ridge_flops(shape: Shape) -> int:
-    """Half a Gram matrix, its factor, two triangular solves, the weights and the predictions."""
-    n, q, d, c = shape.way * shape.shot, shape.way * shape.query, shape.width, shape.way
-    order = min(n, d)
-    return order * (order + 1) * max(n, d) + order**3 // 3 + 2 * order**2 * c + 2 * (n + q) * d * c
+def _ridge_sizes(shape: Shape) -> tuple[int, int, int, int]:
+    return shape.way * shape.shot, shape.width, shape.way, shape.way * shape.query
 
 
 def _rows_used(ids: Tensor, bounds: Tensor) -> tuple[int, int]:

@@ -39,6 +39,7 @@ _EPISODE = ("batch", "way", "shot", "query")
 # What can be profiled: its usual shape, and the sizes that matter to it.
 TARGETS = {
     "ridge": (Shape(batch=256), (*_EPISODE, "width")),
+    "path": (Shape(batch=256), ("batch", "way", "shot")),
     "pool": (Shape(), (*_EPISODE, "width", "length", "words")),
     "attention": (Shape(batch=4), (*_EPISODE, "width", "length")),
     "bilstm": (Shape(), (*_EPISODE, "length", "hidden")),

@@ -12,7 +12,7 @@ from fastfs.profiling import limits
 from fastfs.profiling.costs import Cost
 from fastfs.profiling.data import RandomData
 from fastfs.profiling.measure import Timing, time_calls
-from fastfs.profiling.workloads import WORKLOADS, Call, Workload
+from fastfs.profiling.workloads import WORKLOADS, Call
 
 # The float64 reference holds a vector for every token, so it takes fewer episodes.
 _CHECKED_VALUES = 2**23
@@ -58,10 +58,10 @@ def time_against_limits(
     )
 
 
-def kernel(op: str, work: Workload, data: RandomData) -> str:
-    # Fused evaluation alone chooses by the dtype that is stored.
-    dtype = data.dtype if op == "episodes" else compute_dtype(data.dtype)
-    return backends.describe(op, data.device, dtype, *work.sizes)
+def kernel(call: Call) -> str | None:
+    with backends.watch() as ran:
+        call()
+    return backends.listed(ran)
 
 
 def error_against_float64(op: str, data: RandomData, backward: bool) -> tuple[float, int]:

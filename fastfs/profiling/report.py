@@ -52,7 +52,7 @@ def _op(
     timing, roofline = ops.time_against_limits(call, work.cost(backward), data, seconds)
     error, checked = ops.error_against_float64(op, data, backward)
     return {
-        "kernel": ops.kernel(op, work, data),
+        "kernel": ops.kernel(call),
         "seconds": asdict(timing),
         "error": error if math.isfinite(error) else None,
         "episodes_checked": checked,

@@ -24,7 +24,6 @@ class Workload:
     function: Callable[..., Any]
     inputs: tuple[Any, ...]
     cost: Callable[[bool], costs.Cost]  # of a call without or with its backward pass
-    sizes: tuple[int, ...] = ()  # those that choose the kernel
     learned: tuple[int, ...] = ()  # the inputs that have a gradient
 
     def call(self, backward: bool) -> Call:
@@ -59,8 +58,18 @@ def _ridge(data: RandomData) -> Workload:
         ops.ridge_predict,
         (x, one_hot_targets(s.way, s.shot, x).repeat(s.batch, 1, 1), query, 0.1),
         lambda backward: costs.ridge(s, x.itemsize, backward),
-        sizes=(n, s.width, s.way, q),
         learned=(0, 2),
+    )
+
+
+def _path(data: RandomData) -> Workload:
+    s = data.shape
+    x, lams = data.normal(s.batch, s.way * s.shot, s.width), [2.0**i for i in range(-4, 4)]
+    return Workload(
+        ops.kernel_ridge_loo,
+        (x @ x.mT, one_hot_targets(s.way, s.shot, x).repeat(s.batch, 1, 1), lams),
+        lambda backward: costs.path(s, x.itemsize, backward, len(lams)),
+        learned=(0,),
     )
 
 
@@ -84,7 +93,6 @@ def _attention(data: RandomData) -> Workload:
         ops.ragged_attention,
         (q, k, v, offsets),
         lambda backward: costs.attention(q, backward, offsets),
-        sizes=(q.shape[2],),
         learned=(0, 1, 2),
     )
 
@@ -97,7 +105,6 @@ def _bilstm(data: RandomData) -> Workload:
         ops.bilstm_score,
         (x, offsets, *weights, data.normal(2 * h)),
         lambda backward: costs.bilstm(data.shape, x.itemsize, backward, x),
-        sizes=(2, h),
         learned=(2, 3, 4, 5),
     )
 
@@ -110,7 +117,6 @@ def _signal(data: RandomData) -> Workload:
         token_signal,
         (table, ids, bounds, data.normal(s.batch, s.way, s.width)),
         lambda _: costs.signal(s, table.itemsize, ids, bounds),
-        sizes=(s.way,),
     )
 
 
@@ -136,12 +142,12 @@ def _episodes(data: RandomData) -> Workload:
         score_episodes,
         (data.features(), *data.sampler()._draw_arguments(0, s.batch), "ridge", 1.0),
         lambda _: costs.episodes(s, data.dtype.itemsize),
-        sizes=(s.way, s.shot, s.width),
     )
 
 
 WORKLOADS: dict[str, Callable[[RandomData], Workload]] = {
     "ridge": _ridge,
+    "path": _path,
     "pool": _pool,
     "attention": _attention,
     "bilstm": _bilstm,

@@ -79,6 +79,19 @@ def _loo(x, y, query, lams, mask):
     return ops.ridge_loo(x, y, lams[:, None], mask=mask)
 
 
+def _weighted(size):
+    x, y, query, lams, mask = _dual(size)
+    return x, y, query, lams, mask, torch.rand(len(mask)) + 0.5
+
+
+def _weighted_predict(x, y, query, lams, mask, weight):
+    return ops.ridge_predict(x, y, query, lams[0], mask=mask, weight=weight, intercept=True)
+
+
+def _weighted_loo(x, y, query, lams, mask, weight):
+    return ops.ridge_loo(x, y, lams[:, None], mask=mask, weight=weight, intercept=True)
+
+
 # name: (function, size -> its arguments)
 CASES = {
     "ridge_solve": (lambda x, y, _, lam, mask: ops.ridge_solve(x, y, lam[0], mask=mask), _primal),
@@ -88,6 +101,8 @@ CASES = {
     ),
     "ridge_path": (_path, _dual),
     "ridge_loo": (_loo, _primal),
+    "weighted_predict": (_weighted_predict, _weighted),
+    "weighted_loo": (_weighted_loo, _weighted),
     "kernel_ridge_solve": (
         lambda k, y, lams, mask: ops.kernel_ridge_solve(k, y, lams[0], mask=mask),
         _kernel,

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -37,3 +40,34 @@ def test_the_self_test_passes(device):
     errors = selftest.errors(backends.selected(), device)
     assert set(errors) == set(backends.OPS)
     assert all(error < selftest.TOLERANCE for error in errors.values()), errors
+
+
+def test_a_block_that_ends_in_one_thread_leaves_another_threads_choice():
+    began, ended = threading.Event(), threading.Event()
+
+    def other():
+        with fastfs.backend("native"):
+            began.set()
+            ended.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        with fastfs.backend("reference"):
+            pool.submit(other)
+            began.wait()
+        meanwhile = backends.selected()
+        ended.set()
+    assert (meanwhile, backends.selected()) == ("native", "auto")
+
+
+def test_a_result_names_the_kernels_that_ran():
+    sampler, compiled = fastfs.EpisodeSampler(torch.arange(200) % 5), ridge_kernel()
+    features = torch.randn(200, 8)
+    assert fastfs.evaluate(features.half(), sampler, episodes=2).backend == compiled
+    with fastfs.backend("reference"):
+        assert fastfs.evaluate(features, sampler, episodes=2).backend == "reference"
+
+    def too_large_for_the_kernel(batch):
+        return fastfs.ops.kernel_ridge_solve(torch.eye(125), features[batch.query][..., :5])
+
+    mixed = fastfs.evaluate(too_large_for_the_kernel, sampler, episodes=2)
+    assert mixed.backend == f"{compiled} and reference"

@@ -1,5 +1,7 @@
 """The extension refuses an array that a kernel would misread or overrun."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -13,15 +15,15 @@ SAME_SIZE = {torch.float32: torch.int32, torch.int64: torch.float64}
 def calls():
     """The arguments of every kernel that the self-test reaches."""
     found = {}
+
+    def record(name, kernel, *arguments):
+        found[name] = arguments
+        kernel(*arguments)
+
     with pytest.MonkeyPatch.context() as patch:
         for name in dir(extension):
             if name.endswith(("_forward", "_backward")):
-
-                def record(*arguments, name=name, kernel=getattr(extension, name)):
-                    found[name] = arguments
-                    kernel(*arguments)
-
-                patch.setattr(extension, name, record)
+                patch.setattr(extension, name, partial(record, name, getattr(extension, name)))
         selftest.errors("native", torch.device("cpu"))
     assert {f"{op}_forward" for op in backends.OPS} <= set(found)
     return found

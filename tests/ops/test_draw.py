@@ -71,3 +71,10 @@ def test_the_reference_scales_bits_to_any_bound():
 def test_classes_that_do_not_fit_are_refused(cpu_kernels, bounds, way):
     with pytest.raises(ValueError, match=r"too few rows|do not fit"):
         draw(torch.arange(6), torch.tensor(bounds), torch.tensor(0), 0, 1, way, 1, 1)
+
+
+@pytest.mark.parametrize("size", [3000, 4000, 10**6])
+def test_thousands_of_rows_from_a_class(cpu_kernels, size):
+    assert drawn(cpu_kernels, [size], 3, 0, 2, 1, 1000, 2000) == [
+        oracle([size], 3, index, 1, 1000, 2000) for index in range(2)
+    ]

@@ -4,6 +4,7 @@ import torch
 from oracles import trials
 
 import fastfs
+from fastfs.ops.episodes.function import score_episodes
 
 
 def oracle(features, sampler, count, head, lam):
@@ -72,3 +73,20 @@ def test_any_strides(device):
     for view in (features.T.contiguous().T, features.repeat(1, 2)[:, 20:]):
         got = fastfs.evaluate(view, sampler, episodes=2, start=3)
         torch.testing.assert_close(got.accuracies.cpu(), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("head", ["ridge", "prototype", "nearest"])
+def test_scoring_class_by_class_gives_each_episode_the_same_accuracy(cpu_kernels, head, dtype):
+    """Many episodes of rows that overflow the cache go by class, and a few go one by one."""
+    labels = torch.randperm(3000) % 5
+    features = torch.randn(3000, 200) + torch.randn(5, 200)[labels] / 5
+    features[7, 3] = torch.nan
+    sampler = fastfs.EpisodeSampler(labels, way=3, shot=2, query=21)
+
+    def scored(start, count):
+        return score_episodes(features.to(dtype), *sampler._draw_arguments(start, count), head, 9.0)
+
+    together, apart = scored(5, 200), torch.cat([scored(start, 50) for start in (5, 55, 105, 155)])
+    assert 0 < together.isnan().sum() < 20
+    torch.testing.assert_close(together, apart, rtol=0, atol=0, equal_nan=True)

@@ -11,6 +11,7 @@ import fastfs
 from fastfs import ops
 from fastfs.ops import native
 from fastfs.ops.signal.function import token_signal
+from fastfs.profiling.measure import peak_memory
 
 
 def ragged(documents):
@@ -21,6 +22,11 @@ def ragged(documents):
 def ridge_case(batch, n, d, c, q):
     inputs = [torch.randn(batch, n, d), torch.randn(batch, n, c), torch.randn(batch, q, d)]
     return lambda: oracles.values_and_gradients(ops.ridge_predict, [*inputs, torch.ones(batch) * 9])
+
+
+def path_case():
+    inputs = [torch.randn(37, 25, 60), torch.randn(37, 25, 5), torch.rand(7, 1) + 0.1]
+    return lambda: oracles.values_and_gradients(ops.ridge_loo, inputs)
 
 
 def pool_case():
@@ -53,9 +59,10 @@ def signal_case():
 
 def episodes_case():
     sampler, features = fastfs.EpisodeSampler(torch.arange(400) % 8), torch.randn(400, 33)
+    wide = torch.randn(400, 700)  # enough to be scored class by class
     return lambda: [
         *sampler.sample(0, 99),
-        fastfs.evaluate(features, sampler, episodes=99).accuracies,
+        *(fastfs.evaluate(each, sampler, episodes=99).accuracies for each in (features, wide)),
     ]
 
 
@@ -63,6 +70,7 @@ CASES = {
     "ridge": lambda: ridge_case(37, 25, 60, 5, 30),
     "one-dual-ridge": lambda: ridge_case(1, 130, 200, 7, 300),
     "one-primal-ridge": lambda: ridge_case(1, 700, 110, 50, 130),
+    "path": path_case,
     "pool": pool_case,
     "attention": attention_case,
     "bilstm": bilstm_case,
@@ -73,8 +81,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_results_do_not_depend_on_the_thread_count(cpu_kernels, case):
-    if case.startswith("one-") and native.extension.current_isa() == "baseline":
-        pytest.skip("the baseline build leaves large systems to BLAS")
+    if case.startswith(("one-", "path")) and native.extension.current_isa() == "baseline":
+        pytest.skip("the baseline build leaves large systems and batched products to BLAS")
     run, before, found = CASES[case](), torch.get_num_threads(), []
     try:
         for threads in (1, 2, 5):
@@ -136,3 +144,43 @@ def test_native_operators_check_shapes_when_called_directly():
         torch.ops.fastfs.ridge(x, torch.ones(2, 9, 1), None, lam, None, False)
     with pytest.raises(ValueError, match="wrong shape or dtype"):
         torch.ops.fastfs.pool(torch.ones(3, 4), torch.ones(9), torch.tensor([0, 9]), None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_half_number_is_read_as_it_is(cpu_kernels, dtype):
+    values = torch.arange(-(2**15), 2**15 + 18).short().view(dtype).view(-1, 73)
+    scores, offsets = torch.zeros(len(values)), torch.arange(len(values) + 1)
+    pooled = ops.attention_pool(values, scores, offsets)
+    torch.testing.assert_close(pooled, values.float(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_inputs_give_the_bits_of_their_float32_values_without_a_copy(cpu_kernels, dtype):
+    stored, (offsets, tokens) = torch.randn(4000, 75).to(dtype), ragged(40)
+    ids, y = torch.randint(4000, (tokens,)), torch.randn(10, 25, 3, requires_grad=True)
+    scores, probes = torch.randn(tokens, requires_grad=True), torch.randn(40, 6, 75)
+    sampler = fastfs.EpisodeSampler(torch.arange(4000) % 8)
+
+    def run(table):
+        x, query = table.view(10, 400, 75).split([25, 375], 1)
+        pooled, predicted = (
+            ops.attention_pool(table, scores, offsets, ids=ids),
+            ops.ridge_predict(x, y, query),
+        )
+        gradients = torch.autograd.grad(
+            pooled.square().sum() + predicted.square().sum(), [scores, y]
+        )
+        accuracies = fastfs.evaluate(table, sampler, episodes=9).accuracies
+        exact = (
+            pooled,
+            predicted,
+            gradients[0],
+            accuracies,
+            token_signal(table, ids, offsets, probes),
+        )
+        return exact, gradients[1]
+
+    (got, got_y), (want, want_y) = run(stored), run(stored.float())
+    assert all(torch.equal(*pair) for pair in zip(got, want, strict=True))
+    assert_near(got_y, want_y.double())  # summed over other blocks of queries
+    assert peak_memory(lambda: run(stored), cpu_kernels) < stored.nbytes

@@ -5,6 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
+import fastfs
 from fastfs import ops
 
 MANY = [0.01, 0.1, 0.5, 1.0, 10.0, 1000.0]  # enough for the eigensystem
@@ -12,9 +13,11 @@ counts = pytest.mark.parametrize("lams", [MANY[:2], MANY], ids=["factors", "spec
 forms = pytest.mark.parametrize(("n", "d"), [(5, 7), (7, 3)], ids=["dual", "primal"])
 
 
-@pytest.fixture(autouse=True)
-def seed():
+@pytest.fixture(autouse=True, params=["reference", "native"])
+def backend(request):
     torch.manual_seed(0)
+    with fastfs.backend(request.param):
+        yield
 
 
 def normal(*shape):
@@ -137,6 +140,22 @@ def test_what_cannot_be_solved_is_nan_and_spares_its_neighbours(lams):
         assert_close(found[:, 2], function(x[2], y[2], lams))
     indefinite = ops.kernel_ridge_solve(-0.05 * torch.eye(4), y[2], lams)
     assert indefinite[0].isnan().all() and indefinite[1:].isfinite().all()
+
+
+@counts
+def test_the_backward_pass_may_run_on_another_backend(lams):
+    x, y = normal(2, 5, 7).requires_grad_(), normal(2, 5, 2)
+    total, found = ops.ridge_loo(x, y, lams).square().sum(), []
+    for name in ("reference", "native"):
+        with fastfs.backend(name):
+            found.append(torch.autograd.grad(total, x, retain_graph=True))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("d", [80, 66], ids=["dual", "primal"])
+def test_derivatives_through_the_eigensystem_of_a_large_problem(d):
+    inputs = [t.requires_grad_() for t in (normal(70, d) / 9, normal(70, 2), normal(4).exp())]
+    assert gradcheck(ops.ridge_loo, inputs, fast_mode=True)
 
 
 def test_leverage_lost_to_rounding_is_nan():

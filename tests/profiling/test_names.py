@@ -11,6 +11,7 @@ from fastfs.profiling.workloads import WORKLOADS
 SMALL = Shape(batch=2, query=2, width=8, length=3, hidden=4, words=30, classes=6, rows=10)
 NAMES = {
     "ridge": {"fastfs::ridge", "fastfs::ridge_backward"},
+    "path": {"fastfs::path", "fastfs::path_backward"},
     "pool": {"fastfs::pool", "fastfs::pool_backward"},
     "attention": {"fastfs::attention", "fastfs::attention_backward"},
     "bilstm": {"fastfs::bilstm", "fastfs::bilstm_backward"},

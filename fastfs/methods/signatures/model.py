@@ -42,6 +42,7 @@ class Signatures(nn.Module):
     """
 
     means: Tensor  # [docs,d]
+    half_table: Tensor | None
     general: Tensor  # [words]: s(w) in the whole source pool
 
     @explains_types
@@ -70,6 +71,7 @@ class Signatures(nn.Module):
         self.scorer = scorer(features, hidden, dropout=dropout)
         self.head = RidgeHead() if head is None else head
         self.register_buffer("means", corpus.means(), persistent=False)
+        self.register_buffer("half_table", _in_half(corpus.table), persistent=False)
         self.register_buffer("general", self._importance(source.likelihood()), persistent=False)
 
     @property
@@ -77,12 +79,17 @@ class Signatures(nn.Module):
         wide = self.ablation in ("mlp", "words")  # these hold a vector for each token
         return self.corpus.documents_per_batch // (8 if wide else 1)
 
+    @property
+    def _table(self) -> Tensor:
+        """The kernels wait for these rows, and half precision halves their bytes."""
+        return self.corpus.table if self.half_table is None else self.half_table
+
     def forward(self, batch: EpisodeBatch) -> Tensor:
         ids, offsets, x = self.tokens(batch)
         with record_function("signatures.score"):
             scores = self.scorer(x, offsets)
         with record_function("signatures.pool"):
-            pooled = attention_pool(self.corpus.table, scores, offsets, ids=ids)
+            pooled = attention_pool(self._table, scores, offsets, ids=ids)
         with record_function("signatures.head"):
             (count, way), sizes = batch.classes.shape, [rows.shape[1] for rows in batch[1:]]
             support, query = pooled.unflatten(0, (count, sum(sizes))).split(sizes, 1)
@@ -133,7 +140,7 @@ class Signatures(nn.Module):
         else:
             general = self.general.index_select(0, words)
         entropy = self.variant == "paper"
-        specific = token_signal(self.corpus.table, ids, bounds, probes, entropy=entropy)
+        specific = token_signal(self._table, ids, bounds, probes, entropy=entropy)
         return torch.stack([general.to(specific.dtype), specific], 1)
 
     def _scorer_input(self, x: Tensor, rows: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
@@ -164,6 +171,12 @@ class _TokenMLP(nn.Module):
 
     def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
         return self.layers(x)[:, 0]
+
+
+def _in_half(table: Tensor) -> Tensor | None:
+    """A float16 copy if that changes no number, as with vectors that were stored in float16."""
+    exact = (torch.equal(rows.half().float(), rows) for rows in table.split(4096))
+    return table.half() if table.dtype == torch.float32 and all(exact) else None
 
 
 def softmax_regression(x: Tensor, targets: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from fastfs.ops.tensors import (
     as_result,
     cast,
     check_device,
+    check_tensors,
     common_dtype,
     compute_dtype,
     widen,
@@ -30,6 +31,7 @@ def ragged_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor) -> Tensor
     Document i is tokens `offsets[i]:offsets[i + 1]`, and a token outside every document gets
     zeros. Bad offsets raise on a CPU and give NaN on a GPU.
     """
+    check_tensors(q=q, k=k, v=v)
     dtype = common_dtype(q=q, k=k, v=v)
     offsets = as_indices("offsets", offsets)
     check_offsets_shape(offsets)

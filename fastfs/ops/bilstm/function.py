@@ -6,6 +6,7 @@ All floating-point tensors have the compute dtype. Nothing but the inputs is sav
 recurrence again costs less than keeping its states. `seed` is None only without dropout.
 """
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from fastfs.ops.tensors import (
     as_result,
     cast,
     check_device,
+    check_tensors,
     common_dtype,
     compute_dtype,
 )
@@ -44,11 +46,14 @@ def bilstm_score(
     `dropout` applies to h; its mask depends only on `seed`, the token's place and the unit.
     With no seed, one is drawn from torch's generator.
     """
+    check_tensors(x=x, w_ih=w_ih, w_hh=w_hh, bias=bias, v=v)
     dtype = common_dtype(x=x, w_ih=w_ih, w_hh=w_hh, bias=bias, v=v)
     compute = compute_dtype(dtype)
     offsets = as_indices("offsets", offsets)
     check_offsets_shape(offsets)
     _check_weights(x, w_ih, w_hh, bias, v)
+    if not isinstance(dropout, (float, Real)) and getattr(dropout, "shape", None) != ():
+        raise TypeError(f"dropout must be a number, not {type(dropout).__name__}")
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and under 1; got {dropout}")
     weights = [cast(weight, compute) for weight in (w_ih, w_hh, bias, v)]
@@ -61,7 +66,10 @@ def _as_seed(seed: int | Tensor | None, x: Tensor) -> Tensor:
     if seed is None:
         return torch.randint(2**62, (), device=x.device)
     if isinstance(seed, Tensor):
-        return as_indices("seed", seed).reshape(()).to(x.device)
+        seed = as_indices("seed", seed)
+        if seed.numel() != 1:
+            raise ValueError(f"seed must be one number; got shape {list(seed.shape)}")
+        return seed.reshape(()).to(x.device)
     return x.new_ones((), dtype=torch.int64) * as_int64("seed", seed)
 
 

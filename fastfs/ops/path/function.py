@@ -7,11 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.ops import library
 from fastfs.ops.path.operator import resolve
 from fastfs.ops.path.reference import multiply
 from fastfs.ops.product import product
-from fastfs.ops.ridge.arguments import as_penalty, broadcast, check_rows, flatten, result_dtype
-from fastfs.ops.tensors import as_result, cast, check_device, compute_dtype
+from fastfs.ops.ridge.arguments import (
+    as_penalty,
+    batch_shapes,
+    broadcast,
+    check_intercept,
+    flatten,
+    result_dtype,
+)
+from fastfs.ops.ridge.weighting import Weighted
+from fastfs.ops.tensors import as_result, cast, check_device, check_tensors, compute_dtype
 
 Penalties = float | Sequence[float] | Tensor
 
@@ -23,29 +32,43 @@ def ridge_path(
     *,
     query: Tensor | None = None,
     mask: Tensor | None = None,
+    weight: Tensor | None = None,
+    intercept: bool = False,
 ) -> Tensor:
-    """`ridge_solve` for each of `lams` [L, ...], from one decomposition: [L, ..., d, c].
+    """`ridge_solve` for each of `lams` [L, ...], from one Gram matrix: [L, ..., d, c].
 
     With `query` [..., q, d] it is `ridge_predict` for each: [L, ..., q, c].
     """
-    problem = _Problem(x, y, lams, mask, query=query, path=True)
-    x, query = problem.x, problem.query
+    problem = _Problem(x, y, lams, mask, weight, intercept, query=query, path=True)
+    x, query = problem.x, None if intercept else problem.query
     if x.shape[1] <= x.shape[2]:
         solution, _ = problem.solve_dual(product(x, x.mT))
         out = multiply(x.mT if query is None else product(query, x.mT), solution)
     else:
         solution, _ = problem.solve_primal()
         out = solution if query is None else multiply(query, solution)
+    if problem.weighted is not None and intercept:
+        joined = problem.weighted.with_intercept(out.flatten(2), problem.query, out.shape[2])
+        out = joined.view(*joined.shape[:2], *out.shape[2:])
     return problem.result(out)
 
 
-def ridge_loo(x: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None = None) -> Tensor:
+def ridge_loo(
+    x: Tensor,
+    y: Tensor,
+    lam: Penalties = 1.0,
+    *,
+    mask: Tensor | None = None,
+    weight: Tensor | None = None,
+    intercept: bool = False,
+) -> Tensor:
     """Each row's prediction by the ridge fitted to all other rows, in closed form: [..., n, c].
 
-    `lam` broadcasts over the batch. Its dimensions in front of the batch's share one
-    decomposition, as does a list of L numbers, which gives [L, ..., n, c]. Masked rows get zeros.
+    `lam` broadcasts over the batch. Its dimensions in front of the batch's share one Gram
+    matrix, as does a list of L numbers, which gives [L, ..., n, c]. Masked rows get zeros.
+    `weight` and `intercept` are as in `ridge_solve`.
     """
-    problem = _Problem(x, y, lam, mask)
+    problem = _Problem(x, y, lam, mask, weight, intercept)
     x = problem.x
     dual = x.shape[1] <= x.shape[2]
     out = problem.leave_out_dual(product(x, x.mT))[1] if dual else problem.leave_out_primal()
@@ -80,7 +103,10 @@ def solve_and_leave_out(kernel: Tensor, y: Tensor, lam: float) -> tuple[Tensor, 
 
 
 class _Problem:
-    """Checked arguments as one batch: x [B,n,d], y [B,n,c], lams [B,L]; masked rows are zero."""
+    """Checked arguments as one batch: x [B,n,d], y [B,n,c], lams [B,L]; masked rows are zero.
+
+    With weights or an intercept, x and y are those of `weighted`, and `targets` the caller's y.
+    """
 
     def __init__(
         self,
@@ -88,23 +114,26 @@ class _Problem:
         y: Tensor,
         lam: Penalties,
         mask: Tensor | None,
+        weight: Tensor | None = None,
+        intercept: bool = False,
         *,
         query: Tensor | None = None,
         path: bool = False,
         is_kernel: bool = False,
     ) -> None:
-        self.dtype = result_dtype(y, **{"kernel" if is_kernel else "x": x}, query=query)
+        named = {"kernel" if is_kernel else "x": x}
+        check_tensors(**named)
+        check_intercept(intercept)
+        self.dtype = result_dtype(y, **named, query=query)
         compute = compute_dtype(self.dtype)
         if is_kernel and (x.dim() < 2 or y.dim() < 2 or x.shape[-2:] != (y.shape[-2],) * 2):
             raise ValueError(
                 "kernel must be [..., n, n] and y [..., n, c]; "
                 f"got {list(x.shape)} and {list(y.shape)}"
             )
-        check_rows(x, y, query, mask)
-        shapes = [tensor.shape[:-2] for tensor in (x, y, query) if tensor is not None]
-        batch = broadcast(shapes if mask is None else [*shapes, mask.shape[:-1]])
+        batch = broadcast(batch_shapes(x, y, query, mask, weight))
         lams = _as_penalties(lam, x, compute, len(batch), path)
-        check_device(x, y, query, lams, mask)
+        check_device(x, y, query, lams, mask, weight)
 
         self.shape = broadcast([batch, lams.shape])
         front = len(self.shape) - len(batch)
@@ -114,8 +143,14 @@ class _Problem:
         )
         self.mask = None if mask is None else flatten(mask, batch, 1)
         self.query = None if query is None else flatten(cast(query, compute), batch, 2)
-        self.y = self.real_rows(flatten(cast(y, compute), batch, 2))
-        self.x = self.real_rows(flatten(cast(x, compute), batch, 2))
+        x, y = flatten(cast(x, compute), batch, 2), flatten(cast(y, compute), batch, 2)
+        self.targets = self.y = self.real_rows(y)
+        self.weighted, self.has_weight, self.intercept = None, weight is not None, intercept
+        if weight is not None or intercept:
+            weight = None if weight is None else flatten(weight, batch, 1)
+            self.weighted = Weighted(x, y, weight, self.mask, intercept)
+            x, self.y = self.weighted.x, self.real_rows(self.weighted.y)
+        self.x = self.real_rows(x)
         if is_kernel:
             kernel = self.real_rows(self.x.mT)
             self.x = (kernel.mT + kernel).div_(2)
@@ -126,40 +161,58 @@ class _Problem:
         return torch.where(self.mask[(..., *[None] * (tensor.dim() - 2))], tensor, 0.0)
 
     def solve_dual(self, gram: Tensor, forms: bool = False) -> tuple[Tensor, Tensor]:
-        if self.mask is None:
-            return self._solve(gram, self.y, None, forms, gram.shape[1])
-        # A masked row must not be the smallest pivot.
-        gram = gram + torch.diag_embed(_largest_diagonal(gram) * ~self.mask)
-        return self._solve(gram, self.y, None, forms, self.mask.sum(1, keepdim=True))
+        order: int | Tensor = gram.shape[1]
+        if self.mask is not None:  # a masked row must not be the smallest pivot
+            gram = gram + torch.diag_embed(_largest_diagonal(gram) * ~self.mask)
+            order = self.mask.sum(1, keepdim=True)
+        found = resolve(gram, self.y, self.lams, None, forms, self.has_weight)
+        return self._checked(gram, order, *found)
 
     def solve_primal(self, forms: bool = False) -> tuple[Tensor, Tensor]:
         x = self.x
-        return self._solve(
-            product(x.mT, x), product(x.mT, self.y), x if forms else None, forms, x.shape[2]
-        )
+        gram, rhs = product(x.mT, x), product(x.mT, self.y)
+        found = resolve(gram, rhs, self.lams, x if forms else None, forms, False)
+        return self._checked(gram, x.shape[2], *found)
 
     def leave_out_dual(self, gram: Tensor) -> tuple[Tensor, Tensor]:
         """The dual solution, and the left-out predictions."""
-        solution, diagonal = self.solve_dual(gram, forms=True)
-        return solution, self.real_rows(self.y[:, :, None] - solution / diagonal[..., None])
+        solution, slack = self.solve_dual(gram, forms=True)  # residuals and 1 - leverage, over lam
+        rows, residuals, lams = self.weighted, solution, self.lams[:, None]
+        if rows is not None and self.intercept:
+            slack = self._slack(slack, rows.missing_leverage(self.lams))
+        if rows is not None and self.has_weight:
+            # Dividing by a small root would spoil the gradient. Such a row has little leverage,
+            # so its residual can be had by subtraction.
+            fitted = multiply(product(rows.unscaled_x, self.x.mT), solution)
+            subtracted = (rows.unscaled_y[:, :, None] - fitted) / lams[..., None]
+            light = (slack * lams > 0.5)[..., None]
+            residuals = torch.where(light, subtracted, solution / rows.root[..., None])
+        return solution, self._left_out(residuals, slack)
 
     def leave_out_primal(self) -> Tensor:
         weights, leverage = self.solve_primal(forms=True)
-        # A row that alone spans a direction leaves 1 - leverage to rounding if lam is tiny.
-        slack = 1 - leverage
-        slack = _nan_unless(slack > self.x.shape[2] * torch.finfo(slack.dtype).eps, slack)
-        y = self.y[:, :, None]
-        return self.real_rows(y - (y - multiply(self.x, weights)) / slack[..., None])
+        rows = self.weighted
+        x, y = (self.x, self.y) if rows is None else (rows.unscaled_x, rows.unscaled_y)
+        if rows is not None and self.intercept:
+            leverage = leverage + self.lams[:, None] * rows.missing_leverage(self.lams)
+        return self._left_out(y[:, :, None] - multiply(x, weights), self._slack(1.0, leverage))
 
     def result(self, out: Tensor) -> Tensor:
         """[B,rows,L,c] in the caller's shape and dtype."""
         out = out.permute(2, 0, 1, 3)
         return as_result(out.reshape(*self.shape, *out.shape[2:]), self.dtype)
 
-    def _solve(
-        self, system: Tensor, rhs: Tensor, probes: Tensor | None, forms: bool, order: int | Tensor
+    def _slack(self, whole: Tensor | float, leverage: Tensor) -> Tensor:
+        """A row that alone spans a direction may leave this difference to rounding."""
+        slack, order = whole - leverage, torch.sym_min(*self.x.shape[1:])
+        return _nan_unless(slack > whole * order * torch.finfo(slack.dtype).eps, slack)
+
+    def _left_out(self, residuals: Tensor, slack: Tensor) -> Tensor:
+        return self.real_rows(torch.addcdiv(self.targets[:, :, None], residuals, -slack[..., None]))
+
+    def _checked(
+        self, system: Tensor, order: int | Tensor, solution: Tensor, found: Tensor, least: Tensor
     ) -> tuple[Tensor, Tensor]:
-        solution, found, least = resolve(system, rhs, self.lams, probes, forms)
         floor = (_largest_diagonal(system) + self.lams) * order * torch.finfo(system.dtype).eps
         solvable = (least >= floor) & floor.isfinite() & (self.lams > 0)
         return _nan_unless(solvable[:, None, :, None], solution), found
@@ -167,8 +220,10 @@ class _Problem:
 
 def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path: bool) -> Tensor:
     """A path's first dimension goes in front of a batch of `rank` dimensions."""
-    if isinstance(lam, Tensor) or not isinstance(lam, Sequence | np.ndarray):
+    if isinstance(lam, Tensor | str) or not isinstance(lam, Sequence | np.ndarray):
         lams = as_penalty(lam, x, dtype)
+    elif isinstance(lam, np.ndarray) and lam.ndim != 1:
+        raise ValueError(f"an array of penalties must have one dimension; got {lam.ndim}")
     elif len(lam) == 0:
         raise ValueError("the list of penalties is empty")
     else:
@@ -187,4 +242,7 @@ def _largest_diagonal(system: Tensor) -> Tensor:
 
 def _nan_unless(good: Tensor, values: Tensor) -> Tensor:
     """A product, so that the gradient is NaN too."""
+    may_look = good.is_cpu and not (torch.compiler.is_compiling() or library.transforming())
+    if may_look and good.all():
+        return values
     return values * torch.where(good, 1.0, torch.nan).to(values.dtype)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from fastfs.ops.native import extension, rows, table_rows
-from fastfs.ops.pool.reference import empty_gradients, empty_outputs
+from fastfs.ops.native import extension, rows, stored_rows
+from fastfs.ops.pool.reference import empty_outputs
 from fastfs.ops.tensors import cast
 
 
@@ -12,8 +12,7 @@ def forward(
     values: Tensor, scores: Tensor, offsets: Tensor, ids: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     outputs = empty_outputs(values, scores, offsets)
-    values, ids = table_rows(values, ids)
-    inputs = (values, rows(scores), rows(offsets), ids)
+    inputs = (stored_rows(values), rows(scores), rows(offsets), rows(ids))
     extension.pool_forward(*inputs, *outputs, torch.get_num_threads())
     return outputs
 
@@ -27,10 +26,10 @@ def backward(
     need_values: bool,
     need_scores: bool,
 ) -> tuple[Tensor, Tensor]:
-    wide, ids = (rows(values), rows(ids)) if need_values else table_rows(values, ids)
-    grad_values, grad_scores = empty_gradients(wide, weights, need_values, need_scores)
+    grad_values = weights.new_empty(values.shape if need_values else (0, 0))  # summed unrounded
+    grad_scores = weights.new_empty(weights.shape if need_scores else (0,))
     extension.pool_backward(
-        *(rows(grad), wide, rows(weights), rows(offsets), ids),
+        *(rows(grad), stored_rows(values), rows(weights), rows(offsets), rows(ids)),
         *(grad_values if need_values else None, grad_scores if need_scores else None),
         torch.get_num_threads(),
     )

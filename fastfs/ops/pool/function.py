@@ -21,6 +21,7 @@ from fastfs.ops.tensors import (
     as_stored,
     cast,
     check_device,
+    check_tensors,
     common_dtype,
     compute_dtype,
     widen,
@@ -37,6 +38,7 @@ def attention_pool(
     document with no token left pools to zeros. Bad ids or offsets raise on a CPU and give NaN
     on a GPU.
     """
+    check_tensors(values=values, scores=scores)
     dtype = common_dtype(values=values, scores=scores)
     compute = compute_dtype(dtype)
     offsets = as_indices("offsets", offsets)

@@ -3,20 +3,23 @@
 import math
 from numbers import Real
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.ops.tensors import cast, check_mask, common_dtype
+from fastfs.ops.tensors import cast, check_mask, check_real, common_dtype
 
 
 def result_dtype(y: Tensor, **others: Tensor | None) -> torch.dtype:
     """Integer and bool targets, as `one_hot` gives, take the others' dtype."""
-    counts = isinstance(y, Tensor) and not (y.is_floating_point() or y.is_complex())
+    check_real(y=y)
+    counts = not y.is_floating_point()
     return common_dtype(**others, y=None if counts else y)
 
 
 def as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
     if isinstance(lam, Tensor):
+        check_real(lam=lam)
         return cast(lam, compute).to(x.device) if lam.dim() == 0 else cast(lam, compute)
     if torch.compiler.is_compiling():  # a product, or each value would compile anew
         return x.new_ones((), dtype=compute) * lam
@@ -48,14 +51,29 @@ def flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
     return tensor.expand(batch[0] if batch else 1, *tail)
 
 
-def check_rows(x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None) -> None:
+def batch_shapes(
+    x: Tensor, y: Tensor, query: Tensor | None, mask: Tensor | None, weight: Tensor | None
+) -> list[torch.Size]:
+    """Of each argument that is given, once its last dimensions are checked."""
     if x.dim() < 2 or y.dim() < 2 or x.shape[-2] != y.shape[-2]:
         raise ValueError(
             f"x must be [..., n, d] and y [..., n, c]; got {list(x.shape)} and {list(y.shape)}"
         )
     if query is not None and (query.dim() < 2 or query.shape[-1] != x.shape[-1]):
         raise ValueError(f"query must be [..., q, {x.shape[-1]}]; got {list(query.shape)}")
+    shapes = [x.shape[:-2], y.shape[:-2]] + ([] if query is None else [query.shape[:-2]])
     if mask is not None:
         check_mask(mask)
-        if mask.dim() < 1 or mask.shape[-1] != x.shape[-2]:
-            raise ValueError(f"mask must be [..., {x.shape[-2]}]; got {list(mask.shape)}")
+    if weight is not None:
+        check_real(weight=weight)
+    for name, each in (("mask", mask), ("weight", weight)):
+        if each is not None:
+            if each.dim() < 1 or each.shape[-1] != x.shape[-2]:
+                raise ValueError(f"{name} must be [..., {x.shape[-2]}]; got {list(each.shape)}")
+            shapes.append(each.shape[:-1])
+    return shapes
+
+
+def check_intercept(intercept: bool) -> None:
+    if not isinstance(intercept, (bool, np.bool_)):
+        raise TypeError(f"intercept must be True or False, not {type(intercept).__name__}")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fastfs.ops.native import extension, rows
+from fastfs.ops.native import extension, rows, stored_rows
 from fastfs.ops.ridge.reference import empty_gradients, empty_outputs
 from fastfs.ops.tensors import cast
 
@@ -18,7 +18,7 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     out, factor, solution = empty_outputs(x, y, query, save)
     saved = (factor, solution) if save else (None, None)
-    inputs = (rows(x), rows(y), rows(query), lam, rows(mask))
+    inputs = (stored_rows(x), rows(y), stored_rows(query), lam, rows(mask))
     extension.ridge_forward(*inputs, out, *saved, torch.get_num_threads())
     return out, factor, solution
 
@@ -34,12 +34,10 @@ def backward(
     need_x: bool,
     need_query: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    wide_x, wide_query = rows(x), rows(query)
-    grad_x, grad_y, grad_query, grad_lam = empty_gradients(
-        wide_x, y, wide_query, need_x, need_query
-    )
+    grad_x, grad_y, grad_query, grad_lam = empty_gradients(x, y, query, need_x, need_query, y.dtype)
     extension.ridge_backward(
-        *(rows(grad), wide_x, rows(y), wide_query, rows(mask), rows(factor), rows(solution)),
+        *(rows(grad), stored_rows(x), rows(y), stored_rows(query), rows(mask)),
+        *(rows(factor), rows(solution)),
         *(grad_x if need_x else None, grad_y, grad_query if need_query else None, grad_lam),
         torch.get_num_threads(),
     )

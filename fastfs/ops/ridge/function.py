@@ -19,60 +19,104 @@ from torch import Tensor
 from fastfs.ops import library
 from fastfs.ops.backends import implementation
 from fastfs.ops.ridge import reference
-from fastfs.ops.ridge.arguments import as_penalty, broadcast, check_rows, flatten, result_dtype
-from fastfs.ops.tensors import as_result, as_stored, cast, check_device, compute_dtype, widen
+from fastfs.ops.ridge.arguments import (
+    as_penalty,
+    batch_shapes,
+    broadcast,
+    check_intercept,
+    flatten,
+    result_dtype,
+)
+from fastfs.ops.ridge.weighting import Weighted
+from fastfs.ops.tensors import (
+    as_result,
+    as_stored,
+    cast,
+    check_device,
+    check_tensors,
+    compute_dtype,
+    widen,
+)
 
 
 def ridge_solve(
-    x: Tensor, y: Tensor, lam: float | Tensor = 1.0, *, mask: Tensor | None = None
+    x: Tensor,
+    y: Tensor,
+    lam: float | Tensor = 1.0,
+    *,
+    mask: Tensor | None = None,
+    weight: Tensor | None = None,
+    intercept: bool = False,
 ) -> Tensor:
     """The W [..., d, c] that minimises |xW - y|^2 + lam |W|^2, for x [..., n, d], y [..., n, c].
 
     Batch dimensions broadcast, `lam`'s among them. `mask` [..., n] is true for real rows; the
     others may hold anything. An episode that cannot be solved in this precision is NaN.
+
+    `weight` [..., n] multiplies each row's squared error. With `intercept` the fit is xW + b,
+    where b is not penalised, and the result is [..., d + 1, c] with b as its last row.
     """
-    return _ridge(x, y, None, lam, mask)
+    return _ridge(x, y, None, lam, mask, weight, intercept)
 
 
 def ridge_predict(
-    x: Tensor, y: Tensor, query: Tensor, lam: float | Tensor = 1.0, *, mask: Tensor | None = None
+    x: Tensor,
+    y: Tensor,
+    query: Tensor,
+    lam: float | Tensor = 1.0,
+    *,
+    mask: Tensor | None = None,
+    weight: Tensor | None = None,
+    intercept: bool = False,
 ) -> Tensor:
-    """`query @ ridge_solve(x, y, lam, mask=mask)` in one pass: [..., q, d] -> [..., q, c]."""
-    if query is None:
-        raise TypeError("query must be a floating-point tensor, not NoneType")
-    return _ridge(x, y, query, lam, mask)
+    """The predictions [..., q, c] of `ridge_solve`'s fit for `query` [..., q, d]."""
+    check_tensors(query=query)
+    return _ridge(x, y, query, lam, mask, weight, intercept)
 
 
 def _ridge(
-    x: Tensor, y: Tensor, query: Tensor | None, lam: float | Tensor, mask: Tensor | None
+    x: Tensor,
+    y: Tensor,
+    query: Tensor | None,
+    lam: float | Tensor,
+    mask: Tensor | None,
+    weight: Tensor | None,
+    intercept: bool,
 ) -> Tensor:
+    check_tensors(x=x)
+    check_intercept(intercept)
     dtype = result_dtype(y, x=x, query=query)
     compute = compute_dtype(dtype)
-    check_rows(x, y, query, mask)
+    shapes = batch_shapes(x, y, query, mask, weight)
     lam = as_penalty(lam, x, compute)
 
-    shapes = [x.shape[:-2], y.shape[:-2], lam.shape]
-    if query is not None:
-        shapes.append(query.shape[:-2])
-    if mask is not None:
-        shapes.append(mask.shape[:-1])
-    batch = broadcast(shapes)
+    batch = broadcast([*shapes, lam.shape])
     x, y = flatten(as_stored(x, compute), batch, 2), flatten(cast(y, compute), batch, 2)
     lam = flatten(lam, batch, 0)
     query = None if query is None else flatten(as_stored(query, compute), batch, 2)
     mask = None if mask is None else flatten(mask, batch, 1)
+    weight = None if weight is None else flatten(weight, batch, 1)
 
-    if library.transforming():
-        out = reference.ridge(x, y, query, lam, mask)
+    if weight is None and not intercept:
+        out = _plain(x, y, query, lam, mask)
     else:
-        save = torch.is_grad_enabled() and (
-            x.requires_grad
-            or y.requires_grad
-            or lam.requires_grad
-            or (query is not None and query.requires_grad)
-        )
-        out = _forward_op(x, y, query, lam, mask, save)[0]
+        check_device(x, y, query, mask, weight)
+        rows = Weighted(x, y, weight, mask, intercept)
+        out = _plain(rows.x, rows.y, None if intercept else query, lam, mask)
+        out = rows.with_intercept(out, query) if intercept else out
     return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
+
+
+def _plain(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
+    if library.transforming():
+        return reference.ridge(x, y, query, lam, mask)
+    save = torch.is_grad_enabled() and (
+        x.requires_grad
+        or y.requires_grad
+        or lam.requires_grad
+        or (query is not None and query.requires_grad)
+    )
+    return _forward_op(x, y, query, lam, mask, save)[0]
 
 
 def kernel(x: Tensor, y: Tensor, query: Tensor | None) -> ModuleType:

@@ -75,14 +75,19 @@ def empty_outputs(
 
 
 def empty_gradients(
-    x: Tensor, y: Tensor, query: Tensor | None, need_x: bool, need_query: bool
+    x: Tensor,
+    y: Tensor,
+    query: Tensor | None,
+    need_x: bool,
+    need_query: bool,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For x, y, query and lam."""
+    """For x, y, query and lam; each has its input's dtype unless one is given."""
     like_query = x if query is None else query
     return (
-        x.new_empty(x.shape if need_x else (0, 0, 0)),
+        x.new_empty(x.shape if need_x else (0, 0, 0), dtype=dtype),
         y.new_empty(y.shape),
-        like_query.new_empty(like_query.shape if need_query else (0, 0, 0)),
+        like_query.new_empty(like_query.shape if need_query else (0, 0, 0), dtype=dtype),
         y.new_empty(y.shape[0]),
     )
 

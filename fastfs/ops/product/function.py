@@ -9,23 +9,22 @@ import torch
 from torch import Tensor
 
 from fastfs.ops import library
-from fastfs.ops.precision import full_precision
-from fastfs.ops.tensors import no_autocast, widen
+from fastfs.ops.backends import implementation
+from fastfs.ops.product import reference
+from fastfs.ops.tensors import check_device, compute_dtype, widen
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a [..., n, k] @ b [..., k, m]."""
-    return _multiply(a, b) if library.transforming() else _op(a, b)
-
-
-@full_precision
-def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    return widen(a) @ widen(b)
+    return reference.multiply(a, b) if library.transforming() else _op(a, b)
 
 
 def _forward(a: Tensor, b: Tensor) -> Tensor:
-    with no_autocast(a):
-        return _multiply(a, b).contiguous()
+    if not (a.dim() == b.dim() == 3 and a.shape[0] == b.shape[0]):
+        return reference.forward(a, b)
+    check_device(a, b)
+    kernel = implementation("product", a.device, compute_dtype(a.dtype), a.shape[1], *b.shape[1:])
+    return kernel.forward(a, b)
 
 
 def _empty_output(a: Tensor, b: Tensor) -> Tensor:

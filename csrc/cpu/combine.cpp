@@ -1,0 +1,138 @@
+// Products that add up scaled rows, and transposition.
+#include "cpu/products.h"
+
+FASTFS_ISA_BEGIN
+namespace {
+
+constexpr int kAccumulators = kRegisters == 32 ? 25 : 12;
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kAccumulators / kTileRows;
+
+template <class T, int R, int V, bool Partial>
+__attribute__((noinline)) void combine_tile(const T* const* a, int64_t step, Rows<T> b, Rows<T> out,
+                                            int64_t depth, int last, Write write) {
+  Vec<T> sums[R][V];
+  const T* left[R];
+  FASTFS_UNROLL
+  for (int r = 0; r < R; ++r) {
+    left[r] = a[r];
+    FASTFS_UNROLL
+    for (int v = 0; v < V; ++v) sums[r][v] = Vec<T>{};
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+    const T* from = b[k];
+    Vec<T> row[V];
+    FASTFS_UNROLL
+    for (int v = 0; v < V; ++v) {
+      row[v] = in_register(Partial && v == V - 1 ? load(from + v * kLanes<T>, last)
+                                                 : load(from + v * kLanes<T>));
+    }
+    FASTFS_UNROLL
+    for (int r = 0; r < R; ++r) {
+      const Vec<T> weight = splat(left[r][k * step]);
+      FASTFS_UNROLL
+      for (int v = 0; v < V; ++v) sums[r][v] = fma<T>(weight, row[v], sums[r][v]);
+    }
+  }
+  FASTFS_UNROLL
+  for (int r = 0; r < R; ++r) {
+    FASTFS_UNROLL
+    for (int v = 0; v < V; ++v) {
+      T* to = out.base + r * out.stride + v * kLanes<T>;
+      Vec<T> value = sums[r][v];
+      if (Partial && v == V - 1) {
+        store(to, write == Write::set ? value : written(load(to, last), value, write), last);
+      } else {
+        store(to, write == Write::set ? value : written(load(to), value, write));
+      }
+    }
+  }
+}
+
+// The block [top, bottom) x [begin, end) of the product. A slab of b stays in cache for all its
+// rows; summing slab by slab also keeps long sums accurate.
+template <class T>
+void combine_block(const Coefficients<T>& a, const Rows<T>& b, const Rows<T>& out, int64_t top,
+                   int64_t bottom, int64_t begin, int64_t end, int64_t depth,
+                   const Product<T>& how) {
+  constexpr int kSlab = 160;
+  constexpr int kShallow = 10;  // up to this depth the stores take longer than the sums
+  int64_t k = 0;
+  do {
+    const int slab = next_part(depth - k, kSlab);
+    const Write write = k > 0 && how.write == Write::set ? Write::add : how.write;
+    for (int64_t row = top, height; row < bottom; row += height) {
+      height = next_part(bottom - row, kTileRows);
+      const T* left[kTileRows];
+      for (int r = 0; r < height; ++r) left[r] = a.rows[row + r] + k * a.step;
+      if (depth <= kShallow) {
+        for (int64_t r = row + height; r < std::min(row + height + kTileRows, bottom); ++r) {
+          for (int64_t at = begin; at < end; at += kCacheLine / sizeof(T))
+            __builtin_prefetch(out[r] + at, 1, 2);
+        }
+      }
+      int64_t column = how.upper ? std::max(begin, row / kLanes<T> * kLanes<T>) : begin;
+      for (int vectors; column < end; column += vectors * kLanes<T>) {
+        vectors = next_part(divide_up(end - column, kLanes<T>), kTileVectors);
+        const int last = lanes_left<T>(column + (vectors - 1) * kLanes<T>, end);
+        with_constant<kTileRows>(height, [&](auto r) {
+          with_constant<kTileVectors>(vectors, [&](auto v) {
+            constexpr int R = decltype(r)::value, V = decltype(v)::value;
+            (last < kLanes<T> ? combine_tile<T, R, V, true>
+                              : combine_tile<T, R, V, false>)(left, a.step, b.from(k, column),
+                                                              out.from(row, column), slab, last,
+                                                              write);
+          });
+        });
+      }
+    }
+    k += slab;
+  } while (k < depth);
+}
+
+}  // namespace
+
+template <class T>
+void combine(Coefficients<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
+  constexpr int64_t kBlockColumns = 2048 / sizeof(T);
+  const int64_t block_rows = how.threads > 1 ? 48 : 480;
+  const int64_t down = divide_up(shape.rows, block_rows);
+  const auto run = [&](int64_t first, int64_t end) {
+    for (int64_t block = first; block < end; ++block) {
+      const int64_t top = block % down * block_rows, begin = block / down * kBlockColumns;
+      combine_block(a, b, out, top, std::min(top + block_rows, shape.rows), begin,
+                    std::min(begin + kBlockColumns, shape.columns), shape.depth, how);
+    }
+  };
+  const int64_t blocks = down * divide_up(shape.columns, kBlockColumns);
+  if (how.threads == 1 || blocks <= 1) return run(0, blocks);
+  const double cycles = double(shape.rows) * shape.columns * shape.depth / kLanes<T> / 2;
+  parallel_for(blocks, cycles / blocks, how.threads, run);
+}
+
+template <class T>
+void transpose(Rows<T> from, Rows<T> out, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; i += kLanes<T>) {
+    for (int64_t j = 0; j < columns; j += kLanes<T>) {
+      const int height = lanes_left<T>(i, rows), width = lanes_left<T>(j, columns);
+      Vec<T> square[kLanes<T>];
+      FASTFS_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) {
+        square[r] = r < height ? load(from[i + r] + j, width) : Vec<T>{};
+      }
+      transpose_square<T>(square);
+      FASTFS_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) {
+        if (r < width) store(out[j + r] + i, square[r], height);
+      }
+    }
+  }
+}
+
+#define FASTFS_INSTANTIATE(T)                                                  \
+  template void combine(Coefficients<T>, Rows<T>, Rows<T>, Shape, Product<T>); \
+  template void transpose(Rows<T>, Rows<T>, int64_t, int64_t);
+FASTFS_INSTANTIATE(float)
+FASTFS_INSTANTIATE(double)
+
+FASTFS_ISA_END

@@ -1,0 +1,165 @@
+// Products whose every output is the dot product of two rows, in tiles that stay in registers.
+#include "cpu/products.h"
+
+FASTFS_ISA_BEGIN
+namespace {
+
+// One vector's worth of R x C dot products. The shorter side waits in registers for the longer.
+template <int R, int C, bool Partial, class S, class T>
+FASTFS_INLINE void dots_step(const S* const* a, const T* const* b, int64_t k, int count,
+                             Vec<T>* sums) {
+  constexpr bool kHoldRows = R < C;
+  constexpr int kHeld = kHoldRows ? R : C, kStreamed = kHoldRows ? C : R;
+  const auto part = [&](const auto* row) __attribute__((always_inline)) {
+    return in_register(Partial ? load_wide(row + k, count) : load_wide(row + k));
+  };
+  Vec<T> held[kHeld];
+  FASTFS_UNROLL
+  for (int h = 0; h < kHeld; ++h) held[h] = kHoldRows ? part(a[h]) : part(b[h]);
+  FASTFS_UNROLL
+  for (int s = 0; s < kStreamed; ++s) {
+    const Vec<T> streamed = kHoldRows ? part(b[s]) : part(a[s]);
+    FASTFS_UNROLL
+    for (int h = 0; h < kHeld; ++h) {
+      Vec<T>& total = sums[kHoldRows ? h * C + s : s * C + h];
+      total = fma<T>(held[h], streamed, total);
+    }
+  }
+}
+
+// Up to `Ahead` rows of the lookahead are prefetched on the way.
+template <int R, int C, int Ahead, class S, class T>
+__attribute__((noinline)) void dots_tile(const Rows<S>& a, const Rows<T>& b, const Rows<T>& out,
+                                         int64_t row, int64_t column, const Shape& shape,
+                                         const Product<T>& how) {
+  const int rows = std::min<int64_t>(R, shape.rows - row);
+  const int64_t depth = shape.depth, whole = depth & -kLanes<T>;
+  const int64_t itemsize = how.lookahead->itemsize;
+  const S* left[R];
+  const T* right[C];
+  const char* ahead[Ahead];
+  Vec<T> sums[R * C];
+  FASTFS_UNROLL
+  for (int r = 0; r < R; ++r) left[r] = a[row + std::min(r, rows - 1)] + whole;
+  FASTFS_UNROLL
+  for (int c = 0; c < C; ++c) right[c] = b[column + c] + whole;
+  how.lookahead->take(how.lookahead->pace, ahead, Ahead, right[0] - whole);
+  FASTFS_UNROLL
+  for (int i = 0; i < R * C; ++i) sums[i] = Vec<T>{};
+
+  const auto prefetch = [&](int64_t offset) __attribute__((always_inline)) {
+    FASTFS_UNROLL
+    for (int r = 0; r < Ahead; ++r) __builtin_prefetch(ahead[r] + offset, 0, 2);
+  };
+  // General registers are scarce here, so k counts up to zero and one offset serves all prefetches.
+  for (int64_t k = -whole, offset = 0; k != 0; k += kLanes<T>, offset += kLanes<T> * itemsize) {
+    asm("" : "+r"(k), "+r"(offset));
+    prefetch(offset);
+    dots_step<R, C, false>(left, right, k, 0, sums);
+  }
+  if (whole < depth) {
+    prefetch(whole * itemsize);
+    dots_step<R, C, true>(left, right, 0, depth - whole, sums);
+  }
+  prefetch(depth * itemsize - 1);
+
+  sum_each<T, R * C>(sums);
+  alignas(kVectorBytes) T found[round_up(R * C, kLanes<T>)];
+  FASTFS_UNROLL
+  for (int i = 0; i < R * C; i += kLanes<T>) store(found + i, sums[i / kLanes<T>]);
+  if (how.by_column) {
+    T* const to = out.base + column * out.stride + row;
+    const int64_t stride = out.stride;
+    for (int r = 0; r < rows; ++r) {
+      FASTFS_UNROLL
+      for (int c = 0; c < C; ++c) to[c * stride + r] = found[r * C + c];
+    }
+    return;
+  }
+  for (int r = 0; r < rows; ++r) {
+    T* to = out[row + r] + column;
+    if (how.write == Write::set) {
+      __builtin_memcpy(to, found + r * C, C * sizeof(T));
+    } else {
+      FASTFS_UNROLL
+      for (int c = 0; c < C; ++c) to[c] = written(to[c], found[r * C + c], how.write);
+    }
+  }
+}
+
+// Rows [begin, end) of the product, in tiles of R rows and from Least to C columns.
+template <int R, int Least, int C, class S, class T>
+void dots_rows(const Rows<S>& a, const Rows<T>& b, const Rows<T>& out, int64_t begin, int64_t end,
+               Shape shape, const Product<T>& how) {
+  shape.rows = end;
+  // Evenly over the tiles: one that asks for more than memory delivers has to wait.
+  Lookahead& lookahead = *how.lookahead;
+  const int64_t tiles = divide_up(end - begin, R) * divide_up(shape.columns, C);
+  const int most = how.upper ? R - 1 : R;
+  lookahead.pace = 1;
+  while (lookahead.pace < most && lookahead.pace * tiles < lookahead.left()) ++lookahead.pace;
+  for (int64_t row = begin; row < end; row += R) {
+    for (int64_t column = how.upper ? row : 0, width; column < shape.columns; column += width) {
+      width = next_part(shape.columns - column, C);
+      with_constant<C - Least + 1>(width - Least + 1, [&](auto size) {
+        constexpr int kColumns = size + Least - 1;
+        (lookahead.pace > 1 ? dots_tile<R, kColumns, R, S, T>
+                            : dots_tile<R, kColumns, 1, S, T>)(a, b, out, row, column, shape, how);
+      });
+    }
+  }
+}
+
+template <class S, class T>
+void dots_in_tiles(Rows<S> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> given) {
+  // The hardware prefetches long rows by itself.
+  const bool prefetches = given.threads == 1 && shape.depth * sizeof(S) <= 4096;
+  const auto run = [&](int64_t begin, int64_t end) {
+    Lookahead nothing(0, 0);
+    Product<T> how = given;
+    if (!how.lookahead || !prefetches) how.lookahead = &nothing;
+    if constexpr (kRegisters == 32) {
+      // In one pass, where two would read each row twice.
+      const bool wide = shape.columns == 6 && !how.upper;
+      (wide ? dots_rows<4, 6, 6, S, T> : dots_rows<5, 1, 5, S, T>)(a, b, out, begin, end, shape,
+                                                                   how);
+    } else {
+      const bool wide = (shape.columns == 5 || shape.columns == 6) && !how.upper;
+      (wide ? dots_rows<2, 5, 6, S, T> : dots_rows<3, 1, 4, S, T>)(a, b, out, begin, end, shape,
+                                                                   how);
+    }
+  };
+  if (given.threads == 1) return run(0, shape.rows);
+  constexpr int64_t kRows = 60;  // whole tiles of every height
+  const double cycles = double(kRows) * shape.columns * shape.depth / kLanes<T> / 2;
+  parallel_for(
+      divide_up(shape.rows, kRows), cycles, given.threads,
+      [&](int64_t begin, int64_t end) { run(begin * kRows, std::min(end * kRows, shape.rows)); });
+}
+
+}  // namespace
+
+template <class T>
+void dots(Rows<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
+  // With many outputs, transposing b once is cheaper than summing lanes for each of them.
+  if (shape.columns >= 40 && shape.rows >= 40 && !how.by_column) {
+    const Matrix<T> packed(shape.depth, shape.columns);
+    transpose(b, packed, shape.columns, shape.depth);
+    return combine({a}, packed, out, shape, how);
+  }
+  dots_in_tiles(a, b, out, shape, how);
+}
+
+template <class T>
+void stored_dots(Stored<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
+  if (!a.half()) return dots(a.template as<T>(), b, out, shape, how);
+  a.visit([&](auto rows) { dots_in_tiles(rows, b, out, shape, how); });
+}
+
+#define FASTFS_INSTANTIATE(T)                                       \
+  template void dots(Rows<T>, Rows<T>, Rows<T>, Shape, Product<T>); \
+  template void stored_dots(Stored<T>, Rows<T>, Rows<T>, Shape, Product<T>);
+FASTFS_INSTANTIATE(float)
+FASTFS_INSTANTIATE(double)
+
+FASTFS_ISA_END

@@ -1,0 +1,141 @@
+"""The arithmetic of each operator, for torch.utils.flop_counter.FlopCounterMode.
+
+As in PyTorch's own formulas, a multiply-add is two operations, and activations count nothing.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+Shape = Sequence[int]
+
+_COUNTER = "torch.utils.flop_counter"
+
+
+def ridge(n: int, d: int, c: int, q: int) -> int:
+    """Half a Gram matrix, its factor, two triangular solves, the weights and the predictions."""
+    order = min(n, d)
+    return order * (order + 1) * max(n, d) + order**3 // 3 + 2 * order**2 * c + 2 * (n + q) * d * c
+
+
+def ridge_backward(n: int, d: int, c: int, q: int, need_x: bool, need_query: bool) -> int:
+    return 2 * d * c * (q + q * need_query + n + 3 * n * need_x) + 2 * min(n, d) ** 2 * c
+
+
+def path(order: int, columns: int, probes: int | None, forms: bool) -> int:
+    """For one penalty, by a factor of its own."""
+    probed = order**3 // 3 if probes is None else probes * order**2
+    return order**3 // 3 + 2 * order**2 * columns + probed * forms
+
+
+def bilstm(tokens: int, documents: int, features: int, hidden: int) -> tuple[int, int]:
+    """The products with the input, and all others. A document's first step has no recurrent one."""
+    recurrent = 16 * max(tokens - documents, 0) * hidden**2
+    return 16 * tokens * hidden * features, recurrent + 4 * tokens * hidden
+
+
+def attention(q: Tensor, offsets: Tensor) -> int:
+    """Two products for each pair of a document's tokens. Unknown lengths count as equal."""
+    if is_fake(offsets) or offsets.is_meta:
+        pairs = q.shape[0] ** 2 // max(offsets.shape[0] - 1, 1)
+    else:
+        pairs = int(offsets.diff().square().sum())
+    return 4 * pairs * q.shape[1] * q.shape[2]
+
+
+def _ridge_sizes(x: Shape, y: Shape, query: Shape | None) -> tuple[int, int, int, int]:
+    return x[1], x[2], y[2], 0 if query is None else query[1]
+
+
+def _path(
+    system: Shape, rhs: Shape, lams: Shape, probes: Shape | None, forms: bool, *_: Any
+) -> int:
+    return math.prod(lams) * path(system[1], rhs[2], probes[1] if probes else None, forms)
+
+
+def _bilstm(x: Shape, offsets: Shape, w_ih: Shape, w_hh: Shape, *_: Any) -> tuple[int, int]:
+    return bilstm(x[0], offsets[0] - 1, x[1], w_hh[2])
+
+
+def _bilstm_backward(grad: Shape, *inputs: Any) -> int:
+    direct, others = _bilstm(*inputs)
+    return direct * (1 + inputs[-1]) + 2 * others
+
+
+def _episodes(features: Shape, *rest: Any) -> int:
+    count, way, shot, query, head = rest[4:9]
+    if head == "ridge":
+        return count * ridge(way * shot, features[1], way, way * query)
+    return count * 2 * way * query * features[1] * way * (shot if head == "nearest" else 1)
+
+
+def _product(a: Shape, b: Shape) -> int:
+    return 2 * math.prod(torch.broadcast_shapes(a[:-2], b[:-2])) * a[-2] * a[-1] * b[-1]
+
+
+# From an operator's arguments, with shapes in place of tensors. `draw` and `gather` do none.
+_FORMULAS: dict[str, Callable[..., int]] = {
+    "ridge": lambda x, *rest: x[0] * ridge(*_ridge_sizes(x, *rest[:2])),
+    "ridge_backward": lambda grad, x, *rest: (
+        x[0] * ridge_backward(*_ridge_sizes(x, *rest[:2]), *rest[-2:])
+    ),
+    "path": _path,
+    "path_backward": lambda grad, grad_forms, *inputs: 2 * _path(*inputs),
+    "product": _product,
+    "pool": lambda values, scores, *_: 2 * scores[0] * values[1],
+    "pool_backward": lambda grad, values, weights, *rest: (
+        2 * weights[0] * values[1] * sum(rest[-2:])
+    ),
+    "attention": lambda q, k, v, offsets: attention(q, offsets),
+    "attention_backward": lambda grad, q, k, v, offsets: 2 * attention(q, offsets),
+    "bilstm": lambda *inputs: sum(_bilstm(*inputs)),
+    "bilstm_backward": _bilstm_backward,
+    "signal": lambda table, ids, offsets, probes, _: 2 * ids[0] * probes[1] * probes[2],
+    "episodes": _episodes,
+}
+_TAKING_TENSORS = ("attention", "attention_backward")  # their shapes do not tell the work
+_waiting: list[str] = []
+
+
+def declare(name: str) -> None:
+    """Have FlopCounterMode count the operator `name`, if it has a formula."""
+    if name in _FORMULAS:
+        _waiting.append(name)
+    if _COUNTER in sys.modules:
+        _register(sys.modules[_COUNTER])
+
+
+def _register(counter: ModuleType) -> None:
+    while _waiting:
+        name = _waiting.pop()
+        counter.register_flop_formula(getattr(torch.ops.fastfs, name), name in _TAKING_TENSORS)(
+            lambda *arguments, _formula=_FORMULAS[name], **_: _formula(*arguments)
+        )
+
+
+class _RegisterOnImport:
+    """PyTorch's counter imports Triton, so the formulas wait until something else loads it."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == _COUNTER else None
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            _register(module)
+
+        spec.loader.exec_module = execute_and_register
+        return spec
+
+
+sys.meta_path.insert(0, _RegisterOnImport())
