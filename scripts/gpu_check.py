@@ -21,6 +21,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST += ["-W", "error:a Triton kernel failed to compile"]
 FASTFS = [sys.executable, "-m", "fastfs"]
 NEEDED = ("torch", "triton", "pybind11", "setuptools")
 NEEDED += ("pytest", "pytest_benchmark", "xdist", "hypothesis")

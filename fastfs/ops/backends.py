@@ -20,6 +20,7 @@ from types import ModuleType
 import torch
 
 from fastfs.ops import native
+from fastfs.ops.fallback import Guarded
 
 BACKENDS = ("auto", "reference", "native", "triton")
 OPS = ("ridge", "path", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
@@ -152,6 +153,8 @@ def _candidates(
             files.append("triton")
     paths = [f"fastfs.ops.{op}.{file}" for file in [*files, "reference"]]
     modules = [importlib.import_module(path) for path in paths if importlib.util.find_spec(path)]
+    if name != "triton":
+        modules = [Guarded(m, modules[-1]) if m.__name__.endswith("triton") else m for m in modules]
     return [(module, getattr(module, "supports", None)) for module in modules]
 
 

@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastfs.ops.fallback import KernelError
+
 
 def kernel(*specialised: str) -> Callable[[Callable[..., None]], Any]:
     """`triton.jit` that specialises only on constants and on the arguments named.
@@ -34,7 +36,11 @@ def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 1, **consta
     device = arguments[0].device
     # Triton launches on the current device. Its interpreter is NumPy, which warns of every NaN.
     with torch.cuda.device(device.index) if device.type == "cuda" else np.errstate(all="ignore"):
-        kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=True, **constants)
+        try:
+            kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=True, **constants)
+        except Exception as error:  # from Triton, ptxas or the C compiler, with no class in common
+            cause = str(error).strip().rpartition("\n")[2]  # after any quoted source
+            raise KernelError(f"{kernel.fn.__name__}: {type(error).__name__}: {cause}") from error
 
 
 def strided(tensor: Tensor | None, dimensions: int) -> tuple[Any, ...]:

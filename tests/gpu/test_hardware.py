@@ -17,12 +17,6 @@ from fastfs.ops.signal.function import token_signal
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.fixture(autouse=True)
-def no_kernel_falls_back(caplog):
-    yield
-    assert not [each for each in caplog.get_records("call") if "compile" in each.getMessage()]
-
-
 def test_cuda_tensors_get_our_kernels():
     for op, sizes in selftest.USUAL_SIZES.items():
         kernel = backends.describe(op, torch.device("cuda"), torch.float32, *sizes)

@@ -1,0 +1,55 @@
+"""A kernel that does not compile. CPU tensors stand in for a GPU's."""
+
+import pytest
+import torch
+from gpu import workloads
+
+import fastfs
+from fastfs.ops import backends
+from fastfs.ops.fallback import KernelError
+
+triton = pytest.importorskip("triton")
+
+
+@pytest.fixture
+def broken(monkeypatch):
+    """No kernel compiles, and CPU tensors are given the backends of CUDA ones."""
+
+    def launch(*given, **named):
+        raise triton.OutOfResources(2, 1, "shared memory")
+
+    candidates = backends._candidates
+    candidates.cache_clear()
+    monkeypatch.setattr(triton.runtime.KernelInterface, "__getitem__", lambda *_: launch)
+    monkeypatch.setattr(backends, "_interpreting", lambda: True)
+    monkeypatch.setattr(
+        backends,
+        "_candidates",
+        lambda op, name, device: candidates(op, name, device if op == "draw" else "cuda"),
+    )
+    yield
+    candidates.cache_clear()
+
+
+@pytest.mark.parametrize("name", workloads.USUAL)
+def test_auto_warns_once_and_uses_the_reference(broken, name):
+    case = workloads.USUAL[name]
+    with fastfs.backend("reference"):
+        want = workloads.run(case, "cpu")
+    with pytest.warns(RuntimeWarning, match="failed to compile.*shared memory") as caught:
+        for _ in range(2):
+            workloads.assert_same(workloads.run(case, "cpu"), want)
+    assert len({str(each.message) for each in caught}) == len(caught)
+
+
+def test_the_reference_is_then_named_as_what_runs(broken):
+    sizes = ("ridge", torch.device("cpu"), torch.float32, 25, 300, 5, 125)
+    assert backends.describe(*sizes) == "triton"
+    with pytest.warns(RuntimeWarning, match="so ridge runs in plain PyTorch"):
+        workloads.ridge("cpu")
+    assert backends.describe(*sizes) == "reference"
+
+
+def test_triton_by_name_raises(broken):
+    with fastfs.backend("triton"), pytest.raises(KernelError, match="shared memory"):
+        workloads.ridge("cpu")
