@@ -120,7 +120,7 @@ class Check:
     def record(self, name: str, status: str, **details: Any) -> None:
         """Saves after every step, so that a run that is cut short leaves its results."""
         self.steps[name] = {"status": status, **details}
-        print(f"{name:32}{status}", flush=True)
+        print(f"{name:31} {status}", flush=True)
         self.out.parent.mkdir(parents=True, exist_ok=True)
         self.out.write_text(json.dumps({"format_version": 1, "steps": self.steps}, indent=1))
 
@@ -163,14 +163,17 @@ def measure(check: Check, device: str) -> None:
     check.run({"benchmarks": [*bench, "--benchmark-quiet", f"--benchmark-json={timings}"]}, 0.45)
     check.run({"speed ratios": [sys.executable, "bench/report.py", str(timings), "--usual"]}, 0.2)
     batch = 8192 if device != "cpu" else 8
+    large = "ridge --batch 1 --way 16 --shot 128 --width 128"  # which "auto" leaves to PyTorch
     for line in (
         f"ridge --batch {batch}",
         f"ridge --backward --batch {batch}",
         f"pool --batch {batch // 8}",
         f"pool --backward --batch {batch // 8}",
+        large,
+        f"{large} --backend {'triton' if device != 'cpu' else 'reference'}",
     ):
         command = [*FASTFS, "profile", *line.split(), "--seconds", "0.2", "--device", device]
-        check.run({f"bandwidth {line.partition(' --batch')[0]}": [*command, "--json"]}, 0.3)
+        check.run({f"profile {line}": [*command, "--json"]}, 0.3)
 
 
 def sanitise(check: Check, device: str) -> None:

@@ -1,4 +1,4 @@
-"""A kernel that does not compile. CPU tensors stand in for a GPU's."""
+"""Where "auto" leaves a kernel for plain PyTorch. CPU tensors stand in for a GPU's."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ from gpu import workloads
 import fastfs
 from fastfs.ops import backends
 from fastfs.ops.fallback import KernelError
+from fastfs.ops.ridge import function as ridge
 
 triton = pytest.importorskip("triton")
 
@@ -48,6 +49,21 @@ def test_the_reference_is_then_named_as_what_runs(broken):
     with pytest.warns(RuntimeWarning, match="so ridge runs in plain PyTorch"):
         workloads.ridge("cpu")
     assert backends.describe(*sizes) == "reference"
+
+
+@pytest.mark.parametrize(
+    ("backend", "batch", "n", "d", "kernel"),
+    [
+        ("auto", 1, 2048, 128, "reference"),
+        ("auto", 64, 2048, 128, "triton"),
+        ("auto", 1, 25, 768, "triton"),
+        ("triton", 1, 2048, 128, "triton"),
+    ],
+)
+def test_a_few_large_systems_are_left_to_pytorch(broken, backend, batch, n, d, kernel):
+    x, y = torch.empty(batch, n, d, device="meta"), torch.empty(batch, n, 5, device="meta")
+    with fastfs.backend(backend):
+        assert ridge.kernel(x, y, None).__name__ == f"fastfs.ops.ridge.{kernel}"
 
 
 def test_triton_by_name_raises(broken):

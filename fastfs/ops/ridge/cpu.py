@@ -8,7 +8,7 @@ from fastfs.ops.ridge.reference import empty_gradients, empty_outputs
 from fastfs.ops.tensors import cast
 
 
-def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int) -> bool:
+def supports(dtype: torch.dtype, n: int, d: int, *_: int) -> bool:
     """BLAS wins on large systems only against the baseline build's narrow vectors."""
     return min(n, d) < 64 or extension.current_isa() != "baseline"
 

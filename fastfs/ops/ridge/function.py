@@ -120,10 +120,10 @@ def _plain(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor
 
 
 def kernel(x: Tensor, y: Tensor, query: Tensor | None) -> ModuleType:
-    """The implementation for these shapes: supports(dtype, n, d, c, q)."""
-    _, n, d = x.shape
+    """The implementation for these shapes: supports(dtype, n, d, c, q, batch)."""
+    batch, n, d = x.shape
     queries = 0 if query is None else query.shape[1]
-    return implementation("ridge", x.device, y.dtype, n, d, y.shape[2], queries)
+    return implementation("ridge", x.device, y.dtype, n, d, y.shape[2], queries, batch)
 
 
 def _forward(

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastfs.ops import backends
 from fastfs.ops.precision import full_precision
 from fastfs.ops.ridge import reference
 from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
@@ -15,9 +16,13 @@ from fastfs.ops.triton_matrix import TILE
 LARGEST_ORDER = 128
 MOST_ROWS = 2048
 MOST_QUERIES = 1024
+# So does a large system with too few others to fill the GPU. Neither figure has been measured.
+_LARGE, _FEW = 2**22, 64  # multiply-adds in the Gram matrix; episodes
 
 
-def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int) -> bool:
+def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int, batch: int = _FEW) -> bool:
+    if batch < _FEW and n * d * min(n, d) > _LARGE and backends.selected() != "triton":
+        return False
     return dtype == torch.float32 and 0 < min(n, d) <= LARGEST_ORDER and n <= MOST_ROWS and c > 0
 
 
