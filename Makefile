@@ -8,7 +8,7 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 # A process on each core. Threads that spin while they wait would slow the other processes.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
-.PHONY: check-all check-extras check-installs check-torch-range check-triton check-wheel
+.PHONY: check-all check-compilers check-extras check-installs check-torch-range check-triton check-wheel
 .PHONY: demo gpu-check lint sanitize valgrind test test-suite test-interpreted
 
 demo: $(VENV)/.installed
@@ -17,14 +17,17 @@ demo: $(VENV)/.installed
 test: test-suite test-interpreted
 
 test-suite: $(VENV)/.developing
-	$(PYTEST)
+	$(PYTEST) -m "not compiler"
 
 # The same op tests, through Triton's interpreter.
 test-interpreted: $(VENV)/.developing
 	TRITON_INTERPRET=1 $(PYTEST) tests/ops tests/gpu -k triton
 
 # What only a change to the native code or the packaging can break.
-check-all: sanitize valgrind check-triton check-wheel
+check-all: sanitize valgrind check-compilers check-triton check-wheel
+
+check-compilers: $(VENV)/.developing
+	$(PYTEST) -m compiler
 
 # Every extra must resolve beside PyPI's torch, which is a CUDA build. uv reads only the metadata.
 check-extras: $(VENV)/.developing
@@ -35,7 +38,7 @@ check-extras: $(VENV)/.developing
 # The Triton tests again, with the release that torch's CUDA build pins.
 check-triton: check-extras
 	$(BIN)/pip install --quiet --upgrade --target build/triton $$(grep ^triton== build/resolved.txt)
-	PYTHONPATH=build/triton $(PYTEST) tests/gpu
+	PYTHONPATH=build/triton $(PYTEST) tests/gpu/test_compiled.py
 	PYTHONPATH=build/triton $(MAKE) test-interpreted
 
 # With PYTHON's own CUDA build of torch, and no network. Results go to the folder OUT.

@@ -60,7 +60,7 @@ class Race:
         self.case, self.stopwatch, self.device = case, stopwatch, stopwatch.device
         self.shape = case.point.shape
         if case.contender == "loop":
-            batch = min(self.shape.batch, TARGETS[case.target][0].batch // _LOOP_SHARE)
+            batch = min(self.shape.batch, max(1, TARGETS[case.target][0].batch // _LOOP_SHARE))
             self.shape = replace(self.shape, batch=batch)
 
     def run_op(self, plain, check=None):

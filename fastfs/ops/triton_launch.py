@@ -13,6 +13,9 @@ from torch import Tensor
 
 from fastfs.ops.fallback import KernelError
 
+# As `maxnreg`. Without it, ptxas may spill a few registers to fit one more program.
+ALL_REGISTERS = 255
+
 
 def kernel(*specialised: str) -> Callable[[Callable[..., None]], Any]:
     """`triton.jit` that specialises only on constants and on the arguments named.

@@ -53,7 +53,8 @@ def test_eval_takes_other_sizes_and_warns_of_training_classes(fastfs, caplog):
         (f"{TRAIN} --variant draft", "unknown variant"),
         (f"{TRAIN} --model oracle", "unknown model"),
         (f"{TRAIN} --device cuda:99", "GPUs"),
-        (f"{TRAIN} --out data.jsonl", "is not a folder"),
+        (f"{TRAIN} --out splits.json", "is not a folder"),
+        (f"{TRAIN} --out data.jsonl", "would replace the input data.jsonl"),
         ("eval absent data.jsonl", "no model at absent"),
     ],
 )

@@ -12,7 +12,10 @@ import fastfs
 from fastfs.ops import backends, native
 
 triton = pytest.importorskip("triton")
-pytestmark = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="Triton is interpreting")
+pytestmark = [
+    pytest.mark.compiler,
+    pytest.mark.skipif(triton.knobs.runtime.interpret, reason="Triton is interpreting"),
+]
 
 SHARED_MEMORY = 99 * 1024  # the least that a program may have on any GPU since sm_80
 

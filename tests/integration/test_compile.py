@@ -110,6 +110,7 @@ def test_a_list_of_penalties_compiles():
     assert_close(compiled(x, y, [0.1, 1.0, 2.0]), ops.ridge_path(x, y, [0.1, 1.0, 2.0]))
 
 
+@pytest.mark.compiler
 def test_inductor():
     model, inputs = Model().double(), episode()
     inputs = (inputs[0].double().requires_grad_(), *inputs[1:])

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastfs.ops.bilstm import reference
 from fastfs.ops.bilstm.triton_kernels import DOCUMENTS, bilstm_backward, bilstm_forward
 from fastfs.ops.tensors import no_autocast
-from fastfs.ops.triton_launch import block, blocks, launch
+from fastfs.ops.triton_launch import ALL_REGISTERS, block, blocks, launch
 
 LARGEST_HIDDEN = 64
 _WIDEST_PACKED = 32
@@ -52,7 +52,8 @@ def backward(
     grad_x = x.new_zeros(inputs[0].shape if wanted else (0, 0))
     launch(bilstm_forward, programs, *shared, *inputs, by_program_v, **constants)
     outputs = (grad_x if wanted else None, by_program)
-    launch(bilstm_backward, programs, *shared, *outputs, ptx_options=_FRUGAL, **constants)
+    registers = {"ptx_options": _FRUGAL, "maxnreg": ALL_REGISTERS}
+    launch(bilstm_backward, programs, *shared, *outputs, **registers | constants)
     total = by_program[:, :, :, :hidden].sum(0).flatten(1, 2)  # [2,4h,width]
     if packed:
         grad_ih, grad_bias = total[..., hidden : hidden + features], total[..., hidden + features]

@@ -9,7 +9,16 @@ from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.reference import one_hot_targets
 from fastfs.ops.ridge import triton as ridge
 from fastfs.ops.ridge.triton_kernels import fit
-from fastfs.ops.triton_launch import aligned, alignment, block, kernel, launch, program, strided
+from fastfs.ops.triton_launch import (
+    ALL_REGISTERS,
+    aligned,
+    alignment,
+    block,
+    kernel,
+    launch,
+    program,
+    strided,
+)
 from fastfs.ops.triton_matrix import (
     INFINITY,
     TILE,
@@ -68,7 +77,16 @@ def forward(
             )
         else:
             tile = block(n // group, 8, 32)
-            launch(distance_accuracy, len(part), *shared, group, D=d, ALIGN=align, CLASSES=tile)
+            launch(
+                distance_accuracy,
+                len(part),
+                *shared,
+                group,
+                D=d,
+                ALIGN=align,
+                CLASSES=tile,
+                maxnreg=ALL_REGISTERS,
+            )
     return out
 
 

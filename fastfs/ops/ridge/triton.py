@@ -9,7 +9,7 @@ from fastfs.ops import backends
 from fastfs.ops.precision import full_precision
 from fastfs.ops.ridge import reference
 from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
-from fastfs.ops.triton_launch import alignment, block, launch, strided
+from fastfs.ops.triton_launch import ALL_REGISTERS, alignment, block, launch, strided
 from fastfs.ops.triton_matrix import TILE
 
 # An episode has one warp. Past these it needs more of the GPU, which BLAS gives it.
@@ -86,6 +86,7 @@ def backward(
             None if n <= d else y.new_empty(y.shape),
         ),
         *(n, c, grad.shape[1]),
+        maxnreg=ALL_REGISTERS,
         ALIGN=alignment(x, query),
         **shape_constants(n, d, c),
     )
