@@ -12,7 +12,7 @@ from fastfs.ops.heads.padded import Padded, closeness, count
 class LaplacianShotHead(IterativeHead):
     """Minus the squared distance to each prototype, plus `weight` times the neighbours' shares.
 
-    As in the authors' code, `neighbors` counts the query itself, which has no vote. With `rectify`
+    As in easyfsl, `neighbors` counts the query itself, which has no vote. With `rectify`
     the prototypes are BD-CSPN's.
     """
 
