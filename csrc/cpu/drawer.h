@@ -8,12 +8,14 @@ FASTFS_ISA_BEGIN
 // The first items of Fisher-Yates shuffles. A hash table holds only the places that swaps changed.
 class Shuffle {
  public:
-  explicit Shuffle(int64_t most) : items_(most + 1), mask_(slots(most) - 1), moved_(mask_ + 1) {
-    moved_.clear();
+  explicit Shuffle(int64_t most)
+      : items_(std::max(most, kFew) + 1), mask_(slots(most) - 1), moved_(mask_ + 1) {
+    items_.clear(), moved_.clear();
   }
 
   // stream::shuffled_item for each of the first `take` steps; good until the next call.
   const int64_t* operator()(uint64_t key, int64_t size, int64_t take) {
+    if (take <= kFew) return retrace(key, size, take);
     int64_t* const items = items_.data();  // from `step` on, what lies at the first places
     Entry* const moved = moved_.data();
     const uint64_t origin = origin_, mask = mask_;
@@ -33,6 +35,30 @@ class Shuffle {
   }
 
  private:
+  static constexpr int64_t kVectors = 4, kFew = kVectors * kLanes<int64_t>;
+
+  // A few items are quicker traced back through the swaps, side by side in SIMD lanes.
+  const int64_t* retrace(uint64_t key, int64_t size, int64_t take) {
+    int64_t* const targets = items_.data();
+    for (int64_t i = 0; i < take; ++i) targets[i] = stream::swap_target(key, i, size);
+    Vec<int64_t> items[kVectors], steps[kVectors];
+    FASTFS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      items[v] = load(targets + v * kLanes<int64_t>);
+      steps[v] = lane_numbers<int64_t>() + v * kLanes<int64_t>;
+    }
+    for (int64_t earlier = take - 2; earlier >= 0; --earlier) {
+      const Vec<int64_t> target = splat(targets[earlier]), step = splat(earlier);
+      FASTFS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        items[v] = (items[v] == target) & (steps[v] > step) ? step : items[v];
+      }
+    }
+    FASTFS_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(targets + v * kLanes<int64_t>, items[v]);
+    return targets;
+  }
+
   struct Entry {
     uint64_t place;  // counted on from shuffle to shuffle, so that the table is never cleared
     int64_t item;
@@ -40,7 +66,7 @@ class Shuffle {
 
   static int64_t slots(int64_t most) {
     int64_t count = 1;
-    while (count < std::clamp<int64_t>(512, 2 * most, 32 * most)) count *= 2;
+    while (most > kFew && count < std::max<int64_t>(2048, 2 * most)) count *= 2;
     return count;
   }
 

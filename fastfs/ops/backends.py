@@ -85,7 +85,7 @@ def why_unavailable(name: str) -> str | None:
 def implementation(op: str, device: torch.device, dtype: torch.dtype, *sizes: int) -> ModuleType:
     """The module that runs `op`; `sizes` are those that its `supports` takes."""
     module = _first_that_supports(op, device, dtype, sizes)
-    for names in _watchers.get() if op in OPS else ():
+    for names in _watchers.get() if op != "product" else ():  # BLAS is no fallback for a product
         names.add(_name(module, device))
     return module
 
