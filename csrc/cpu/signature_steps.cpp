@@ -138,7 +138,8 @@ int64_t most_tokens(const Ragged& text, int64_t documents) {
 
 }  // namespace
 
-// table [words,d]; ids [T], x [T,features] and offsets hold the documents of every step in turn.
+// table [words,d] is pooling's, which checks it. ids [T], x [T,features] and offsets hold the
+// documents of every step in turn.
 // state [3,parameters] is the weights and Adam's two moments. seeds and losses are [steps].
 void signature_steps(Array table, Array ids, Array x, Array offsets, Array seeds, Steps plan,
                      Dropout dropout, Adam optimiser, Array state, Array losses, int threads) {
@@ -149,7 +150,6 @@ void signature_steps(Array table, Array ids, Array x, Array offsets, Array seeds
   }
   const int64_t each = plan.way * (plan.shot + plan.query), documents = plan.batch * each;
   const int64_t parameters = Parameters::count(features, plan.hidden);
-  table.required().expect<float>("table", {table.size[0], d});
   ids.required().expect<int64_t>("ids", {ids.size[0]});
   x.required().expect_dense<float>("x", {ids.size[0], features});
   offsets.expect<int64_t>("offsets", {steps * documents + 1});

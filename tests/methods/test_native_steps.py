@@ -22,12 +22,14 @@ LABELS = torch.arange(200) % 20
 SAMPLER = fastfs.EpisodeSampler(LABELS, way=3, shot=2, query=4)
 
 
-def model_of(kind=Signatures, width=12, **options):
+def model_of(kind=Signatures, width=12, stored=torch.float32, **options):
     torch.manual_seed(0)
     offsets = offsets_of(torch.randint(9, (200,)).tolist())  # some documents are empty
     ids = (40 ** torch.rand(int(offsets[-1]))).long()
     words = text.Corpus([f"w{i}" for i in range(40)], ids, offsets)
-    corpus = EmbeddedCorpus(words, torch.randn(40, width), spans=torch.zeros(200, 4).long())
+    corpus = EmbeddedCorpus(
+        words, torch.randn(40, width).to(stored).float(), spans=torch.zeros(200, 4).long()
+    )
     return kind(corpus, SourcePool.count(corpus, LABELS, range(20)), **options)
 
 
@@ -62,6 +64,7 @@ def assert_steps_agree(model, sampler=SAMPLER, size=1):
 @pytest.mark.parametrize(
     "options",
     [{}, {"dropout": 0.0, "hidden": 3}, {"variant": "paper"}, {"width": 4}]
+    + [{"stored": torch.float16}]
     + [{"ablation": each} for each in ("no-s", "no-t", "words")],
     ids=str,
 )

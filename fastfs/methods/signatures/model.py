@@ -122,7 +122,7 @@ class Signatures(nn.Module):
         if native.extension is None or backends.selected() not in ("auto", "native"):
             return None
         return lambda batch, steps: take_steps(
-            table, self.tokens(batch), batch, steps, (scorer, head), optimizer
+            self._table, self.tokens(batch), batch, steps, (scorer, head), optimizer
         )
 
     def probes(self, means: Tensor, labels: Tensor, way: int) -> Tensor:

@@ -10,7 +10,7 @@ from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.adam import Adam
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops.bilstm.reference import drop_threshold
-from fastfs.ops.native import extension, rows
+from fastfs.ops.native import extension, stored_rows
 
 
 def take_steps(
@@ -32,9 +32,9 @@ def take_steps(
     moments = [optimizer.moments[parameter] for parameter in parameters]
     parts = [parameter.detach() for parameter in parameters]
     parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
-    state, losses = torch.cat([part.flatten() for part in parts]), table.new_empty(steps)
+    state, losses = torch.cat([part.flatten() for part in parts]), x.new_empty(steps)
     extension.signature_steps(
-        *(rows(table), ids, x.contiguous(), offsets),
+        *(stored_rows(table), ids, x.contiguous(), offsets),
         torch.randint(2**62, (steps,), device="cpu"),  # the seeds that the scorer would draw
         extension.Steps(*sizes, scorer.w_hh.shape[2]),
         extension.Dropout(0, drop_threshold(scorer.dropout), 1 / (1 - scorer.dropout)),
