@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -15,11 +15,12 @@ from fastfs.arguments import as_device, as_list, check_path, check_type
 from fastfs.encoders import windows
 from fastfs.encoders.folders import ModelFolder, find_model
 from fastfs.encoders.library import LibraryModel
-from fastfs.encoders.native.folder import Unsupported
-from fastfs.encoders.native.model import NativeModel
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
+
+if TYPE_CHECKING:
+    from fastfs.encoders.native.model import NativeModel
 
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # A tokenizer reads a whole text before it cuts it, so texts are first cut to this many
@@ -82,7 +83,7 @@ class SentenceEncoder:
     @property
     def runs_on(self) -> str:
         """Such as "native (avx512 vnni)", or "sentence-transformers" and the reason."""
-        if isinstance(self.model, NativeModel):
+        if not isinstance(self.model, LibraryModel):
             return f"native ({self.model.kernel})"
         return f"sentence-transformers ({self._fallback})"
 
@@ -198,10 +199,13 @@ def settings_of(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _open(
     folder: ModelFolder, precision: str, device: torch.device
-) -> tuple[NativeModel | LibraryModel, str]:
+) -> tuple["NativeModel | LibraryModel", str]:
     """The model, and any reason why it is not native. int8 runs on the CPU for every device."""
     reason = f"the device is {device}"
     if device.type == "cpu" or precision == "int8":
+        from fastfs.encoders.native.folder import Unsupported
+        from fastfs.encoders.native.model import NativeModel
+
         try:
             return NativeModel(folder.path, precision), ""
         except Unsupported as error:

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -34,23 +33,28 @@ KIND, FORMAT_VERSION = "episodic-classifier", 1
 _log = logging.getLogger("fastfs")
 
 
-class _Source(msgspec.Struct):
+@dataclass(kw_only=True)
+class _Source:
     name: str
     fingerprint: str
     commit: str | None = None  # of a hub model
 
 
-class _Vectors(_Source, kw_only=True):
+@dataclass(kw_only=True)
+class _Vectors(_Source):
     tokenizer: dict[str, Any]
-    oov: _Source | msgspec.UnsetType = msgspec.UNSET  # the model that filled in missing words
+    # The model that filled in missing words. It may be absent, but not null.
+    oov: _Source = None  # type: ignore[assignment]
 
 
-class _Text(msgspec.Struct, forbid_unknown_fields=True):
+@dataclass
+class _Text:
     max_tokens: int
     min_count: int
 
 
-class _Config(msgspec.Struct):
+@dataclass
+class _Config:
     """The types that a saved config.json must have."""
 
     name: str
@@ -268,9 +272,12 @@ class TrainedModel:
     @classmethod
     @explains_types
     def load(cls, folder: PathLike) -> "TrainedModel":
+        import msgspec
+
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
         try:
             msgspec.convert(config, _Config)
+            _Text(**config["text"])  # which refuses other keys
             words = storage.unpack_words(tensors.pop("source.words"))
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(

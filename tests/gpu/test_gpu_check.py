@@ -45,3 +45,8 @@ def test_a_steps_status(program, status, tmp_path):
     check.run({"step": [sys.executable, "-c", program]}, 1)
     assert f'"status": "{status}"' in check.out.read_text()
     assert check.failed() == (status != "passed")
+
+
+def test_the_models_load_on_a_stock_image(tmp_path):
+    check = script.Check(tmp_path / "all.json", 120, tmp_path, ["msgspec", "pooch", "openpyxl"])
+    assert check.run({"import": [sys.executable, "-c", "import fastfs.methods, fastfs.oov"]}, 1)
