@@ -103,7 +103,7 @@ def test_a_step_is_split_into_stages_that_do_not_overlap(line, stages):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("lasso", "choose from ridge, pool"),
+        ("lasso", "choose from ridge, path, pool"),
         ("ridge --length 9", "ridge has no length"),
         ("draw --backward", "no backward pass"),
         ("draw --classes 2", "way 5 needs 5 classes"),

@@ -42,7 +42,7 @@ class Signatures(nn.Module):
     """
 
     means: Tensor  # [docs,d]
-    half_table: Tensor | None
+    half_bits: Tensor | None  # the table in float16, as integers so that `.to(dtype)` leaves it
     general: Tensor  # [words]: s(w) in the whole source pool
 
     @explains_types
@@ -71,7 +71,7 @@ class Signatures(nn.Module):
         self.scorer = scorer(features, hidden, dropout=dropout)
         self.head = RidgeHead() if head is None else head
         self.register_buffer("means", corpus.means(), persistent=False)
-        self.register_buffer("half_table", _in_half(corpus.table), persistent=False)
+        self.register_buffer("half_bits", _half_bits(corpus.table), persistent=False)
         self.register_buffer("general", self._importance(source.likelihood()), persistent=False)
 
     @property
@@ -82,7 +82,9 @@ class Signatures(nn.Module):
     @property
     def _table(self) -> Tensor:
         """The kernels wait for these rows, and half precision halves their bytes."""
-        return self.corpus.table if self.half_table is None else self.half_table
+        if self.half_bits is None or self.corpus.table.dtype != torch.float32:
+            return self.corpus.table
+        return self.half_bits.view(torch.float16)
 
     def forward(self, batch: EpisodeBatch) -> Tensor:
         ids, offsets, x = self.tokens(batch)
@@ -173,10 +175,10 @@ class _TokenMLP(nn.Module):
         return self.layers(x)[:, 0]
 
 
-def _in_half(table: Tensor) -> Tensor | None:
+def _half_bits(table: Tensor) -> Tensor | None:
     """A float16 copy if that changes no number, as with vectors that were stored in float16."""
     exact = (torch.equal(rows.half().float(), rows) for rows in table.split(4096))
-    return table.half() if table.dtype == torch.float32 and all(exact) else None
+    return table.half().view(torch.int16) if table.dtype == torch.float32 and all(exact) else None
 
 
 def softmax_regression(x: Tensor, targets: Tensor) -> Tensor:
