@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fastfs.encoders.cache import cached_rows
 from fastfs.encoders.folders import find_model
+from fastfs.encoders.library import load_whole
 from fastfs.encoders.protocol import has_fingerprint
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files
@@ -89,7 +90,7 @@ class ContextualVectors:
 
         hub.model_file(self._folder, "config.json")
         with hub.reporting(f"cannot load the encoder {self.name}"), hub.without_progress_bars():
-            model = AutoModel.from_pretrained(self._folder, local_files_only=True)
+            model = load_whole(AutoModel, self._folder)
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         return model.float().to(self.device).eval()
 

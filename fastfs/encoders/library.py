@@ -9,10 +9,20 @@ from torch import Tensor
 
 from fastfs.encoders import windows
 from fastfs.encoders.folders import ModelFolder
+from fastfs.errors import InputError
 from fastfs.text import hub
 
 _BATCH = {"cpu": 32, "cuda": 512}
 _ENCODING = threading.Lock()  # each call changes the settings of transformers' tokenizer
+
+
+def load_whole(kind: Any, folder: str) -> Any:
+    """A transformers model of the class `kind`, which would make up any weights that are absent."""
+    model, report = kind.from_pretrained(folder, local_files_only=True, output_loading_info=True)
+    unused = ("pooler", "decoder")
+    if absent := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+        raise InputError(f"the weights in {folder} lack {absent[0]}; fetch or save the model again")
+    return model
 
 
 class LibraryModel:
@@ -23,10 +33,14 @@ class LibraryModel:
     def __init__(self, folder: ModelFolder, device: torch.device) -> None:
         import tokenizers
         from sentence_transformers import SentenceTransformer
+        from transformers import PreTrainedModel
 
         failure = f"cannot load the sentence model {folder.name}"
         with hub.reporting(failure), hub.without_progress_bars():
             loaded = SentenceTransformer(str(folder.path), device="cpu")
+            inner = getattr(loaded[0], "auto_model", None)
+            if (folder.path / "config.json").is_file() and isinstance(inner, PreTrainedModel):
+                load_whole(type(inner), str(folder.path))  # sentence-transformers does not tell
         self._model = loaded.float().to(device).eval()
         self._batch = _BATCH.get(device.type, _BATCH["cpu"])
         self.max_tokens = int(min(loaded.max_seq_length or 512, 8192))

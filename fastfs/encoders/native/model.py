@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastfs.encoders.native.folder import WEIGHTS_FILE, Dense, Unsupported, describe
 from fastfs.encoders.native.tokens import open_tokenizer
-from fastfs.encoders.native.weights import Checkpoint, encoder_arguments
+from fastfs.encoders.native.weights import WeightsFile, encoder_arguments
 from fastfs.errors import InputError
 from fastfs.ops.native import extension
 
@@ -44,7 +44,7 @@ class NativeModel:
         self.prompts = model.prompts.prompts
         self.default_prompt = self.prompts.get(model.prompts.default_prompt_name or "")
         self.normalises = model.after_pooling[-1:] == [None]
-        self._checkpoints = [Checkpoint(model.transformer / WEIGHTS_FILE)]
+        self._checkpoints = [WeightsFile(model.transformer / WEIGHTS_FILE)]
         self._steps, self.dim = [], model.architecture.hidden_size
         for module in model.after_pooling:
             self._steps.append(
@@ -112,7 +112,7 @@ class NativeModel:
         return vectors.float()
 
     def _dense(self, module: Dense) -> Any:
-        self._checkpoints.append(file := Checkpoint(module.weights))
+        self._checkpoints.append(file := WeightsFile(module.weights))
         if module.shape[1] != self.dim:
             raise file.mismatch(f"it takes {module.shape[1]} numbers, and is given {self.dim}")
         self.dim = module.shape[0]

@@ -32,7 +32,7 @@ _LAYER_NAMES = {
 _WORDS = "embeddings.word_embeddings.weight"
 
 
-class Checkpoint:
+class WeightsFile:
     """A safetensors file's tensors in float32. They may be views of the file."""
 
     def __init__(self, path: Path) -> None:
@@ -73,7 +73,7 @@ class Checkpoint:
         return InputError(f"{self.path} does not match the config.json beside it: {cause}")
 
 
-def encoder_arguments(checkpoint: Checkpoint, model: Architecture) -> tuple[Any, ...]:
+def encoder_arguments(checkpoint: WeightsFile, model: Architecture) -> tuple[Any, ...]:
     """What `extension.Encoder` takes before its multiplier."""
     hidden, heads = model.hidden_size, model.num_attention_heads
     longest = model.max_position_embeddings
@@ -96,7 +96,7 @@ def encoder_arguments(checkpoint: Checkpoint, model: Architecture) -> tuple[Any,
     return words, positions, affines, bias, heads, model.layer_norm_eps, model.padding_id
 
 
-def _layer(checkpoint: Checkpoint, model: Architecture, number: int) -> list[tuple[Tensor, ...]]:
+def _layer(checkpoint: WeightsFile, model: Architecture, number: int) -> list[tuple[Tensor, ...]]:
     prefix, *names = _LAYER_NAMES.get(model.model_type, _BERT)
     hidden, inner = model.hidden_size, model.intermediate_size
     shapes = [*[(hidden, hidden)] * 4, (hidden,), (inner, hidden), (hidden, inner), (hidden,)]

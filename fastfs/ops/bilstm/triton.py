@@ -52,8 +52,8 @@ def backward(
     grad_x = x.new_zeros(inputs[0].shape if wanted else (0, 0))
     launch(bilstm_forward, programs, *shared, *inputs, by_program_v, **constants)
     outputs = (grad_x if wanted else None, by_program)
-    registers = {"ptx_options": _FRUGAL, "maxnreg": ALL_REGISTERS}
-    launch(bilstm_backward, programs, *shared, *outputs, **registers | constants)
+    constants |= {"ptx_options": _FRUGAL, "maxnreg": ALL_REGISTERS}
+    launch(bilstm_backward, programs, *shared, *outputs, **constants)
     total = by_program[:, :, :, :hidden].sum(0).flatten(1, 2)  # [2,4h,width]
     if packed:
         grad_ih, grad_bias = total[..., hidden : hidden + features], total[..., hidden + features]
