@@ -26,6 +26,7 @@ endif()
 
 pybind11_add_module(_native NO_EXTRAS csrc/module.cpp csrc/cpu/isa.cpp csrc/cpu/threads.cpp)
 target_link_libraries(_native PRIVATE options)
+set_source_files_properties(csrc/module.cpp PROPERTIES COMPILE_OPTIONS -O1)  # quicker to build
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 else()

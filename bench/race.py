@@ -66,11 +66,11 @@ class Race:
     def run_op(self, plain, check=None):
         """`plain` is a module of bench.plain. `check(form, work)` stands in for equal outputs."""
         case = self.case
-        work, data = _workload(case.target, self.shape, self.device)
+        work, _ = _workload(case.target, self.shape, self.device)
         ours = work.call(case.backward)
         if case.contender == "fastfs":
             ours()
-            return self.time({kernel(case.target, work, data): ours})
+            return self.time({kernel(ours): ours})
         forms = {
             "torch": {form.__name__: form for form in plain.forms(self.shape)},
             "compile": {plain.compiled.__name__: plain.compiled},
