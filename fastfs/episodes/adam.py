@@ -11,7 +11,7 @@ from fastfs.errors import InputError
 class Adam:
     """The arithmetic of `torch.optim.Adam(fused=True)`, whose class takes seconds to import.
 
-    The moments exist from the start and never move, as a captured step needs.
+    A parameter's moments exist before its first step and never move, as a captured step needs.
     """
 
     betas, eps = (0.9, 0.999), 1e-8
@@ -19,17 +19,16 @@ class Adam:
     def __init__(self, model: nn.Module, rate: float) -> None:
         self.parameters, self.rate = list(model.parameters()), float(rate)
         self.param_groups = [{"params": self.parameters}]
-        self.moments: dict[Tensor, dict[str, Tensor]] = {
-            parameter: {
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-                "step": parameter.new_zeros((), dtype=torch.float32),
-            }
-            for parameter in self.parameters
-            if parameter.requires_grad
-        }
+        self.moments: dict[Tensor, dict[str, Tensor]] = {}
+        self.admit()
         if not self.moments:
             raise InputError("the model has no parameters to train")
+
+    def admit(self) -> None:
+        """Give moments to each parameter that learns, such as one that was frozen at the start."""
+        for parameter in self.parameters:
+            if parameter.requires_grad and parameter not in self.moments:
+                self.moments[parameter] = _no_moments(parameter)
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -37,6 +36,7 @@ class Adam:
 
     @torch.no_grad()
     def step(self) -> None:
+        self.admit()
         grads = {p: p.grad for p in self.moments if p.grad is not None}
         means, squares, steps = (
             [self.moments[parameter][name] for parameter in grads]
@@ -63,6 +63,16 @@ class Adam:
         return {i: self.moments[p] for i, p in enumerate(self.parameters) if p in self.moments}
 
     def load(self, moments: Moments) -> None:
-        for place, held in self.state().items():
-            for name, value in moments.get(str(place), {}).items():
-                held[name].copy_(value)
+        for place, parameter in enumerate(self.parameters):
+            if saved := moments.get(str(place)):
+                held = self.moments.setdefault(parameter, _no_moments(parameter))
+                for name, value in saved.items():
+                    held[name].copy_(value)
+
+
+def _no_moments(parameter: Tensor) -> dict[str, Tensor]:
+    return {
+        "exp_avg": torch.zeros_like(parameter),
+        "exp_avg_sq": torch.zeros_like(parameter),
+        "step": parameter.new_zeros((), dtype=torch.float32),
+    }

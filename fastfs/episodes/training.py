@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -22,14 +22,7 @@ from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
 from fastfs.errors import InputError
 
 Optimizer = torch.optim.Optimizer | Adam
-# What a user may have set on a module, to watch or change its calls.
-_HOOKS = (
-    "forward",
-    "_forward_hooks",
-    "_forward_pre_hooks",
-    "_backward_hooks",
-    "_backward_pre_hooks",
-)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +107,10 @@ class _Run(Run):
         self.accuracy = 0.0  # the best so far
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
         self.optimizer = Adam(model, schedule.learning_rate)
+        self.graphed: tuple[object, GraphedSteps] | None = None  # with what it was captured for
 
     def advance(self, due: int) -> None:
-        take, size = self.take_steps, self.schedule.batch_size
+        take, size = self.many_steps(), self.schedule.batch_size
         # Dropout then depends on the step alone, and a checkpoint needs no generator.
         torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
         while self.steps < due:
@@ -128,18 +122,26 @@ class _Run(Run):
                 take(self.sampler.sample(self.steps * size, steps * size), steps)
                 self.steps += steps
 
-    @cached_property
-    def take_steps(self) -> Callable[[EpisodeBatch, int], object] | None:
-        """What takes many steps on one draw without calling the model for each, if anything can."""
-        model, sampler, device = self.model, self.sampler, self.sampler.device.type
+    def many_steps(self) -> Callable[[EpisodeBatch, int], object] | None:
+        """What takes many steps on one draw without calling the model for each, if anything can.
+
+        It is asked after each validation, since `progress` may have changed the model.
+        """
+        model, sampler = self.model, self.sampler
         if self.ranks.count > 1 or not (isinstance(sampler, EpisodeSampler) and sampler.query):
             return None
-        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu") or not _stock(model):
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
             return None
-        if device == "cuda":
-            step = partial(training_step, model, self.optimizer)
-            example = sampler.sample(0, self.schedule.batch_size)
-            return GraphedSteps(step, example, self.optimizer.tensors())
+        if not all(map(_stock, (sampler, *model.modules()))) or _hooked(model):
+            return None
+        self.optimizer.admit()
+        if sampler.device.type == "cuda":
+            form = repr(model), [(p.data_ptr(), p.requires_grad) for p in model.parameters()]
+            if self.graphed is None or self.graphed[0] != form:
+                step = partial(training_step, model, self.optimizer)
+                example = sampler.sample(0, self.schedule.batch_size)
+                self.graphed = form, GraphedSteps(step, example, self.optimizer.tensors())
+            return self.graphed[1]
         offer = getattr(model, "native_steps", None)
         return None if offer is None else offer(self.optimizer)
 
@@ -185,12 +187,22 @@ class _Run(Run):
         self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
 
 
-def _stock(model: nn.Module) -> bool:
-    """Whether calling the model runs none of a user's Python, which must run at every step."""
-    return not any(parameter._backward_hooks for parameter in model.parameters()) and all(
-        type(each).__module__.startswith(("fastfs.", "torch.nn.modules."))
-        and not any(map(vars(each).get, _HOOKS))
-        for each in model.modules()
+def _stock(part: object) -> bool:
+    """Whether its methods are all ours or PyTorch's. A user's must run at every step."""
+    ours = type(part).__module__.startswith(("fastfs.", "torch.nn.modules."))
+    return ours and not any(map(callable, vars(part).values()))
+
+
+def _hooked(model: nn.Module) -> bool:
+    """Whether a hook is set on one of its modules or parameters, or on all modules."""
+    return (
+        any(getattr(each, name) for each in model.modules() for name in _HOOKS)
+        or any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
+        or any(
+            getattr(parameter, name)
+            for parameter in model.parameters()
+            for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
+        )
     )
 
 

@@ -1,6 +1,7 @@
 """The signature model's steps in C++, against the module under autograd and torch's own Adam."""
 
 import copy
+from itertools import pairwise
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.adam import Adam
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import training_step
+from fastfs.episodes.training import query_loss, training_step
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 
@@ -135,7 +136,28 @@ def partly_frozen():
     return model
 
 
+def with_a_loss():
+    model = model_of()
+    model.training_loss = lambda batch: 2 * query_loss(model(batch))
+    return model
+
+
+def with_a_gradient_hook():
+    model = model_of()
+    model.scorer.v.register_post_accumulate_grad_hook(lambda _: None)
+    return model
+
+
+def tied():
+    model = model_of()
+    model.head.log_lam = model.head.log_scale
+    return model
+
+
 OTHERS = {
+    "loss": with_a_loss,
+    "gradient hook": with_a_gradient_hook,
+    "tied": tied,
     "subclass": lambda: model_of(Subclass),
     "hook": hooked,
     "frozen": partly_frozen,
@@ -150,6 +172,51 @@ OTHERS = {
 def test_any_other_model_trains_as_a_module(name, tmp_path, monkeypatch):
     monkeypatch.setattr(native.extension, "signature_steps", None)
     assert weights_after(OTHERS[name](), tmp_path / "run")["0/step"] == 25
+
+
+SHORT = Schedule(max_steps=6, validate_every=2, validation_episodes=2)
+
+
+def test_a_hook_on_all_modules_sees_every_step():
+    model, calls = model_of(), []
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, *_: calls.append(module is model and module.training)
+    ):
+        train(model, SAMPLER, SAMPLER, schedule=SHORT)
+    assert sum(calls) == 6
+
+
+def test_a_users_sampler_is_asked_for_each_step():
+    asked = []
+
+    class Watched(fastfs.EpisodeSampler):
+        def sample(self, start, count):
+            asked.append((start, count))
+            return super().sample(start, count)
+
+    train(model_of(), Watched(LABELS, way=3, shot=2, query=4), SAMPLER, schedule=SHORT)
+    assert asked == [(step, 1) for step in range(6)]
+
+
+@pytest.mark.parametrize("learns", [(True, False, True), (False, True, True), (True, False, False)])
+def test_progress_may_freeze_and_thaw_a_weight(learns, tmp_path):
+    model, seen, saved = model_of(), [], Checkpoint(tmp_path / "run", "key")
+    weight = model.head.log_lam.requires_grad_(learns[0])
+
+    def progress(report):
+        seen.append(weight.item())
+        weight.requires_grad_(learns[report.steps // 2 % 3])
+
+    train(model, SAMPLER, SAMPLER, schedule=SHORT, progress=progress, checkpoint=saved)
+    assert tuple(before != after for before, after in pairwise(seen)) == learns
+    assert saved.load()[1]["5/step"] == 2 * sum(learns)
+
+
+def test_a_table_that_learns_is_not_read_through_its_half_copy():
+    model = model_of(stored=torch.float16)
+    model.corpus.table.requires_grad_()
+    query_loss(model(SAMPLER.sample(0, 1))).backward()
+    assert model.corpus.table.grad.any()
 
 
 def test_the_kernel_refuses_arrays_that_do_not_fit_its_steps():

@@ -16,7 +16,7 @@ from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
-from fastfs.methods.signatures.steps import take_steps
+from fastfs.methods.signatures.steps import learned_weights, take_steps
 from fastfs.methods.source import SourcePool
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import attention_pool, backends, native, ridge_predict, ridge_solve
@@ -82,8 +82,9 @@ class Signatures(nn.Module):
     @property
     def _table(self) -> Tensor:
         """The kernels wait for these rows, and half precision halves their bytes."""
-        if self.half_bits is None or self.corpus.table.dtype != torch.float32:
-            return self.corpus.table
+        table = self.corpus.table
+        if self.half_bits is None or table.dtype != torch.float32 or table.requires_grad:
+            return table
         return self.half_bits.view(torch.float16)
 
     def forward(self, batch: EpisodeBatch) -> Tensor:
@@ -116,8 +117,13 @@ class Signatures(nn.Module):
         scorer, head, table = self.scorer, self.head, self.corpus.table
         if not (isinstance(scorer, BiLSTMScorer) and type(head) is RidgeHead):
             return None
-        learned = [*scorer.parameters(), *head.parameters()]
-        if set(learned) != set(optimizer.moments):
+        learned = learned_weights(scorer, head)
+        learning = {each for each in optimizer.moments if each.requires_grad}
+        if learning != set(learned) or len(learning) < len(learned):  # frozen, added or tied
+            return None
+        # The kernel counts steps once for all weights, and it does not check the dropout.
+        steps_taken = {int(optimizer.moments[each]["step"]) for each in learned}
+        if len(steps_taken) > 1 or not 0 <= scorer.dropout < 1:
             return None
         if not all(each.is_cpu and each.dtype == torch.float32 for each in (table, *learned)):
             return None

@@ -13,6 +13,11 @@ from fastfs.ops.bilstm.reference import drop_threshold
 from fastfs.ops.native import extension, stored_rows
 
 
+def learned_weights(scorer: BiLSTMScorer, head: RidgeHead) -> list[Tensor]:
+    """In the kernel's order."""
+    return [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
+
+
 def take_steps(
     table: Tensor,
     tokens: tuple[Tensor, Tensor, Tensor],
@@ -28,7 +33,7 @@ def take_steps(
     (ids, offsets, x), (scorer, head) = tokens, layers
     count, way = batch.classes.shape
     sizes = (count // steps, way, batch.support.shape[1] // way, batch.query.shape[1] // way)
-    parameters = [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
+    parameters = learned_weights(scorer, head)
     moments = [optimizer.moments[parameter] for parameter in parameters]
     parts = [parameter.detach() for parameter in parameters]
     parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
