@@ -37,13 +37,14 @@ def embed(
     from fastfs.encoders import streaming
     from fastfs.encoders.protocol import identity
     from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+    from fastfs.text.files.documents import read_texts
 
     if out.suffix.lower() != ".npy":
         raise InputError(f"--out must end in .npy; got {out}")
     if file == "-" and launched():
         raise InputError("every rank reads the texts, so give a file in place of stdin")
     check_outputs({"--out": out}, [file, encoder])
-    texts = streaming.read_texts(file, text_column, encoding)
+    texts = read_texts(file, text_column, encoding)
     with common.ranks_on(device) as chosen, streaming.counted(texts) as (count, texts):
         ranks, name = Ranks.of(sharded=True), encoder or DEFAULT_SENTENCE_MODEL
 

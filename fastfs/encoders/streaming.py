@@ -13,28 +13,9 @@ from fastfs import storage
 from fastfs.encoders.sentence import SentenceEncoder
 from fastfs.episodes.ranks import Ranks
 from fastfs.errors import InputError
-from fastfs.text.files.columns import Columns
-from fastfs.text.files.documents import _text
-from fastfs.text.files.streams import display_name
-from fastfs.text.files.tables import read_table
 
 _TEXTS_A_RANK = 1024
 _CHARS_A_CHUNK = 2**23
-
-
-def read_texts(path: storage.PathLike, text_column: str | None, encoding: str) -> Iterator[str]:
-    """The `raw` texts of `read_documents`, one at a time."""
-    table = read_table(path, Columns(text_column, None, False), encoding, all_columns=False)
-    found = False
-    for row in (row for row in table.rows if row.cells):
-        try:
-            text = _text(row.get("text"), row.get("raw"))[1]
-        except InputError as error:
-            raise InputError(f"{table.where} {row.number}: {error}") from None
-        found = found or bool(text)
-        yield text
-    if not found:
-        raise InputError(f"{display_name(path)} has no texts")
 
 
 @contextmanager

@@ -42,6 +42,13 @@ def test_there_is_a_row_for_each_document_and_the_settings_are_reported():
     assert record["encoder"]["precision"] == "int8" and record["runs_on"].startswith("native")
 
 
+def test_a_named_data_set_has_the_rows_that_other_commands_read(monkeypatch):
+    monkeypatch.setattr(streaming, "_TEXTS_A_RANK", 1024)
+    embed("demo --out a.npy")
+    wanted = SentenceEncoder(SENTENCE_MODEL).encode(read_documents("demo").raw)
+    np.testing.assert_array_equal(np.load("a.npy"), wanted)
+
+
 def test_lines_from_stdin_in_windows():
     assert "Wrote 2 vectors" in embed("- --out a.npy --long mean", f"filler1\n\n{TEXTS[3]}\n")
     wanted = SentenceEncoder(SENTENCE_MODEL, long="mean").encode(["filler1", TEXTS[3].strip()])

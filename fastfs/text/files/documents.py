@@ -85,9 +85,7 @@ def read_documents(
     check_path("source", source)
     for argument, column in (("text_column", text_column), ("label_column", label_column)):
         check_type(argument, column, str | int | None, "a column's name")
-    name, paths = display_name(source), [source]
-    if name in datasets.NAMES and not os.path.isfile(name):
-        paths, encoding = list(datasets.dataset_files(name)), "utf-8"
+    name, (paths, encoding) = display_name(source), _files(source, encoding)
     asked = (None if column is None else str(column) for column in (text_column, label_column))
     columns = Columns(next(asked), next(asked), labelled)
     texts, raw, labels, spans, rows, blank = [], [], [], [], [], []
@@ -129,6 +127,31 @@ def read_documents(
         spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
         rows=rows,
     )
+
+
+def read_texts(source: PathLike, text_column: str | None, encoding: str) -> Iterator[str]:
+    """The `raw` texts of `read_documents`, one at a time."""
+    paths, encoding = _files(source, encoding)
+    found = False
+    for where, row in _rows(paths, Columns(text_column, None, False), encoding):
+        if not row.cells:
+            continue
+        try:
+            text = _text(row.get("text"), row.get("raw"))[1]
+        except InputError as error:
+            raise InputError(f"{where} {row.number}: {error}") from None
+        found = found or bool(text)
+        yield text
+    if not found:
+        raise InputError(f"{display_name(source)} has no texts")
+
+
+def _files(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
+    """The file, or those of a named data set, and their encoding."""
+    name = display_name(source)
+    if name in datasets.NAMES and not os.path.isfile(name):
+        return list(datasets.dataset_files(name)), "utf-8"
+    return [source], encoding
 
 
 def _rows(paths: list[PathLike], columns: Columns, encoding: str) -> Iterator[tuple[str, Row]]:
