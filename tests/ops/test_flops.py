@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fastfs
 from fastfs import ops
+from fastfs.ops.heads import function as heads
 from fastfs.ops.product import product
 from fastfs.ops.signal.function import token_signal
 
@@ -61,6 +62,23 @@ def test_fused_evaluation_counts_its_episodes():
     with FlopCounterMode(display=False) as counter:
         fastfs.evaluate(torch.randn(40, 8), sampler, episodes=7, head="nearest")
     assert counter.get_total_flops() == 7 * 2 * 15 * 6 * 8
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_the_fused_heads_count_their_steps(backend):
+    members = torch.eye(3, dtype=torch.bool).repeat(2, 2, 1)  # 2 episodes, 6 rows, 3 classes
+    episodes = torch.randn(2, 6, 10), members, torch.randn(2, 4, 10), torch.ones(2, 4).bool()
+
+    def each(head, *settings):
+        with fastfs.backend(backend), FlopCounterMode(display=False) as counter:
+            head(*episodes, *settings)
+        return counter.get_total_flops() / 2
+
+    by_row = 2 * 3 * 10
+    assert each(heads.logistic, 1.0, 7, 0.0) == 6 * 7 * 10 + 7 * 2 * 3 * 36 + 10 * by_row
+    assert each(heads.soft_kmeans, True, True, 7, 1.0, 0.0) == (10 + 7 * 2 * 4) * by_row
+    settings = None, True, True, False, 7, 1.0, 0.1, 1.0, 1.0, 1.0
+    assert each(heads.tim, *settings) == (10 + 7 * 2 * 10) * by_row
 
 
 @pytest.mark.slow
