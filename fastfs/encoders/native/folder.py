@@ -57,7 +57,7 @@ class Architecture(msgspec.Struct):
     num_attention_heads: Size
     max_position_embeddings: Size
     type_vocab_size: int = 2
-    layer_norm_eps: float = 1e-12
+    layer_norm_eps: Annotated[float, msgspec.Meta(ge=0)] = 1e-12
     pad_token_id: int | None = 1
 
     @property

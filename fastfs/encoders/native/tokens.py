@@ -24,6 +24,8 @@ def open_tokenizer(model: Description) -> tuple[Any, int]:
         raise InputError(f"{path} has more tokens than the model's {architecture.vocab_size}")
     positions = architecture.max_position_embeddings - architecture.padding_id - 1
     limit = model.reading.max_seq_length or settings.get("model_max_length") or positions
+    if not isinstance(limit, int | float) or not limit >= 1:
+        raise InputError(f"the model_max_length in {folder} must be a count, not {limit!r}")
     return tokenizer, int(min(limit, positions))
 
 

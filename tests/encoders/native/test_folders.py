@@ -109,6 +109,7 @@ def test_weights_that_are_cut_short(folder, kept):
         ({"num_attention_heads": 5}, "number of heads"),
         ({"intermediate_size": 0}, "intermediate_size"),
         ({"hidden_size": "24"}, "hidden_size"),
+        ({"layer_norm_eps": -1.0}, "layer_norm_eps"),
         ({"vocab_size": 7}, "more tokens than the model's 7"),
     ],
 )
@@ -116,6 +117,13 @@ def test_settings_that_do_not_match_the_weights(folder, changes, message):
     change_json(folder / "config.json", **changes)
     with pytest.raises(InputError, match=message):
         NativeModel(folder, "int8")
+
+
+@pytest.mark.parametrize("limit", [-1, "512"])
+def test_a_length_limit_that_is_no_count(folder, limit):
+    change_json(folder / "tokenizer_config.json", model_max_length=limit)
+    with pytest.raises(InputError, match=r"model_max_length .* must be a count"):
+        NativeModel(folder, "float32")
 
 
 def test_overwriting_the_file_does_not_reach_a_loaded_model(folder):
