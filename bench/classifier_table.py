@@ -167,12 +167,13 @@ def main():
     parser.add_argument("--methods", default="fastfs,fastfs-no-names,logistic,tfidf")
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
     parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--precision", default="float32", help="of the sentence model")
     parser.add_argument("--signatures", help="for the method static: a folder from `fastfs train`")
     parser.add_argument("--oov-model", help="for static-hice, which reads all texts, unlabelled")
     parser.add_argument("--missing", action="store_true", help="test on texts with a missing word")
     parser.add_argument("--setfit-steps", type=int, default=250)
     parser.add_argument("--setfit-bf16", action="store_true", help="if the CPU has bfloat16")
-    parser.add_argument("--cache", type=Path, help="a file to keep encoded texts in")
+    parser.add_argument("--cache", type=Path, help="a file to keep one precision's vectors in")
     parser.add_argument("--time", action="store_true", help="one draw, with nothing cached")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -185,7 +186,7 @@ def main():
         print(f"{sum(rows):,} of {len(rows):,} test texts have a missing word")
     chosen, encoder = arguments.methods.split(","), None
     if set(chosen) - {"tfidf", "static", "static-hice", "setfit"}:
-        encoder = SentenceEncoder()
+        encoder = SentenceEncoder(precision=arguments.precision)
         encoder = encoder if arguments.time else Cached(encoder, arguments.cache)
     if arguments.time and encoder:
         test = tuple(part[:: len(part) // TIMED_TEXTS] for part in test)
