@@ -48,7 +48,7 @@ def check_rate(name: str, rate: Any) -> None:
         raise InputError(f"`{name}=` must be a positive number, not {rate!r}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class TrainingReport:
     steps: int = 0
     best_step: int = 0
