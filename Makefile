@@ -51,7 +51,7 @@ lint: $(VENV)/.developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/clang-format --dry-run --Werror $(filter-out %.cmake,$(CXX_SOURCES))
 
 # The kernel tests under AddressSanitizer and UBSan, on a copy of the package.
 sanitize: $(VENV)/.developing
