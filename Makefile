@@ -10,22 +10,20 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 .PHONY: check-all check-compilers check-extras check-installs check-torch-range check-triton check-wheel
-.PHONY: demo gpu-check lint sanitize valgrind test test-suite test-interpreted
+.PHONY: demo gpu-check lint sanitize valgrind test test-interpreted
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
 
-test: test-suite test-interpreted
-
-test-suite: $(VENV)/.developing
+test: $(VENV)/.developing
 	$(PYTEST) -m "not compiler"
 
 # The same op tests, through Triton's interpreter.
 test-interpreted: $(VENV)/.developing
 	TRITON_INTERPRET=1 $(PYTEST) tests/ops tests/gpu -k triton
 
-# What only a change to the native code or the packaging can break.
-check-all: sanitize valgrind check-compilers check-triton check-wheel
+# What only a change to the kernels or the packaging can break.
+check-all: sanitize valgrind test-interpreted check-compilers check-triton check-wheel
 
 check-compilers: $(VENV)/.developing
 	$(PYTEST) -m compiler
