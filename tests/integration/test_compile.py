@@ -12,6 +12,8 @@ from torch.testing import assert_close
 import fastfs
 from fastfs import nn, ops
 
+pytestmark = pytest.mark.compiler
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
@@ -110,7 +112,6 @@ def test_a_list_of_penalties_compiles():
     assert_close(compiled(x, y, [0.1, 1.0, 2.0]), ops.ridge_path(x, y, [0.1, 1.0, 2.0]))
 
 
-@pytest.mark.compiler
 def test_inductor():
     model, inputs = Model().double(), episode()
     inputs = (inputs[0].double().requires_grad_(), *inputs[1:])

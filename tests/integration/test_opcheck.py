@@ -8,6 +8,7 @@ from integration.cases import case, with_gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastfs
+import fastfs.nn
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.signal.function import token_signal
 
@@ -48,7 +49,8 @@ def recorded_calls():
         gather_documents(ids, offsets, torch.tensor([3, 0]), 5)
         sampler = fastfs.EpisodeSampler(torch.arange(12) % 3, way=2, shot=2, query=1)
         sampler.sample(3, 2)
-        fastfs.evaluate(torch.randn(12, 4), sampler, episodes=3)
+        for head in ("ridge", "logistic", "soft-kmeans", "tim"):
+            fastfs.evaluate(torch.randn(12, 4), sampler, episodes=3, head=head)
     return recorder.calls
 
 
