@@ -8,7 +8,7 @@ from torch import Tensor
 from fastfs.ops.bilstm import reference
 from fastfs.ops.bilstm.triton_kernels import DOCUMENTS, bilstm_backward, bilstm_forward
 from fastfs.ops.tensors import no_autocast
-from fastfs.ops.triton_launch import ALL_REGISTERS, block, blocks, launch
+from fastfs.ops.triton_launch import block, blocks, launch
 
 LARGEST_HIDDEN = 64
 _WIDEST_PACKED = 32
@@ -16,8 +16,8 @@ _WIDEST_PACKED = 32
 _MOST_PROGRAMS = 2048
 # Fewer documents than this all run at once, so that sorting them by length would save nothing.
 _WORTH_SORTING = 8192
-# At its default level ptxas spills a register of the backward kernel on sm_80.
-_FRUGAL = "--register-usage-level=3"
+# Left to itself, ptxas spills a register of the backward kernel on sm_80 and sm_90.
+_FRUGAL = {"ptx_options": "--register-usage-level=3", "maxnreg": 248}
 
 
 def supports(dtype: torch.dtype, features: int, hidden: int) -> bool:
@@ -52,7 +52,7 @@ def backward(
     grad_x = x.new_zeros(inputs[0].shape if wanted else (0, 0))
     launch(bilstm_forward, programs, *shared, *inputs, by_program_v, **constants)
     outputs = (grad_x if wanted else None, by_program)
-    constants |= {"ptx_options": _FRUGAL, "maxnreg": ALL_REGISTERS}
+    constants |= _FRUGAL
     launch(bilstm_backward, programs, *shared, *outputs, **constants)
     total = by_program[:, :, :, :hidden].sum(0).flatten(1, 2)  # [2,4h,width]
     if packed:
