@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 
 from fastfs.ops.bilstm import reference
@@ -16,8 +17,10 @@ _WIDEST_PACKED = 32
 _MOST_PROGRAMS = 2048
 # Fewer documents than this all run at once, so that sorting them by length would save nothing.
 _WORTH_SORTING = 8192
-# Left to itself, ptxas spills a register of the backward kernel on sm_80 and sm_90.
-_FRUGAL = {"ptx_options": "--register-usage-level=3", "maxnreg": 248}
+# At its default level ptxas spills a register of the backward kernel on sm_80.
+_FRUGAL: dict[str, Any] = {"ptx_options": "--register-usage-level=3"}
+if triton.__version__.startswith("3.7."):  # which also spills on sm_90; this makes 3.9 spill
+    _FRUGAL["maxnreg"] = 248
 
 
 def supports(dtype: torch.dtype, features: int, hidden: int) -> bool:
