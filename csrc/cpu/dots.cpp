@@ -61,7 +61,7 @@ __attribute__((noinline)) void dots_tile(const Rows<S>& a, const Rows<T>& b, con
     prefetch(whole * itemsize);
     dots_step<R, C, true>(left, right, 0, depth - whole, sums);
   }
-  prefetch(depth * itemsize - 1);
+  if (depth > 0) prefetch(depth * itemsize - 1);
 
   sum_each<T, R * C>(sums);
   alignas(kVectorBytes) T found[round_up(R * C, kLanes<T>)];
