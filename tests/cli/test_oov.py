@@ -108,6 +108,7 @@ def test_mistakes_are_named(home, command, message):
 def test_the_commands_defaults_are_the_librarys(name):
     library = {k: p.default for k, p in inspect.signature(getattr(oov, name)).parameters.items()}
     library |= vars(oov.HiCEConfig())
-    for key, option in inspect.signature(getattr(commands, name)).parameters.items():
+    command = getattr(getattr(commands, name), name)
+    for key, option in inspect.signature(command).parameters.items():
         if key in library and key not in ("out", "shots", "exclude", "device"):
             assert option.default == library[key], key

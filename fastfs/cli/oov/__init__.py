@@ -1,0 +1,12 @@
+"""fastfs oov: vectors for words that a vector set lacks."""
+
+import typer
+
+from fastfs.cli.oov import adapt, embed, evaluate, explain, train
+
+app = typer.Typer(help="Infer vectors for unseen words from a few sentences.", no_args_is_help=True)
+app.command("train")(train.train)
+app.command("adapt")(adapt.adapt)
+app.command("embed")(embed.embed)
+app.command("explain")(explain.explain)
+app.command("eval")(evaluate.evaluate)

@@ -1,0 +1,40 @@
+"""Options and steps that the `oov` commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fastfs
+from fastfs.cli.common import emit, pick_device
+
+ModelDir = Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
+Corpus = Annotated[list[str], typer.Argument(help="Text files, or folders of *.txt files.")]
+TextFile = Annotated[str, typer.Argument(help="A sentence or paragraph a line; - for stdin.")]
+Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
+Moved = Annotated[str | None, typer.Option(help="Where the model's vectors are, if they moved.")]
+Pretokenized = Annotated[
+    bool, typer.Option("--pretokenized", help="Split the text at white space only, and keep case.")
+]
+Spelling = Annotated[bool, typer.Option(help="Show the model each word's spelling.")]
+MaxContexts = Annotated[int, typer.Option(help="Use at most this many occurrences of a word.")]
+MaxSteps = Annotated[int, typer.Option(help="Optimiser steps.")]
+BatchSize = Annotated[int, typer.Option(help="Words a step.")]
+Rate = Annotated[float, typer.Option(help="The peak learning rate.")]
+MinCount = Annotated[int, typer.Option(help="Use words that occur at least this often.")]
+Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]
+
+
+def load_model(folder: Path, vectors: str | None, device: str) -> "fastfs.oov.Embedder":
+    return fastfs.oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
+
+
+def report_training(model: "fastfs.oov.Embedder", out: Path, as_json: bool) -> None:
+    history = model.provenance.history
+    first, best = history.losses[0][1], history.best_loss
+    value = {"out": str(out), "steps": history.step, "best_step": history.best_step}
+    text = (
+        f"Validation loss {first:.4f} at the start, {best:.4f} at step {history.best_step} "
+        f"of {history.step}. Saved in {out}."
+    )
+    emit({**value, "first_loss": first, "best_loss": best}, text, as_json)

@@ -1,0 +1,52 @@
+"""fastfs oov eval: score a model beside the baselines."""
+
+from typing import Annotated, Literal
+
+import typer
+
+import fastfs
+from fastfs.cli.common import Device, Json, Seed, emit, progress
+from fastfs.cli.flags import flags_of, with_flags
+from fastfs.cli.oov.common import ModelDir, Moved, Pretokenized, load_model
+
+
+def evaluate(
+    context: typer.Context,
+    model_dir: ModelDir,
+    task: Annotated[
+        Literal["held-out", "chimera", "nonce", "crw", "tagging"], typer.Argument(metavar="TASK")
+    ],
+    path: Annotated[list[str], typer.Argument(help="The task's folder or file.")],
+    min_count: Annotated[int, typer.Option(help="held-out: the rarest words to test.")] = 50,
+    vectors: Moved = None,
+    pretokenized: Pretokenized = False,
+    encoding: Annotated[str | None, typer.Option(help="Default: UTF-8; chimera: Latin-1.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging."""
+    from fastfs.oov.benchmarks.scores import markdown_table
+
+    model = load_model(model_dir, vectors, device)
+    with progress("Scoring", None) as update:
+        report = fastfs.oov.evaluate(
+            model,
+            task,
+            path,
+            encoding=encoding,
+            pretokenized=pretokenized,
+            min_count=min_count,
+            seed=seed,
+            progress=update,
+        )
+    scores = {
+        method: {name: {"value": s.value, "interval": s.interval} for name, s in row.items()}
+        for method, row in report.scores.items()
+    }
+    flags = flags_of(context.find_root().command, ["oov", "train"])
+    missing = {name: with_flags(why, flags) for name, why in report.missing.items()}
+    lines = [f"{report.summary}. ± is half a 95% bootstrap interval.\n"]
+    lines += [markdown_table(report.scores), *(f"No {m}: {why}." for m, why in missing.items())]
+    value = {"task": task, "summary": report.summary, "scores": scores, "missing": missing}
+    emit(value, "\n".join(lines), as_json)

@@ -1,0 +1,110 @@
+"""fastfs oov train: train HiCE on a corpus."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import fastfs
+from fastfs.cli.common import Device, Encoding, Json, Seed, inform, pick_device, progress
+from fastfs.cli.oov.common import (
+    BatchSize,
+    Bf16,
+    Corpus,
+    MaxSteps,
+    MinCount,
+    Out,
+    Pretokenized,
+    Rate,
+    report_training,
+)
+from fastfs.errors import InputError
+
+_WEIGHTS = {"mixed": {}, "cosine": {"contrastive": 0.0}, "contrastive": {"cosine": 0.0}}
+
+
+@contextmanager
+def _notes() -> Iterator[None]:
+    """Show the library's notes on its stages as plain lines on stderr, not as warnings."""
+
+    def divert(note: logging.LogRecord) -> bool:
+        inform(note.getMessage())
+        return False
+
+    log = logging.getLogger("fastfs.oov")
+    log.setLevel(logging.INFO)
+    log.addFilter(divert)
+    try:
+        yield
+    finally:
+        log.removeFilter(divert)
+
+
+def train(
+    corpus: Corpus,
+    out: Out,
+    vectors: Annotated[
+        str | None, typer.Option(help="A vector file or folder. Default: train skip-gram first.")
+    ] = None,
+    max_steps: MaxSteps = 10_000,
+    loss: Annotated[
+        Literal["mixed", "cosine", "contrastive"], typer.Option(help="The paper's is cosine.")
+    ] = "mixed",
+    linear_path: Annotated[bool, typer.Option(help="The paper has no linear path.")] = True,
+    morphology: Annotated[
+        Literal["concat", "gate", "none"], typer.Option(help="How spelling joins the contexts.")
+    ] = "concat",
+    shots: Annotated[str, typer.Option(help="Contexts a word: a range, or one number.")] = "1-10",
+    blocks: Annotated[int, typer.Option(help="Transformer blocks in each of the 2 stacks.")] = 1,
+    heads: Annotated[int, typer.Option(help="Attention heads.")] = 2,
+    dropout: Annotated[float, typer.Option(help="Dropout on the residual branches.")] = 0.0,
+    batch: BatchSize = 64,
+    rate: Rate = 4e-3,
+    min_count: MinCount = 16,
+    exclude: Annotated[
+        list[Path] | None, typer.Option(help="Never train on a word that begins a line here.")
+    ] = None,
+    dim: Annotated[int, typer.Option(help="Width of the skip-gram vectors.")] = 100,
+    fasttext: Annotated[
+        bool, typer.Option("--fasttext", help="Also train the FastText baseline, for eval.")
+    ] = False,
+    bf16: Bf16 = False,
+    pretokenized: Pretokenized = False,
+    encoding: Encoding = "utf-8",
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train HiCE on a corpus. Run it again to resume after an interruption."""
+    from fastfs.oov.files import read_first_words, read_texts
+
+    if not (limits := re.fullmatch(r"(\d+)(?:-(\d+))?", shots)):
+        raise InputError(f"--shots must be a number or a range such as 1-10; got {shots!r}")
+    config = fastfs.oov.HiCEConfig(
+        blocks=blocks, heads=heads, dropout=dropout, morphology=morphology, linear_path=linear_path
+    )
+    with _notes(), progress("Training", max_steps) as update:
+        model = fastfs.oov.train(
+            read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
+            vectors=vectors,
+            out=out,
+            config=config,
+            objective=fastfs.oov.Objective(**_WEIGHTS[loss]),
+            max_steps=max_steps,
+            batch=batch,
+            rate=rate,
+            shots=(int(limits[1]), int(limits[2] or limits[1])),
+            min_count=min_count,
+            exclude=read_first_words(exclude or (), encoding),
+            dim=dim,
+            fasttext=fasttext,
+            bf16=bf16,
+            seed=seed,
+            device=pick_device(device),
+            progress=update,
+        )
+    report_training(model, out, as_json)
