@@ -3,9 +3,10 @@
 import os
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.training import History
+from fastfs.oov.jargon import new_words
 from fastfs.oov.saving import KIND, VERSION
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
@@ -32,11 +34,15 @@ _Place = tuple[TextIndex, str]  # a text in which a word or phrase is one token,
 
 @dataclass(frozen=True)
 class Explanation:
-    """`sentences` holds (weight, tokens), heaviest first; a token is (text, weight in there)."""
+    """`sentences` holds (weight, tokens), heaviest first; a token is (text, weight in there).
+
+    `neighbours` are known words and `new_neighbours` the text's other new words, with cosines.
+    """
 
     word: str
     neighbours: list[tuple[str, float]]
     sentences: list[tuple[float, list[tuple[str, float]]]]
+    new_neighbours: list[tuple[str, float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,17 @@ class Embedder:
         parts = [self.network(batch) for batch in contexts.batches(size)]
         return self._space.rescale(torch.cat(parts) if parts else self._space.table[:0])
 
+    def new_words(
+        self, texts: Texts, *, min_count: int = 1, numbers: bool = True, compounds: bool = False
+    ) -> dict[str, int]:
+        """The words of `texts` that have no vector, with their counts, the most frequent first.
+
+        Those that occur fewer than `min_count` times are left out, and without `numbers` so are
+        those that hold no letter. With `compounds`, IL-2 is one word and not three tokens.
+        """
+        text = index_texts(texts, self.tokenizer, compounds=compounds)
+        return dict(Counter(new_words(text, self._space.index, min_count, numbers)).most_common())
+
     def embed(
         self,
         texts: Texts,
@@ -100,14 +117,21 @@ class Embedder:
         *,
         morphology: bool = True,
         max_contexts: int = MAX_CONTEXTS,
+        min_count: int = 1,
+        numbers: bool = True,
+        compounds: bool = False,
     ) -> Vectors:
-        """Vectors for `words`, which may be phrases, or for every word that has none."""
+        """Vectors [words, dim] for `words`, which may be phrases, or else for the `new_words`."""
         if words is not None:
             words = list(dict.fromkeys(as_list("words", words, str, "a string")))
-        text = index_texts(texts, self.tokenizer)
+            if min_count != 1 or not numbers:
+                raise InputError(
+                    "`min_count=` and `numbers=False` choose among all the new words; "
+                    "leave them out, or name no words"
+                )
+        text = index_texts(texts, self.tokenizer, compounds=compounds)
         if words is None:
-            unknown = (word for word in text.types if word not in self._space.index)
-            words = [word for word in unknown if any(map(str.isalnum, word))]
+            words = list(new_words(text, self._space.index, min_count, numbers))
         places = self._locate(text, words)
         # The text's own tokens are gathered in one pass.
         tokens_in: dict[TextIndex, list[str]] = {text: []}
@@ -128,11 +152,15 @@ class Embedder:
         neighbours: int = 10,
         morphology: bool = True,
         max_contexts: int = MAX_CONTEXTS,
+        min_count: int = 1,
+        numbers: bool = True,
+        compounds: bool = False,
     ) -> Explanation:
-        """The known words nearest to `word`'s inferred vector, and where the model looked."""
+        """The known words and the `new_words` nearest to `word`, and where the model looked."""
         check_type("word", word, str, "a string")
         radius, neighbours = self.network.config.radius, at_least("neighbours", neighbours, 0)
-        [(text, token)] = self._locate(index_texts(texts, self.tokenizer), [word])
+        whole = index_texts(texts, self.tokenizer, compounds=compounds)
+        [(text, token)] = self._locate(whole, [word])
         contexts = self._contexts({text: [token]}, max_contexts, morphology)
         usable = (contexts.ids >= 0).any(1)
         types = text.around(text.spread([token], max_contexts)[0], radius)[usable.numpy()]
@@ -146,7 +174,15 @@ class Embedder:
             sentences.append((weight, [pair for pair in shown if pair[0] != "\n"]))
         vector = self.infer(contexts, morphology=morphology)[0]
         sentences.sort(key=lambda sentence: -sentence[0])
-        return Explanation(word, self._space.neighbours(vector, neighbours), sentences)
+        # A phrase's own parts share its sentences, so their nearness would tell nothing.
+        own = {token, *word.split(), *token.split(), *self.tokenizer.split([word])[0]}
+        index, nearest = self._space.index, []
+        others = [new for new in new_words(whole, index, min_count, numbers) if new not in own]
+        if others and neighbours:
+            uses = whole.contexts(others, index, radius=radius, limit=max_contexts)
+            inferred = Vectors(others, self.infer(uses, morphology=morphology))
+            nearest = Space.counted(inferred, whole).neighbours(vector, neighbours)
+        return Explanation(word, self._space.neighbours(vector, neighbours), sentences, nearest)
 
     def to_keyed_vectors(self, inferred: Vectors | None = None) -> Any:
         """gensim's KeyedVectors of the known words, and of `inferred` ones that are new."""

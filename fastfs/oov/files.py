@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from math import isfinite
 from pathlib import Path
 
@@ -59,7 +59,9 @@ def read_first_words(paths: Iterable[PathLike], encoding: str) -> list[str]:
     return [line.split()[0] for line in lines if line.strip()]
 
 
-def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
+def index_texts(
+    texts: Texts | TextIndex, tokenizer: Tokenizer, *, compounds: bool = False
+) -> TextIndex:
     """Strings are tokenised; token lists are taken as they are."""
     if isinstance(texts, str | Path):
         raise InputError("expected a list of texts or an open file, not one string or a path")
@@ -67,7 +69,8 @@ def index_texts(texts: Texts | TextIndex, tokenizer: Tokenizer) -> TextIndex:
         check_iterable("texts", texts)
         stream = iter(texts)
         blocks = iter(lambda: list(islice(stream, 1024)), [])
-        texts = TextIndex(tokens for block in blocks for tokens in tokenizer.split(block))
+        split = (tokenizer.split(block, compounds=compounds) for block in blocks)
+        texts = TextIndex(chain.from_iterable(split))
     if not texts.counts.any():
         raise InputError("the text is empty: it has no words")
     return texts

@@ -26,6 +26,7 @@ _WORD = rf"""
 """
 # A curly apostrophe, a soft hyphen and the emoji selector.
 _PLAIN = str.maketrans({"\u2019": "'", "\u00ad": None, "\ufe0f": None})
+_HYPHENS = ("-", "\u2010", "\u2011")
 _CLITICS = ("n't", "'s", "'m", "'d", "'re", "'ve", "'ll")
 
 
@@ -75,11 +76,14 @@ class Tokenizer:
             raise InputError(f"unknown tokenizer settings {dict(settings)}; upgrade fastfs")
         return tokenizer
 
-    def split(self, texts: Sequence[Text]) -> list[list[str]]:
-        """The tokens of each text, which is a string or a list of tokens."""
+    def split(self, texts: Sequence[Text], *, compounds: bool = False) -> list[list[str]]:
+        """The tokens of each text, which is a string or a list of tokens.
+
+        With `compounds`, words that hyphens join in a string, as in IL-2, stay one word.
+        """
         texts = as_texts(texts)
         if self.model is None:
-            words = cache(self._words)  # most runs between spaces repeat
+            words = cache(self._compounds if compounds else self._words)  # most runs repeat
             runs = (map(words, text.split()) if isinstance(text, str) else [text] for text in texts)
             return [list(chain.from_iterable(each)) for each in runs]
         strings = [text if isinstance(text, str) else " ".join(text) for text in texts]
@@ -99,6 +103,19 @@ class Tokenizer:
         if "'" not in text:
             return words
         return [part for word in words for part in _split_clitic(word)]
+
+    def _compounds(self, run: str) -> list[str]:
+        words: list[str] = []
+        for word in self._words(run):
+            if len(words) > 1 and words[-1] in _HYPHENS and _is_word(words[-2]) and _is_word(word):
+                words[-2:] = [f"{words[-2]}-{word}"]
+            else:
+                words.append(word)
+        return words
+
+
+def _is_word(token: str) -> bool:
+    return token[0].isalnum()
 
 
 def _split_clitic(word: str) -> tuple[str, ...]:

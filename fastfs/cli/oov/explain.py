@@ -15,6 +15,7 @@ from fastfs.cli.oov.common import (
     TextFile,
     load_model,
 )
+from fastfs.cli.oov.embed import Compounds, LeastCount, Numbers
 
 
 def explain(
@@ -24,6 +25,9 @@ def explain(
     neighbours: Annotated[int, typer.Option(min=1, help="Nearest words to list.")] = 10,
     morphology: Spelling = True,
     max_contexts: MaxContexts = 64,
+    min_count: LeastCount = 1,
+    numbers: Numbers = True,
+    compounds: Compounds = False,
     vectors: Moved = None,
     pretokenized: Pretokenized = False,
     encoding: Encoding = "utf-8",
@@ -31,15 +35,30 @@ def explain(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Show a word's nearest neighbours, and the attention over words and sentences."""
+    """Show the known and the new words nearest to a word, and where the model looked.
+
+    \b
+    Example:
+      fastfs oov explain model notes.txt IL-2 --compounds --min-count 3
+    """
     from fastfs.oov.files import read_texts
 
     model = load_model(model_dir, vectors, device)
     texts = read_texts([text_file], encoding=encoding, pretokenized=pretokenized)
     found = model.explain(
-        texts, word, neighbours=neighbours, morphology=morphology, max_contexts=max_contexts
+        texts,
+        word,
+        neighbours=neighbours,
+        morphology=morphology,
+        max_contexts=max_contexts,
+        min_count=min_count,
+        numbers=numbers,
+        compounds=compounds,
     )
     lines = [f"Nearest to {word}:", *(f"  {c:.3f}  {name}" for name, c in found.neighbours)]
+    if found.new_neighbours:
+        lines.append("\nNearest among the text's new words:")
+        lines += [f"  {c:.3f}  {name}" for name, c in found.new_neighbours]
     if found.sentences:
         lines.append("\nSentences by weight, with the shares of their three heaviest words:")
     for weight, tokens in found.sentences:
