@@ -1,0 +1,134 @@
+"""From spellings to vectors, by hashed character n-grams that are fitted to a whole table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.oov.contexts import offsets_of
+
+SHORTEST, LONGEST = 3, 7  # characters, with a mark at each end of the word
+MAX_CHARACTERS = 64  # of a word that are read
+RIDGE, ITERATIONS = 0.7, 16
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Ngrams:
+    """The n-grams of some words, word by word. Each field is [n-grams]."""
+
+    hashes: np.ndarray  # uint64, the same on every machine
+    owners: np.ndarray
+    starts: np.ndarray  # 0 is the opening mark
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, words: Sequence[str]) -> "Ngrams":
+        """An empty word has none."""
+        marked = [f"\x02{word[:MAX_CHARACTERS]}\x03" for word in words]
+        sizes = np.fromiter(map(len, marked), np.int64, len(marked))
+        codes = np.frombuffer("".join(marked).encode("utf-32-le", "surrogatepass"), "<u4")
+        owners = np.repeat(np.arange(len(words)), sizes)
+        starts = np.arange(len(codes)) - (sizes.cumsum() - sizes)[owners]
+        padded = np.pad(codes, (0, LONGEST)).astype(np.uint64)
+        hashes = np.empty((len(codes), LONGEST), np.uint64)
+        rolling = np.zeros(len(codes), np.uint64)
+        for step in range(LONGEST):
+            rolling = (rolling + padded[step : step + len(codes)]) * _MULTIPLIER
+            hashes[:, step] = rolling = rolling ^ (rolling >> np.uint64(29))
+        lengths = np.arange(1, LONGEST + 1)
+        fits = (lengths >= SHORTEST) & (lengths <= (sizes[owners] - starts)[:, None])
+        places, steps = fits.nonzero()
+        return cls(hashes[fits], owners[places], starts[places], steps + 1)
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A sparse matrix, to multiply dense ones by."""
+
+    columns: Tensor
+    offsets: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int
+    ) -> "SparseRows":
+        order = np.argsort(rows, kind="stable")
+        offsets = offsets_of(torch.from_numpy(np.bincount(rows, minlength=height)))
+        return cls(torch.from_numpy(columns[order]), offsets, torch.from_numpy(values[order]))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        weights = self.values.to(dense.dtype)
+        return F.embedding_bag(
+            self.columns, dense, self.offsets[:-1], mode="sum", per_sample_weights=weights
+        )
+
+
+class SpellingMap:
+    """Ridge regression from the n-grams of `words` to their rows of `table` [words, dim].
+
+    It is solved in the dual, by conjugate gradients, so it holds one row for each word and none
+    for an n-gram. A word of the fit gets nearly its own row back. Whatever learns how far to
+    trust the spelling must therefore do so on words that were left out.
+    """
+
+    def __init__(
+        self,
+        words: Sequence[str],
+        table: Tensor,
+        *,
+        ridge: float = RIDGE,
+        iterations: int = ITERATIONS,
+    ) -> None:
+        table, grams = table.detach().float().cpu(), Ngrams.of(words)
+        self.mean, self._owners = table.mean(0), grams.owners
+        self._hashes, self._kinds, self._counts = np.unique(
+            grams.hashes, return_inverse=True, return_counts=True
+        )
+        self._values = _feature_values(grams.owners, self._counts[self._kinds])
+        self._dual = self._solve(table - self.mean, ridge, iterations)
+
+    def __call__(self, words: Sequence[str]) -> Tensor:
+        """[words, dim], on the CPU. A word with no known n-gram gets the table's `mean`."""
+        grams = Ngrams.of(words)
+        known = np.isin(grams.hashes, self._hashes)
+        kinds = self._hashes.searchsorted(grams.hashes[known])
+        counts = np.ones(len(known))
+        counts[known] = self._counts[kinds]
+        values = _feature_values(grams.owners, counts)[known]
+        needed, columns = np.unique(kinds, return_inverse=True)
+        used = np.isin(self._kinds, needed)
+        rows = needed.searchsorted(self._kinds[used])
+        holders = SparseRows.of(rows, self._owners[used], self._values[used], len(needed))
+        features = SparseRows.of(grams.owners[known], columns, values, len(words))
+        return self.mean + features @ (holders @ self._dual)
+
+    def _solve(self, targets: Tensor, ridge: float, iterations: int) -> Tensor:
+        """(X X^T + ridge I)^-1 targets. An n-gram of one word adds to the diagonal only."""
+        common = self._counts > 1
+        shared, words = common[self._kinds], len(targets)
+        own = np.bincount(self._owners[~shared], self._values[~shared] ** 2, words)
+        diagonal = torch.from_numpy(own + ridge).float()[:, None]
+        kinds = (common.cumsum() - 1)[self._kinds[shared]]
+        owners, values = self._owners[shared], self._values[shared]
+        holders = SparseRows.of(kinds, owners, values, int(common.sum()))
+        features = SparseRows.of(owners, kinds, values, words)
+        dual, residual, direction = torch.zeros_like(targets), targets.clone(), targets.clone()
+        size, tiny = residual.square().sum(0), torch.finfo(targets.dtype).tiny
+        for _ in range(iterations):
+            product = (features @ (holders @ direction)).addcmul_(direction, diagonal)
+            step = size / (direction * product).sum(0).clamp_min(tiny)
+            dual.addcmul_(direction, step)
+            earlier, size = size, residual.addcmul_(product, -step).square().sum(0)
+            direction.mul_(size / earlier.clamp_min(tiny)).add_(residual)
+        return dual
+
+
+def _feature_values(owners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each word's features have length 1. Common n-grams weigh less, which speeds the solver."""
+    values = counts**-0.15
+    return (values / np.sqrt(np.bincount(owners, values**2))[owners]).astype(np.float32)
