@@ -32,7 +32,7 @@ def _section(records: list[Row]) -> dict[str, Any]:
         "records": records,
         "accuracy": _plot([(each.accuracy, each.ci95) for each in records]),
         "difference": _plot([(each["mean"], each["ci95"]) for each in differences]),
-        "variation": tables.variation_table(records),
+        "further": tables.tables(records)[1:],  # the first is of the accuracies plotted above
     }
 
 

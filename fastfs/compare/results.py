@@ -32,8 +32,8 @@ class Row:
 
     name: str
     dataset: str
-    way: int
-    shot: int
+    way: int | tuple[int, int]  # this and the next: a number, or an inclusive range
+    shot: int | tuple[int, int]
     query: int
     skip_small: bool
     accuracy: float | None  # this and the next six are those of an Estimate
@@ -62,19 +62,28 @@ class Row:
     stream_version: int
     fastfs_version: str
     backend: str
+    uneven: dict[str, Any] | None = None  # a VariableSampler's queries, dirichlet, unseen, groups
+    auroc: dict[str, Any] | None = None  # with unseen classes: an Estimate, and its `difference`
+    aurocs_file: str | None = None
+    head: dict[str, Any] = field(default_factory=dict)  # the settings given; a list was swept
+    tested_heads: list[dict[str, Any]] = field(default_factory=list)  # each run's, in full
+    sweeps: list[list[dict[str, Any]]] = field(default_factory=list)  # each run's candidates
+    code: str | None = None  # a fingerprint of the user's own code
+    sees_other_queries: bool = False
 
     @property
     def transductive(self) -> bool:
-        learner = LEARNERS.get(self.model.partition("+")[2])
-        return learner is not None and learner.transductive
+        learner = LEARNERS.get(self.model.partition("+")[2])  # older records have only the name
+        return self.sees_other_queries or (learner is not None and learner.transductive)
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`record` is a Row as JSON holds it; `accuracies` are [splits, seeds, episodes]."""
+    """`record` is a Row as JSON holds it. Both tensors are [splits, seeds, episodes]."""
 
     record: dict[str, Any]
     accuracies: Tensor = field(repr=False)
+    aurocs: Tensor | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def row(self) -> Row:
@@ -87,6 +96,7 @@ def difference(result: Result, baseline: Result) -> Estimate:
     ours, theirs = (
         {"data": each["data"]["fingerprint"], "number of seeds": len(each["training_seeds"][0])}
         | {key: each[key] for key in _PAIRING}
+        | {"kind of episode": each.get("uneven")}
         for each in (result.record, baseline.record)
     )
     for key in ours:
@@ -112,6 +122,9 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
     for result in results:
         with storage.atomic_write(folder / result.record["accuracies_file"], "wb") as file:
             np.save(file, result.accuracies.numpy())
+        if result.aurocs is not None:
+            with storage.atomic_write(folder / result.record["aurocs_file"], "wb") as file:
+                np.save(file, result.aurocs.numpy())
     with storage.atomic_write(folder / RESULTS_FILE) as file:
         file.write(json.dumps(to_json(results), indent=2, allow_nan=False) + "\n")
 
@@ -119,6 +132,10 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
 @explains_types
 def load_results(folder: storage.PathLike) -> list[Result]:
     """What a comparison saved in its `out` folder."""
+
+    def figures(name: str) -> Tensor:
+        return torch.from_numpy(np.load(Path(folder, name)))
+
     path = Path(folder, RESULTS_FILE)
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("kind") != _KIND:
@@ -127,7 +144,11 @@ def load_results(folder: storage.PathLike) -> list[Result]:
         if saved["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format than this fastfs reads; upgrade fastfs")
         return [
-            Result(record, torch.from_numpy(np.load(Path(folder, record["accuracies_file"]))))
+            Result(
+                record,
+                figures(record["accuracies_file"]),
+                aurocs=figures(record["aurocs_file"]) if record.get("aurocs_file") else None,
+            )
             for record in saved["results"]
         ]
     except InputError:

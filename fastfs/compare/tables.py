@@ -1,11 +1,13 @@
 """Results as tables, and tables as text. A name from a user's file is never read as markup."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fastfs.compare.results import Row
+from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
 from fastfs.tables import aligned
 from fastfs.text import write_csv
 
@@ -47,7 +49,7 @@ def method_name(record: Row) -> str:
 
 
 def task_name(record: Row) -> str:
-    return f"{record.way}-way {record.shot}-shot"
+    return describe_sizes(record.way, record.shot)
 
 
 def percent(value: float | None, interval: float | None = None, *, sign: str = "") -> str:
@@ -70,6 +72,8 @@ def scope(records: Sequence[Row]) -> str:
     fixed = [what for what, count in counts.items() if count == counts["class split"] == 1]
     text = " x ".join([f"95% intervals over {first.episodes:,} episodes", *covered])
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
+    if first.uneven:
+        text += f" An episode has {describe_uneven(first.uneven)}."
     if unsolved := sum(record.unsolved for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
     if any(record.transductive for record in records):
@@ -88,6 +92,36 @@ def accuracy_table(records: Sequence[Row]) -> Table:
         for group in grouped(records, "name")
     ]
     return Table(f"{records[0].dataset}: accuracy, %", header, rows, scope(records))
+
+
+def auroc_table(records: Sequence[Row]) -> Table | None:
+    """None where no query is of an unseen class."""
+    rows = []
+    for each in records:
+        if each.auroc is None:
+            return None
+        gain = each.auroc.get("difference")
+        against = "baseline" if gain is None else percent(gain["mean"], gain["ci95"], sign="+")
+        found = percent(each.auroc["mean"], each.auroc["ci95"])
+        rows.append([method_name(each), task_name(each), found, against])
+    return Table(
+        f"{records[0].dataset}: AUROC, %",
+        ["Method", "Task", "AUROC", "Paired difference"],
+        rows,
+        "The chance that a seen class's query has a higher top logit than an unseen class's.",
+    )
+
+
+def settings_table(records: Sequence[Row]) -> Table | None:
+    """None where every head has its default settings."""
+    rows = [
+        [method_name(each), task_name(each), describe_head(each.head, each.tested_heads)]
+        for each in records
+        if each.head
+    ]
+    note = "A setting marked as swept was chosen on the validation classes, for each run."
+    header = ["Method", "Task", "Settings"]
+    return Table(f"{records[0].dataset}: head settings", header, rows, note) if rows else None
 
 
 def variation_table(records: Sequence[Row]) -> Table | None:
@@ -110,7 +144,8 @@ def variation_table(records: Sequence[Row]) -> Table | None:
 def tables(records: Sequence[Row], *keys: str) -> list[Table]:
     """The tables of each data set, parted further by `keys`."""
     groups = grouped(records, "dataset", *keys)
-    made = (make(group) for group in groups for make in (accuracy_table, variation_table))
+    kinds = (accuracy_table, auroc_table, settings_table, variation_table)
+    made = (make(group) for group in groups for make in kinds)
     return [table for table in made if table is not None]
 
 
@@ -172,7 +207,12 @@ def _flat(record: Row) -> dict[str, Any]:
     for kind in ("data", "vectors", "encoder", "features"):
         used = getattr(record, kind) or {}
         row |= {kind: used.get("name"), f"{kind}_fingerprint": used.get("fingerprint")}
-    row |= {key: getattr(record, key) for key in (*last, "accuracies_file")}
+    row |= {key: getattr(record, key) for key in (*last, "accuracies_file", "code")}
+    row |= {"way": span(record.way), "shot": span(record.shot)}
+    row["uneven"] = record.uneven and describe_uneven(record.uneven)
+    auroc = record.auroc or {}
+    row |= {"auroc": auroc.get("mean"), "auroc_ci95": auroc.get("ci95")}
+    row["tested_heads"] = json.dumps(record.tested_heads)
     return {
         key: printable(value) if isinstance(value, str) else value for key, value in row.items()
     }

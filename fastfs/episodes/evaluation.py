@@ -115,8 +115,6 @@ def evaluate(
     check_type("journal", journal, Journal | None, "a Journal")
     check_progress(progress)
     figures = (2,) if isinstance(sampler, VariableSampler) and sampler.unseen else ()
-    if figures and journal is not None:
-        raise InputError("a journal keeps no AUROC, so it cannot be used with unseen classes")
     if isinstance(sampler, EpisodeSampler) and sampler.query == 0:
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if isinstance(source, Tensor | np.ndarray):
@@ -203,7 +201,7 @@ def _score_together(score: _Scorer, first: int, out: Tensor, size: int, ranks: R
 
 def _restore(journal: Journal, found: Tensor, size: int, ranks: Ranks) -> int:
     """Fill the start of `found` from the first rank's journal, in whole batches or to the end."""
-    kept = journal.read()[: len(found)] if ranks.first else found[:0]
+    kept = journal.read(aurocs=found.dim() == 2)[: len(found)] if ranks.first else found[:0]
     done = ranks.agree(len(kept) if len(kept) == len(found) else len(kept) // size * size)
     found[: len(kept)] = kept
     ranks.copy_from(0, [found[:done]] if done else [])

@@ -16,6 +16,7 @@ from fastfs import storage
 from fastfs.errors import InputError
 
 FORMAT_VERSION = 1
+_WITH_AUROCS = 2  # the version of a journal that has two values for each episode
 
 _log = logging.getLogger("fastfs")
 
@@ -37,12 +38,13 @@ class _RunFile:
 class Journal(_RunFile):
     """An evaluation's accuracies so far: a line that names the run, then float32 values.
 
-    `key` is a fingerprint of all that they depend on, apart from their number.
+    `key` is a fingerprint of all that they depend on, apart from their number. Where some queries
+    are of unseen classes, each accuracy is followed by its episode's AUROC.
     """
 
-    def read(self) -> Tensor:
-        """The accuracies of an earlier run; the file is made if there was none."""
-        header = self._header()
+    def read(self, *, aurocs: bool = False) -> Tensor:
+        """An earlier run's [episodes], or with `aurocs` [episodes, 2]. A missing file is made."""
+        header, each = self._header(aurocs), 2 if aurocs else 1
         try:
             data = self.path.read_bytes() if self.path.exists() else b""
         except OSError as error:
@@ -50,28 +52,31 @@ class Journal(_RunFile):
         if not data:
             with storage.atomic_write(self.path, "wb") as file:
                 file.write(data := header)
-        self._check(data)
-        whole = (len(data) - len(header)) // 4  # a kill can cut the last value short
-        return torch.from_numpy(np.frombuffer(data, "<f4", whole, len(header)).copy())
+        self._check(data, header)
+        whole = (len(data) - len(header)) // (4 * each)  # a kill can cut the last episode short
+        values = torch.from_numpy(np.frombuffer(data, "<f4", whole * each, len(header)).copy())
+        return values.reshape(whole, 2) if aurocs else values
 
     def write(self, place: int, accuracies: Tensor) -> None:
-        """Keep the accuracies of the episodes from the `place`-th on."""
+        """Keep the figures [count] or [count, 2] of the episodes from the `place`-th on."""
+        header = self._header(aurocs=accuracies.dim() == 2)
         try:
             with open(self.path, "r+b") as file:
-                self._check(file.read(len(self._header())))
-                file.seek(len(self._header()) + 4 * place)
+                self._check(file.read(len(header)), header)
+                file.seek(len(header) + 4 * place * accuracies.shape[1:].numel())
                 file.write(accuracies.numpy(force=True).astype("<f4").tobytes())
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
 
-    def _check(self, start: bytes) -> None:
-        if not start.startswith(self._header()):
+    def _check(self, start: bytes, header: bytes) -> None:
+        if not start.startswith(header):
             raise InputError(
                 f"{self.path} is not a checkpoint of this evaluation; remove it, or name another"
             )
 
-    def _header(self) -> bytes:
-        return f"fastfs accuracies {FORMAT_VERSION} {self.key}\n".encode()
+    def _header(self, aurocs: bool) -> bytes:
+        version = _WITH_AUROCS if aurocs else FORMAT_VERSION
+        return f"fastfs accuracies {version} {self.key}\n".encode()
 
 
 @dataclass(frozen=True)

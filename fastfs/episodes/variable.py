@@ -54,6 +54,7 @@ class VariableSampler:
         seed: int = 0,
         classes: Iterable[Any] | None = None,
         skip_small: bool = False,
+        names: Sequence[str] | None = None,
     ) -> None:
         self.way, self.shot = _range("way", way), _range("shot", shot)
         self.unseen = at_least("unseen", unseen, 0)
@@ -66,10 +67,11 @@ class VariableSampler:
         # An even sampler of the largest episodes checks the classes and lays out their rows.
         sizes: dict[str, Any] = {"way": self._slots, "shot": self.shot[1], "skip_small": skip_small}
         sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
-        whole = self._whole = EpisodeSampler(labels, seed=seed, classes=classes, **sizes).to("cpu")
+        whole = EpisodeSampler(labels, seed=seed, classes=classes, names=names, **sizes).to("cpu")
+        self._whole, called = whole, whole.classes if names is None else names
         self.classes, self.row_count, self.seed = whole.classes, whole.row_count, whole.seed
         parts = [(whole._rows, whole._bounds.diff(), whole._pool)]
-        parts = parts if groups is None else _by_group(whole, groups, sizes)
+        parts = parts if groups is None else _by_group(whole, groups, sizes, called)
         # A cell is one class's rows within one group.
         self._rows, self._sizes, self._pool = map(torch.cat, zip(*parts, strict=True))
         self._starts = self._sizes.cumsum(0) - self._sizes
@@ -152,7 +154,7 @@ def scores(logits: Tensor, batch: VariableBatch, unseen: int) -> Tensor:
 
 
 def _by_group(
-    whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any]
+    whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any], called: Sequence[Any]
 ) -> list[tuple[Tensor, Tensor, Tensor]]:
     """The rows, their cells' sizes and those cells' classes, of each group with rows to draw."""
     try:
@@ -167,7 +169,7 @@ def _by_group(
         rows, labels = whole._rows[codes == code], classes[codes == code]
         present = labels.unique()
         try:
-            part = EpisodeSampler(labels, names=[whole.classes[i] for i in present], **sizes)
+            part = EpisodeSampler(labels, names=[called[i] for i in present], **sizes)
         except InputError as error:
             raise InputError(f"in group {names[code]!r}, {error}") from None
         parts.append((rows[part._rows], part._bounds.diff(), present[part._pool]))

@@ -102,6 +102,13 @@ def test_files_of_version_1_still_resume(tmp_path):
     torch.testing.assert_close(saved.load()[1], Checkpoint(tmp_path / "new", "key").load()[1])
 
 
+def test_a_journal_of_version_2_holds_aurocs():
+    journal = Journal(FIXTURES / "v2.accuracies", "key")
+    assert journal.read(aurocs=True).tolist() == [[0.25, 0.5], [1.0, 0.75]]
+    with pytest.raises(InputError, match="not a checkpoint of this evaluation"):
+        journal.read()
+
+
 @SEEDED
 @given(st.text(), st.lists(st.lists(st.floats(width=32), max_size=4), max_size=4))
 def test_a_journal_is_read_back_whole(tmp_path_factory, key, batches):

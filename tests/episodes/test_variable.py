@@ -137,6 +137,13 @@ def test_a_model_gets_the_batch_and_its_absent_columns_are_ignored():
     assert evaluate(FEATURES, VariableSampler(LABELS), episodes=2).auroc is None
 
 
-def test_a_journal_is_refused_with_unseen_classes(tmp_path):
-    with pytest.raises(InputError, match="keeps no AUROC"):
-        evaluate(FEATURES, SAMPLER, journal=Journal(tmp_path / "run", "key"))
+def test_a_journal_cut_anywhere_gives_the_same_aurocs(tmp_path):
+    whole, journal = evaluate(FEATURES, SAMPLER, episodes=20), Journal(tmp_path / "run", "key")
+    evaluate(FEATURES, SAMPLER, episodes=12, journal=journal)
+    journal.path.write_bytes(journal.path.read_bytes()[:-4])
+    done = []
+    resumed = evaluate(
+        FEATURES, SAMPLER, episodes=20, batch_size=5, journal=journal, progress=done.append
+    )
+    assert done == [15, 20] and torch.equal(resumed.aurocs, whole.aurocs)
+    assert torch.equal(journal.read(aurocs=True), torch.stack([whole.accuracies, whole.aurocs], 1))
