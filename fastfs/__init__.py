@@ -10,7 +10,7 @@ from fastfs.errors import InputError
 from fastfs.ops.backends import backend
 
 if TYPE_CHECKING:
-    from fastfs.classify import FewShotClassifier
+    from fastfs.classify import FewShotClassifier, MultiLabelClassifier
     from fastfs.encoders.sentence import SentenceEncoder
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "EpisodeSampler",
     "FewShotClassifier",
     "InputError",
+    "MultiLabelClassifier",
     "SentenceEncoder",
     "VariableSampler",
     "__version__",
@@ -33,8 +34,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import fastfs` loads only torch and numpy."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"fastfs.{name}")
-    if name == "FewShotClassifier":
-        return importlib.import_module("fastfs.classify").FewShotClassifier
+    if name in ("FewShotClassifier", "MultiLabelClassifier"):
+        return getattr(importlib.import_module("fastfs.classify"), name)
     if name == "SentenceEncoder":
         return importlib.import_module("fastfs.encoders.sentence").SentenceEncoder
     raise AttributeError(f"module 'fastfs' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Kernel ridge from features to probabilities, tuned and calibrated by leave-one-out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -28,6 +29,8 @@ _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mista
 _TUNING_ROWS = 250
 _TUNING_SHOT = 5
 
+ByRow = Callable[[Tensor], Tensor]  # from the places of rows to a line of numbers for each
+
 
 class Rows(NamedTuple):
     features: Tensor  # [n,d]: unit vectors, or zeros for texts with nothing to read
@@ -38,6 +41,14 @@ class Rows(NamedTuple):
 
     def join(self, other: "Rows") -> "Rows":
         return Rows(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
+
+
+class Tested(NamedTuple):
+    """Examples, each as judged by a head that was fitted without it."""
+
+    rows: Tensor  # [t]: their places among the examples
+    scores: Tensor  # [t,classes]
+    familiarity: Tensor  # [t]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,14 +62,24 @@ class KernelHead:
     temperature: Annotated[float, Meta(ge=1e-9, le=1e9)]
     uses_names: bool
     loo_accuracy: Annotated[float, Meta(ge=0, le=1)] | None  # None if nothing can be left out
+    tested: Tested | None = None  # format versions 1 and 2 did not keep it
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[n,classes]: about 1 for a text's own class, and 0 for the others."""
+        parts = features.split(1024)
+        return torch.cat([gaussian(x, self.centres, self.gamma) @ self.coefficients for x in parts])
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        """Probabilities [n,classes] in float64."""
+        return (link(scores.double()) / self.temperature).softmax(1)
 
     def probabilities(self, features: Tensor) -> Tensor:
-        """[n,classes] in float64."""
-        scores = [
-            _kernel(part, self.centres, self.gamma) @ self.coefficients
-            for part in features.split(1024)
-        ]
-        return (_link(torch.cat(scores).double()) / self.temperature).softmax(1)
+        return self.from_scores(self.scores(features))
+
+    def familiarity(self, features: Tensor, scores: Tensor) -> Tensor:
+        """[n]: the top score plus the cosine to the nearest centre. Either alone tells less."""
+        nearest = [(part @ self.centres.T).amax(1) for part in features.split(1024)]
+        return scores.amax(1) + torch.cat(nearest)
 
 
 def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> KernelHead:
@@ -66,8 +87,9 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
 
     `names` has a row for each class whose name could mean something.
     """
-    examples, names = (rows.take(rows.features.any(1)) for rows in (examples, names))
-    gamma = _SHARPNESS / max(1 - _mean_cosine(examples.features), _LEAST_SPREAD)
+    readable = examples.features.any(1).nonzero()[:, 0]
+    examples, names = examples.take(readable), names.take(names.features.any(1))
+    gamma = width_for(examples.features)
     choices = (
         [False] if not len(names.labels) else [False, True] if use_names is None else [use_names]
     )
@@ -75,41 +97,52 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
 
     names = names if uses_names else names.take(slice(0))
     rows = names.join(examples)
+    centres = rows.features[:MAX_CENTRES].clone()
     # An only example cannot be left out: its class would be gone.
     testable = examples.labels.bincount(minlength=way)[examples.labels] > 1
-    tested = len(names.labels) + testable.nonzero()[:, 0]
-    solve = _solve_exactly if len(rows.labels) <= MAX_CENTRES else _solve_on_centres
-    coefficients, left_out = solve(rows, tested, way, gamma, lam)
-    scores, labels = left_out
-    correct = scores.argmax(1) == labels
+    coefficients, tested, scores = solve(
+        lambda index: gaussian(rows.features[index], centres, gamma),
+        lambda index: F.one_hot(rows.labels[index], way).to(centres.dtype),
+        len(rows.labels),
+        len(names.labels) + testable.nonzero()[:, 0],
+        lam,
+    )
+    cosines = rows.features[tested] @ centres.T
+    cosines[tested[:, None] == torch.arange(len(centres), device=tested.device)] = -1
+    correct = scores.argmax(1) == rows.labels[tested]
     return KernelHead(
-        centres=rows.features[:MAX_CENTRES].clone(),
+        centres=centres,
         coefficients=coefficients.contiguous(),
         gamma=gamma,
         lam=lam,
-        temperature=1 / float(_calibrate(scores, labels)[0]),
+        temperature=1 / float(calibrate(scores, rows.labels[tested])[0]),
         uses_names=uses_names,
         loo_accuracy=float(correct.double().mean()) if len(correct) and way > 1 else None,
+        tested=Tested(
+            readable[tested - len(names.labels)], scores, scores.amax(1) + cosines.amax(1)
+        ),
     )
 
 
-def _kernel(left: Tensor, right: Tensor, gamma: float) -> Tensor:
+def width_for(features: Tensor) -> float:
+    """The Gaussian kernel's gamma, from the mean distance between these unit vectors."""
+    count = len(features)
+    cosine = (float(features.sum(0).square().sum()) - count) / max(count * (count - 1), 1)
+    return _SHARPNESS / max(1 - cosine, _LEAST_SPREAD)
+
+
+def gaussian(left: Tensor, right: Tensor, gamma: float) -> Tensor:
     """Gaussian, on unit vectors. A zero vector on the left is like nothing at all."""
     shift = torch.where(left.any(1, keepdim=True), -gamma, -math.inf).to(left.dtype)
     return torch.addmm(shift, left, right.T, alpha=gamma).exp_()
 
 
-def _link(scores: Tensor) -> Tensor:
+def link(scores: Tensor) -> Tensor:
     """Ridge on one-hot labels estimates probabilities, so logits follow the scores' logarithm.
 
     asinh is that logarithm, straightened where scores fall to zero or below.
     """
     return (scores / _KNEE).asinh()
-
-
-def _mean_cosine(features: Tensor) -> float:
-    count = len(features)
-    return (float(features.sum(0).square().sum()) - count) / max(count * (count - 1), 1)
 
 
 def _tune(
@@ -118,7 +151,7 @@ def _tune(
     """The penalty, and whether to use the names, by leave-one-out log loss."""
     sample = examples.take(_tuning_sample(examples.labels, way))
     rows = sample.join(names.take(torch.isin(names.labels, sample.labels)))
-    kernel, count = _kernel(rows.features, rows.features, gamma), len(sample.labels)
+    kernel, count = gaussian(rows.features, rows.features, gamma), len(sample.labels)
     labels = rows.labels.unique(return_inverse=True)[1]
     targets = F.one_hot(labels).to(kernel.dtype)
 
@@ -127,7 +160,7 @@ def _tune(
         scores = ops.kernel_ridge_loo(kernel[:size, :size], targets[:size], penalties)[:, :count]
         testable = labels[:size].bincount()[labels[:count]] > 1
         chance = (~testable).sum() * math.log(targets.shape[1])
-        return _calibrate(scores[:, testable], labels[:count][testable])[1] + chance
+        return calibrate(scores[:, testable], labels[:count][testable])[1] + chance
 
     uses_names = choices[0]
     if len(choices) > 1:
@@ -146,12 +179,12 @@ def _tuning_sample(labels: Tensor, way: int) -> Tensor:
     return torch.cat([by_class[label][:shot] for label in largest])[:_TUNING_ROWS]
 
 
-def _calibrate(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def calibrate(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The best inverse temperature [...] for scores [...,n,classes], and its penalised log loss.
 
     The loss is convex in it, so a few of Newton's steps, each within a factor of two, settle it.
     """
-    logits = _link(scores)
+    logits = link(scores)
     logits = logits - logits.take_along_dim(labels.expand(scores.shape[:-1])[..., None], -1)
     scale = logits.new_full(scores.shape[:-2], 1 / _USUAL_TEMPERATURE)
     for _ in range(20):
@@ -168,36 +201,43 @@ def _calibrate(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return scale, loss + _PRIOR_WEIGHT * (ratio - 1 - ratio.log())
 
 
+def solve(
+    kernel: ByRow, targets: ByRow, count: int, tested: Tensor, lam: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The coefficients [centres,c], the rows `tested` or a sample, and their left-out scores.
+
+    `kernel` gives [rows,centres] and `targets` [rows,c]. The centres are the first of `count` rows.
+    """
+    method = _solve_exactly if count <= MAX_CENTRES else _solve_on_centres
+    return method(kernel, targets, torch.arange(count, device=tested.device), tested, lam)
+
+
 def _solve_exactly(
-    rows: Rows, tested: Tensor, way: int, gamma: float, lam: float
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The coefficients, and the left-out scores and labels of the rows `tested`."""
-    kernel = _kernel(rows.features, rows.features, gamma)
-    targets = F.one_hot(rows.labels, way).to(kernel.dtype)
-    coefficients, scores = solve_and_leave_out(kernel, targets, lam)
-    return coefficients, (scores[tested], rows.labels[tested])
+    kernel: ByRow, targets: ByRow, rows: Tensor, tested: Tensor, lam: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    coefficients, scores = solve_and_leave_out(kernel(rows), targets(rows), lam)
+    return coefficients, tested, scores[tested]
 
 
 def _solve_on_centres(
-    rows: Rows, tested: Tensor, way: int, gamma: float, lam: float
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The same in memory that does not grow with the rows; a sample of `tested` is left out."""
-    centres = rows.features[:MAX_CENTRES]
+    kernel: ByRow, targets: ByRow, rows: Tensor, tested: Tensor, lam: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """In memory that does not grow with the rows."""
 
-    def columns(features: Tensor) -> Tensor:
-        return _kernel(features, centres, gamma).double().T  # normal equations need the digits
+    def columns(index: Tensor) -> Tensor:
+        return kernel(index).double().T  # normal equations need the digits
 
-    system = lam * columns(centres)
-    sums = system.new_zeros(len(centres), way)
-    for features, labels in zip(rows.features.split(1024), rows.labels.split(1024), strict=True):
-        part = columns(features)
+    system, way = lam * columns(rows[:MAX_CENTRES]), targets(rows[:1]).shape[1]
+    sums = system.new_zeros(len(system), way)
+    for index in rows.split(1024):
+        part = columns(index)
         system.addmm_(part, part.T)
-        sums.index_add_(1, labels, part)
+        sums.addmm_(part, targets(index).double())
 
     order = torch.randperm(len(tested), generator=torch.Generator().manual_seed(0))
-    features, labels = rows.take(tested[order[:MAX_CENTRES].to(tested.device)])
-    part = columns(features)
+    tested = tested[order[:MAX_CENTRES].to(tested.device)]
+    part = columns(tested)
     solved = ops.kernel_ridge_solve(system, torch.cat([sums, part], 1), 1e-4)  # centres may repeat
     coefficients, leverage = solved[:, :way], (solved[:, way:] * part).sum(0)[:, None]
-    scores = (part.T @ coefficients - leverage * F.one_hot(labels, way)) / (1 - leverage)
-    return coefficients.float(), (scores.float(), labels)
+    scores = (part.T @ coefficients - leverage * targets(tested)) / (1 - leverage)
+    return coefficients.float(), tested, scores.float()

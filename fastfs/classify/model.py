@@ -1,130 +1,42 @@
-"""A fitted classifier: an encoder, the examples and a head. Fitting gives a new one."""
+"""A fitted classifier that gives each text one label."""
 
 import logging
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastfs.classify import pool
+from fastfs.classify.encoding import Progress, Reader, adapts
 from fastfs.classify.examples import Examples, Label
-from fastfs.classify.head import KernelHead, Rows, fit_head
-from fastfs.encoders.protocol import Encoder, in_chunks
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
+from fastfs.classify.fitted import Fitted
+from fastfs.classify.head import KernelHead, Rows, Tested, fit_head
+from fastfs.classify.records import FitReport as FitReport
+from fastfs.classify.records import LeftOut as LeftOut
+from fastfs.classify.records import Neighbour as Neighbour
+from fastfs.classify.records import PoolReport
+from fastfs.classify.records import Prediction as Prediction
+from fastfs.classify.schema import Settings
+from fastfs.classify.self_training import self_train
 from fastfs.errors import InputError
-from fastfs.text.files.columns import listed
 
-Progress = Callable[[int], None] | None  # given the count of texts done
+NOTHING_TO_LEAVE_OUT = "`false_alarms=` is set by leave-one-out, so a class must have two examples"
 
 _log = logging.getLogger("fastfs")
 
 
-@dataclass(frozen=True)
-class Neighbour:
-    text: str
-    label: Label
-    similarity: float  # cosine
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Under the threshold it is `declined`. `words` is None with a sentence encoder."""
-
-    text: str
-    label: Label | None
-    probability: float  # of the likeliest class
-    neighbours: list[Neighbour]  # labelled examples, nearest first
-    words: list[tuple[str, float]] | None  # tokens in order, with their weights
-    declined: bool = False  # then `label` is the one that stands for that, by default None
-
-
-@dataclass(frozen=True)
-class FitReport:
-    examples: int
-    repeated: int  # rows that repeat an example
-    classes: list[Label]
-    class_sizes: list[int]
-    loo_accuracy: float | None
-    uses_names: bool
-    lam: float
-    temperature: float
-    encoder: str | None
-    inferred_words: int
-    seconds: dict[str, float]
-
-
 @dataclass(frozen=True, eq=False)
-class Classifier:
-    """Beside `encode`, the encoder may have `tuned_to`, `word_weights` and `knows_a_piece`."""
+class Classifier(Fitted):
+    """`head` knows the examples alone. It judges familiarity, since a pool may hold anything."""
 
-    encoder: Encoder
-    examples: Examples
-    features: Tensor  # [examples,d]
+    multi_label = False
+
     head: KernelHead
-    seconds: dict[str, float] = field(default_factory=dict)  # spent to "encode" and to "fit"
-
-    @classmethod
-    def fit(
-        cls,
-        encoder: Encoder,
-        examples: Examples,
-        device: torch.device,
-        use_names: bool | None,
-        earlier: "Classifier | None",
-        progress: Progress,
-    ) -> "Classifier":
-        """The examples that an `earlier` classifier has are not encoded again."""
-        start = time.perf_counter()
-        names = {} if use_names is False else examples.readable_names
-        if tuned_to := getattr(encoder, "tuned_to", None):
-            tuned = tuned_to(examples, list(names.values()))
-            choices = [(each, F.normalize(features)) for each, features in tuned]
-        else:
-            _warn_of_other_scripts(encoder, examples.texts)
-            texts = examples.texts + list(names.values())
-            known: dict[str, Tensor] = {}
-            if earlier:
-                known.update(zip(earlier.examples.texts, earlier.features, strict=True))
-            new = [text for text in dict.fromkeys(texts) if text not in known]
-            for part, features in unit_vectors(encoder, new, device, progress):
-                known.update(zip(part, features, strict=True))
-            choices = [(encoder, torch.stack([known[text] for text in texts]))]
-        count = len(examples.texts)
-        _check_readable(examples, choices[0][1][:count])
-
-        encoded = time.perf_counter()
-        labels = torch.tensor(examples.codes + list(names), device=device)
-        fitted = []
-        for encoder, features in choices:
-            own, named = map(Rows(features, labels).take, (slice(count), slice(count, None)))
-            head = fit_head(own, named, len(examples.classes), use_names)
-            fitted.append(cls(encoder, examples, own.features, head))
-        best = max(fitted, key=lambda each: each.head.loo_accuracy or 0.0)
-        best.seconds.update(encode=encoded - start, fit=time.perf_counter() - encoded)
-        return best
-
-    def report(self) -> FitReport:
-        examples, head = self.examples, self.head
-        return FitReport(
-            examples=len(examples.texts),
-            repeated=examples.repeated,
-            classes=examples.classes,
-            class_sizes=torch.tensor(examples.codes).bincount().tolist(),
-            loo_accuracy=head.loo_accuracy,
-            uses_names=head.uses_names,
-            lam=head.lam,
-            temperature=head.temperature,
-            encoder=getattr(self.encoder, "name", None),
-            inferred_words=getattr(self.encoder, "inferred_words", 0),
-            seconds=self.seconds,
-        )
-
-    def probabilities(self, texts: list[str]) -> Tensor:
-        """[texts,classes] in float64, on the CPU."""
-        parts = [probabilities.cpu() for _, _, probabilities in self._read(texts, None)]
-        return torch.cat(parts) if parts else torch.empty(0, len(self.examples.classes)).double()
+    pool_head: KernelHead | None = None  # it gives the probabilities, if the pool was learned from
 
     def predict(
         self,
@@ -132,78 +44,134 @@ class Classifier:
         *,
         threshold: float = 0.0,
         declined: Label | None = None,
+        false_alarms: float = 0.0,
         neighbours: int | None = None,
         progress: Progress = None,
     ) -> Iterator[Prediction]:
         """With `neighbours`, each prediction is explained."""
-        weigh = getattr(self.encoder, "word_weights", None)
-        for part, features, probabilities in self._read(texts, progress):
-            best = probabilities.max(1)
-            words = weigh(part) if weigh and neighbours is not None else None
-            for row, (text, probability, code) in enumerate(
-                zip(part, best.values.tolist(), best.indices.tolist(), strict=True)
+        cutoff, classes = self.cutoff(false_alarms), self.examples.classes
+        for part, features in self._read(texts, progress):
+            probabilities, familiarity = self._judge(features)
+            best, codes = probabilities.max(1)
+            second, others = probabilities.scatter(1, codes[:, None], -1.0).max(1)
+            columns = (each.tolist() for each in (best, codes, second, others, familiarity))
+            for text, (nearest, words), probability, code, next_best, other, familiar in zip(
+                part, self._explain(part, features, neighbours), *columns, strict=True
             ):
-                unsure = probability < threshold
-                label = declined if unsure else self.examples.classes[code]
-                nearest = self._nearest(features[row], neighbours) if neighbours else []
-                weights = words[row] if words else None
-                yield Prediction(text, label, probability, nearest, weights, unsure)
+                unfamiliar, unsure = familiar < cutoff, probability < threshold
+                yield Prediction(
+                    text=text,
+                    label=declined if unfamiliar or unsure else classes[code],
+                    probability=probability,
+                    neighbours=nearest,
+                    words=words,
+                    declined=unfamiliar or unsure,
+                    best_guess=classes[code],
+                    runner_up=classes[other] if len(classes) > 1 else None,
+                    runner_up_probability=max(next_best, 0.0),
+                    reason="unfamiliar" if unfamiliar else "unsure" if unsure else None,
+                    familiarity=familiar,
+                )
 
-    def _read(
-        self, texts: list[str], progress: Progress
-    ) -> Iterator[tuple[list[str], Tensor, Tensor]]:
-        """The texts in parts, each with its features and probabilities."""
-        unread = 0
-        for part, features in unit_vectors(self.encoder, texts, self.features.device, progress):
-            unread += int((~features.any(1)).sum())
-            yield part, features, self.head.probabilities(features)
-        if unread:
+    def judge(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+        """Probabilities [texts,classes] and familiarity [texts], in float64 on the CPU."""
+        parts = [self._judge(features) for _, features in self._read(texts, None)]
+        found = zip(*parts or [self._judge(self.features[:0])], strict=True)
+        probabilities, familiarity = (torch.cat(each).double().cpu() for each in found)
+        return probabilities, familiarity
+
+    def cutoff(self, false_alarms: float) -> float:
+        """The familiarity that this share of the left-out examples falls short of."""
+        if not 0 <= false_alarms <= 0.5:
+            raise InputError(f"`false_alarms=` is a share from 0 to 0.5, not {false_alarms}")
+        if not false_alarms:
+            return -np.inf
+        found = self._tested.familiarity.double().numpy(force=True)
+        if not len(found):
+            raise InputError(NOTHING_TO_LEAVE_OUT)
+        if false_alarms * (len(found) + 1) < 1:
             _log.warning(
-                "texts that are empty or have no known word: %d; each got a blind guess", unread
+                f"`false_alarms=` is {false_alarms:g}, but with {len(found):,} examples to leave "
+                f"out the rate may be as high as {1 / (len(found) + 1):.2g}"
             )
+        # A new text is as likely to fall in any of the n + 1 gaps that the examples leave.
+        return float(np.quantile(found, false_alarms, method="weibull"))
 
-    def _nearest(self, feature: Tensor, count: int) -> list[Neighbour]:
-        top = (self.features @ feature).topk(min(count, len(self.features)) if feature.any() else 0)
-        return [
-            Neighbour(self.examples.texts[row], self.examples.labels[row], similarity)
-            for similarity, row in zip(top.values.tolist(), top.indices.tolist(), strict=True)
-        ]
+    def leave_one_out(self) -> LeftOut:
+        head = self._answering_head()
+        rows, scores, familiarity = head.tested or self._tested
+        return self._left_out(rows, head.from_scores(scores), familiarity)
 
+    @cached_property
+    def _tested(self) -> Tested:
+        if self.head.tested is not None:
+            return self.head.tested
+        # Format versions 1 and 2 did not keep them.
+        names = self.examples.readable_names if self.head.uses_names else {}
+        reader = Reader({}, self.features.device, None)
+        named = [reader.features(self.encoder, list(names.values()))] if names else []
+        features = torch.cat([self.features, *named])
+        tested = self._fit_head(self.examples, names, features, self.head.uses_names).tested
+        assert tested is not None
+        return tested
 
-def unit_vectors(
-    encoder: Encoder, texts: list[str], device: torch.device, progress: Progress = None
-) -> Iterator[tuple[list[str], Tensor]]:
-    """The texts in parts, each with its features: zeros for a text that has nothing to read."""
-    done, knows = 0, getattr(encoder, "knows_a_piece", None)
-    for part, vectors in in_chunks(encoder, texts):
-        blank = torch.tensor([not text for text in part])
-        if knows:
-            blank |= ~torch.tensor(knows(part))
-        yield part, F.normalize(vectors.to(device)).masked_fill(blank.to(device)[:, None], 0.0)
-        if progress:
-            progress(done := done + len(part))
+    @staticmethod
+    def _fit_head(
+        examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
+    ) -> KernelHead:
+        return fit_head(*_rows(examples, names, features), len(examples.classes), use_names)
 
-
-def _check_readable(examples: Examples, features: Tensor) -> None:
-    readable = features.any(1).tolist()
-    taught = {label for label, good in zip(examples.labels, readable, strict=True) if good}
-    if untaught := [label for label in examples.classes if label not in taught]:
-        raise InputError(
-            f"every example of {listed(untaught)} is empty, or has no word that the vectors "
-            "know; add a text, or remove the rows"
+    def _with_pool(
+        self,
+        texts: list[str],
+        names: dict[int, str],
+        features: Tensor,
+        settings: Settings,
+        reader: Reader,
+    ) -> "Classifier":
+        note: str | None
+        if settings.self_training is False:
+            note = "Classes were not learned from the unlabelled texts: `self_training=False`."
+            return replace(self, pool_report=PoolReport(len(texts), 0, note))
+        if settings.self_training is None and settings.oov_model:
+            note = "The unlabelled texts served only to infer words."
+            return replace(self, pool_report=PoolReport(len(texts), 0, note))
+        sample = texts[: pool.MAX_POOL]
+        encoded = reader.features(self.encoder, sample)
+        head, used, note = self_train(self.head, *_rows(self.examples, names, features), encoded)
+        if head is None:
+            _log.warning(note)
+        elif len(sample) < len(texts):
+            note = f"A sample of {len(sample):,} stood for the unlabelled texts. {note or ''}"
+        return replace(
+            self,
+            pool=self.pool.with_features(sample, None if adapts(self.encoder) else encoded),
+            pool_report=PoolReport(len(texts), used, note and note.strip()),
+            pool_head=head,
         )
-    if unread := readable.count(False):
-        _log.warning(
-            "examples that are empty or have no known word: %d; they teach nothing", unread
-        )
+
+    def _merit(self) -> float:
+        return self.head.loo_accuracy or 0.0
+
+    def _answering_head(self) -> KernelHead:
+        return self.pool_head or self.head
+
+    def _probabilities(self, texts: list[str], features: Tensor) -> Tensor:
+        return self._answering_head().probabilities(features)
+
+    def _judge(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Probabilities [n,classes] and familiarity [n]."""
+        scores, pooled = self.head.scores(features), self.pool_head
+        found = pooled.probabilities(features) if pooled else self.head.from_scores(scores)
+        return found, self.head.familiarity(features, scores)
+
+    def _margins(self, probabilities: Tensor) -> Tensor:
+        best, second = F.pad(probabilities, (0, 1)).topk(2).values.unbind(1)
+        return best - second
 
 
-def _warn_of_other_scripts(encoder: Encoder, texts: list[str]) -> None:
-    if getattr(encoder, "name", None) != DEFAULT_SENTENCE_MODEL:
-        return
-    letters = [sign for text in texts[:200] for sign in text[:200] if sign.isalpha()]
-    if sum(sign >= "\u0370" for sign in letters) > len(letters) / 4:  # from Greek onwards
-        _log.warning(
-            "the default encoder was trained on English, and these texts are in another script; "
-            'try `encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"`'
-        )
+def _rows(examples: Examples, names: dict[int, str], features: Tensor) -> tuple[Rows, Rows]:
+    """The examples and the names. A described class's name is its only example."""
+    rows = Rows(features, torch.tensor(examples.codes + list(names), device=features.device))
+    count = len(examples.texts) + len(examples.described)
+    return rows.take(slice(count)), rows.take(slice(count, None))

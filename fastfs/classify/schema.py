@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from fastfs.classify.examples import Label
+from fastfs.classify.records import PoolReport
 
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Name = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
@@ -18,8 +19,10 @@ class Settings:
 
     oov_model: _Name | None
     use_names: bool | None
-    threshold: Annotated[float, Meta(ge=0, le=1)]
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None  # None only with several labels a text
     declined: Label | None = None  # from version 2
+    false_alarms: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # from version 3, as is the next
+    self_training: bool | None = None
 
 
 class _Source(Struct):
@@ -60,6 +63,12 @@ class _Static(Struct, tag_field="kind", tag="static"):
     tokenizer: _Words | _Pieces
 
 
+class _Pool(Struct):
+    inherited_words: Annotated[int, Meta(ge=0)]
+    report: PoolReport | None
+    head: dict[str, Any] | None
+
+
 class Config(Struct):
     settings: Settings
     encoder: _Sentences | _Own | _Static
@@ -67,3 +76,6 @@ class Config(Struct):
     classes: list[Label]
     names: list[tuple[Label, str]]
     declared: tuple[Label, ...] = ()  # from version 2
+    multi_label: bool = False  # from version 3, as are the rest
+    columns: tuple[Label, ...] | None = None
+    pool: _Pool | None = None

@@ -140,15 +140,6 @@ def test_announced_classes_keep_their_columns():
     assert model.fit(texts[:8], labels[:8]).classes_.tolist() == ["apple", "zebra"]
 
 
-def test_a_name_waits_for_its_class(caplog):
-    texts, labels = tickets([0, 1, 2], 3)
-    model = FewShotClassifier(BagOfWords()).fit(texts[:6], labels[:6], names={2: "mango"})
-    assert "no example has" in caplog.text and "mango" not in model.encoder.seen
-    assert "mango" in model.partial_fit(texts[6:], labels[6:]).encoder.seen
-    with pytest.raises(InputError, match="no example has"):
-        model.fit(texts, labels, names={"2": "mango"})
-
-
 def test_names_can_be_given_back_to_cross_val_predict():
     texts, labels = tickets(MANY, 4, noise=4)
     model, cv = FewShotClassifier(BagOfWords(), use_names=True), [(np.r_[:32:2], np.r_[1:32:2])]

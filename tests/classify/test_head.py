@@ -46,9 +46,9 @@ def test_the_temperature_minimises_the_penalised_loss():
     labels = torch.randint(5, (200,), generator=generator)
     noise = torch.randn(200, 5, generator=generator)
     scores = torch.stack([0.01 * (F.one_hot(labels) + noise), noise, 1.0 * F.one_hot(labels)])
-    for each, scale, loss in zip(scores, *head._calibrate(scores, labels), strict=True):
+    for each, scale, loss in zip(scores, *head.calibrate(scores, labels), strict=True):
         scales = torch.logspace(-2, 2, 400)
-        fits = [F.cross_entropy(s * head._link(each), labels, reduction="sum") for s in scales]
+        fits = [F.cross_entropy(s * head.link(each), labels, reduction="sum") for s in scales]
         losses = torch.stack(fits) + 4 * (scales / 4 - 1 - (scales / 4).log())
         assert float(scale) == pytest.approx(float(scales[losses.argmin()]), rel=0.03)
         assert float(loss) == pytest.approx(float(losses.min()), abs=0.05)
@@ -77,6 +77,8 @@ def test_more_rows_than_centres(monkeypatch):
 
 def test_with_every_row_a_centre_both_solvers_agree():
     rows = clusters(5, 8, seed=1)
-    problem = (rows, torch.tensor([7]), 5, 2.0, 0.3)
+    kernel, targets = gaussian(rows.features, rows.features, 2.0), F.one_hot(rows.labels)
+    by_row = kernel.float().__getitem__, targets.float().__getitem__
+    problem = (*by_row, torch.arange(40), torch.tensor([7]), 0.3)
     exact, on_centres = head._solve_exactly(*problem), head._solve_on_centres(*problem)
     torch.testing.assert_close(on_centres, exact, atol=1e-3, rtol=0)

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import oov_toy as toy
 import pytest
-from fewshot_toy import topic_tickets, train_signatures
+from fewshot_toy import FIXTURES, topic_tickets, train_signatures
 from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
@@ -48,6 +48,29 @@ def test_words_from_unlabelled_text_are_kept_with_the_classifier(home, tmp_path)
     assert FewShotClassifier.load(tmp_path / "model").predict(JARGON).tolist() == [0, 1, 2]
 
 
+def test_additions_infer_the_words_that_one_fit_would(home, tmp_path):
+    texts = [f"{text} {JARGON[label]}" for text, label in zip(TEXTS, LABELS, strict=True)]
+    model = FewShotClassifier(home / "signatures", oov_model=home / "hice")
+    expected = model.fit(texts, LABELS, unlabelled=UNLABELLED).predict_proba(JARGON)
+    assert model.report_.pool.used == 0
+    model.fit(texts[:3], LABELS[:3], unlabelled=UNLABELLED[:5]).save(tmp_path)
+    grown = FewShotClassifier.load(tmp_path)
+    grown.partial_fit(texts[3:], LABELS[3:], unlabelled=UNLABELLED[5:])
+    np.testing.assert_array_equal(grown.predict_proba(JARGON), expected)
+
+
+def test_words_that_version_1_inferred_outlive_additions(home, tmp_path):
+    vectors = FIXTURES.parents[1] / "oov/fixtures/model-v1/vectors"
+    model = FewShotClassifier.load(FIXTURES / "filled-v1", vectors=vectors)
+    before = model._model.encoder.vectors.inferred
+    model.set_params(oov_model=vectors.parent).save(tmp_path)
+    model = FewShotClassifier.load(tmp_path)
+    model.partial_fit([f"{TEXTS[0]} {before.words[0]} newword"], model.classes_[:1])
+    after = model._model.encoder.vectors.inferred
+    assert after.words[: len(before)] == before.words and "newword" in after.words
+    np.testing.assert_array_equal(after.table[: len(before)], before.table)
+
+
 def test_fit_reads_unlabelled_files(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = (f"{text},{label}" for text, label in zip(TEXTS, LABELS, strict=True))
@@ -64,8 +87,6 @@ def test_fit_reads_unlabelled_files(home, tmp_path, monkeypatch):
 def test_mistakes_are_named(home, signatures):
     with pytest.raises(InputError, match="infers words for other vectors"):
         FewShotClassifier(signatures, oov_model=home / "hice").fit(*topic_tickets(2))
-    with pytest.raises(InputError, match="give `oov_model=`"):
-        FewShotClassifier(signatures).fit(*topic_tickets(2), unlabelled=UNLABELLED)
 
 
 def test_train_and_eval_fill_in_the_datas_words(home, monkeypatch):

@@ -1,0 +1,152 @@
+"""Kernel ridge on 0/1 targets, over what texts mean and how they are spelled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from msgspec import Meta
+from torch import Tensor
+
+from fastfs.classify.head import MAX_CENTRES, gaussian, solve, width_for
+
+# These were chosen on the first folds of NLU++.
+_WIDTH = 0.5  # of the single-label gamma: a label is one part of a text, so it carries further
+_SPELLING_WEIGHT = 0.7  # of a typical text's n-grams, where the Gaussian kernel has 1
+_PENALTY = 0.05
+_USUAL_CUT = 0.3  # the score from which a label is given
+_CUTS = (0.15, 0.45)
+_USUAL_SIGMOID = (12.0, -5.0)  # slope and offset
+_PRIOR_WEIGHTS = (0.05, 0.25)  # hold those where leave-one-out has little to go on
+
+_CHARS_READ = 2000
+
+
+class Spelling:
+    """Counts the character n-grams that a text shares with each of some texts.
+
+    One word can decide a label, however long its text, so the counts are not normalised.
+    """
+
+    def __init__(self, texts: list[str]) -> None:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        self._counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 5), binary=True)
+        self._columns = self._counter.fit_transform(text[:_CHARS_READ] for text in texts).T.tocsr()
+        self.mean_count = self._columns.nnz / len(texts)
+
+    def shared(self, texts: list[str]) -> Tensor:
+        rows = self._counter.transform(text[:_CHARS_READ] for text in texts)
+        return torch.from_numpy((rows @ self._columns).toarray()).float()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MultiLabelHead:
+    """A saved head is held to these ranges, within which probabilities are finite."""
+
+    texts: list[str]  # of the centres
+    centres: Tensor  # [m,d]
+    coefficients: Tensor  # [m,classes]
+    gamma: Annotated[float, Meta(gt=0, le=100)]
+    spelling_weight: Annotated[float, Meta(ge=0, le=100)]
+    lam: Annotated[float, Meta(gt=0, le=1e9)]
+    temperature: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    offset: Annotated[float, Meta(ge=-1e9, le=1e9)]
+    threshold: Annotated[float, Meta(ge=0, le=1)]  # the probability that gave the best micro-F1
+    uses_names: bool
+    loo_accuracy: Annotated[float, Meta(ge=0, le=1)] | None  # of whole sets of labels
+    loo_f1: Annotated[float, Meta(ge=0, le=1)] | None
+    tested_rows: Tensor  # [t]: places among the examples
+    tested_scores: Tensor  # [t,classes], each by a head that lacks that example
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        return (scores.double() / self.temperature + self.offset).sigmoid()
+
+    def probabilities(self, texts: list[str], features: Tensor) -> Tensor:
+        """[n,classes] in float64; each label is judged by itself."""
+        scores = []
+        for start in range(0, len(texts), 1024):
+            part = slice(start, start + 1024)
+            spelled = self.spelling_weight * self._spelling.shared(texts[part])
+            kernel = _kernel(features[part], self.centres, self.gamma, spelled)
+            scores.append(kernel @ self.coefficients)
+        return self.from_scores(torch.cat(scores))
+
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.texts)
+
+
+def fit_multilabel_head(
+    texts: list[str], features: Tensor, targets: Tensor, examples: int, uses_names: bool
+) -> MultiLabelHead:
+    """The first rows of `features` [n,d] and `targets` [n,classes] are `examples`; then names."""
+    order = torch.arange(len(texts), device=features.device).roll(-examples)  # names are centres
+    order = order[features.any(1)[order]]
+    texts, features, targets = [texts[i] for i in order.tolist()], features[order], targets[order]
+    testable = (order < examples).nonzero()[:, 0]
+    centres, spelling = features[:MAX_CENTRES].clone(), Spelling(texts[:MAX_CENTRES])
+    gamma = _WIDTH * width_for(features[testable] if len(testable) > 1 else features)
+    weight = _SPELLING_WEIGHT / spelling.mean_count
+
+    def kernel(index: Tensor) -> Tensor:
+        spelled = weight * spelling.shared([texts[row] for row in index.tolist()])
+        return _kernel(features[index], centres, gamma, spelled)
+
+    testable = testable if len(testable) > 1 else testable[:0]
+    coefficients, tested, scores = solve(
+        kernel, lambda index: targets[index].float(), len(texts), testable, _PENALTY
+    )
+    truth = targets[tested]
+    slope, offset = _fit_sigmoid(scores, truth)
+    cut = _best_cut(scores, truth)
+    given = scores >= cut
+    return MultiLabelHead(
+        texts=texts[:MAX_CENTRES],
+        centres=centres,
+        coefficients=coefficients.contiguous(),
+        gamma=gamma,
+        spelling_weight=weight,
+        lam=_PENALTY,
+        temperature=1 / slope,
+        offset=offset,
+        threshold=float(torch.tensor(slope * cut + offset).sigmoid()),
+        uses_names=uses_names,
+        loo_accuracy=float((given == truth).all(1).double().mean()) if len(tested) else None,
+        loo_f1=_micro_f1(given, truth) if truth.any() else None,
+        tested_rows=order[tested],
+        tested_scores=scores,
+    )
+
+
+def _kernel(features: Tensor, centres: Tensor, gamma: float, spelled: Tensor) -> Tensor:
+    readable = features.any(1, keepdim=True)
+    return gaussian(features, centres, gamma) + spelled.to(features.device) * readable
+
+
+def _micro_f1(given: Tensor, truth: Tensor) -> float:
+    return 2 * int((given & truth).sum()) / max(int(given.sum() + truth.sum()), 1)
+
+
+def _best_cut(scores: Tensor, truth: Tensor) -> float:
+    """The score with the best micro-F1; of equals, the one nearest to the usual."""
+    cuts = sorted(torch.linspace(*_CUTS, 31).tolist(), key=lambda cut: abs(cut - _USUAL_CUT))
+    return max(cuts, key=lambda cut: _micro_f1(scores >= cut, truth))
+
+
+def _fit_sigmoid(scores: Tensor, truth: Tensor) -> tuple[float, float]:
+    """One slope and offset for all labels, by penalised log loss (Platt's scaling)."""
+    from scipy.optimize import minimize
+
+    x, y = scores.flatten().double().cpu(), truth.flatten().double().cpu()
+    usual, weights = x.new_tensor(_USUAL_SIGMOID), x.new_tensor(_PRIOR_WEIGHTS)
+
+    def loss(point: list[float]) -> tuple[float, list[float]]:
+        logits, away = point[0] * x + point[1], x.new_tensor(point) - usual
+        errors = logits.sigmoid() - y
+        value = (F.softplus(logits) - y * logits).sum() + weights @ away.square() / 2
+        return float(value), (torch.stack([errors @ x, errors.sum()]) + weights * away).tolist()
+
+    found = minimize(loss, _USUAL_SIGMOID, jac=True, bounds=[(1, None), (None, None)])
+    return float(found.x[0]), float(found.x[1])

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
+
+from fastfs import FewShotClassifier
+from fastfs.classify import pool
+
+CLASSES = ["apple", "kiwi", "mango", "zebra"]
+TEXTS, LABELS = tickets(CLASSES, 3, noise=3)
+POOL = tickets(CLASSES, 60, seed=1)[0]
+TEST = tickets(CLASSES, 50, seed=2, noise=3)
+
+
+def new(**options):
+    return FewShotClassifier(NamedBagOfWords(), **options)
+
+
+def test_a_pool_teaches_words_that_no_example_has():
+    names = dict.fromkeys(CLASSES, "")
+    plain, model = new().fit([], [], names=names), new().fit([], [], names=names, unlabelled=POOL)
+    assert model.score(*TEST) > plain.score(*TEST) + 0.1
+    assert model.report_.pool.texts == model.report_.pool.used == len(POOL)
+
+
+def test_word_vectors_learn_from_a_pool_too(signatures, tmp_path):
+    model = FewShotClassifier(signatures)
+    model.fit(*topic_tickets(2), unlabelled=topic_tickets(40, seed=1)[0]).save(tmp_path)
+    loaded = FewShotClassifier.load(tmp_path).partial_fit(*topic_tickets(1, seed=3))
+    assert loaded.report_.pool.used > 100 and loaded.score(*topic_tickets(5, seed=2)) == 1
+
+
+def test_a_pool_that_is_too_small_changes_nothing_and_says_so(caplog):
+    model = new().fit(TEXTS, LABELS, unlabelled=POOL[:3])
+    assert model.report_.pool.used == 0 and model.report_.pool.note in caplog.text
+    plain = new().fit(TEXTS, LABELS)
+    np.testing.assert_array_equal(model.predict_proba(POOL), plain.predict_proba(POOL))
+    assert plain.report_.pool is None
+
+
+def test_the_pool_outlives_additions_and_saving_and_is_encoded_once(tmp_path):
+    first = new().fit(TEXTS[::2], LABELS[::2], unlabelled=POOL[::2])
+    first.save(tmp_path)
+    model = FewShotClassifier.load(tmp_path, encoder=NamedBagOfWords())
+    assert model.explain(TEXTS) == first.explain(TEXTS) and model.report_.pool == first.report_.pool
+    model.encoder.seen.clear()
+    model.partial_fit(TEXTS[1::2], LABELS[1::2], unlabelled=POOL[1::2])
+    model.partial_fit(POOL[:1], ["apple"])
+    assert set(model.encoder.seen) == {*TEXTS[1::2], *POOL[1::2], *CLASSES}
+    assert model.report_.pool.used == len(POOL) - 1
+    whole = new().fit([*TEXTS, POOL[0]], [*LABELS, "apple"], unlabelled=POOL[::-1])
+    np.testing.assert_array_equal(model.predict_proba(TEST[0]), whole.predict_proba(TEST[0]))
+
+
+def test_the_pool_can_be_set_aside_or_forgotten(tmp_path):
+    plain = new().fit(TEXTS, LABELS).predict_proba(POOL)
+    model = new(self_training=False).fit(TEXTS, LABELS, unlabelled=POOL)
+    np.testing.assert_array_equal(model.predict_proba(POOL), plain)
+    model.set_params(self_training=True).remove_examples(POOL[:1]).save(tmp_path)
+    assert model.report_.pool.used == len(POOL) - 1
+    assert not any(POOL[0].encode() in path.read_bytes() for path in tmp_path.iterdir())
+    np.testing.assert_array_equal(model.remove_examples(unlabelled=True).predict_proba(POOL), plain)
+
+
+def test_a_sample_stands_for_a_large_pool(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_POOL", 200)
+    counts = []
+    model = new().fit(TEXTS, LABELS, unlabelled=["", *POOL, *POOL], progress=counts.append)
+    report = model.report_.pool
+    assert (report.texts, report.used) == (240, 200) and "A sample of 200" in report.note
+    assert counts[-1] == len(model.encoder.seen) == 200 + len(TEXTS) + len(CLASSES)
+
+
+def test_an_example_does_not_vouch_for_itself_through_the_pool():
+    texts, labels = tickets(CLASSES, 5)
+    model = new().fit([*texts, "odd one out"], [*labels, "kiwi"], unlabelled=POOL)
+    found = model.leave_one_out()
+    assert model.report_.pool.used and model.predict(["odd one out"]) == ["kiwi"]
+    assert found.probabilities[found.texts.index("odd one out"), 1] < 0.6
+    guesses = model.classes_[found.probabilities.argmax(1)]
+    assert model.loo_accuracy_ == pytest.approx(np.mean(guesses == found.labels))
