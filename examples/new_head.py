@@ -7,30 +7,32 @@ import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 
-import fastfs
-from fastfs.episodes import Evaluation
+from fastfs import compare
 
 
-def label_spreading(support, labels, query, *, way):
+def label_spreading(support, labels, query, *, way, flow=0.8):
     """Labels flow from the support to the queries, along a graph of similar rows."""
     rows = torch.cat([support, query], 1)  # [episodes, n + q, d]
     rows = F.normalize(rows - rows.mean(1, keepdim=True), dim=2)
-    identity = torch.eye(rows.shape[1])
+    identity = torch.eye(rows.shape[1], device=rows.device)
     graph = (10 * rows @ rows.mT - 100 * identity).softmax(2)
     known = F.pad(F.one_hot(labels, way).float(), (0, 0, 0, query.shape[1]))
-    spread = torch.linalg.solve(identity - 0.8 * graph, known)
+    spread = torch.linalg.solve(identity - flow * graph, known)
     return (spread / spread.sum(1, keepdim=True))[:, support.shape[1] :]
 
 
+label_spreading.transductive = True  # a query's logits depend on the other queries
+
 pixels, digits = load_digits(return_X_y=True)
-sampler = fastfs.EpisodeSampler(digits, way=5, shot=1, query=15)
-heads = {name: name for name in ("ridge", "logistic", "soft-kmeans", "tim")}
-results = {
-    name: fastfs.evaluate(pixels.astype("float32") / 16, sampler, episodes=200, head=head)
-    for name, head in (heads | {"label spreading": label_spreading}).items()
-}
-print(f"{'Head':<16}{'Accuracy':>17}{'Against ridge':>18}")
-for name, result in results.items():
-    gain = Evaluation(result.accuracies - results["ridge"].accuracies)  # episode by episode
-    paired = f"{gain.mean:+9.1%} +/- {gain.ci95:.1%}"
-    print(f"{name:<16}{result.mean:8.1%} +/- {result.ci95:.1%}{paired}")
+plan = compare.Plan.of(
+    digits,
+    name="digits",
+    features=pixels.astype("float32") / 16,
+    models=["ridge", "logistic", "soft-kmeans", "tim", label_spreading],
+    splits="all",  # nothing is trained, so every class is for testing
+    shots=[1],
+    query=15,
+    episodes=200,
+)
+results = compare.run(plan)
+print(compare.table(results))

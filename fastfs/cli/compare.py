@@ -7,10 +7,24 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, LabelColumnName, Long, Precision, TextColumnName
+from fastfs.cli.episodes import (
+    Dirichlet,
+    GroupsName,
+    HeadSettings,
+    Lam,
+    Queries,
+    Unseen,
+    head_settings,
+    size,
+)
 from fastfs.cli.train import EncoderName, SkipSmall
 from fastfs.errors import InputError
 
 _WITH_VECTORS = ["avg+ridge", "idf+ridge", "signatures", "signatures-plus"]
+_Sizes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="N,...", help="Numbers, or ranges such as 2-5 to draw from. Default: 5."),
+]
 
 
 def _count(text: str, least: int = 1) -> Any:
@@ -20,14 +34,20 @@ def _count(text: str, least: int = 1) -> Any:
 def compare(
     context: typer.Context,
     data: Annotated[
-        list[str], typer.Argument(help="Files of texts and labels, or one .toml file with a plan.")
+        list[str],
+        typer.Argument(
+            help="Files of texts and labels, or labels alone beside --features; or a .toml plan."
+        ),
     ],
     model: Annotated[
         list[str] | None,
         typer.Option(
-            help=f"Repeat it, or part names by commas. Default: {', '.join(_WITH_VECTORS)}."
+            help="Repeat it, or part names by commas. Either side of a + may be your own "
+            f"file.py:Name. Default: {', '.join(_WITH_VECTORS)}."
         ),
     ] = None,
+    head: HeadSettings = None,
+    lam: Lam = None,
     baseline: Annotated[
         str | None, typer.Option(help="The model to take differences from. Default: the first.")
     ] = None,
@@ -48,12 +68,16 @@ def compare(
         list[str] | None,
         typer.Option(
             help="A JSON file or a split's name: several for one data set, or one for each. "
-            "A number draws that many from --seed. Default: 1."
+            "A number draws that many from --seed, and all tests on every class. Default: 1."
         ),
     ] = None,
-    way: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Default: 5.")] = None,
-    shot: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Default: 5.")] = None,
+    way: _Sizes = None,
+    shot: _Sizes = None,
     query: Annotated[int | None, _count("Query rows of each class. Default: 25.")] = None,
+    queries: Queries = None,
+    dirichlet: Dirichlet = None,
+    unseen: Unseen = None,
+    groups: GroupsName = None,
     skip_small: SkipSmall = False,
     episodes: Annotated[int | None, _count("Test episodes of each run. Default: 1000.")] = None,
     seeds: Annotated[int | None, _count("How many times to train each model. Default: 1.")] = None,
@@ -81,9 +105,12 @@ def compare(
 ) -> None:
     """Compare methods on the same episodes, with 95% intervals and paired differences.
 
-    A flag replaces what a plan says.
+    A flag replaces what a plan says. For example:
+
+    \b
+    fastfs compare demo --model sentence+ridge,sentence+logistic --query 15 --lam 0.1,1,10
     """
-    from fastfs.compare import results, run, tables
+    from fastfs.compare import results, run, table
     from fastfs.compare.plan import DataSettings
 
     names = _listed(model)
@@ -93,11 +120,12 @@ def compare(
         if not names:
             raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
     flags = {key: context.params.get(key) for key in DataSettings.__struct_fields__} | {
-        "models": _models(names, features or []),
+        "models": _models(names, features or [], vectors=vectors, encoder=encoder),
+        "head": head_settings(head, lam) or None,
         "features": features[0] if features and len(features) == 1 else None,
         "splits": None,
-        "ways": _numbers("--way", way),
-        "shots": _numbers("--shot", shot),
+        "ways": [size("--way", each, 2) for each in _listed(way)] or None,
+        "shots": [size("--shot", each, 1) for each in _listed(shot)] or None,
         "skip_small": skip_small or None,
     }
     plan = _plan(data, splits or [], {key: each for key, each in flags.items() if each is not None})
@@ -117,8 +145,7 @@ def compare(
             )
             raise typer.Exit(130) from None
     if found:
-        text = tables.FORMATS[form]([result.row for result in found])
-        common.emit(results.to_json(found), text.rstrip("\n"), as_json)
+        common.emit(results.to_json(found), table(found, form).rstrip("\n"), as_json)
     if out is not None:
         common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables")
 
@@ -145,28 +172,22 @@ def _is_plan(path: str) -> bool:
     return path.lower().endswith(".toml")
 
 
-def _models(names: list[str], features: list[str]) -> list[Any] | None:
+def _models(names: list[str], features: list[str], **inputs: Any) -> list[Any] | None:
     """With several feature files, a model that reads features is run on each."""
-    from fastfs.methods.registry import Method
+    from fastfs.methods.user.adapters import as_method
 
     if len(features) < 2:
         return names or None
     models: list[Any] = []
-    for method in map(Method.parse, names or ["features"]):
+    for name in names or ["features"]:
+        method = as_method(name, features=features, **inputs)
+        rest = method.name.removeprefix("features+")
         each_file = [
-            {"model": method.name, "features": file, "name": f"{file}+{method.learner.name}"}
-            for file in features
+            {"model": name, "features": file, "name": f"{file}+{rest}"} for file in features
         ]
-        models += each_file if "features" in method.reads else [method.name]
+        models += each_file if "features" in method.reads else [name]
     return models
 
 
 def _listed(values: list[str] | None) -> list[str]:
     return [part.strip() for value in values or [] for part in value.split(",")]
-
-
-def _numbers(flag: str, values: list[str] | None) -> list[int] | None:
-    try:
-        return [int(part) for part in _listed(values)] or None
-    except ValueError:
-        raise InputError(f"{flag} takes whole numbers, such as 1,5; got {values}") from None

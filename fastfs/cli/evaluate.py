@@ -1,16 +1,28 @@
 """fastfs eval"""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.episodes import (
+    Dirichlet,
+    GroupsName,
+    Queries,
+    Unseen,
+    head_settings,
+    size,
+)
 from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import Data, Episodes, Features, OovModel, SkipSmall
 
 _AS_TRAINED = "Default: as in training."
+_Size = Annotated[
+    str | None, typer.Option(metavar="N", help=f"A number, or a range such as 2-5. {_AS_TRAINED}")
+]
 
 
 def evaluate(
@@ -23,10 +35,24 @@ def evaluate(
         Literal["test", "val", "train", "all"], typer.Option(help="The classes to draw from.")
     ] = "test",
     episodes: Episodes = 1000,
-    way: Annotated[int | None, typer.Option(min=2, help=_AS_TRAINED)] = None,
-    shot: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
+    way: _Size = None,
+    shot: _Size = None,
     query: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
+    queries: Queries = None,
+    dirichlet: Dirichlet = None,
+    unseen: Unseen = None,
+    groups: GroupsName = None,
+    even: Annotated[
+        bool, typer.Option("--even", help="Drop training's --queries, --dirichlet and the like.")
+    ] = False,
     skip_small: SkipSmall = False,
+    model: Annotated[
+        str | None, typer.Option(help="What `train` was given, if that named a file.py of yours.")
+    ] = None,
+    head: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=X", help="Replace a setting of the head.")
+    ] = None,
+    lam: Annotated[str | None, typer.Option(metavar="X", help="Short for --head lam=X.")] = None,
     vectors: Annotated[
         str | None, typer.Option(help="Where the model's vectors are, if they have moved.")
     ] = None,
@@ -45,23 +71,38 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Report a trained model's accuracy over episodes, with a 95% interval."""
-    from fastfs import text
-    from fastfs.methods import Task, TrainedModel, report
+    """Report a trained model's accuracy over episodes, with a 95% interval.
 
-    read = (model_dir, data, splits, vectors, encoder, features, oov_model)
+    Episodes are as in training, but for the flags that you give. For example:
+
+    \b
+    fastfs eval runs/demo demo --way 3 --unseen 1 --query 10
+    """
+    from fastfs.methods import TrainedModel, report
+    from fastfs.methods.data import open_documents, open_groups, open_split
+
+    read = (model_dir, data, splits, vectors, encoder, features, oov_model, groups)
     check_outputs({"--checkpoint": checkpoint}, read)
     trained = TrainedModel.load(model_dir)
-    documents = text.read_documents(
-        data, text_column=text_column, label_column=label_column, encoding=encoding
-    )
-    task = Task(
-        way=way or trained.task.way,
-        shot=shot or trained.task.shot,
-        query=query or trained.task.query,
-        skip_small=skip_small or trained.task.skip_small,
-    )
-    split = text.read_split(splits) if splits else trained.split
+    method = trained.method(model, head_settings(head, lam))
+    columns = {"text_column": text_column, "label_column": label_column}
+    documents = open_documents(data, needs_text=method.needs_text, encoding=encoding, **columns)
+    task = trained.task
+    if even:
+        task = replace(task, queries=None, dirichlet=None, unseen=0, groups=None)
+    given: dict[str, Any] = {
+        "way": None if way is None else size("--way", way, 2),
+        "shot": None if shot is None else size("--shot", shot, 1),
+        "query": query,
+        "skip_small": skip_small or None,
+        "queries": queries,
+        "dirichlet": dirichlet,
+        "unseen": unseen,
+        "groups": open_groups(groups or (task.groups and task.groups.name), data, encoding),
+    }
+    task = replace(task, queries=None) if query else task
+    task = replace(task, **{name: value for name, value in given.items() if value is not None})
+    split = open_split(splits, documents) if splits else trained.split
     with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
         if not splits and part != "all" and documents.fingerprint != trained.data["fingerprint"]:
             common.inform(
@@ -76,10 +117,21 @@ def evaluate(
             filled = fill_missing_words(words, filler, documents.texts, chosen)
             trained.vectors = used | filled.identity_details
         module = trained.bind(
-            documents, vectors=filled or vectors, encoder=encoder, features=features, device=chosen
+            documents,
+            vectors=filled or vectors,
+            encoder=encoder,
+            features=features,
+            device=chosen,
+            model=method,
         )
         trial = report.Trial(documents, split, task, episodes, seed, chosen, part, features)
         found = report.assess(
-            trained, module, trial, progress=update, checkpoint=checkpoint, sharded=True
+            trained,
+            module,
+            trial,
+            progress=update,
+            checkpoint=checkpoint,
+            sharded=True,
+            method=method,
         )
     common.emit(found.to_json(), str(found), as_json)

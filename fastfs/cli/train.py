@@ -7,6 +7,16 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.episodes import (
+    Dirichlet,
+    GroupsName,
+    HeadSettings,
+    Lam,
+    Queries,
+    Unseen,
+    head_settings,
+    size,
+)
 from fastfs.cli.outputs import check_outputs
 from fastfs.episodes import Schedule
 
@@ -46,17 +56,29 @@ def train(
     ] = None,
     model: Annotated[
         str,
-        typer.Option(help="signatures, signatures-plus, or parts as in idf+ridge or cnn+proto."),
+        typer.Option(
+            help="signatures, signatures-plus, or parts as in idf+ridge or file.py:Name+ridge."
+        ),
     ] = "signatures",
+    head: HeadSettings = None,
+    lam: Lam = None,
     encoder: EncoderName = None,
     features: Features = None,
     oov_model: OovModel = None,
     variant: Annotated[
         str, typer.Option(help="released (the authors' code) or paper.")
     ] = "released",
-    way: Annotated[int, typer.Option(min=2, help="Classes in an episode.")] = 5,
-    shot: Annotated[int, typer.Option(min=1, help="Support rows of each class.")] = 5,
+    way: Annotated[
+        Any, typer.Option(parser=str, metavar="N", help="Classes in an episode, or a range: 3-5.")
+    ] = 5,
+    shot: Annotated[
+        Any, typer.Option(parser=str, metavar="N", help="Support rows of each class, or a range.")
+    ] = 5,
     query: Annotated[int, typer.Option(min=1, help="Query rows of each class.")] = 25,
+    queries: Queries = None,
+    dirichlet: Dirichlet = None,
+    unseen: Unseen = None,
+    groups: GroupsName = None,
     skip_small: SkipSmall = False,
     max_steps: Annotated[int, typer.Option(min=0, help="Stop by this step.")] = Schedule.max_steps,
     batch_size: Annotated[
@@ -81,24 +103,39 @@ def train(
 ) -> None:
     """Meta-train a classifier, save it, and report its accuracy on the test classes.
 
-    A run that was killed resumes when it is started again.
+    A run that was killed resumes when it is started again. For example:
+
+    \b
+    fastfs train demo --model sentence+ridge --shot 1-5 --query 10 --dirichlet 2 --out runs/demo
     """
-    from fastfs import storage, text
+    from fastfs import storage
     from fastfs.encoders.contextual import PREFIX, open_word_vectors
     from fastfs.episodes.ranks import Ranks
     from fastfs.episodes.resume import remove_checkpoint
     from fastfs.methods import Task, TrainedModel, report
+    from fastfs.methods.data import open_documents, open_groups, open_split
     from fastfs.methods.placement import quicker_on_cpu
-    from fastfs.methods.registry import Method
     from fastfs.methods.trained import KIND
+    from fastfs.methods.user.adapters import as_method
 
     with common.ranks_on(device) as chosen:
-        check_outputs({"--out": out}, [data, vectors, splits, encoder, features, oov_model])
+        check_outputs({"--out": out}, [data, vectors, splits, encoder, features, oov_model, groups])
         storage.check_writable(out, KIND)
-        task, ranks = Task(way=way, shot=shot, query=query, skip_small=skip_small), Ranks.of(True)
+        method = as_method(model, vectors=vectors, encoder=encoder, features=features)
+        method, ranks = method.with_only(head_settings(head, lam)), Ranks.of(True)
+        task = Task(
+            way=size("--way", way, 2),
+            shot=size("--shot", shot, 1),
+            query=query,
+            skip_small=skip_small,
+            queries=queries,
+            dirichlet=dirichlet,
+            unseen=unseen or 0,
+            groups=open_groups(groups, data, encoding),
+        )
         schedule = Schedule(
             max_steps=max_steps,
-            batch_size=batch_size or Method.parse(model).learner.batch_size,
+            batch_size=batch_size or method.learner.batch_size,
             learning_rate=learning_rate,
             patience=patience,
         )
@@ -107,13 +144,12 @@ def train(
                 f"warning: --batch-size {schedule.batch_size} leaves some of the {ranks.count} "
                 "ranks idle in training; all share validation and testing"
             )
-        documents = text.read_documents(
-            data, text_column=text_column, label_column=label_column, encoding=encoding
-        )
-        split = text.read_split(splits) if splits else task.random_split(documents, seed)
+        columns = {"text_column": text_column, "label_column": label_column}
+        documents = open_documents(data, needs_text=method.needs_text, encoding=encoding, **columns)
+        split = open_split(splits, documents) if splits else task.random_split(documents, seed)
         looked_up = oov_model is None and not (vectors or "").startswith(PREFIX)
         if looked_up and ranks.count == 1:
-            small = quicker_on_cpu(model, documents, task, schedule)
+            small = quicker_on_cpu(method, documents, task, schedule)
             chosen = common.pick_device(device, small=small)
         trial = report.Trial(documents, split, task, episodes, seed, chosen)
         trial.sampler()  # fail now, not after training
@@ -128,7 +164,7 @@ def train(
                 documents,
                 split,
                 words,
-                model=model,
+                model=method,
                 options={"variant": variant},
                 encoder=encoder,
                 features=features,
@@ -147,13 +183,19 @@ def train(
             raise typer.Exit(130)
         if ranks.first:
             trained.save(out)
+        if "sweep" in trained.training:
+            settings = ", ".join(f"{name}={value}" for name, value in trained.head.items())
+            common.inform(f"Chose {settings} on the validation classes")
         common.inform(_how_it_went(trained.training, out))
         if trained.training["interrupted"]:
             raise typer.Exit(130)
         with common.progress("testing", episodes) as update:
-            found = report.assess(trained, module, trial, progress=update, sharded=True)
-        if ranks.first:
-            remove_checkpoint(out / _CHECKPOINT)
+            method = method.with_settings(trained.head)
+            found = report.assess(
+                trained, module, trial, progress=update, sharded=True, method=method
+            )
+        for path in out.glob(_CHECKPOINT.replace(".", "*.")) if ranks.first else ():
+            remove_checkpoint(path)  # a sweep has one for each candidate
     common.emit(found.to_json(), str(found), as_json)
 
 

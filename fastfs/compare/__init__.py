@@ -2,6 +2,6 @@
 
 from fastfs.compare.plan import Plan, read_plan
 from fastfs.compare.results import Result, difference, load_results
-from fastfs.compare.runner import run
+from fastfs.compare.runner import run, table
 
-__all__ = ["Plan", "Result", "difference", "load_results", "read_plan", "run"]
+__all__ = ["Plan", "Result", "difference", "load_results", "read_plan", "run", "table"]

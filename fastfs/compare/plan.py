@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -10,15 +11,21 @@ import msgspec.toml
 
 from fastfs.encoders.contextual import PREFIX
 from fastfs.errors import InputError
+from fastfs.methods.settings import flattened
+from fastfs.methods.user.names import with_files
 from fastfs.storage import PathLike
-from fastfs.text import read_lines
+from fastfs.text import ClassSplit, read_lines
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which only adds keys and kinds of value, so a plan need not say which it is
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 _Way = Annotated[int, msgspec.Meta(ge=2)]
+_Split = str | dict[str, Any]  # a file, a name, or the lists of classes themselves
 _Filled = msgspec.Meta(min_length=1)
+# Low and high. As a tuple in a union with a bounded number, it would crash msgspec 0.23.
+_Range = msgspec.Meta(min_length=2, max_length=2)
+_FILES = ("splits", "groups")
 _Settings = TypeVar("_Settings", bound="ModelSettings")
 
 
@@ -29,7 +36,8 @@ class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     encoder: str | None = None
     precision: Literal["auto", "float32", "int8"] | None = None
     long: Literal["truncate", "mean"] | None = None
-    features: str | None = None
+    features: Any = None  # a file; in Python also an array [rows, d]
+    head: dict[str, Any] | None = None  # its settings; from a list, validation chooses
     variant: Literal["released", "paper"] | None = None
     max_tokens: _Count | None = None
     min_count: _Count | None = None
@@ -40,17 +48,21 @@ class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class ModelEntry(ModelSettings, kw_only=True):
-    model: str
+    model: Any  # a name; in Python also an object, or a pair of either
     name: str | None = None
 
 
 class DataSettings(ModelSettings, kw_only=True):
     models: Annotated[list[str | ModelEntry], _Filled] | None = None
     baseline: str | None = None
-    splits: str | _Count | Annotated[list[str], _Filled] | None = None  # a number: drawn at random
-    ways: Annotated[list[_Way], _Filled] | None = None
-    shots: Annotated[list[_Count], _Filled] | None = None
+    splits: _Split | _Count | Annotated[list[_Split], _Filled] | None = None  # a number is drawn
+    ways: Annotated[list[_Way | Annotated[list[_Way], _Range]], _Filled] | None = None
+    shots: Annotated[list[_Count | Annotated[list[_Count], _Range]], _Filled] | None = None
     query: _Count | None = None
+    queries: _Count | None = None
+    dirichlet: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    unseen: _Natural | None = None
+    groups: Any = None  # a column or a file; in Python also an array [rows]
     skip_small: bool | None = None
     episodes: _Count | None = None
     seeds: _Count | None = None
@@ -61,7 +73,7 @@ class DataSettings(ModelSettings, kw_only=True):
 
 
 class DataEntry(DataSettings, kw_only=True):
-    path: str
+    path: Any  # a file; in Python also Documents, or labels [rows]
     name: str | None = None
 
 
@@ -75,6 +87,7 @@ _DEFAULTS = DataSettings(
     ways=[5],
     shots=[5],
     query=25,
+    unseen=0,
     skip_small=False,
     episodes=1000,
     seeds=1,
@@ -87,22 +100,37 @@ class Plan(DataSettings, kw_only=True):
     """A model's setting wins over its data set's, and that over the plan's."""
 
     data: Annotated[list[DataEntry], _Filled]
-    format_version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    format_version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)] = 1
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Plan":
+        """From a plan's keys, whose values may also be arrays and objects."""
         try:
-            return msgspec.convert(settings, cls)
+            return msgspec.convert(_as_written(settings), cls)
         except msgspec.ValidationError as error:
             raise InputError(_plain(error)) from None
 
+    @classmethod
+    def of(cls, data: Any, *, name: str | None = None, **settings: Any) -> "Plan":
+        """For one data set: a file, Documents, or a label for each row of `features` [rows, d].
+
+        `settings` are a plan's keys. Each of `models` is a name, your own class or function, a
+        pair of a representation and a learner, or a dict with such a `model` and its own settings.
+        """
+        return cls.from_dict({**settings, "data": [{"path": data, "name": name}]})
+
     def overridden(self, settings: Mapping[str, Any]) -> "Plan":
         """This plan with `settings` in place of its own, at every level."""
-        plain = msgspec.to_builtins(self)
+        plain, head = _as_written(self), _for_any_head(settings.get("head"))
+        others = {key: value for key, value in settings.items() if key != "head"}
         for level in [plain, *plain["data"]]:
             for entry in [level, *(level["models"] or [])]:
                 if isinstance(entry, dict):
-                    entry.update({key: settings[key] for key in settings if key in entry})
+                    entry.update({key: others[key] for key in others if key in entry})
+        for level in [plain, *plain["data"]] if head else []:
+            for entry in [level, *(level["models"] or [])]:
+                if isinstance(entry, dict):
+                    entry["head"] = _merged(flattened(entry.get("head") or {}), head)
         return Plan.from_dict(plain)
 
     def studies(self) -> list[tuple[Any, list[Any]]]:
@@ -115,28 +143,74 @@ class Plan(DataSettings, kw_only=True):
             models = [
                 ModelEntry(model=each) if isinstance(each, str) else each for each in data.models
             ]
-            studies.append((data, [_filled(each, ModelSettings, data) for each in models]))
+            shared = _merged(_for_any_head(self.head), _for_any_head(entry.head))
+            heads = [_merged(shared, flattened(each.head or {})) for each in models]
+            models = [_filled(each, ModelSettings, data) for each in models]
+            for each, head in zip(models, heads, strict=True):
+                each.head = head
+            studies.append((data, models))
         return studies
 
 
 def read_plan(path: PathLike) -> Plan:
-    """From a TOML file. Its paths may hold $VARIABLES, and are relative to it."""
+    """From a TOML file. Its paths may hold $VARIABLES, and are relative to it.
+
+    Reading it runs none of the code that it names; `run` does.
+    """
     try:
         settings = msgspec.toml.decode("\n".join(read_lines(path)))
         plan = msgspec.convert(settings, Plan)
     except msgspec.MsgspecError as error:
         raise InputError(f"{os.fspath(path)}: {_plain(error)}") from None
+    beside = partial(_located, folder=Path(path).parent, exists=os.path.isfile)
     for level in [plan, *plan.data]:
-        for entry in [level, *(level.models or [])]:
-            for key in ("path", "splits", "vectors", "encoder", "features"):
+        level.baseline = level.baseline and with_files(level.baseline, beside)
+        for place, each in enumerate(models := level.models or []):
+            if isinstance(each, str):
+                models[place] = with_files(each, beside)
+            elif isinstance(each.model, str):
+                each.model = with_files(each.model, beside)
+            else:
+                raise InputError(f"{os.fspath(path)}: a `model` is a string, not {each.model!r}")
+        for entry in [level, *models]:
+            for key in ("path", "splits", "groups", "vectors", "encoder", "features"):
                 value = getattr(entry, key, None)
                 # A split is never a folder, but may be named like its data's folder.
-                where = (Path(path).parent, os.path.isfile if key == "splits" else os.path.exists)
+                where = (Path(path).parent, os.path.isfile if key in _FILES else os.path.exists)
                 if isinstance(value, list):
                     setattr(entry, key, [_located(each, *where) for each in value])
                 elif isinstance(value, str):
                     setattr(entry, key, _located(value, *where))
     return plan
+
+
+def _as_written(value: Any, key: str = "") -> Any:
+    """With dicts for structs and splits, and strings for paths. Arrays and objects are kept."""
+    if isinstance(value, ModelSettings):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping) and key in ("", "data", "models"):
+        return {name: _as_written(each, name) for name, each in value.items()}
+    if isinstance(value, list | tuple) and key in ("data", "models", "splits"):
+        found = [_as_written(each, key if key == "splits" else "") for each in value]
+        return [
+            {"model": each} if key == "models" and not isinstance(each, str | dict) else each
+            for each in found
+        ]
+    if isinstance(value, ClassSplit):
+        return value.to_dict()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _for_any_head(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Above a model, a setting is for whichever heads have it. One that names its head wins."""
+    found = flattened(settings or {})
+    unnamed = {f"*.{key}": value for key, value in found.items() if "." not in key}
+    return _merged(unnamed, {key: value for key, value in found.items() if "." in key})
+
+
+def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """A head takes its settings in order, so the `later` come last."""
+    return {key: value for key, value in earlier.items() if key not in later} | later
 
 
 def _filled(entry: _Settings, kind: type[ModelSettings], *levels: ModelSettings) -> _Settings:
@@ -147,8 +221,10 @@ def _filled(entry: _Settings, kind: type[ModelSettings], *levels: ModelSettings)
     return msgspec.structs.replace(entry, **found)
 
 
-def _located(value: str, folder: Path, exists: Callable[[Path], bool]) -> str:
+def _located(value: Any, folder: Path, exists: Callable[[Path], bool]) -> Any:
     """A path beside the plan if there is one; otherwise the value may be a name."""
+    if not isinstance(value, str):
+        return value
     if value.startswith(PREFIX):
         return PREFIX + _located(value.removeprefix(PREFIX), folder, exists)
     value = os.path.expanduser(os.path.expandvars(value))

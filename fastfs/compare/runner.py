@@ -1,6 +1,6 @@
 """From a plan to its results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from fastfs import storage
 from fastfs._version import __version__
 from fastfs.arguments import as_device, explains_types
-from fastfs.compare import export
+from fastfs.compare import export, tables
 from fastfs.compare.plan import Plan
 from fastfs.compare.results import Result, Row, difference, plain
 from fastfs.compare.runs import Outcome, Runs
@@ -43,11 +43,12 @@ def run(
     """
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     if folder is not None:
-        export.check_folder(folder, [data.path for data, _ in plan.studies()])
+        export.check_folder(folder, [each.path for each in plan.data if isinstance(each.path, str)])
     elif export_episodes:
         raise InputError("exported episodes need a folder: give `out=`")
     studies = [Study(data, models, device) for data, models in plan.studies()]
     refuse_repeats([study.name for study in studies], "data sets")
+    _refuse_unused([each for study in studies for each in study.settings])
     work = [_fittings(study) for study in studies]
     total, done, found = sum(map(len, work)), 0, []
 
@@ -69,6 +70,19 @@ def run(
     return found
 
 
+def table(results: Sequence[Result], form: str = "table") -> str:
+    """What the command prints for `results`: a "table", "markdown", "latex" or "csv"."""
+    if form not in tables.FORMATS:
+        raise InputError(f"`form=` must be one of {', '.join(tables.FORMATS)}; got {form!r}")
+    return tables.FORMATS[form]([result.row for result in results])
+
+
+def _refuse_unused(settings: list[tuple[str, bool]]) -> None:
+    for key, _ in settings:
+        if (key, True) not in settings:
+            raise InputError(f"none of these models' heads has the setting {key.lstrip('*.')!r}")
+
+
 def _fittings(study: Study) -> dict[str, Any]:
     """By key, so that runs which cannot differ are done once."""
     return {
@@ -83,8 +97,12 @@ def _results(study: Study, task: Task, outcomes: dict[str, Any]) -> list[Result]
     found = {each.name: _result(study, task, each, outcomes) for each in study.contenders}
     for name, result in found.items():
         if name != study.baseline:
-            paired = plain(difference(result, found[study.baseline]))
+            baseline = found[study.baseline]
+            paired = plain(difference(result, baseline))
             result.record["difference"] = {"baseline": study.baseline, **paired}
+            if result.aurocs is not None and baseline.aurocs is not None:
+                paired = plain(estimate(result.aurocs - baseline.aurocs))
+                result.record["auroc"]["difference"] = paired
     return list(found.values())
 
 
@@ -93,11 +111,14 @@ def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, 
     runs = [outcomes[key] for key in keys]
     accuracies = torch.stack([run.accuracies for run in runs]).unflatten(0, (len(study.splits), -1))
     figures, documents, inputs = plain(estimate(accuracies)), study.documents, contender.inputs
+    method, tested = contender.method, fingerprint_json([keys, study.seed, study.episodes])
+    kept = [run.aurocs for run in runs if run.aurocs is not None]
+    aurocs = torch.stack(kept).view_as(accuracies) if kept else None
     sources: dict[str, Any] = inputs.identity(contender.method.reads)
     row = Row(
         name=contender.name,
         dataset=study.name,
-        **asdict(task),
+        **task.to_dict(),
         accuracy=figures.pop("mean"),
         **figures,
         episodes=study.episodes,
@@ -112,9 +133,16 @@ def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, 
         **sources,
         training=[run.training for run in runs],
         confusions=runs[0].confusions,
-        accuracies_file=f"accuracies/{fingerprint_json([keys, study.seed, study.episodes])}.npy",
+        accuracies_file=f"accuracies/{tested}.npy",
+        auroc=None if aurocs is None else plain(estimate(aurocs)) | {"difference": None},
+        aurocs_file=None if aurocs is None else f"accuracies/{tested}.aurocs.npy",
+        head=method.settings,
+        tested_heads=[run.head for run in runs],
+        sweeps=[run.sweep for run in runs if run.sweep],
+        code=method.code,
+        sees_other_queries=method.transductive,
         stream_version=EpisodeSampler.stream_version,
         fastfs_version=__version__,
         backend=backends.listed(run.backend for run in runs) or backend_of(study.device),
     )
-    return Result(asdict(row), accuracies)
+    return Result(asdict(row), accuracies, aurocs=aurocs)

@@ -8,23 +8,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastfs import storage
 from fastfs.compare.confusions import most_confused
 from fastfs.compare.study import Study
+from fastfs.episodes import EpisodeSampler
 from fastfs.episodes.evaluation import evaluate, prepare
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
+from fastfs.methods import sweep
 from fastfs.methods.fitting import Fitting
+from fastfs.methods.wording import describe_sizes
 from fastfs.text.files.streams import read_json
 
 
 class Outcome(NamedTuple):
     accuracies: Tensor  # [episodes]
+    aurocs: Tensor | None  # the same, with unseen classes
+    head: dict[str, Any]  # its settings as it was tested
+    sweep: list[dict[str, Any]]
     training: dict[str, Any] | None
     confusions: list[dict[str, Any]]
     backend: str | None = None  # the kernels that scored the episodes
@@ -45,7 +51,7 @@ class Runs:
     def outcomes(self, fittings: dict[str, Fitting]) -> Iterator[tuple[str, Outcome | None]]:
         """For each of `fittings`, by key. They are taken out of it, to free their memory."""
         for key in list(fittings):
-            kept = self._kept(key) if self.ranks.first else None
+            kept = self._kept(key, bool(fittings[key].task.unseen)) if self.ranks.first else None
             if self.ranks.agree(kept is not None):
                 del fittings[key]
                 yield key, kept
@@ -53,33 +59,40 @@ class Runs:
             wave = [(key, fittings.pop(key)) for key in list(fittings)[: self.ranks.count]]
             own = self._train(*wave[self.ranks.rank]) if self.ranks.rank < len(wave) else None
             for owner, (key, fitting) in enumerate(wave):
-                module, report = self._from(owner, fitting, own)
-                yield key, self._test(key, fitting, module, report)
+                yield key, self._test(key, self._from(owner, fitting, own))
 
-    def _train(self, key: str, fitting: Fitting) -> tuple[nn.Module, TrainingReport]:
-        module, report = fitting.run(
+    def _train(self, key: str, fitting: Fitting) -> sweep.Fitted:
+        fitted = sweep.fit(
+            fitting,
             checkpoint=self.folder and self.folder / f"{key}.safetensors",
             progress=lambda run: self.note(f"{self._label(fitting)}: step {run.steps:,}"),
         )
-        if report.interrupted:
+        if fitted.report.interrupted:
             raise KeyboardInterrupt
-        return module, report
+        return fitted
 
-    def _from(
-        self, owner: int, fitting: Fitting, own: tuple[nn.Module, TrainingReport] | None
-    ) -> tuple[nn.Module, TrainingReport]:
+    def _from(self, owner: int, fitting: Fitting, own: sweep.Fitted | None) -> sweep.Fitted:
         """The run that rank `owner` trained."""
         mine = own if owner == self.ranks.rank else None
-        module, report = mine or (fitting.build(), TrainingReport())
-        figures = torch.tensor(astuple(report), dtype=torch.float64)
-        self.ranks.copy_from(owner, [figures, *module.state_dict().values()])
+        candidates = sweep.candidates(fitting)
+        figures = torch.tensor(
+            astuple(mine.report if mine else TrainingReport()), dtype=torch.float64
+        )
+        scores = torch.full([len(candidates)], torch.nan, dtype=torch.float64)
+        for place, each in enumerate(mine.sweep if mine else []):
+            if each["validation_accuracy"] is not None:
+                scores[place] = each["validation_accuracy"]
+        self.ranks.copy_from(owner, [figures, scores])
+        chosen = candidates[sweep.chosen(scores.tolist())]
+        module = mine.module if mine else chosen.build()
+        self.ranks.copy_from(owner, module.state_dict().values())
         steps, best_step, accuracy, _ = figures.tolist()
         report = TrainingReport(steps=int(steps), best_step=int(best_step), best_accuracy=accuracy)
-        return module, report
+        swept = sweep.record(fitting, scores.tolist()) if candidates[1:] else []
+        return sweep.Fitted(chosen, module, report, swept)
 
-    def _test(
-        self, key: str, fitting: Fitting, module: nn.Module, report: TrainingReport
-    ) -> Outcome | None:
+    def _test(self, key: str, fitted: sweep.Fitted) -> Outcome | None:
+        fitting, module, report = fitted.fitting, fitted.module, fitted.report
         study, journal = self.study, self._journal(key)
         sampler = study.sampler(fitting.task, fitting.split)
         with torch.no_grad():
@@ -98,24 +111,29 @@ class Runs:
         notes: dict[str, Any] = {
             "backend": tested.backend,
             "training": asdict(fitting.schedule) | training if fitting.trains else None,
-            "confusions": most_confused(
-                source, sampler, study.episodes, study.documents.class_names
-            ),
+            "head": fitting.method.tested_head(module),
+            "sweep": fitted.sweep,
+            "confusions": [],
         }
+        if isinstance(sampler, EpisodeSampler):
+            names = study.documents.class_names
+            notes["confusions"] = most_confused(source, sampler, study.episodes, names)
         if fitting.trains:
             notes["training"]["validation_accuracy"] = report.best_accuracy
         if journal is not None:
             with storage.atomic_write(self._notes(journal)) as file:
                 json.dump(notes, file)
-        return Outcome(tested.accuracies.cpu(), **notes)
+        aurocs = None if tested.aurocs is None else tested.aurocs.cpu()
+        return Outcome(tested.accuracies.cpu(), aurocs, **notes)
 
-    def _kept(self, key: str) -> Outcome | None:
+    def _kept(self, key: str, unseen: bool) -> Outcome | None:
         journal = self._journal(key)
         if journal is not None and self._notes(journal).exists():
-            accuracies = journal.read()[: self.study.episodes]
+            kept = journal.read(aurocs=unseen)[: self.study.episodes]
+            accuracies, aurocs = kept.unbind(1) if unseen else (kept, None)
             with suppress(InputError, TypeError):  # notes that cannot be read are made again
                 if len(accuracies) == self.study.episodes:
-                    return Outcome(accuracies, **read_json(self._notes(journal)))
+                    return Outcome(accuracies, aurocs, **read_json(self._notes(journal)))
         return None
 
     def _journal(self, key: str) -> Journal | None:
@@ -127,5 +145,5 @@ class Runs:
         return journal.path.with_suffix(f".{named}.json")
 
     def _label(self, fitting: Fitting) -> str:
-        task = fitting.task
-        return f"{self.study.name}, {task.way}-way {task.shot}-shot, {fitting.method.name}"
+        sizes = describe_sizes(fitting.task.way, fitting.task.shot)
+        return f"{self.study.name}, {sizes}, {fitting.method.name}"

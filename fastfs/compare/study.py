@@ -1,8 +1,7 @@
 """One data set's part of a plan, opened and checked before anything is trained."""
 
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,18 @@ from typing import Any
 import torch
 
 from fastfs.encoders.contextual import open_word_vectors
-from fastfs.episodes import EpisodeSampler, Schedule
+from fastfs.episodes import Schedule
 from fastfs.errors import InputError
+from fastfs.methods.data import open_documents, open_groups, open_splits
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
 from fastfs.methods.task import Task
-from fastfs.text import ClassSplit, read_documents, read_split
-from fastfs.text.files.splits import PARTS
-from fastfs.text.files.streams import read_json
+from fastfs.methods.user.adapters import as_method
+from fastfs.text import ClassSplit
 
 _SCHEDULE_KEYS = ("max_steps", "batch_size", "learning_rate", "patience")
+_TASK_KEYS = ("query", "skip_small", "queries", "dirichlet", "unseen")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +36,21 @@ class Study:
     def __init__(self, data: Any, models: list[Any], device: torch.device) -> None:
         """`data` and `models` are one item of `Plan.studies()`."""
         self.device, self.seed, self.episodes = device, data.seed, data.episodes
-        self.documents = read_documents(
+        methods = [_method(entry.model, entry).with_settings(entry.head) for entry in models]
+        self.documents = open_documents(
             data.path,
+            needs_text=any(method.needs_text for method in methods),
             text_column=data.text_column,
             label_column=data.label_column,
             encoding=data.encoding,
         )
-        self.name: str = data.name or _short_name(data.path)
-        self.tasks = [
-            Task(way=way, shot=shot, query=data.query, skip_small=data.skip_small)
-            for way, shot in product(dict.fromkeys(data.ways), dict.fromkeys(data.shots))
-        ]
+        self.name: str = data.name or _short_name(
+            data.path if isinstance(data.path, str) else self.documents.name
+        )
+        shared = {key: getattr(data, key) for key in _TASK_KEYS}
+        shared["groups"] = open_groups(data.groups, data.path, data.encoding)
+        sizes = product(data.ways, data.shots)
+        self.tasks = [*dict.fromkeys(Task(way=way, shot=shot, **shared) for way, shot in sizes)]
         self.splits = self._splits(data.splits)
         # Each split has training seeds of its own, so that the splits' means are independent.
         self.seeds = [
@@ -54,17 +58,27 @@ class Study:
             for split in range(len(self.splits))
         ]
         self._inputs: dict[tuple[Any, ...], Inputs] = {}
-        self.contenders = [self._contender(entry) for entry in models]
+        self.contenders = [self._contender(*each) for each in zip(models, methods, strict=True)]
+        # Each setting, and whether some head here has it.
+        self.settings = [
+            (key, method.reached_by(key))
+            for entry, method in zip(models, methods, strict=True)
+            for key in entry.head
+        ]
         names = [contender.name for contender in self.contenders]
         refuse_repeats(names, "models")
-        self.baseline = _baseline(data.baseline, names)
+        self.baseline = _baseline(data, names)
         for task, split in product(self.tasks, self.splits):
             self.sampler(task, split)
-            fittings = (self.fitting(each, task, split, self.seed) for each in self.contenders)
+            fittings = [
+                self.fitting(each, task, split, self.seed).examined() for each in self.contenders
+            ]
+            pairs = zip(self.contenders, fittings, strict=True)
+            self.contenders = [replace(each, method=fitting.method) for each, fitting in pairs]
             if trained := next((each for each in fittings if each.trains), None):
                 trained.samplers()
 
-    def sampler(self, task: Task, split: ClassSplit) -> EpisodeSampler:
+    def sampler(self, task: Task, split: ClassSplit) -> Any:
         """The test episodes, which every method and training seed shares."""
         return task.sampler(self.documents, split, "test", self.seed).to(self.device)
 
@@ -76,7 +90,7 @@ class Study:
             split=split,
             task=task,
             schedule=contender.schedule,
-            seed=seed if contender.method.trains else self.seed,
+            seed=seed if contender.method.trains or contender.method.code else self.seed,
             device=self.device,
         )
 
@@ -85,22 +99,26 @@ class Study:
         for split, seeds in zip(self.splits, self.seeds, strict=True):
             yield from (self.fitting(contender, task, split, seed) for seed in seeds)
 
-    def _splits(self, given: int | str | list[str]) -> list[ClassSplit]:
+    def _splits(self, given: Any) -> list[ClassSplit]:
         if isinstance(given, int):
-            way, shot = (max(getattr(task, key) for task in self.tasks) for key in ("way", "shot"))
-            first = self.tasks[0]
-            largest = Task(way=way, shot=shot, query=first.query, skip_small=first.skip_small)
+            largest = replace(
+                self.tasks[0],
+                way=max(task.most_ways for task in self.tasks),
+                shot=max(task.most_shots for task in self.tasks),
+                query=max(task.queries_a_class for task in self.tasks),
+                queries=None,
+            )
             return [largest.random_split(self.documents, self.seed + i) for i in range(given)]
-        names = [given] if isinstance(given, str) else given
-        splits = [split for name in names for split in _read_splits(name)]
+        listed = given if isinstance(given, list) else [given]
+        splits = [split for each in listed for split in open_splits(each, self.documents)]
         if len({split.fingerprint for split in splits}) < len(splits):
             raise InputError(f"{self.name}: a class split is given twice, so it would count twice")
         return splits
 
-    def _contender(self, entry: Any) -> Contender:
-        method = Method.parse(entry.model)
+    def _contender(self, entry: Any, method: Method) -> Contender:
         shared = (entry.encoder, entry.features, entry.max_tokens, entry.min_count, self.device)
-        key = (entry.vectors, *shared, entry.precision, entry.long)
+        features = entry.features if isinstance(entry.features, str) else id(entry.features)
+        key = (entry.vectors, entry.encoder, features, *shared[2:], entry.precision, entry.long)
         if key not in self._inputs:
             vectors = entry.vectors and open_word_vectors(entry.vectors, device=self.device)
             settings = {"precision": entry.precision, "long": entry.long}
@@ -125,26 +143,18 @@ def refuse_repeats(names: list[str], kind: str) -> None:
             )
 
 
-def _baseline(given: str | None, names: list[str]) -> str:
+def _method(model: Any, level: Any) -> Method:
+    return as_method(model, vectors=level.vectors, encoder=level.encoder, features=level.features)
+
+
+def _baseline(data: Any, names: list[str]) -> str:
+    given = data.baseline
     if given is None or given in names:
         return given or names[0]
     try:
-        return names[names.index(Method.parse(given).name)]
+        return names[names.index(_method(given, data).name)]
     except (InputError, ValueError):
         raise InputError(f"the baseline {given!r} is not one of {', '.join(names)}") from None
-
-
-def _read_splits(name: str) -> list[ClassSplit]:
-    """One split, or those of a JSON file that holds a list or a table of several."""
-    folds = read_json(name) if os.path.isfile(name) else None
-    if isinstance(folds, dict) and not folds.keys() & set(PARTS):
-        folds = list(folds.values())
-    if not (folds and isinstance(folds, list)):
-        return [read_split(name)]
-    try:
-        return [ClassSplit.from_dict(fold) for fold in folds]
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def _short_name(path: str) -> str:

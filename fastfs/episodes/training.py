@@ -19,6 +19,7 @@ from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.variable import VariableBatch, VariableSampler
 from fastfs.errors import InputError
 
 Optimizer = torch.optim.Optimizer | Adam
@@ -58,15 +59,17 @@ class TrainingReport:
 
 def train(
     model: nn.Module,
-    sampler: EpisodeSampler,
-    validation: EpisodeSampler,
+    sampler: EpisodeSampler | VariableSampler,
+    validation: EpisodeSampler | VariableSampler,
     *,
     schedule: Schedule | None = None,
     progress: Callable[[TrainingReport], None] | None = None,
     sharded: bool = False,
     checkpoint: Checkpoint | None = None,
 ) -> TrainingReport:
-    """Train a model that maps an EpisodeBatch to logits, on the cross-entropy of its queries.
+    """Train a model that maps a sampler's batch to logits, on the cross-entropy of its queries.
+
+    A VariableSampler's padded classes and its queries of unseen classes are left out of the loss.
 
     The model is left in eval mode with the weights that validated best, also after Ctrl-C,
     which sets the report's `interrupted`. Every validation uses the same episodes.
@@ -77,8 +80,8 @@ def train(
     """
     for name, fits, wanted in (
         ("model", isinstance(model, nn.Module), "a torch module"),
-        ("sampler", hasattr(sampler, "sample"), "an EpisodeSampler"),
-        ("validation", hasattr(validation, "sample"), "an EpisodeSampler"),
+        ("sampler", hasattr(sampler, "sample"), "an EpisodeSampler or a VariableSampler"),
+        ("validation", hasattr(validation, "sample"), "an EpisodeSampler or a VariableSampler"),
         ("schedule", isinstance(schedule, Schedule | None), "a Schedule"),
         ("progress", progress is None or callable(progress), "a function"),
         ("checkpoint", isinstance(checkpoint, Checkpoint | None), "a Checkpoint(path, key)"),
@@ -100,7 +103,7 @@ def train(
 
 class _Run(Run):
     def __init__(
-        self, model: nn.Module, samplers: Sequence[EpisodeSampler], schedule: Schedule, ranks: Ranks
+        self, model: nn.Module, samplers: Sequence[Any], schedule: Schedule, ranks: Ranks
     ) -> None:
         super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
         (self.sampler, self.validation), self.schedule = samplers, schedule
@@ -190,7 +193,8 @@ class _Run(Run):
 def _stock(part: object) -> bool:
     """Whether its methods are all ours or PyTorch's. A user's must run at every step."""
     ours = type(part).__module__.startswith(("fastfs.", "torch.nn.modules."))
-    return ours and not any(map(callable, vars(part).values()))
+    guard = getattr(part, "runs_users_code", False)
+    return ours and not guard and not any(map(callable, vars(part).values()))
 
 
 def _hooked(model: nn.Module) -> bool:
@@ -206,7 +210,7 @@ def _hooked(model: nn.Module) -> bool:
     )
 
 
-def training_step(model: nn.Module, optimizer: Optimizer, batch: EpisodeBatch) -> Tensor:
+def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
     """One update; gives the loss. It reads nothing back from a GPU."""
     optimizer.zero_grad()
     loss = _loss(model, batch)
@@ -215,10 +219,10 @@ def training_step(model: nn.Module, optimizer: Optimizer, batch: EpisodeBatch) -
     return loss.detach()
 
 
-def _loss(model: nn.Module, batch: EpisodeBatch) -> Tensor:
+def _loss(model: nn.Module, batch: Any) -> Tensor:
     """A model that does not learn from its queries' logits has a `training_loss` of its own."""
     own = getattr(model, "training_loss", None)
-    return query_loss(model(batch)) if own is None else own(batch)
+    return batch_loss(model(batch), batch) if own is None else own(batch)
 
 
 def _update(optimizer: Optimizer) -> None:
@@ -234,6 +238,16 @@ def _add_up_gradients(parameters: list[nn.Parameter], ranks: Ranks) -> None:
     total = ranks.add_up(torch.cat([grad.flatten() for grad in own]))
     for parameter, grad in zip(parameters, total.split([g.numel() for g in own]), strict=True):
         parameter.grad = grad.view_as(parameter)
+
+
+def batch_loss(logits: Tensor, batch: EpisodeBatch | VariableBatch) -> Tensor:
+    """Mean cross-entropy of logits [count,queries,way], with equal weight for each episode."""
+    if not isinstance(batch, VariableBatch):
+        return query_loss(logits)
+    seen = batch.query_labels >= 0
+    chances = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).log_softmax(2)
+    right = chances.gather(2, batch.query_labels.clamp(min=0)[..., None])[..., 0]
+    return -(torch.where(seen, right, 0.0).sum(1) / seen.sum(1)).mean()
 
 
 def query_loss(logits: Tensor) -> Tensor:

@@ -1,19 +1,19 @@
 """A representation and a learner as one model."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastfs.episodes import EpisodeBatch, EpisodeSampler
+from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.evaluation import Model
 from fastfs.episodes.heads import FixedFeatures
-from fastfs.episodes.training import query_loss
+from fastfs.episodes.training import batch_loss
 from fastfs.episodes.variable import VariableBatch
 from fastfs.errors import InputError
+from fastfs.methods.unpadded import PlainBatch, without_padding
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
@@ -35,7 +35,7 @@ class Fixed(nn.Module):
 
 
 class Composed(nn.Module):
-    """Maps an EpisodeBatch to query logits [count, way * query, way].
+    """Maps an EpisodeBatch or a VariableBatch to query logits [count, queries, way].
 
     `representation` maps rows [...] to [..., its `width`], whatever their episode.
     """
@@ -48,19 +48,22 @@ class Composed(nn.Module):
     def documents_per_batch(self) -> int:
         return self.representation.documents_per_batch
 
+    @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
-        return _logits(self.representation, self.head, batch)
+        documents = self.representation(torch.cat([batch.support, batch.query], 1))
+        support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)
+        return self.head(support, support_labels(batch), query, way=batch.classes.shape[1])
 
     def training_loss(self, batch: EpisodeBatch) -> Tensor:
         if not isinstance(self.head, FineTuner):
-            return query_loss(self(batch))
+            return batch_loss(self(batch), batch)
         parts = [rows.unflatten(1, (batch.classes.shape[1], -1)) for rows in batch[1:]]
         rows = torch.cat(parts, 2)  # [count,way,shot+query]
         classes = batch.classes[..., None].expand_as(rows)
         documents = self.representation(rows.flatten(1)).flatten(0, 1)
         return self.head.pretraining_loss(documents, classes.flatten())
 
-    def for_evaluation(self, sampler: EpisodeSampler) -> FixedFeatures | Model:
+    def for_evaluation(self, sampler: Any) -> FixedFeatures | Model:
         """The same model in eval mode, with each of the sampler's documents embedded once."""
         embed: nn.Module = self.representation
         head = self.head
@@ -73,25 +76,24 @@ class Composed(nn.Module):
         elif sampler.row_count > _MOST_ROWS_EMBEDDED:
             return self
         else:
-            found = torch.cat(
-                [embed(rows) for rows in sampler._rows.split(self.documents_per_batch)]
-            )
+            rows = sampler._rows.to(sampler.device)
+            rows = getattr(self.representation, "in_order", torch.clone)(rows)
+            found = torch.cat([embed(each) for each in rows.split(self.documents_per_batch)])
             features = found.new_zeros(sampler.row_count, found.shape[1])
-            features[sampler._rows] = found
+            features[rows] = found
         if isinstance(head, MAML | FineTuner):  # a NaN from their descent is an unsolved episode
-            return partial(_logits, Fixed(features), head)
+            return Composed(Fixed(features), lambda _: head).forward
         return FixedFeatures(features, head).checked(sampler)
 
 
 def support_labels(batch: EpisodeBatch) -> Tensor:
-    """Each support row's slot: [way * shot]."""
+    """Each support row's slot [n], which is the same in all of the batch's episodes."""
+    if isinstance(batch, PlainBatch):
+        return batch.support_labels[0]
     if isinstance(batch, VariableBatch):
-        raise InputError("this model needs even episodes, from an EpisodeSampler")
+        raise InputError(
+            "this model needs even episodes, from an EpisodeSampler, as its forward is not "
+            "decorated with fastfs.methods.unpadded.without_padding"
+        )
     way, supports = batch.classes.shape[1], batch.support.shape[1]
     return torch.arange(supports, device=batch.support.device) // (supports // way)
-
-
-def _logits(embed: Callable[[Tensor], Tensor], head: nn.Module, batch: EpisodeBatch) -> Tensor:
-    documents = embed(torch.cat([batch.support, batch.query], 1))
-    support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)
-    return head(support, support_labels(batch), query, way=batch.classes.shape[1])

@@ -14,9 +14,11 @@ from fastfs._version import __version__
 from fastfs.episodes import EpisodeSampler, Schedule, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import TrainingReport
+from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
+from fastfs.methods.settings import learnable
 from fastfs.methods.source import SourcePool
 from fastfs.methods.task import Task
 from fastfs.ops import backends
@@ -46,8 +48,33 @@ class Fitting:
 
     @property
     def trains(self) -> bool:
-        """With no steps to take, a split needs no training or validation classes."""
-        return self.method.trains and bool(self.schedule.max_steps or self.split.val)
+        """With no steps to take, a split needs no validation classes."""
+        steps = self.schedule.max_steps or self.split.val
+        return self.method.trains and bool(self.split.train and steps)
+
+    def examined(self) -> "Fitting":
+        """Refuses what would fail later. A user's method, or a head with settings, is built once
+        to see whether it has anything to learn."""
+        method, untrained = self.method, bool(self.schedule.max_steps and not self.split.train)
+        first, *others = method.candidates()
+        if method.learner.fixed_way and self.task.way != self.task.most_ways:
+            raise InputError(f"{method.name} has an output for each class, so it needs one way")
+        if others and not self.split.val:
+            raise InputError(
+                f"{method.name}: settings are chosen on validation classes, and the split has none"
+            )
+        if others:
+            self.validation()
+        unknown = (method.code or method.settings) and method.learns is None
+        if not (unknown or (untrained and method.trains)):
+            return self
+        left = learnable(replace(self, method=first).build())
+        if untrained and "weights" in left:
+            raise InputError(
+                f"{method.name} has weights to train, and the split has no training classes; "
+                "give it some, or test it untrained with `max_steps=0`"
+            )
+        return replace(self, method=replace(method, learns=bool(left))) if unknown else self
 
     @property
     def key(self) -> str:
@@ -57,25 +84,30 @@ class Fitting:
         if oov := getattr(inputs.vectors, "identity_details", {}).get("oov"):
             used.append(oov["fingerprint"])
         text = [inputs.documents.fingerprint, used, inputs.max_tokens, inputs.min_count]
-        run = [self.split.fingerprint, asdict(self.task), asdict(self.schedule), self.seed]
+        run = [self.split.fingerprint, self.task.to_dict(), asdict(self.schedule), self.seed]
         software = [__version__, EpisodeSampler.stream_version, backend_of(self.device)]
-        return fingerprint_json([self.method.name, self.options, text, run, software])
+        method = self.method
+        own = [method.settings, method.code] if method.settings or method.code else []
+        return fingerprint_json([method.name, self.options, text, run, software, *own])
 
-    def samplers(self) -> tuple[EpisodeSampler, EpisodeSampler]:
+    def samplers(self) -> tuple[Any, Any]:
         """For training and for validation."""
-        documents, task = self.inputs.documents, self.task
+        documents, task = self.inputs.documents, self.task.without_unseen()
         training = task.sampler(documents, self.split, "train", self.seed)
         if self.method.learner.pretrains:  # an ordinary batch: a few rows of every class
-            way = min(len(training._pool), _ROWS_A_PRETRAINING_STEP // 2)
-            query = min(_ROWS_A_PRETRAINING_STEP // way, task.shot + task.query) - 1
-            wide = replace(task, way=way, shot=1, query=query)
+            way = min(len(training._pool.unique()), _ROWS_A_PRETRAINING_STEP // 2)
+            rows = min(_ROWS_A_PRETRAINING_STEP // way, task.most_shots + task.queries_a_class)
+            wide = Task(way=way, shot=1, query=rows - 1, skip_small=task.skip_small)
             training = wide.sampler(documents, self.split, "train", self.seed)
-        validation = task.sampler(documents, self.split, "val", self.seed)
-        return training.to(self.device), validation.to(self.device)
+        return training.to(self.device), self.validation()
+
+    def validation(self) -> Any:
+        task = self.task.without_unseen()
+        return task.sampler(self.inputs.documents, self.split, "val", self.seed).to(self.device)
 
     def build(self) -> nn.Module:
         """The module before training."""
-        sizes: dict[str, Any] = {"way": self.task.way, "classes": self._classes}
+        sizes: dict[str, Any] = {"way": self.task.most_ways, "classes": self._classes}
         with self._seeded(0):
             module = self.method.build(self.inputs, self.source, self.options, **sizes)
         return module.to(self.device).eval()

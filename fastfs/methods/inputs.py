@@ -1,9 +1,12 @@
 """A data set with all that models read of it. Each part is made on first use, and once."""
 
+import hashlib
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +15,33 @@ from fastfs.encoders.contextual import ContextualVectors
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.encoders.stored import StoredFeatures
+from fastfs.episodes.heads import as_tensor
 from fastfs.errors import InputError
+from fastfs.methods.anonymous import AnonymousInputs
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
+
+
+class _ArrayFeatures(StoredFeatures):
+    """Features that are in memory already."""
+
+    def __init__(self, given: Any) -> None:
+        table = as_tensor(given if isinstance(given, Tensor) else np.asarray(given)).detach().cpu()
+        if table.dim() != 2 or not table.numel() or not table.is_floating_point():
+            raise InputError(
+                "`features=` must be a floating-point table [rows, d], "
+                f"not {table.dtype} {list(table.shape)}"
+            )
+        self.name, self._table = "the array of features", table
+        self.identity_details = {"width": table.shape[1]}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(f"{self._table.dtype} {list(self._table.shape)}".encode())
+        for rows in self._table.split(4096):
+            digest.update(rows.flatten().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
 
 
 @dataclass(eq=False)
@@ -23,11 +49,12 @@ class Inputs:
     documents: Documents
     vectors: VectorSource | ContextualVectors | None = None
     encoder: Encoder | PathLike | None = None  # or a sentence model's name or folder
-    features: PathLike | None = None  # a file with a row for each document
+    features: Any = None  # a file, an array or a tensor, with a row for each document
     max_tokens: int = 500
     min_count: int = 1
     device: torch.device | str = "cpu"  # where encoders run
     encoder_settings: dict[str, Any] = field(default_factory=dict)  # for a name or folder
+    _anonymous: dict[tuple[str, ...], AnonymousInputs] = field(default_factory=dict, init=False)
 
     @cached_property
     def corpus(self) -> EmbeddedCorpus:
@@ -41,6 +68,12 @@ class Inputs:
     @cached_property
     def feature_table(self) -> Tensor:
         return self._features.encode(self.documents.raw)
+
+    def anonymous(self, reads: tuple[str, ...]) -> AnonymousInputs:
+        """What a user's method that `reads` those inputs is given."""
+        if reads not in self._anonymous:
+            self._anonymous[reads] = AnonymousInputs(self, reads)
+        return self._anonymous[reads]
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
@@ -68,6 +101,7 @@ class Inputs:
     def _features(self) -> StoredFeatures:
         if self.features is None:
             raise InputError("this model needs a row of features a document: give `features=`")
-        features = StoredFeatures(self.features)
+        kind = StoredFeatures if isinstance(self.features, str | os.PathLike) else _ArrayFeatures
+        features = kind(self.features)
         features.encode(self.documents.raw)  # a wrong count of rows is refused before any work
         return features

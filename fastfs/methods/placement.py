@@ -12,9 +12,9 @@ _FEW_TOKENS = 20_000_000
 _NATIVE = ("signatures", "signatures-paper", "signatures-no-s", "signatures-no-t")
 
 
-def quicker_on_cpu(model: str, documents: Documents, task: Task, schedule: Schedule) -> bool:
+def quicker_on_cpu(method: Method, documents: Documents, task: Task, schedule: Schedule) -> bool:
     """For word vectors that are looked up: no encoder makes them, and no model fills them in."""
-    if Method.parse(model).name not in _NATIVE or documents.spans is not None:
+    if method.name not in _NATIVE or method.settings or task.uneven or documents.spans is not None:
         return False
     sample = documents.raw[:: 1 + len(documents) // 1000]
     length = statistics.fmean(len(text.split()) for text in sample)

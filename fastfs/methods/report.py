@@ -10,13 +10,15 @@ import torch
 from torch import nn
 
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeSampler, evaluate
+from fastfs.episodes import EpisodeSampler, Evaluation, evaluate
 from fastfs.episodes.resume import Journal
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
 from fastfs.methods.fitting import backend_of
+from fastfs.methods.registry import Method
 from fastfs.methods.task import Task, classes_of
 from fastfs.methods.trained import TrainedModel
+from fastfs.methods.wording import describe_sizes, describe_uneven
 from fastfs.text import ClassSplit, Documents
 
 FORMAT_VERSION = 1
@@ -35,7 +37,7 @@ class Trial:
     part: str = "test"
     features: Path | None = None  # the documents' features, if not those of training
 
-    def sampler(self) -> EpisodeSampler:
+    def sampler(self) -> Any:
         return self.task.sampler(self.documents, self.split, self.part, self.seed).to(self.device)
 
 
@@ -45,7 +47,7 @@ class Assessment:
     ci95: float | None
     episodes: int
     unsolved: int
-    conditions: dict[str, Any]  # all else that the figures depend on
+    conditions: dict[str, Any]  # any AUROC, and all else that the figures depend on
 
     def to_json(self) -> dict[str, Any]:
         figures = asdict(self)
@@ -55,8 +57,15 @@ class Assessment:
     def __str__(self) -> str:
         interval = "" if self.ci95 is None else f" +/- {100 * self.ci95:.2f} (95% interval)"
         unsolved = f"; {self.unsolved:,} could not be solved" if self.unsolved else ""
-        what = "{way}-way {shot}-shot accuracy on {part} classes".format(**self.conditions)
-        return f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+        held = self.conditions
+        what = f"{describe_sizes(held['way'], held['shot'])} accuracy on {held['part']} classes"
+        text = f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+        if "auroc" in held:
+            width = "" if held["auroc_ci95"] is None else f" +/- {100 * held['auroc_ci95']:.2f}"
+            text += f"\nAUROC of seen classes against unseen ones: {held['auroc']:.2%}{width}"
+        if "uneven" in held:
+            text += f"\nAn episode has {describe_uneven(held['uneven'])}."
+        return text
 
 
 def assess(
@@ -67,9 +76,13 @@ def assess(
     progress: Callable[[int], None] | None = None,
     checkpoint: Path | None = None,
     sharded: bool = False,
+    method: Method | None = None,
 ) -> Assessment:
-    """Evaluate `module`, which is `trained` bound to the trial's documents."""
+    """Evaluate `module`: `trained` bound to the trial's documents, by `method` if not its own."""
+    method = method or trained.method()
     documents, conditions = trial.documents, _conditions(trained, trial)
+    if method.settings or method.code:
+        conditions |= {"head": method.settings, "code": method.code}
     trained.warn_of_seen_classes(documents, classes_of(documents, trial.split, trial.part))
     key = fingerprint_json([trained.fingerprint, conditions])
     result = evaluate(
@@ -85,9 +98,15 @@ def assess(
             "no episode could be solved: the vectors or features hold NaN, or are too large "
             "for float32"
         )
-    ci95 = None if math.isnan(result.ci95) else result.ci95
     conditions |= {"backend": result.backend or conditions["backend"]}
-    return Assessment(result.mean, ci95, trial.episodes, result.unsolved, conditions)
+    conditions |= {"tested_head": method.tested_head(module), "transductive": method.transductive}
+    if result.aurocs is not None:
+        conditions |= {"auroc": result.auroc, "auroc_ci95": _interval(Evaluation(result.aurocs))}
+    return Assessment(result.mean, _interval(result), trial.episodes, result.unsolved, conditions)
+
+
+def _interval(result: Evaluation) -> float | None:
+    return None if math.isnan(result.ci95) else result.ci95
 
 
 def _conditions(trained: TrainedModel, trial: Trial) -> dict[str, Any]:
@@ -98,7 +117,7 @@ def _conditions(trained: TrainedModel, trial: Trial) -> dict[str, Any]:
     return {
         "model": trained.name,
         "options": trained.options,
-        **{size: getattr(trial.task, size) for size in ("way", "shot", "query")},
+        **{key: size for key, size in trial.task.to_dict().items() if key != "skip_small"},
         "part": trial.part,
         "seed": trial.seed,
         "data": {"name": trial.documents.name, "fingerprint": trial.documents.fingerprint},

@@ -1,5 +1,6 @@
 """Word statistics of the source pool: every document of the training classes."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -55,6 +56,14 @@ class SourcePool(nn.Module):
         pool.class_counts, pool.class_rows = table, rows
         pool.class_totals = table.sum(1, dtype=torch.int32)
         pool.rows = pooled[codes].nonzero().flatten()
+        return pool
+
+    def renumbered(self, places: Tensor) -> "SourcePool":
+        """This pool, for the corpus in which document i is at `places[i]`. They share summaries."""
+        pool = copy.copy(self)
+        pool._buffers = dict(self._buffers)
+        if self.rows is not None:
+            pool.rows = places.to(self.rows.device)[self.rows].sort().values
         return pool
 
     def summary(self, name: str, compute: Callable[[Tensor], Tensor]) -> Tensor:

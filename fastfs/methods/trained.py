@@ -20,15 +20,18 @@ from fastfs.episodes import Schedule
 from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
+from fastfs.methods import sweep
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import REPRESENTATIONS, Method
 from fastfs.methods.source import SourcePool
-from fastfs.methods.task import Task
+from fastfs.methods.task import Groups, Task
+from fastfs.methods.user.adapters import as_method
 from fastfs.storage import PathLike
 from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource, hub
 
-KIND, FORMAT_VERSION = "episodic-classifier", 1
+# Version 2 adds uneven tasks, heads' settings and users' code. A model with none is saved as 1.
+KIND, FORMAT_VERSION = "episodic-classifier", 2
 
 _log = logging.getLogger("fastfs")
 
@@ -65,6 +68,9 @@ class _Config:
     training: dict[str, Any]
     encoder: _Source | None = None
     features: _Source | None = None
+    head: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    code: str | None = None
+    groups: str | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -84,6 +90,8 @@ class TrainedModel:
     summaries: dict[str, Tensor] = field(default_factory=dict, repr=False)  # of the source pool
     encoder: dict[str, Any] | None = None  # the sentence model's name and fingerprint
     features: dict[str, Any] | None = None  # the feature file's name, fingerprint and width
+    head: dict[str, Any] = field(default_factory=dict)  # the settings that were given, or chosen
+    code: str | None = None  # a fingerprint of the user's own code, which is not saved
 
     @classmethod
     @explains_types
@@ -93,10 +101,11 @@ class TrainedModel:
         split: ClassSplit,
         vectors: VectorSource | ContextualVectors | None = None,
         *,
-        model: str = "signatures",
+        model: Any = "signatures",
+        head: dict[str, Any] | None = None,
         options: dict[str, Any] | None = None,
         encoder: PathLike | None = None,
-        features: PathLike | None = None,
+        features: Any = None,
         task: Task | None = None,
         schedule: Schedule | None = None,
         max_tokens: int = 500,
@@ -109,10 +118,14 @@ class TrainedModel:
     ) -> tuple["TrainedModel", nn.Module]:
         """Meta-train on the split's training classes. Also gives the module for `documents`.
 
-        `model` is a name such as "idf+ridge", and reads `vectors`, a sentence `encoder` or a file
-        of `features`. For `checkpoint`, a file, and `sharded`, see fastfs.episodes.train.
+        `model` is a name such as "idf+ridge" or "mine.py:Rep+ridge", your own class or function,
+        or a pair of a representation and a learner. It reads `vectors`, a sentence `encoder`, or
+        `features` [docs, d] as a file or an array. `head` has its head's settings; from a list,
+        the value that validates best is chosen. For `checkpoint`, a file, and `sharded`, see
+        fastfs.episodes.train.
         """
-        method, task, seed = Method.parse(model), task or Task(), operator.index(seed)
+        method = as_method(model, vectors=vectors, encoder=encoder, features=features)
+        method, task, seed = method.with_only(head or {}), task or Task(), operator.index(seed)
         schedule = schedule or Schedule(batch_size=method.learner.batch_size)
         device = as_device(device)
         for kind, given in {"encoder": encoder, "features": features}.items():
@@ -131,7 +144,9 @@ class TrainedModel:
             device=device,
         )
         path = None if checkpoint is None else Path(checkpoint)
-        module, report = fitting.run(checkpoint=path, sharded=sharded, progress=progress)
+        done = sweep.fit(fitting.examined(), checkpoint=path, sharded=sharded, progress=progress)
+        fitting, module = done.fitting, done.module
+        swept = {"sweep": done.sweep} if done.sweep else {}
         source, used = fitting.source, inputs.identity(method.reads)
         if vectors is not None and used["vectors"] is not None:
             used["vectors"]["tokenizer"] = vectors.tokenizer.settings()
@@ -145,12 +160,34 @@ class TrainedModel:
             vectors=used["vectors"],
             encoder=used["encoder"],
             features=used["features"],
-            training={"seed": seed, **asdict(schedule), **asdict(report)},
+            training={"seed": seed, **asdict(schedule), **asdict(done.report), **swept},
             weights={name: value.cpu().clone() for name, value in module.state_dict().items()},
             counts={} if source is None else source.by_word,
             summaries={} if source is None else source.summaries,
+            head=fitting.method.settings,
+            code=method.code,
         )
         return trained, module
+
+    def method(self, model: Any = None, head: dict[str, Any] | None = None) -> Method:
+        """What builds it. The only code that runs is that of `model`, never any that was saved."""
+        if model is None and self.code is not None:
+            raise InputError(
+                f"{self.name} was trained with code that is not part of fastfs, and a saved model "
+                "never runs code by itself; name that code again with `model=`"
+            )
+        used = {kind: getattr(self, kind) for kind in ("vectors", "encoder", "features")}
+        method = Method.parse(self.name) if model is None else as_method(model, **used)
+        if method.name != self.name:
+            raise InputError(f"the saved model is {self.name}, not {method.name}")
+        if isinstance(model, Method):
+            return model
+        if method.code != self.code:
+            _log.warning("the code of %s has changed since it was trained", self.name)
+        method = method.with_only(self.head | (head or {}))
+        if method.candidates()[1:]:
+            raise InputError("settings are chosen in training, so give each one value here")
+        return method
 
     @explains_types
     def open_vectors(
@@ -175,15 +212,18 @@ class TrainedModel:
         *,
         vectors: PathLike | VectorSource | ContextualVectors | None = None,
         encoder: PathLike | None = None,
-        features: PathLike | None = None,
+        features: Any = None,
         device: torch.device | str = "cpu",
+        model: Any = None,
+        head: dict[str, Any] | None = None,
     ) -> nn.Module:
         """The model for episodes of `documents`, in eval mode.
 
         `vectors` and `encoder` say where those of training are now; others are refused.
         A model of users' features needs the `features` of any documents but those of training.
+        One of a user's code needs that `model` again. `head` replaces some of its head's settings.
         """
-        device = as_device(device)
+        device, method = as_device(device), self.method(model, head)
         if isinstance(vectors, str | os.PathLike | None):
             words = self.open_vectors(vectors, device=device) if self.vectors or vectors else None
         elif self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
@@ -208,14 +248,15 @@ class TrainedModel:
         source = None
         if words is not None:
             source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
-        sizes: dict[str, Any] = {"way": self.task.way, "classes": [*range(len(self.split.train))]}
+        way, classes = self.task.most_ways, [*range(len(self.split.train))]
         try:
             with torch.random.fork_rng([]):
-                module = Method.parse(self.name).build(inputs, source, self.options, **sizes)
+                module = method.build(inputs, source, self.options, way=way, classes=classes)
             module.load_state_dict(self.weights)
         except (TypeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"the model's options do not fit its weights: {cause}") from error
+        method.fix_settings(module)
         return module.to(device).eval()
 
     def _check(self, inputs: Inputs) -> None:
@@ -229,7 +270,7 @@ class TrainedModel:
             if kind == "features" and inputs.features is not None:
                 compared = "width"
             elif kind == "features" and inputs.documents.fingerprint == self.data["fingerprint"]:
-                inputs.features = trained["name"]
+                inputs.features = trained["name"] if os.path.isabs(trained["name"]) else None
             found = inputs.identity((kind,))[kind] or {}
             same = compared == "fingerprint" and inputs.has_fingerprint(kind, trained[compared])
             if not same and found[compared] != trained[compared]:
@@ -241,7 +282,8 @@ class TrainedModel:
     @property
     def fingerprint(self) -> str:
         """A hash of the weights, and of how they were trained."""
-        weights = [zlib.crc32(value.numpy().tobytes()) for _, value in sorted(self.weights.items())]
+        held = (value.flatten().view(torch.uint8) for _, value in sorted(self.weights.items()))
+        weights = [zlib.crc32(value.numpy().tobytes()) for value in held]
         settings = [self.name, self.options, self.text, self.data["fingerprint"]]
         used = [each["fingerprint"] for each in (self.vectors, self.encoder) if each]
         return fingerprint_json([weights, settings, used, self.split.fingerprint])
@@ -260,18 +302,23 @@ class TrainedModel:
     def save(self, folder: PathLike) -> None:
         """Atomically: a failed save leaves the folder's earlier model whole."""
         config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
-        config |= {"task": asdict(self.task), "split": self.split.to_dict()}
+        config |= {"task": self.task.to_dict(), "split": self.split.to_dict()}
+        version = FORMAT_VERSION if self.head or self.code or self.task.uneven else 1
+        if version > 1:
+            groups = self.task.groups and self.task.groups.name
+            config |= {"head": self.head, "code": self.code, "groups": groups}
+            if self.task.uneven:  # a total that was not given follows a later way
+                config["task"]["uneven"]["queries"] = self.task.queries
         tensors = {f"weights.{name}": value for name, value in self.weights.items()}
         tensors |= {f"summaries.{name}": value for name, value in self.summaries.items()}
         tensors["source.words"] = storage.pack_words(list(self.counts))
         tensors["source.counts"] = torch.tensor(list(self.counts.values()), dtype=torch.int64)
-        storage.save_folder(
-            folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors
-        )
+        storage.save_folder(folder, kind=KIND, version=version, config=config, tensors=tensors)
 
     @classmethod
     @explains_types
     def load(cls, folder: PathLike) -> "TrainedModel":
+        """It reads JSON and tensors, and runs no code of the folder's."""
         import msgspec
 
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
@@ -284,7 +331,9 @@ class TrainedModel:
                 **{name: config[name] for name in _PLAIN_FIELDS},
                 encoder=config.get("encoder"),
                 features=config.get("features"),
-                task=Task(**config["task"]),
+                head=config.get("head", {}),
+                code=config.get("code"),
+                task=_task(config.get("groups"), **config["task"]),
                 split=ClassSplit.from_dict(config["split"]),
                 weights=_group(tensors, "weights."),
                 summaries=_group(tensors, "summaries."),
@@ -295,6 +344,13 @@ class TrainedModel:
 
 
 _PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")
+
+
+def _task(groups_name: str | None, /, uneven: Any = None, **sizes: Any) -> Task:
+    sizes = {**sizes, **(uneven or {})}
+    if sizes.get("groups") is not None:
+        sizes["groups"] = Groups(sizes["groups"], groups_name)
+    return Task(**sizes)
 
 
 def _group(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -223,7 +223,7 @@ def test_users_text_stays_text_in_every_output(fastfs):
         (f"{BASE} data.jsonl", "two data sets are called"),
         (f"{BASE} --baseline cnn", "the baseline 'cnn' is not one of"),
         (f"{BASE} --shot one", "--shot takes whole numbers"),
-        (f"{BASE} --way 1", "ways"),
+        (f"{BASE} --way 1", "--way must be 2 or more"),
         (f"{BASE} --shot 1,11", "has 20 rows"),
         (f"{BASE} --splits splits.json --splits splits.json", "given twice"),
         (f"{BASE} --splits huffpost", "are not in data.jsonl"),

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import processes
 import pytest
@@ -20,6 +22,7 @@ COMPARE = (
     f"compare {DATA} --model idf+nearest,avg+ridge,avg+fomaml,signatures-plus --shot 1 "
     "--batch-size 1 --max-steps 10 --episodes 331"
 )
+OWN = Path(__file__).parents[1] / "own_methods.py"
 VALIDATE = "fastfs.episodes.training:_Run.validate"
 WRITE = "fastfs.episodes.resume:Journal.write"
 DRAW = "fastfs.episodes.sampler:EpisodeSampler.sample"
@@ -104,6 +107,18 @@ def test_a_killed_comparison_resumes_on_other_ranks(folder, compared):
     assert result(line, folder, ranks=2) == compared
     assert same_episodes(folder / "broken", folder / "compared")
     assert result(line, folder, kill=(0, DRAW, 1)) == compared  # nothing is left to do
+
+
+def test_uneven_episodes_and_a_users_methods_are_the_same_on_two_ranks(folder):
+    shutil.copy(OWN, folder / "mine.py")
+    models = "mine.py:Whole,mine.py:Weighted+ridge,avg+mine.py:cosine"
+    sizes = "--way 2-3 --shot 1-2 --query 4 --dirichlet 2 --unseen 1 --episodes 301"
+    line = f"compare {DATA} --model {models} {sizes} --max-steps 3 --lam 0.01,100"
+    alone = result(f"{line} --out uneven-alone", folder)
+    assert result(f"{line} --out uneven-shared", folder, ranks=2) == alone
+    assert same_episodes(folder / "uneven-shared", folder / "uneven-alone")
+    assert all(each["auroc"]["mean"] > 0.5 for each in alone["results"])
+    assert [len(each["sweeps"]) for each in alone["results"]] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("dead", [0, 2])

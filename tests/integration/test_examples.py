@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from integration.ranks import torchrun
+from topics import write_topics
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,8 +43,23 @@ def test_finetune_minilm(example):
 
 def test_new_head(example):
     printed, names = example("new_head.py")
-    assert printed.splitlines()[-1].count("+/-") == 2
-    assert names["results"]["label spreading"].mean > names["results"]["ridge"].mean
+    (line,) = re.findall(r".*label_spreading \(transductive\).*", printed)
+    gain = names["results"][-1].record["difference"]
+    assert line.count("+/-") == 2 and gain["mean"] > gain["ci95"]
+
+
+def test_token_weighting(example, tmp_path):
+    write_topics(tmp_path)
+    printed, names = example("token_weighting.py", "data.jsonl", "vectors.txt")
+    (line,) = re.findall(r".*LearnedWeights\+ridge.*", printed)
+    record = names["results"][-1].record
+    assert line.count("+/-") == 2 and record["difference"]["mean"] > record["difference"]["ci95"]
+    assert record["training"][0]["best_step"] > 0
+
+
+@pytest.mark.parametrize("name", ["new_head.py", "token_weighting.py"])
+def test_a_new_method_takes_under_forty_lines(name):
+    assert len((ROOT / "examples" / name).read_text().splitlines()) < 40
 
 
 def test_lightning_module(example):

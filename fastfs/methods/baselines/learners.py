@@ -1,25 +1,52 @@
 """The heads of fastfs.nn, by the names that follow a + in a method's name."""
 
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from fastfs.arguments import at_least
 from fastfs.methods.registry import register_learner
-from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
-from fastfs.nn.iterative import IterativeHead
+from fastfs.methods.settings import keywords
+from fastfs.nn.iterative import IterativeHead, above
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 from fastfs.nn.names import HEADS
 
-register_learner("ridge", lambda *_: RidgeHead(), paper_name="rr")
-register_learner("nearest", lambda *_: NearestNeighborHead(), trains=False, paper_name="nn")
-register_learner("prototype", lambda *_: PrototypeHead(), trains=False)
-register_learner("proto", lambda width, *_: ProtoNet(width))
-register_learner("maml", lambda width, way, _: MAML(width, way), batch_size=10)
-register_learner("fomaml", lambda d, way, _: MAML(d, way, second_order=False), batch_size=10)
-register_learner(
-    "finetune", lambda width, _, classes: FineTuner(width, classes), pretrains=True, paper_name="ft"
-)
+_TRAITS: dict[str, dict[str, Any]] = {
+    "ridge": {"paper_name": "rr", "trains": True},
+    "nearest": {"paper_name": "nn"},
+}
+
+
+def _head(kind: Any, width: int, way: int, classes: Tensor, **settings: Any) -> nn.Module:
+    return AfterRidge(kind(**settings)) if issubclass(kind, IterativeHead) else kind(**settings)
+
+
+def _maml(width: int, way: int, classes: Tensor, **settings: Any) -> nn.Module:
+    learner = MAML(width, way, **settings)
+    at_least("steps", learner.steps, 0)
+    above("rate", learner.rate)
+    return learner
+
+
+def _fine_tuner(width: int, way: int, classes: Tensor, **settings: Any) -> nn.Module:
+    learner = FineTuner(width, classes, **settings)
+    at_least("steps", learner.steps, 0)
+    return learner
+
+
 for name, kind in HEADS.items():
-    if issubclass(kind, IterativeHead):
-        register_learner(
-            name,
-            lambda *_, kind=kind: AfterRidge(kind()),
-            trains=False,
-            transductive=kind.transductive,
-        )
+    traits = {"trains": False, "transductive": kind.transductive, **_TRAITS.get(name, {})}
+    register_learner(name, partial(_head, kind), settings=keywords(kind), **traits)
+register_learner("proto", lambda width, *_: ProtoNet(width))
+for name, exact in {"maml": True, "fomaml": False}.items():
+    register_learner(
+        name,
+        partial(_maml, second_order=exact),
+        batch_size=10,
+        fixed_way=True,
+        settings=keywords(MAML) | {"second_order": exact},
+    )
+register_learner(
+    "finetune", _fine_tuner, pretrains=True, paper_name="ft", settings=keywords(FineTuner, 2)
+)

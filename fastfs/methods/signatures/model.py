@@ -18,6 +18,7 @@ from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.signatures.steps import learned_weights, take_steps
 from fastfs.methods.source import SourcePool
+from fastfs.methods.unpadded import without_padding
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import attention_pool, backends, native, ridge_predict, ridge_solve
 from fastfs.ops.signal.function import token_signal
@@ -35,7 +36,8 @@ class Signatures(nn.Module):
 
     A biLSTM turns two statistics of each token into attention over frozen word vectors, and
     ridge classifies the pooled documents. `variant` is "released", as in the authors' code, or
-    "paper". In training mode the source pool leaves out each episode's own classes.
+    "paper". In training mode the source pool leaves out each episode's own classes. It also takes
+    a VariableBatch, and gives -inf for the classes that are padding.
 
     `ablation` is one of the paper's: "no-s", "no-t", "mlp" or "words". With `positions` the
     biLSTM also reads each token's distance to a relation's spans. `head` replaces ridge.
@@ -87,6 +89,7 @@ class Signatures(nn.Module):
             return table
         return self.half_bits.view(torch.float16)
 
+    @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
         ids, offsets, x = self.tokens(batch)
         with record_function("signatures.score"):

@@ -11,6 +11,7 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.source import SourcePool
+from fastfs.methods.unpadded import without_padding
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import attention_pool, ridge_solve
 from fastfs.ops.signal.function import token_signal
@@ -77,6 +78,7 @@ class SignaturesPlus(nn.Module):
     def documents_per_batch(self) -> int:
         return self.corpus.documents_per_batch // 4  # documents are rewritten after pooling
 
+    @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
         way, labels = batch.classes.shape[1], support_labels(batch)
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
@@ -101,7 +103,7 @@ class SignaturesPlus(nn.Module):
             joined = F.embedding(rows, self.sentences) * 10**self.log_sentence_weight
             documents = torch.cat([documents, joined], 2)
         support, query = documents.split([len(labels), batch.query.shape[1]], 1)
-        # The classes are balanced, so centring on the support is the whole of an intercept.
+        # Centring on the support is an intercept that favours no class for having more rows.
         centre = support.mean(1, keepdim=True)
         return self.head(support - centre, labels, query - centre, way=way)
 

@@ -1,0 +1,78 @@
+"""A data set as a user's method sees it: without labels, and with its documents renumbered.
+
+Files are often sorted by class, so a row's number in the file would give its class away.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.errors import InputError
+from fastfs.methods.corpus import EmbeddedCorpus
+from fastfs.ops.bits import derive
+from fastfs.text import Corpus, Documents
+
+if TYPE_CHECKING:
+    from fastfs.methods.inputs import Inputs
+
+_SEED = 0x0A11CE
+
+
+class AnonymousInputs:
+    """Stands for Inputs. Each part is copied on first use, and must be among what it `reads`."""
+
+    def __init__(self, inputs: "Inputs", reads: tuple[str, ...]) -> None:
+        self._inputs, self._reads, self.device = inputs, reads, inputs.device
+        numbers = torch.arange(len(inputs.documents), device="cpu")
+        self._order = derive(numbers.new_tensor(_SEED), numbers).argsort()
+        self._places = self._order.argsort()  # the new number of each of the file's rows
+
+    @cached_property
+    def documents(self) -> Documents:
+        """With the classes' names, but with empty `labels`."""
+        whole, order = self._inputs.documents, self._order.tolist()
+        return replace(
+            whole,
+            texts=[whole.texts[row] for row in order],
+            raw=[whole.raw[row] for row in order],
+            labels=whole.labels.new_empty(0),
+            spans=None if whole.spans is None else whole.spans[self._order],
+            rows=(),
+        )
+
+    @cached_property
+    def corpus(self) -> EmbeddedCorpus:
+        """The documents' tokens, with their word vectors."""
+        whole = self._reading("vectors").corpus
+        order = self._order.to(whole.ids.device)
+        lengths = whole.offsets.diff()[order]
+        offsets = F.pad(lengths.cumsum(0), (1, 0))
+        shifts = (whole.offsets[order] - offsets[:-1]).repeat_interleave(lengths)
+        ids = whole.ids[shifts + torch.arange(len(shifts), device=order.device)]
+        contextual = whole.word_of_row is not None
+        return EmbeddedCorpus(
+            Corpus(whole.words, whole.word_ids(ids), offsets),
+            whole.table[ids] if contextual else whole.table,
+            spans=None if whole.spans is None else whole.spans[order],
+            contextual=contextual,
+        )
+
+    @cached_property
+    def sentences(self) -> Tensor:
+        """Float32 [docs, d], from the sentence encoder."""
+        return self._reading("encoder").sentences[self._order].float()
+
+    @cached_property
+    def feature_table(self) -> Tensor:
+        """The user's features, as float32 [docs, d]."""
+        return self._reading("features").feature_table[self._order].float()
+
+    def _reading(self, kind: str) -> "Inputs":
+        """Results are recorded and reused by the inputs that a method is known to read."""
+        if kind not in self._reads:
+            raise InputError(f'it needs `{kind}=`, and "{kind}" among its `reads` if it has those')
+        return self._inputs

@@ -1,0 +1,160 @@
+"""What stands between a user's code and the episodes.
+
+That code is handed no padding, and nothing but features that tells a query's class. What it gives
+back is checked, and a fault is reported under its name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fastfs.episodes import EpisodeBatch, VariableBatch
+from fastfs.episodes.evaluation import evaluating
+from fastfs.episodes.heads import FixedFeatures, check_logits
+from fastfs.episodes.training import batch_loss
+from fastfs.errors import InputError
+from fastfs.methods.composed import support_labels
+from fastfs.methods.unpadded import PlainBatch, by_layout, layouts, part_of, without_padding
+from fastfs.ops.bits import derive
+
+
+class _Guard(nn.Module):
+    runs_users_code = True
+
+    def __init__(self, name: str, own: Callable[..., Any]) -> None:
+        super().__init__()
+        self.__name__, self.own = name, own
+
+    @property
+    def documents_per_batch(self) -> int:
+        return getattr(self.own, "documents_per_batch", 4800)
+
+
+class GuardedHead(_Guard):
+    """Its queries are shuffled by `evaluate`, or by the GuardedModel around it."""
+
+    def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
+        def logits_of(episodes: Tensor, slots: Tensor, classes: int) -> Tensor:
+            rows, queries = support[episodes, : len(slots)], query[episodes]
+            logits = self.own(rows, slots.repeat(len(rows), 1), queries, way=classes)
+            check_logits(f"the head {self.__name__}", logits, [*queries.shape[:2], classes])
+            if (spoiled := logits.isnan().flatten(1).any(1).to(query.device)).any():
+                read = torch.cat([rows[spoiled], queries[spoiled]], 1)
+                if read.isfinite().flatten(1).all(1).any():
+                    raise InputError(f"the head {self.__name__} gave NaN for finite features")
+            return logits.to(query)
+
+        return by_layout(labels.expand(len(support), -1), way, logits_of)
+
+
+class GuardedRepresentation(_Guard):
+    """Maps the file's rows [...] to [..., width]. `places` [docs] are their anonymous numbers."""
+
+    places: Tensor
+
+    def __init__(self, name: str, own: Callable[[Tensor], Tensor], places: Tensor) -> None:
+        super().__init__(name, own)
+        self.register_buffer("places", places, persistent=False)
+        self.width: int | None = None
+        rows = places[:2].sort().values
+        try:
+            with torch.no_grad(), evaluating(own):
+                self.width = self._embed(rows).shape[1]
+        except AttributeError as error:
+            if error.obj is not rows:
+                raise
+            raise InputError(
+                f"{name} was given documents' numbers, as a representation is, and asked them for "
+                f'`{error.name}`; a model of whole episodes must have kind = "whole"'
+            ) from error
+
+    def forward(self, rows: Tensor) -> Tensor:
+        distinct, slots = self.places[rows].unique(return_inverse=True)  # which also sorts them
+        return F.embedding(slots, self._embed(distinct))
+
+    def in_order(self, rows: Tensor) -> Tensor:
+        """`rows` [m], so ordered that cutting them into calls does not sort them by class."""
+        return rows[self.places[rows].argsort()]
+
+    def _embed(self, rows: Tensor) -> Tensor:
+        return checked_vectors(self.__name__, self.own(rows), len(rows), self.width).float()
+
+
+class GuardedModel(_Guard):
+    """Shuffles the queries. A user's own model also gets its rows' anonymous `places` [docs]."""
+
+    places: Tensor | None
+
+    def __init__(self, name: str, own: Callable[..., Any], places: Tensor | None = None) -> None:
+        super().__init__(name, own)
+        self.register_buffer("places", places, persistent=False)
+
+    @without_padding
+    def forward(self, batch: EpisodeBatch) -> Tensor:
+        order = _query_order(batch)
+        logits = self.own(self._handed(batch, order))
+        check_logits(f"the model {self.__name__}", logits, [*order.shape, batch.classes.shape[1]])
+        if self.places is not None and logits.isnan().any():
+            raise InputError(f"the model {self.__name__} gave NaN")
+        back = order.argsort(1)[..., None].expand_as(logits)
+        return logits.to(order.device, torch.float32).gather(1, back)
+
+    def training_loss(self, batch: EpisodeBatch | VariableBatch) -> Tensor:
+        """A user's own `training_loss` is the only code that is told the queries' labels."""
+        own = None if self.places is None else getattr(self.own, "training_loss", None)
+        if own is None:
+            return batch_loss(self(batch), batch)
+        parts: list[tuple[EpisodeBatch, Tensor]]
+        if isinstance(batch, VariableBatch):
+            each_layout = layouts(batch.support_labels)
+            parts = [(part_of(batch, *each), batch.query_labels[each[0]]) for each in each_layout]
+        else:
+            slots = torch.arange(batch.classes.shape[1], device=batch.query.device)
+            truth = slots.repeat_interleave(batch.query.shape[1] // len(slots))
+            parts = [(batch, truth.expand_as(batch.query))]
+        losses = []
+        for part, truth in parts:
+            handed = self._handed(part, order := _query_order(part))
+            handed.query_labels = truth.gather(1, order)
+            loss = own(handed)
+            if not isinstance(loss, Tensor) or loss.numel() != 1 or loss.isnan():
+                raise InputError(f"the training_loss of {self.__name__} must be a number, not NaN")
+            losses.append(loss.reshape(()) * len(truth))
+        return torch.stack(losses).sum() / len(batch.query)
+
+    def for_evaluation(self, sampler: Any) -> "FixedFeatures | GuardedModel":
+        """`evaluate` itself shuffles the queries of a head on fixed features."""
+        offer = getattr(self.own, "for_evaluation", None) if self.places is None else None
+        offered = offer and offer(sampler)
+        return offered if isinstance(offered, FixedFeatures) else self
+
+    def _handed(self, batch: EpisodeBatch, order: Tensor) -> PlainBatch:
+        support, query = batch.support, batch.query.gather(1, order)
+        if self.places is not None:
+            support, query = self.places[support], self.places[query]
+        return PlainBatch.of(batch.classes.clone(), support, support_labels(batch), query)
+
+
+def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) -> Tensor:
+    """What the representation `name` gave for that many documents."""
+    shape = list(given.shape) if isinstance(given, Tensor) else []
+    if len(shape) != 2 or not shape[1] or shape != [rows, width or shape[1]]:
+        got = shape if isinstance(given, Tensor) else type(given).__name__
+        raise InputError(
+            f"the representation {name} must give a tensor of shape [{rows}, {width or 'd'}], "
+            f"a vector for each document; got {got}"
+        )
+    if not given.isfinite().all():
+        raise InputError(f"the representation {name} gave NaN or infinity")
+    return given
+
+
+def _query_order(batch: EpisodeBatch) -> Tensor:
+    """A permutation [count,q] that depends only on the episode's rows."""
+    rows = torch.cat([batch.support, batch.query], 1)
+    counters = torch.arange(rows.shape[1], device=rows.device)
+    keys = derive(derive(rows, 0), counters).sum(1, keepdim=True)
+    return derive(keys, counters[: batch.query.shape[1]]).argsort(1)

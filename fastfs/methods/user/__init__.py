@@ -1,0 +1,1 @@
+"""A user's own head, representation or model, made a Method like ours."""

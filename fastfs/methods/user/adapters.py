@@ -1,0 +1,181 @@
+"""From what a user gives as a model to the registry's Representation and Learner."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastfs.episodes.heads import name_of
+from fastfs.errors import InputError, InputTypeError
+from fastfs.methods import registry
+from fastfs.methods.composed import Composed, Fixed
+from fastfs.methods.guards import GuardedHead, GuardedModel, GuardedRepresentation, checked_vectors
+from fastfs.methods.registry import Learner, Method, Parts, Representation
+from fastfs.methods.settings import keywords, learnable, recorded
+from fastfs.methods.user import names
+from fastfs.methods.user.fingerprint import fingerprint_code
+from fastfs.nn.learners import AfterRidge
+
+_KINDS = ("documents", "episodic", "whole")
+# Each input, and what a head that is given alone then classifies. The first that is there wins.
+_INPUTS = {"features": "features", "vectors": "avg", "encoder": "sentence"}
+
+
+class _Own(NamedTuple):
+    made: Any  # a class, a function or an instance
+    name: str
+    code: str
+
+    @property
+    def origin(self) -> Any:
+        return self.made.func if isinstance(self.made, partial) else self.made
+
+    def says(self, trait: str, default: Any) -> Any:
+        return getattr(self.made, trait, getattr(self.origin, trait, default))
+
+    @property
+    def is_head(self) -> bool:
+        call = self.origin
+        if isinstance(call, type) or not inspect.isroutine(call):
+            call = call.forward if hasattr(call, "forward") else call.__call__
+        try:
+            return "way" in inspect.signature(call).parameters
+        except ValueError:
+            return False
+
+
+def as_method(model: Any, **inputs: Any) -> Method:
+    """Runs the files that `model` names, so it must never come from a saved model or result.
+
+    `model` is a name, a user's object, or a pair of a representation and a learner that are each
+    one of those. `inputs` are the `vectors`, `encoder` and `features`, or None for each absent.
+    """
+    if isinstance(model, Method):
+        return model
+    given = tuple(
+        kind for kind in ("vectors", "encoder", "features") if inputs.get(kind) is not None
+    )
+    listed = model if isinstance(model, tuple | list) else [model]
+    listed = names.parts_of(model) if isinstance(model, str) else listed
+    if len(listed) not in (1, 2):
+        raise InputError("a model has one or two parts: a representation, and a learner")
+    parts = [_opened(part) for part in listed]
+    if len(parts) == 1:
+        (only,) = parts
+        alone = only.is_head if isinstance(only, _Own) else registry.find_learner(only) is not None
+        under = next((_INPUTS[kind] for kind in _INPUTS if kind in given), "sentence")
+        parts = [under, only] if alone else [only, "ridge"]
+    first, second = parts
+    called = "+".join(part if isinstance(part, str) else part.name for part in parts)
+    return Method.of(
+        _representation(first, given) if isinstance(first, _Own) else first,
+        _learner(second) if isinstance(second, _Own) else second,
+        model if isinstance(model, str) else called,
+    )
+
+
+def _opened(part: Any) -> str | _Own:
+    if isinstance(part, str) and not names.is_code(part):
+        return part
+    made, name, file = names.load(part) if isinstance(part, str) else (part, name_of(part), None)
+    if not callable(made):
+        what = name if file else "a model"
+        raise InputTypeError(
+            f"{what} must be a name, a class or a function, not {type(made).__name__}"
+        )
+    return _Own(made, name, fingerprint_code(made, file))
+
+
+def _learner(own: _Own) -> Learner:
+    made = own.made
+    if not own.is_head:
+        raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
+    is_class, is_function = isinstance(own.origin, type), inspect.isroutine(own.origin)
+    settings = keywords(made, 0 if is_class else 3) if is_class or is_function else {}
+    held = {} if is_class or is_function else getattr(made, "__dict__", {})
+
+    def build(width: int, way: int, classes: Tensor, **given: Any) -> nn.Module:
+        if is_class:
+            sizes = {"width": width} if "width" in inspect.signature(made).parameters else {}
+            head = made(**sizes, **given)
+        else:
+            head = partial(made, **given) if is_function else copy.deepcopy(made)
+        guarded = GuardedHead(own.name, head)
+        return guarded if learnable(guarded) else AfterRidge(guarded)
+
+    return Learner(
+        own.name,
+        build,
+        transductive=bool(own.says("transductive", False)),
+        settings=settings,
+        built_with=recorded({key: held[key] for key in keywords(type(made)) if key in held})
+        if held
+        else {},
+        code=own.code,
+    )
+
+
+def _representation(own: _Own, given: tuple[str, ...]) -> Representation:
+    name, kind, reads = own.name, own.says("kind", "documents"), own.says("reads", given)
+    reads = (reads,) if isinstance(reads, str) else tuple(reads)
+    if own.is_head:
+        raise InputError(f"{name} is a head, so it comes after the +, as in avg+{name}")
+    if kind not in _KINDS:
+        raise InputError(f"the kind of {name} must be one of {', '.join(_KINDS)}; got {kind!r}")
+    if not set(reads) <= set(_INPUTS):
+        raise InputError(f"the `reads` of {name} must be among {', '.join(_INPUTS)}; got {reads}")
+    if isinstance(own.made, nn.Module):
+        raise InputError(
+            f"{name} is built anew for each split and seed, so give a class or a function that "
+            "takes `parts`, not a module that is already built"
+        )
+    try:
+        inspect.signature(own.made).bind_partial(None)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must take `parts`, from which it is built; or if it is a head, "
+            "(support, labels, query, *, way)"
+        ) from None
+    return Representation(
+        name,
+        partial(_build, own, kind, reads),
+        reads=reads,
+        kind=kind,
+        transductive=bool(own.says("transductive", False)),
+        settings=keywords(own.made, 1) if kind == "whole" else {},
+        code=own.code,
+    )
+
+
+def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
+    inputs: Any = parts.inputs.anonymous(reads)
+    places: Tensor = inputs._places
+    source = parts.source and parts.source.renumbered(places)
+    try:
+        built = own.made(replace(parts, inputs=inputs, source=source), **parts.options)
+    except InputError as error:
+        raise InputError(f"{own.name}: {error}") from error
+    if kind == "documents" and isinstance(built, Tensor | np.ndarray):
+        table = checked_vectors(own.name, torch.as_tensor(built).detach(), len(places))
+        return Composed(Fixed(table[places.to(table.device)].float()), parts.head)
+    if not callable(built):
+        wanted = "a tensor [documents, d] or a module" if kind == "documents" else "a module"
+        raise InputError(f"{own.name} must give {wanted}, not {type(built).__name__}")
+    if kind != "documents":
+        return GuardedModel(own.name, built, places)
+    if isinstance(built, nn.Module):
+        built.to(inputs.device)
+    head: Callable[[int], nn.Module] = parts.head
+    if isinstance(built, Composed):  # as a registered builder gives
+        built, head = built.representation, partial(_constant, built.head)
+    return Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
+
+
+def _constant(head: nn.Module, width: int) -> nn.Module:
+    return head
