@@ -35,15 +35,19 @@ class Cholesky {
       }
       for (int64_t j = top; j < bottom; ++j) {
         if (lookahead) lookahead->step();
-        const int64_t diagonal = j / kLanes<T> * kLanes<T>;
-        const T* column = matrix.base + j;
-        const Vec<T> first = reduced(matrix, j, diagonal, column, matrix.stride, top, j);
-        const T pivot = first[j - diagonal];
+        T* const own = row(matrix, j);
+        const T pivot = own[j];
         if (!(pivot >= floor && pivot > 0) && (!real || real[j])) return false;
         const T scale = inverse_[j] = 1 / std::sqrt(pivot);
-        store(row(matrix, j) + diagonal, first_lanes<T>(j - diagonal) ? Vec<T>{} : first * scale);
+        const int64_t diagonal = j / kLanes<T> * kLanes<T>;
+        store(own + diagonal,
+              first_lanes<T>(j - diagonal) ? Vec<T>{} : load(own + diagonal) * scale);
         for (int64_t at = diagonal + kLanes<T>; at < width; at += kLanes<T>) {
-          store(row(matrix, j) + at, reduced(matrix, j, at, column, matrix.stride, top, j) * scale);
+          store(own + at, load(own + at) * scale);
+        }
+        for (int64_t at = diagonal; at < width; at += kLanes<T>) {
+          eliminate(load(own + at), row(matrix, j + 1) + at, matrix.stride, own + j + 1, 1,
+                    std::min(bottom, at + kLanes<T>) - j - 1);
         }
       }
     }
@@ -64,8 +68,10 @@ class Cholesky {
       for (int64_t j = top; j < bottom; ++j) {
         if (lookahead) lookahead->step();
         for (int64_t at = 0; at < width; at += kLanes<T>) {
-          const Vec<T> rest = reduced(rhs, j, at, matrix.base + j, matrix.stride, top, j);
-          store(row(rhs, j) + at, rest * inverse_[j]);
+          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
+          store(row(rhs, j) + at, found);
+          eliminate(found, row(rhs, j + 1) + at, rhs.stride, row(matrix, j) + j + 1, 1,
+                    bottom - j - 1);
         }
       }
     }
@@ -78,8 +84,10 @@ class Cholesky {
       for (int64_t j = bottom - 1; j >= top; --j) {
         if (lookahead) lookahead->step();
         for (int64_t at = 0; at < width; at += kLanes<T>) {
-          const Vec<T> rest = reduced<-1>(rhs, j, at, row(matrix, j), 1, bottom - 1, j);
-          store(row(rhs, j) + at, rest * inverse_[j]);
+          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
+          store(row(rhs, j) + at, found);
+          eliminate(found, row(rhs, j - 1) + at, -rhs.stride, row(matrix, j - 1) + j,
+                    -matrix.stride, j - top);
         }
       }
     }
@@ -102,16 +110,13 @@ class Cholesky {
     return rows.base + i * rows.stride;
   }
 
-  // A vector of row j, less weights[k * step] times that of each row k from `begin` up to `end`.
-  // The row that was finished last comes last, so that the others need not wait for it.
-  template <int Direction = 1>
-  FASTFS_INLINE static Vec<T> reduced(const Rows<T>& rows, int64_t j, int64_t at, const T* weights,
-                                      int64_t step, int64_t begin, int64_t end) {
-    Vec<T> rest = load(row(rows, j) + at);
-    for (int64_t k = begin; k != end; k += Direction) {
-      rest = fma<T>(-splat(weights[k * step]), load(row(rows, k) + at), rest);
+  // Takes weights[i * step] times `found` from each of `count` vectors that are `stride` apart.
+  // The first of them is the next to be finished, and none waits for another.
+  FASTFS_INLINE static void eliminate(Vec<T> found, T* rows, int64_t stride, const T* weights,
+                                      int64_t step, int64_t count) {
+    for (; count > 0; --count, rows += stride, weights += step) {
+      store(rows, fma<T>(-found, splat(*weights), load(rows)));
     }
-    return rest;
   }
 
   int64_t order_, block_;

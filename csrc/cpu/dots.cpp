@@ -27,63 +27,85 @@ FASTFS_INLINE void dots_step(const S* const* a, const T* const* b, int64_t k, in
   }
 }
 
-// Up to `Ahead` rows of the lookahead are prefetched on the way.
-template <int R, int C, int Ahead, class S, class T>
-__attribute__((noinline)) void dots_tile(const Rows<S>& a, const Rows<T>& b, const Rows<T>& out,
-                                         int64_t row, int64_t column, const Shape& shape,
-                                         const Product<T>& how) {
-  const int rows = std::min<int64_t>(R, shape.rows - row);
-  const int64_t depth = shape.depth, whole = depth & -kLanes<T>;
-  const int64_t itemsize = how.lookahead->itemsize;
-  const S* left[R];
-  const T* right[C];
-  const char* ahead[Ahead];
-  Vec<T> sums[R * C];
-  FASTFS_UNROLL
-  for (int r = 0; r < R; ++r) left[r] = a[row + std::min(r, rows - 1)] + whole;
-  FASTFS_UNROLL
-  for (int c = 0; c < C; ++c) right[c] = b[column + c] + whole;
-  how.lookahead->take(how.lookahead->pace, ahead, Ahead, right[0] - whole);
-  FASTFS_UNROLL
-  for (int i = 0; i < R * C; ++i) sums[i] = Vec<T>{};
-
-  const auto prefetch = [&](int64_t offset) __attribute__((always_inline)) {
-    FASTFS_UNROLL
-    for (int r = 0; r < Ahead; ++r) __builtin_prefetch(ahead[r] + offset, 0, 2);
-  };
-  // General registers are scarce here, so k counts up to zero and one offset serves all prefetches.
-  for (int64_t k = -whole, offset = 0; k != 0; k += kLanes<T>, offset += kLanes<T> * itemsize) {
-    asm("" : "+r"(k), "+r"(offset));
-    prefetch(offset);
-    dots_step<R, C, false>(left, right, k, 0, sums);
-  }
-  if (whole < depth) {
-    prefetch(whole * itemsize);
-    dots_step<R, C, true>(left, right, 0, depth - whole, sums);
-  }
-  if (depth > 0) prefetch(depth * itemsize - 1);
-
-  sum_each<T, R * C>(sums);
+// Adds up the lanes of an R x C tile's sums, and writes its first `rows` rows.
+template <int R, int C, class T>
+FASTFS_INLINE void write_tile(Vec<T>* sums, T* to, int64_t stride, int rows, Write write,
+                              bool by_column) {
   alignas(kVectorBytes) T found[round_up(R * C, kLanes<T>)];
-  FASTFS_UNROLL
-  for (int i = 0; i < R * C; i += kLanes<T>) store(found + i, sums[i / kLanes<T>]);
-  if (how.by_column) {
-    T* const to = out.base + column * out.stride + row;
-    const int64_t stride = out.stride;
-    for (int r = 0; r < rows; ++r) {
-      FASTFS_UNROLL
-      for (int c = 0; c < C; ++c) to[c * stride + r] = found[r * C + c];
+  const auto add_up = [&](Vec<T>* ordered) __attribute__((always_inline)) {
+    sum_each<T, R * C>(ordered);
+    FASTFS_UNROLL
+    for (int i = 0; i < R * C; i += kLanes<T>) store(found + i, ordered[i / kLanes<T>]);
+  };
+  if (by_column) {
+    Vec<T> columns[R * C];
+    FASTFS_UNROLL
+    for (int i = 0; i < R * C; ++i) columns[i] = sums[i % R * C + i / R];
+    add_up(columns);
+    FASTFS_UNROLL
+    for (int c = 0; c < C; ++c) {
+      if (rows == R) {
+        __builtin_memcpy(to + c * stride, found + c * R, R * sizeof(T));
+      } else {
+        std::copy_n(found + c * R, rows, to + c * stride);
+      }
     }
     return;
   }
-  for (int r = 0; r < rows; ++r) {
-    T* to = out[row + r] + column;
-    if (how.write == Write::set) {
+  add_up(sums);
+  for (int r = 0; r < rows; ++r, to += stride) {
+    if (write == Write::set) {
       __builtin_memcpy(to, found + r * C, C * sizeof(T));
     } else {
       FASTFS_UNROLL
-      for (int c = 0; c < C; ++c) to[c] = written(to[c], found[r * C + c], how.write);
+      for (int c = 0; c < C; ++c) to[c] = written(to[c], found[r * C + c], write);
     }
+  }
+}
+
+// Rows [row, end) of C columns, R at a time. Each tile prefetches up to `Ahead` rows of the
+// lookahead on its way.
+template <int R, int C, int Ahead, class S, class T>
+__attribute__((noinline)) void dots_tiles(const Rows<S> a, const Rows<T>& b, const Rows<T>& out,
+                                          int64_t row, int64_t end, int64_t column, int64_t depth,
+                                          const Product<T>& how) {
+  const int64_t whole = depth & -kLanes<T>, itemsize = how.lookahead->itemsize;
+  const T* right[C];
+  FASTFS_UNROLL
+  for (int c = 0; c < C; ++c) right[c] = b[column + c] + whole;
+  for (; row < end; row += R) {
+    const S* left[R];
+    const char* ahead[Ahead];
+    Vec<T> sums[R * C];
+    FASTFS_UNROLL
+    for (int r = 0; r < R; ++r) {
+      left[r] = a[std::min(row + r, end - 1)] + whole;
+      asm("" : "+r"(left[r]));  // addresses that are worked out in vectors come late
+    }
+    how.lookahead->take(how.lookahead->pace, ahead, Ahead, right[0] - whole);
+    FASTFS_UNROLL
+    for (int i = 0; i < R * C; ++i) sums[i] = Vec<T>{};
+
+    const auto prefetch = [&](int64_t offset) __attribute__((always_inline)) {
+      FASTFS_UNROLL
+      for (int r = 0; r < Ahead; ++r) __builtin_prefetch(ahead[r] + offset, 0, 2);
+    };
+    // General registers are scarce, so k counts up to zero and one offset serves all prefetches.
+    for (int64_t k = -whole, offset = 0; k != 0; k += kLanes<T>, offset += kLanes<T> * itemsize) {
+      asm("" : "+r"(k), "+r"(offset));
+      prefetch(offset);
+      dots_step<R, C, false>(left, right, k, 0, sums);
+    }
+    if (whole < depth) {
+      prefetch(whole * itemsize);
+      dots_step<R, C, true>(left, right, 0, depth - whole, sums);
+    }
+    if (depth > 0) prefetch(depth * itemsize - 1);
+
+    T* const to =
+        how.by_column ? out.base + column * out.stride + row : out.base + row * out.stride + column;
+    write_tile<R, C>(sums, to, out.stride, std::min<int64_t>(R, end - row), how.write,
+                     how.by_column);
   }
 }
 
@@ -91,20 +113,23 @@ __attribute__((noinline)) void dots_tile(const Rows<S>& a, const Rows<T>& b, con
 template <int R, int Least, int C, class S, class T>
 void dots_rows(const Rows<S>& a, const Rows<T>& b, const Rows<T>& out, int64_t begin, int64_t end,
                Shape shape, const Product<T>& how) {
-  shape.rows = end;
   // Evenly over the tiles: one that asks for more than memory delivers has to wait.
   Lookahead& lookahead = *how.lookahead;
   const int64_t tiles = divide_up(end - begin, R) * divide_up(shape.columns, C);
   const int most = how.upper ? R - 1 : R;
   lookahead.pace = 1;
   while (lookahead.pace < most && lookahead.pace * tiles < lookahead.left()) ++lookahead.pace;
-  for (int64_t row = begin; row < end; row += R) {
+  // Rows that several tiles read must meet them all while they are in the cache.
+  const int64_t band = shape.columns <= C || (how.upper && end <= 40) ? end - begin : R;
+  for (int64_t row = begin; row < end; row += band) {
     for (int64_t column = how.upper ? row : 0, width; column < shape.columns; column += width) {
       width = next_part(shape.columns - column, C);
+      const int64_t last = std::min({row + band, end, how.upper ? column + width : end});
       with_constant<C - Least + 1>(width - Least + 1, [&](auto size) {
         constexpr int kColumns = size + Least - 1;
-        (lookahead.pace > 1 ? dots_tile<R, kColumns, R, S, T>
-                            : dots_tile<R, kColumns, 1, S, T>)(a, b, out, row, column, shape, how);
+        (lookahead.pace > 1
+             ? dots_tiles<R, kColumns, R, S, T>
+             : dots_tiles<R, kColumns, 1, S, T>)(a, b, out, row, last, column, shape.depth, how);
       });
     }
   }

@@ -14,7 +14,7 @@ struct Job {
   int64_t width() const { return features.size[1]; }
   int64_t supports() const { return draw.way * draw.shot; }
   int64_t queries() const { return draw.way * draw.query; }
-  int64_t columns() const { return head == Head::nearest ? supports() : draw.way; }
+  int64_t columns() const { return weight_rows(head, draw); }
   bool fits_in_cache() const { return rows.size[0] * width() * features.itemsize < 1 << 20; }
   Lookahead lookahead() const { return {width(), features.itemsize}; }
 };
@@ -65,7 +65,7 @@ void episode_by_episode(const Job& job, float* accuracies, int64_t count, int th
   WorkQueue queue(count, Ridge<T>::cost(n, job.width(), job.draw.way, q), threads);
   queue.run([&] {
     Fitter<T> fitter(job);
-    const Scorer<T> scorer(job.draw, job.columns(), job.width());
+    const Scorer<T> scorer(job.head, job.draw, job.width());
     const Matrix<T> weights(job.columns(), job.width() + 1);
     for (int64_t begin, end; queue.take(begin, end);) {
       fitter.for_each(begin, end, [&](int64_t episode, Stored<T> rows, Stored<T> next) {
@@ -152,7 +152,7 @@ class Block {
     const double cycles = double(tasks.back()) * query * weight_items(job_) / kLanes<T>;
     WorkQueue queue(count, cycles / count, threads);
     queue.run([&] {
-      const Scorer<T> scorer(job_.draw, job_.columns(), job_.width());
+      const Scorer<T> scorer(job_.head, job_.draw, job_.width());
       for (int64_t first, last; queue.take(first, last);) {
         for (int64_t i = tasks[first]; i < tasks[last]; ++i) {
           const int64_t visit = visits_[i], next = visits_[std::min(i + 1, tasks[last] - 1)];

@@ -1,11 +1,16 @@
-// Fitting and scoring the heads of fused evaluation. Each is `columns` rows of weights, with the
-// bias after a row's last item: logit = query . weights[j] + bias. A class has one such row, or
-// `shot` for the nearest neighbour.
+// Fitting and scoring the heads of fused evaluation. A class has one logit, or `shot` for the
+// nearest neighbour. Only their order counts, so the first is taken from all and is zero. Each of
+// the others is a row of weights, with the bias after its last item: query . weights[j] + bias.
 #pragma once
 
 #include "cpu/ridge.h"
 
 FASTFS_ISA_BEGIN
+
+// The rows of weights. A lone logit keeps a row, of zeros, through which a NaN still shows.
+inline int64_t weight_rows(Head head, const Draw& draw) {
+  return std::max<int64_t>((head == Head::nearest ? draw.way * draw.shot : draw.way) - 1, 1);
+}
 
 template <class T>
 class LinearHead {
@@ -13,14 +18,19 @@ class LinearHead {
   LinearHead(Head head, const Draw& draw, int64_t width, T lam, bool half)
       : head_(head),
         n_(draw.way * draw.shot),
-        columns_(head == Head::nearest ? n_ : draw.way),
+        members_(head == Head::nearest ? 1 : draw.shot),
+        columns_(weight_rows(head, draw)),
         width_(width),
         lam_(lam),
         ridge_(head == Head::ridge ? n_ : 0, width, columns_, 1),
         copies_(half || !ridge_.dual),
         targets_(ridge_.n, columns_),
         dense_(copies_ ? n_ : 0, width) {
-    for (int64_t i = 0; i < ridge_.n; ++i) targets_[i][i / draw.shot] = 1;
+    for (int64_t i = 0; i < ridge_.n; ++i) {
+      for (int64_t column = 0; column < draw.way - 1; ++column) {
+        targets_[i][column] = (i / draw.shot == column + 1) - (i < draw.shot);
+      }
+    }
   }
 
   // The rows of `weights` must fill whole vectors.
@@ -32,29 +42,30 @@ class LinearHead {
   }
 
  private:
-  // -|q - p|^2 / 2 is q . (p - o) - (p - o) . (p + o) / 2, and terms that all p share. With the
-  // first row as o, an offset that the features have in common is not squared.
+  // (|q - o|^2 - |q - p|^2) / 2 is q . (p - o) - (p - o) . (p + o) / 2, for the first mean o.
+  // Means are summed as steps from the first row, so an offset that all rows share is not squared.
   void fit_distances(Rows<T> support, Rows<T> weights) {
-    const int64_t members = n_ / columns_;
     for (int64_t column = 0; column < columns_; ++column) {
+      const Rows<T> others = support.from(n_ > members_ ? (column + 1) * members_ : 0);
       Vec<T> total{};
       for (int64_t j = 0; j < width_; j += kLanes<T>) {
         const int count = lanes_left<T>(j, width_);
         const Vec<T> origin = load(support[0] + j, count);
-        Vec<T> mean{};
-        for (int64_t i = column * members; i < (column + 1) * members; ++i) {
-          mean += load(support[i] + j, count) - origin;
+        Vec<T> first{}, mean{};
+        for (int64_t i = 0; i < members_; ++i) {
+          first += load(support[i] + j, count) - origin;
+          mean += load(others[i] + j, count) - origin;
         }
-        mean *= T(1) / members;
-        store(weights[column] + j, mean);
-        total = fma<T>(mean, fma<T>(mean, splat(T(0.5)), origin), total);
+        const Vec<T> step = (mean - first) * (T(1) / members_);
+        store(weights[column] + j, step);
+        total = fma<T>(step, fma<T>(mean + first, splat(T(0.5) / members_), origin), total);
       }
       weights[column][width_] = -sum<T>(total);
     }
   }
 
   const Head head_;
-  const int64_t n_, columns_, width_;
+  const int64_t n_, members_, columns_, width_;
   const T lam_;
   Ridge<T> ridge_;
   const bool copies_;
@@ -65,11 +76,11 @@ class LinearHead {
 template <class T>
 class Scorer {
  public:
-  Scorer(const Draw& draw, int64_t columns, int64_t width)
-      : columns_(columns),
-        per_class_(columns / draw.way),
+  Scorer(Head head, const Draw& draw, int64_t width)
+      : columns_(weight_rows(head, draw)),
+        per_class_(head == Head::nearest ? draw.shot : 1),
         width_(width),
-        logits_(columns, std::min(draw.way * draw.query, kBlock)),
+        logits_(columns_, std::min(draw.way * draw.query, kBlock)),
         truth_(draw.way * draw.query + kLanes<T>) {
     truth_.clear();
     for (int64_t i = 0; i < draw.way * draw.query; ++i) truth_[i] = i / draw.query * per_class_;
@@ -84,12 +95,12 @@ class Scorer {
       stored_dots(rows.from(done), weights, logits_, {count, columns_, width_},
                   {Write::set, 1, lookahead, false, true});
       for (int64_t i = 0; i < count; i += kLanes<T>) {
-        Vec<T> best = splat(-std::numeric_limits<T>::infinity());
+        Vec<T> best{};
         Mask<T> chosen{}, undefined{};
         for (int64_t column = 0; column < columns_; ++column) {
           const Vec<T> logit = load(logits_[column] + i) + weights[column][width_];
           undefined = logit != logit ? splat(Integer<T>(1)) : undefined;
-          chosen = logit > best ? splat(Integer<T>(column)) : chosen;
+          chosen = logit > best ? splat(Integer<T>(column + 1)) : chosen;
           best = at_least<T>(best, logit);
         }
         const Mask<T> real = first_lanes<T>(lanes_left<T>(i, count));
@@ -106,7 +117,7 @@ class Scorer {
   static constexpr int64_t kBlock = 480;  // queries at a time; whole tiles and whole vectors
   const int64_t columns_, per_class_, width_;
   const Matrix<T> logits_;          // [columns,queries]
-  const Buffer<Integer<T>> truth_;  // the first column of each query's class
+  const Buffer<Integer<T>> truth_;  // the first logit of each query's class
 };
 
 FASTFS_ISA_END
