@@ -21,6 +21,14 @@ FASTFS_INLINE void each_vector(int64_t count, const Body& body) {
   for (int64_t j = 0; j < count; j += kLanes<T>) body(j);
 }
 
+// The same for rows that end where they end: the last call also gets the number of lanes.
+template <class T, class Body>
+FASTFS_INLINE void each_part(int64_t count, const Body& body) {
+  int64_t j = 0;
+  for (; j + kLanes<T> <= count; j += kLanes<T>) body(j);
+  if (j < count) body(j, int(count - j));
+}
+
 // Of rows of a Matrix, whose last vector ends in zeros in `a` and is finite in `b`.
 template <class T>
 FASTFS_INLINE T dot(const T* a, const T* b, int64_t count) {
@@ -57,16 +65,20 @@ void softmax(Rows<T> logits, Rows<T> out, int64_t classes, int64_t count) {
 
 // Each pair's product among the first `count` rows.
 template <class T>
-void gram_matrix(Rows<T> rows, Rows<T> gram, int64_t count, int64_t width) {
+void gram_matrix(Rows<T> rows, Rows<T> gram, int64_t count, int64_t width, Lookahead& lookahead) {
   constexpr int64_t kBand = 30;  // whole tiles, and too few rows for `dots` to pack a copy
-  Product<T> how;
-  how.upper = true;
+  const Product<T> how = {Write::set, 1, &lookahead, true};
   for (int64_t top = 0; top < count; top += kBand) {
     const Shape band = {std::min(kBand, count - top), count - top, width};
     dots(rows.from(top), rows.from(top), gram.from(top, top), band, how);
   }
-  for (int64_t i = 1; i < count; ++i) {
-    for (int64_t j = 0; j < i; ++j) gram[i][j] = gram[j][i];
+  for (int64_t top = 0; top < count; top += kLanes<T>) {
+    const int64_t bottom = std::min(top + kLanes<T>, count);
+    transpose(gram.from(0, top), gram.from(top), top, bottom - top);
+    for (int64_t i = top + 1; i < bottom; ++i) {
+      for (int64_t j = top; j < i; ++j)
+        gram.base[i * gram.stride + j] = gram.base[j * gram.stride + i];
+    }
   }
 }
 
@@ -109,27 +121,50 @@ class Episode {
   Rows<T> support() const { return picked(arrays_.support, support_); }
   Rows<T> query() const { return picked(arrays_.query, query_); }
 
+  // The rows to prefetch: this episode's queries or else the next one's, and that one's support.
+  Lookahead lookahead(bool own_queries) const {
+    const bool more = index + 1 < arrays_.count;
+    Lookahead rows(width, sizeof(T));
+    if (own_queries || more) {
+      rows.then(Stored<T>::at(arrays_.query, index + !own_queries).bytes, arrays_.q);
+    }
+    if (more) rows.then(Stored<T>::at(arrays_.support, index + 1).bytes, arrays_.n);
+    return rows;
+  }
+
   // Sets `mean` to that of the first `count` rows: the support, and then the queries.
   void find_mean(int64_t count) const {
-    std::fill_n(mean[0], width, T(0));
-    for (int64_t i = 0; i < count; ++i) {
-      const T* const from = row(i);
-      each_vector<T>(width, [&](int64_t j) {
-        store(mean[0] + j, load(mean[0] + j) + load(from + j, lanes_left<T>(j, width)));
+    constexpr int kRows = 5;  // read side by side, as memory is quicker so
+    T* const to = mean[0];
+    std::fill_n(to, width, T(0));
+    for (int64_t i = 0; i < count; i += kRows) {
+      with_constant<kRows>(std::min<int64_t>(count - i, kRows), [&](auto rows) {
+        constexpr int kCount = decltype(rows)::value;
+        const T* from[kCount];
+        for (int r = 0; r < kCount; ++r) from[r] = row(i + r);
+        each_part<T>(width, [&](int64_t j, auto... lanes) {
+          Vec<T> total = load(to + j);
+          FASTFS_UNROLL
+          for (int r = 0; r < kCount; ++r) total += load(from[r] + j, lanes...);
+          store(to + j, total);
+        });
       });
     }
-    for (int64_t j = 0; j < width; ++j) mean[0][j] /= std::max<int64_t>(count, 1);
+    const T rows = std::max<int64_t>(count, 1);
+    each_vector<T>(width, [&](int64_t j) { store(to + j, load(to + j) / rows); });
   }
 
   // Writes row `i` less `mean`, at unit length if asked, to a row of a Matrix.
   void copy_row(int64_t i, T* to, bool normalize) const {
-    const T* const from = row(i);
-    Vec<T> square{};
-    each_vector<T>(width, [&](int64_t j) {
-      const Vec<T> value = load(from + j, lanes_left<T>(j, width)) - load(mean[0] + j);
-      store(to + j, value), square = fma<T>(value, value, square);
+    const T *const from = row(i), *const center = mean[0];
+    Vec<T> square{}, other{};  // they take turns, so that neither waits for itself
+    each_part<T>(width, [&](int64_t j, auto... lanes) {
+      const Vec<T> value = load(from + j, lanes...) - load(center + j);
+      store(to + j, value);
+      const Vec<T> total = fma<T>(value, value, square);
+      square = other, other = total;
     });
-    if (normalize) make_unit(to, sum<T>(square));
+    if (normalize) make_unit(to, sum<T>(square + other));
   }
 
   void make_unit(T* row, T square) const {

@@ -34,7 +34,8 @@ class SoftKMeans {
       blend<T>(basis_[q + episode.labels[i]], 1, row_[0], 1, width);
     }
     for (int64_t i = 0; i < q; ++i) episode.copy_row(episode.n + i, basis_[i], settings_.normalize);
-    gram_matrix<T>(basis_, gram_, q + way, width);
+    Lookahead lookahead = episode.lookahead(false);
+    gram_matrix<T>(basis_, gram_, q + way, width, lookahead);
     for (int64_t i = 0; i < q; ++i) lengths_[0][i] = gram_[i][i];
     fill<T>(shares_, way, shares_.stride, 0);
     fill<T>(logits_, way, logits_.stride, 0);

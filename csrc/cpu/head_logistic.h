@@ -30,10 +30,12 @@ class Logistic {
     const int64_t n = episode.n, way = episode.way, width = episode.width;
     episode.find_mean(n);
     for (int64_t i = 0; i < n; ++i) episode.copy_row(i, rows_[i], false);
-    gram_matrix<T>(rows_, gram_, n, width);
+    Lookahead lookahead = episode.lookahead(true);
+    gram_matrix<T>(rows_, gram_, n, width, lookahead);
     fit(episode);
     combine<T>({coefficients_}, rows_, weights_, {way, width, n});
-    dots<T>(episode.query(), weights_, logits_, {episode.q, way, width});
+    dots<T>(episode.query(), weights_, logits_, {episode.q, way, width},
+            {Write::set, 1, &lookahead});
     for (int64_t k = 0; k < way; ++k) {
       const T bias = bias_[k] - dot(weights_[k], episode.mean[0], width);
       for (int64_t i = 0; i < episode.q; ++i) episode.logit(i, k) = logits_[i][k] + bias;
