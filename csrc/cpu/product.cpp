@@ -16,18 +16,23 @@ void forward(Array a, Array b, Array out, int threads) {
                     a.stride[1] == b.stride[2];
   prefer_huge_pages(out);
   const double cost = 200 + double(n) * m * depth / kLanes<T>;
-  parallel_for(out.data ? batch : 0, cost, threads, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) {
-      const Rows<T> left = rows_at<T>(a, i), to = rows_at<T>(out, i);
-      if (!by_dots) {
-        combine({left, a.stride[2]}, rows_at<T>(b, i), to, {n, m, depth});
-        continue;
-      }
-      Lookahead lookahead(depth, sizeof(T));
-      if (i + 1 < end) lookahead.then(Stored<T>::at(a, i + 1).bytes, n);
-      dots(left, {b.at<T>(i), b.stride[2]}, to, {n, m, depth}, {Write::set, 1, &lookahead, gram});
-      for (int64_t row = 1; gram && row < n; ++row) {
-        for (int64_t column = 0; column < row; ++column) to[row][column] = to[column][row];
+  WorkQueue queue(out.data ? batch : 0, cost, threads);
+  // Threads that touch one new huge page wait for each other while it is cleared.
+  queue.lengthen(2 * kHugePage / (n * m * sizeof(T) + 1));
+  queue.run([&] {
+    for (int64_t i, end; queue.take(i, end);) {
+      for (; i < end; ++i) {
+        const Rows<T> left = rows_at<T>(a, i), to = rows_at<T>(out, i);
+        if (!by_dots) {
+          combine({left, a.stride[2]}, rows_at<T>(b, i), to, {n, m, depth});
+          continue;
+        }
+        Lookahead lookahead(depth, sizeof(T));
+        if (i + 1 < end) lookahead.then(Stored<T>::at(a, i + 1).bytes, n);
+        dots(left, {b.at<T>(i), b.stride[2]}, to, {n, m, depth}, {Write::set, 1, &lookahead, gram});
+        for (int64_t row = 1; gram && row < n; ++row) {
+          for (int64_t column = 0; column < row; ++column) to[row][column] = to[column][row];
+        }
       }
     }
   });

@@ -43,7 +43,10 @@ def ridge_path(
     x, query = problem.x, None if intercept else problem.query
     if x.shape[1] <= x.shape[2]:
         solution, _ = problem.solve_dual(product(x, x.mT))
-        out = multiply(x.mT if query is None else product(query, x.mT), solution)
+        if query is None:  # transposed, so that the product's rows are long
+            out = product(solution.flatten(2).mT, x).mT.unflatten(2, solution.shape[2:])
+        else:
+            out = multiply(product(query, x.mT), solution)
     else:
         solution, _ = problem.solve_primal()
         out = solution if query is None else multiply(query, solution)
