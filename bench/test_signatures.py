@@ -1,6 +1,7 @@
 """Whole steps of the signature model: "forward" draws and scores, "backward" draws and trains."""
 
 from functools import lru_cache, partial
+from itertools import count
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from bench.plain import bilstm, draw, signatures
 from bench.race import assert_agree
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import query_loss
+from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.data import RandomData
 
 profiled = pytest.importorskip("fastfs.profiling.steps")  # a stock image may lack what it imports
@@ -38,6 +40,12 @@ def answers(model, batch, backward):
     return logits, torch.cat([gradient.flatten() for gradient in gradients])
 
 
+@torch.no_grad()
+def evaluation_step(model, sampler, starts, size):
+    """What `evaluate` does for each batch."""
+    return accuracies(model(sampler.sample(next(starts), size)))
+
+
 @pytest.mark.sweep("signatures", seconds=seconds, backward=True)
 def test_signatures(race):
     shape, contender, backward = race.shape, race.case.contender, race.case.backward
@@ -45,6 +53,11 @@ def test_signatures(race):
     model.load_state_dict(weights)
     if contender == "fastfs":
         step = episode_step(model, sampler.sample, shape.batch, backward)
+        if not backward:
+            starts = count(step=shape.batch)
+            step = partial(
+                evaluation_step, model.eval().for_evaluation(sampler), sampler, starts, shape.batch
+            )
         step()
         return race.time({"fastfs": step})
 

@@ -36,6 +36,9 @@
                        double lam, Array accuracies, int threads))                                \
   X(signature_steps, (Array table, Array ids, Array x, Array offsets, Array seeds, Steps plan,    \
                       Dropout dropout, Adam optimiser, Array state, Array losses, int threads))   \
+  X(signature_scores, (Array table, Array ids, Array offsets, Array general, Array documents,     \
+                       Array probes, bool entropy, double least_entropy, Array w_ih, Array w_hh,  \
+                       Array bias, Array v, Array targets, Array lam, Array out, int threads))    \
   X(multiply_adds, (Array flops, int64_t rounds, int threads))                                    \
   X(sum_rows, (Array table, Array ids, Array sums, int threads))                                  \
   X(sum_array, (Array values, Array sums, int64_t rounds, int threads))

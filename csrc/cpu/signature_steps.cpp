@@ -1,24 +1,11 @@
 // Training steps of the signature model: the other kernels in turn, the loss, and Adam.
 #include "cpu/exp.h"
+#include "cpu/views.h"
 
 FASTFS_ISA_BEGIN
 namespace {
 
 constexpr double kLn10 = 2.302585092994046;
-
-template <class T>
-Array dense(T* data, Array::Sizes shape) {
-  static_assert(std::is_same_v<T, float> || std::is_same_v<T, int64_t>);
-  Array array;
-  array.present = true, array.itemsize = sizeof(T), array.rank = shape.size();
-  array.type = std::is_same_v<T, float> ? Type::of_float32 : Type::of_int64;
-  int64_t items = 1;
-  for (int i = array.rank - 1; i >= 0; items *= array.size[i--]) {
-    array.size[i] = shape.begin()[i], array.stride[i] = items;
-  }
-  array.data = items ? data : nullptr;
-  return array;
-}
 
 // The model's parameters, or their gradients, one after another from `flat`.
 struct Parameters {

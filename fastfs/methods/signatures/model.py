@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from fastfs.arguments import explains_types
-from fastfs.episodes import EpisodeBatch
+from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.adam import Adam
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
+from fastfs.methods.signatures.fused import FusedSignatures
 from fastfs.methods.signatures.steps import learned_weights, take_steps
 from fastfs.methods.source import SourcePool
 from fastfs.methods.unpadded import without_padding
@@ -41,6 +42,8 @@ class Signatures(nn.Module):
 
     `ablation` is one of the paper's: "no-s", "no-t", "mlp" or "words". With `positions` the
     biLSTM also reads each token's distance to a relation's spans. `head` replaces ridge.
+
+    The corpus's table is frozen: after changing it, build the model again.
     """
 
     means: Tensor  # [docs,d]
@@ -111,6 +114,13 @@ class Signatures(nn.Module):
             probes = self.probes(means, support_labels(batch), batch.classes.shape[1])
             statistics = self.statistics(ids, offsets[:: rows.shape[1]], probes, batch.classes)
             return ids, offsets, self._scorer_input(statistics, rows, ids, offsets)
+
+    def for_evaluation(self, sampler: object) -> Callable[[EpisodeBatch], Tensor]:
+        """The same model in eval mode, in one call of the C++ extension where that covers it."""
+        usual = type(self) is Signatures and self.ablation is None and self.positions is None
+        if not (usual and isinstance(sampler, EpisodeSampler) and FusedSignatures.covers(self)):
+            return self
+        return FusedSignatures(self, self._table)
 
     def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor] | None:
         """Training in C++, where the biLSTM and ridge are all that learn.

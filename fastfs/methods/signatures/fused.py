@@ -1,0 +1,58 @@
+"""The signature model's forward pass in one call of the C++ extension, for evaluation.
+
+The module's `forward` runs the same kernels one after another, and gives the same logits.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastfs.episodes import EpisodeBatch
+from fastfs.methods.composed import support_labels
+from fastfs.nn import BiLSTMScorer, RidgeHead
+from fastfs.ops import backends, native
+from fastfs.ops.signal.reference import LEAST_ENTROPY
+
+if TYPE_CHECKING:
+    from fastfs.methods.signatures.model import Signatures
+
+
+class FusedSignatures:
+    """Maps an EpisodeBatch to logits as `model` does. `table` is its table, which may be half."""
+
+    def __init__(self, model: "Signatures", table: Tensor) -> None:
+        self._model, self._table = model, native.stored_rows(table)
+        rows = model.corpus.word_of_row
+        self._general = model.general if rows is None else model.general[rows]
+        # No tensor has a row for each token or document, so a batch may be large.
+        self.documents_per_batch = 4 * model.documents_per_batch
+
+    @staticmethod
+    def covers(model: "Signatures") -> bool:
+        if type(model.scorer) is not BiLSTMScorer or type(model.head) is not RidgeHead:
+            return False
+        if any(each._forward_hooks or each._forward_pre_hooks for each in model.modules()):
+            return False
+        tensors = (model.corpus.table, model.general, *model.parameters())
+        if not all(each.is_cpu and each.dtype == torch.float32 for each in tensors):
+            return False
+        if torch.is_autocast_enabled("cpu"):
+            return False
+        return native.extension is not None and backends.selected() in ("auto", "native")
+
+    def __call__(self, batch: EpisodeBatch) -> Tensor:
+        model, corpus, scorer = self._model, self._model.corpus, self._model.scorer
+        (count, way), labels = batch.classes.shape, support_labels(batch)
+        probes = model.probes(F.embedding(batch.support, model.means), labels, way)
+        scores = probes.new_empty(count, batch.query.shape[1], way)
+        native.extension.signature_scores(
+            *(self._table, native.rows(corpus.ids), native.rows(corpus.offsets), self._general),
+            *(torch.cat([batch.support, batch.query], 1), probes.contiguous()),
+            *(model.variant == "paper", LEAST_ENTROPY),
+            *map(native.rows, (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v)),
+            *(F.one_hot(labels, way).float(), model.head.lam[None], scores),
+            torch.get_num_threads(),
+        )
+        return scores.mul_(model.head.scale)
