@@ -141,7 +141,8 @@ class Plan(DataSettings, kw_only=True):
             if data.models is None:
                 raise InputError("there is nothing to compare: name some with `models=`")
             models = [
-                ModelEntry(model=each) if isinstance(each, str) else each for each in data.models
+                each if isinstance(each, ModelEntry) else ModelEntry(model=each)
+                for each in data.models
             ]
             shared = _merged(_for_any_head(self.head), _for_any_head(entry.head))
             heads = [_merged(shared, flattened(each.head or {})) for each in models]

@@ -17,7 +17,15 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.guards import GuardedModel
 from fastfs.methods.inputs import Inputs
-from fastfs.methods.settings import REQUIRED, checked, fix_ridge, flattened, recorded, ridge_of
+from fastfs.methods.settings import (
+    REQUIRED,
+    as_setting,
+    checked,
+    fix_ridge,
+    flattened,
+    recorded,
+    ridge_of,
+)
 from fastfs.methods.source import SourcePool
 
 
@@ -206,7 +214,7 @@ class Method:
         if self._has_our_ridge:
             ridge = ridge_of(model)
             held = {} if ridge is None else {"lam": ridge.lam, "scale": ridge.scale}
-            found = {name: float(f"{value.item():.6g}") for name, value in held.items()}
+            found = {name: as_setting(value) for name, value in held.items()}
         return recorded(found | self.settings)
 
     def options(self, inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,11 @@ def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def as_setting(weight: torch.Tensor) -> float:
+    """Ridge holds its settings as logarithms in float32, which keep about six digits."""
+    return float(f"{weight.item():.6g}")
+
+
 def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
     """{"tim": {"steps": 9}}, which is how TOML reads `tim.steps`, as {"tim.steps": 9}."""
     found: dict[str, Any] = {}

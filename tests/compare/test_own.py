@@ -16,7 +16,7 @@ from fastfs.compare import Plan, load_results, read_plan, run, table
 from fastfs.methods import TrainedModel
 from fastfs.methods.composed import Composed, Fixed
 from fastfs.methods.user.fingerprint import fingerprint_code
-from fastfs.nn import TIMHead
+from fastfs.nn import RidgeHead, TIMHead
 
 DATA = "data.jsonl --vectors vectors.txt --splits splits.json --query 4 --shot 2 --episodes 20"
 BASE = f"compare {DATA} --max-steps 2"
@@ -63,13 +63,18 @@ def test_a_plan_finds_code_beside_it_and_reading_it_runs_none(command, tmp_path,
 
 def test_a_head_is_tested_as_evaluate_tests_it():
     sampler = EpisodeSampler(LABELS, shot=2, query=4)
-    heads = [partial(cosine, power=3), TIMHead(steps=3)]
+
+    class Hasty(TIMHead):
+        pass
+
+    heads = [partial(cosine, power=3), Hasty(steps=3), TIMHead(steps=4), RidgeHead(lam=10)]
     results = on_arrays(*heads)
     for result, head in zip(results, heads, strict=True):
         wanted = evaluate(FEATURES, sampler, episodes=20, head=head).accuracies
         assert torch.equal(result.accuracies[0, 0], wanted)
     assert results[0].record["tested_heads"] == [{"power": 3}]
     assert results[1].record["tested_heads"][0]["steps"] == 3 and results[1].row.transductive
+    assert [each.record["head"] for each in results[2:]] == [{"steps": 4}, {"lam": 10}]
 
 
 def test_a_representation_that_is_ours_gives_our_result(command):

@@ -17,10 +17,11 @@ from fastfs.methods import registry
 from fastfs.methods.composed import Composed, Fixed
 from fastfs.methods.guards import GuardedHead, GuardedModel, GuardedRepresentation, checked_vectors
 from fastfs.methods.registry import Learner, Method, Parts, Representation
-from fastfs.methods.settings import keywords, learnable, recorded
+from fastfs.methods.settings import as_setting, keywords, learnable, recorded
 from fastfs.methods.user import names
 from fastfs.methods.user.fingerprint import fingerprint_code
 from fastfs.nn.learners import AfterRidge
+from fastfs.nn.names import HEADS
 
 _KINDS = ("documents", "episodic", "whole")
 # Each input, and what a head that is given alone then classifies. The first that is there wins.
@@ -65,7 +66,8 @@ def as_method(model: Any, **inputs: Any) -> Method:
     listed = names.parts_of(model) if isinstance(model, str) else listed
     if len(listed) not in (1, 2):
         raise InputError("a model has one or two parts: a representation, and a learner")
-    parts = [_opened(part) for part in listed]
+    last, settings = _as_ours(listed[-1])
+    parts = [_opened(part) for part in (*listed[:-1], last)]
     if len(parts) == 1:
         (only,) = parts
         alone = only.is_head if isinstance(only, _Own) else registry.find_learner(only) is not None
@@ -73,11 +75,30 @@ def as_method(model: Any, **inputs: Any) -> Method:
         parts = [under, only] if alone else [only, "ridge"]
     first, second = parts
     called = "+".join(part if isinstance(part, str) else part.name for part in parts)
-    return Method.of(
+    method = Method.of(
         _representation(first, given) if isinstance(first, _Own) else first,
         _learner(second) if isinstance(second, _Own) else second,
         model if isinstance(model, str) else called,
     )
+    return method.with_settings(settings) if settings else method
+
+
+def _as_ours(part: Any) -> tuple[Any, dict[str, Any]]:
+    """A head of fastfs.nn as its name and the settings that it was made with; else `part`."""
+    for name, kind in HEADS.items():
+        if part is kind:
+            return name, {}
+        if type(part) is kind:
+            defaults = keywords(kind)
+            held = {key: getattr(part, key) for key in defaults}
+            held = {
+                key: as_setting(each) if torch.is_tensor(each) else each
+                for key, each in held.items()
+            }
+            return name, {
+                key: held[key] for key in held if key == "lam" or held[key] != defaults[key]
+            }
+    return part, {}
 
 
 def _opened(part: Any) -> str | _Own:
@@ -98,12 +119,14 @@ def _learner(own: _Own) -> Learner:
         raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
     is_class, is_function = isinstance(own.origin, type), inspect.isroutine(own.origin)
     settings = keywords(made, 0 if is_class else 3) if is_class or is_function else {}
+    takes = inspect.signature(made).parameters if is_class else ()
     held = {} if is_class or is_function else getattr(made, "__dict__", {})
+    built_with = {key: held[key] for key in keywords(type(made)) if key in held} if held else {}
 
     def build(width: int, way: int, classes: Tensor, **given: Any) -> nn.Module:
         if is_class:
-            sizes = {"width": width} if "width" in inspect.signature(made).parameters else {}
-            head = made(**sizes, **given)
+            sizes = {"width": width, "way": way}
+            head = made(**{key: sizes[key] for key in sizes if key in takes}, **given)
         else:
             head = partial(made, **given) if is_function else copy.deepcopy(made)
         guarded = GuardedHead(own.name, head)
@@ -114,9 +137,8 @@ def _learner(own: _Own) -> Learner:
         build,
         transductive=bool(own.says("transductive", False)),
         settings=settings,
-        built_with=recorded({key: held[key] for key in keywords(type(made)) if key in held})
-        if held
-        else {},
+        built_with=recorded(built_with),
+        fixed_way="way" in takes,
         code=own.code,
     )
 
@@ -172,7 +194,7 @@ def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Mod
     if isinstance(built, nn.Module):
         built.to(inputs.device)
     head: Callable[[int], nn.Module] = parts.head
-    if isinstance(built, Composed):  # as a registered builder gives
+    if type(built) is Composed:  # as a registered builder gives
         built, head = built.representation, partial(_constant, built.head)
     return Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
 
