@@ -1,6 +1,7 @@
 """A table's rows, and which of its columns hold the text and the label."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,8 +16,29 @@ _USUAL_NAMES = {
 # Tried last: a file with both `topic` and `categories` has its label in `topic`.
 _IRREGULAR_PLURALS = {"text": "bodies queries", "label": "categories classes"}
 _EXTRAS = ("raw", "head", "tail")
+PREDICTED = "predicted_"  # goes before a column that is added to a table, if its name is taken
 
 log = logging.getLogger("fastfs")
+
+
+class Typed(str):
+    """The text of a workbook's cell, with the number or date behind it, to write it again."""
+
+    value: Any
+    number_format: str
+
+    def __new__(cls, text: str, value: Any = None, number_format: str = "General") -> "Typed":
+        cell = super().__new__(cls, text)
+        cell.value, cell.number_format = value, number_format
+        return cell
+
+
+class Layout(NamedTuple):
+    """How a table stands in delimited text or in a workbook."""
+
+    title: Sequence[Sequence[str]] = ()  # the rows above the header
+    separator: str | None = None
+    sheet: str | None = None
 
 
 class Row(NamedTuple):
@@ -26,6 +48,7 @@ class Row(NamedTuple):
     cells: Sequence[Any]
     header: Sequence[str]  # the same for every row, except in JSON, where each has its own keys
     places: Mapping[str, int]  # of "text", "label" and the extras, in `header`
+    typed: Sequence[Any] = ()  # the cells as the file has them, where `cells` are tidier
 
     def get(self, role: str) -> Any:
         place = self.places.get(role)
@@ -46,6 +69,14 @@ def _key(name: str | None) -> str:
     return " ".join((name or "").split()).casefold()
 
 
+def added_column(header: Sequence[str], name: str) -> int | None:
+    """The place of the last column that was added as `name`, which has the most prefixes."""
+    pattern = re.compile(f"({PREDICTED})*{name}")
+    keys = [_key(cell).replace(" ", "_") for cell in header]
+    found = [place for place, key in enumerate(keys) if pattern.fullmatch(key)]
+    return max(found, key=lambda place: len(keys[place]), default=None)
+
+
 @dataclass(frozen=True)
 class Columns:
     """The columns that the caller asked for; None stands for the usual names."""
@@ -53,6 +84,7 @@ class Columns:
     text: str | None = None
     label: str | None = None
     labelled: bool = True
+    tabular: bool = False  # not a text a line, even if it is not `labelled`
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return all(self.candidates(cells, role) for role in self._roles())

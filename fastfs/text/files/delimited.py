@@ -3,14 +3,22 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
 from fastfs.errors import InputError
 from fastfs.text.files import streams
-from fastfs.text.files.columns import USUAL, Columns, Row, filled, log
-from fastfs.text.files.grid import GridRow, data_row, find_header, reach, split_header, top_rows
+from fastfs.text.files.columns import USUAL, Columns, Layout, Row, filled, log
+from fastfs.text.files.grid import (
+    GridRow,
+    Heading,
+    data_row,
+    find_header,
+    reach,
+    split_header,
+    top_rows,
+)
 
 _SEPARATORS = (",", ";", "\t")
 _NO_SEPARATOR = "\x1f"
@@ -19,13 +27,23 @@ _QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)"')
 _CUT = "a text that holds the separator must be in double quotes"
 
 
-def read_delimited(lines: streams.Lines, columns: Columns, where: str) -> Iterator[Row]:
+def read_delimited(
+    lines: streams.Lines, columns: Columns, where: str
+) -> tuple[Iterator[Row], Layout]:
     csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_LINE_CHARS))
     separator = _choose_separator(lines, columns)
     unquoted = separator == "\t" and any(
         row.stray_quote for row in islice(_split(lines.ahead(), separator), _QUOTING_ROWS)
     )
-    header, places, rows = split_header(_split(iter(lines), separator, unquoted), columns, where)
+    heading, rows = split_header(_split(iter(lines), separator, unquoted), columns, where)
+    layout = Layout(heading.title, "," if separator == _NO_SEPARATOR else separator)
+    return _checked(rows, heading, separator, where), layout
+
+
+def _checked(
+    rows: Iterator[GridRow], heading: Heading, separator: str, where: str
+) -> Iterator[Row]:
+    _, header, places = heading
     named, warned = reach(header.cells), set()
     # Prose has a space after a comma. That tells nothing if the header is typed that way too.
     prose = separator != "\t" and f"{separator} " not in "".join(header.lines)
@@ -53,7 +71,17 @@ def read_delimited(lines: streams.Lines, columns: Columns, where: str) -> Iterat
         if doubt and doubt not in warned:
             warned.add(doubt)
             log.warning("%s %d: %s", where, row.number, doubt)
-        yield data_row(row, header, places, where)
+        yield data_row(row, heading, where, _with_spaces(row, separator))
+
+
+def _with_spaces(row: GridRow, separator: str) -> Sequence[str]:
+    """The row's cells with the spaces that they start with, which reading skips."""
+    text = "\n".join(row.lines)
+    if row.stray_quote or not (text.startswith(" ") or f"{separator} " in text):
+        return row.cells
+    cells = next(csv.reader((line + "\n" for line in row.lines), delimiter=separator))
+    same = [cell.lstrip(" ") for cell in cells] == [cell.lstrip(" ") for cell in row.cells]
+    return cells if same else row.cells
 
 
 def _choose_separator(lines: streams.Lines, columns: Columns) -> str:

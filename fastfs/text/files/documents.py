@@ -7,6 +7,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -85,34 +86,28 @@ def read_documents(
     check_path("source", source)
     for argument, column in (("text_column", text_column), ("label_column", label_column)):
         check_type(argument, column, str | int | None, "a column's name")
-    name, (paths, encoding) = display_name(source), _files(source, encoding)
+    name, (paths, encoding) = display_name(source), files_of(source, encoding)
     asked = (None if column is None else str(column) for column in (text_column, label_column))
     columns = Columns(next(asked), next(asked), labelled)
     texts, raw, labels, spans, rows, blank = [], [], [], [], [], []
-    for place, (where, row) in enumerate(_rows(paths, columns, encoding)):
+    for place, (where, row) in enumerate(rows_of(paths, columns, encoding)):
         if not row.cells:
             continue
-        try:
-            text, plain = _text(row.get("text"), row.get("raw"))
+        with blamed_on(where, row):
+            text, plain = text_of(row)
             if labelled:
-                labels.append(_label(row.get("label")))
+                labels.append(as_label(row.get("label")))
                 if not labels[-1]:
                     raise InputError("the label is empty; fill it in, or remove the row")
             spans.append(_spans(row, text))
             if (spans[-1] is None) != (spans[0] is None):
                 raise InputError("some rows have head and tail spans, and others do not")
-        except InputError as error:
-            raise InputError(f"{where} {row.number}: {error}") from None
         texts.append(text)
         raw.append(plain)
         rows.append(place)
         if not text:
             blank.append(f"{where} {row.number}")
-    if len(blank) == len(texts):
-        cause = "its text column is empty in every row" if texts else "it is empty or only a header"
-        raise InputError(f"{name} has no texts: {cause}")
-    if blank:
-        log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
+    check_texts(name, len(texts), blank)
     labels = unify_labels(labels)
     classes = sort_classes(labels)
     warn_of_near_twins(name, classes)
@@ -123,7 +118,7 @@ def read_documents(
         raw=raw,
         classes=classes,
         labels=torch.tensor([codes[label] for label in labels], dtype=torch.int64),
-        class_names=_class_names(paths[0], classes),
+        class_names=class_names(paths[0], classes),
         spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
         rows=rows,
     )
@@ -131,22 +126,37 @@ def read_documents(
 
 def read_texts(source: PathLike, text_column: str | None, encoding: str) -> Iterator[str]:
     """The `raw` texts of `read_documents`, one at a time."""
-    paths, encoding = _files(source, encoding)
+    paths, encoding = files_of(source, encoding)
     found = False
-    for where, row in _rows(paths, Columns(text_column, None, False), encoding):
+    for where, row in rows_of(paths, Columns(text_column, None, False), encoding):
         if not row.cells:
             continue
-        try:
-            text = _text(row.get("text"), row.get("raw"))[1]
-        except InputError as error:
-            raise InputError(f"{where} {row.number}: {error}") from None
+        with blamed_on(where, row):
+            text = text_of(row)[1]
         found = found or bool(text)
         yield text
     if not found:
         raise InputError(f"{display_name(source)} has no texts")
 
 
-def _files(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
+def check_texts(name: str, count: int, blank: list[str]) -> None:
+    """`blank` says where each empty one of a file's `count` texts is."""
+    if len(blank) == count:
+        cause = "its text column is empty in every row" if count else "it is empty or only a header"
+        raise InputError(f"{name} has no texts: {cause}")
+    if blank:
+        log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
+
+
+@contextmanager
+def blamed_on(where: str, row: Row) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where} {row.number}: {error}") from None
+
+
+def files_of(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
     """The file, or those of a named data set, and their encoding."""
     name = display_name(source)
     if name in datasets.NAMES and not os.path.isfile(name):
@@ -154,9 +164,12 @@ def _files(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
     return [source], encoding
 
 
-def _rows(paths: list[PathLike], columns: Columns, encoding: str) -> Iterator[tuple[str, Row]]:
+def rows_of(
+    paths: list[PathLike], columns: Columns, encoding: str, all_columns: bool = False
+) -> Iterator[tuple[str, Row]]:
+    """The files' rows, each with the words that go before its number in a message."""
     for path in paths:
-        table = read_table(path, columns, encoding, all_columns=False)
+        table = read_table(path, columns, encoding, all_columns=all_columns)
         yield from zip(repeat(table.where), table.rows)
 
 
@@ -175,8 +188,10 @@ def _scalar(value: Any, role: str) -> str:
     return text
 
 
-def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
+def text_of(row: Row) -> tuple[str | list[str], str]:
+    """The row's string or token list, and that as a string."""
     text: str | list[str]
+    value, raw = row.get("text"), row.get("raw")
     if isinstance(value, list):
         try:
             text = list(map(sys.intern, value))  # one string a word, not one a token
@@ -188,7 +203,7 @@ def _text(value: Any, raw: Any) -> tuple[str | list[str], str]:
     return text, text
 
 
-def _label(value: Any) -> str:
+def as_label(value: Any) -> str:
     """The label, which is empty where the cell shows nothing."""
     label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
     return label if label_key(label) else ""
@@ -209,7 +224,7 @@ def _spans(row: Row, text: str | list[str]) -> list[int] | None:
     return bounds
 
 
-def _class_names(path: PathLike, classes: list[str]) -> list[str]:
+def class_names(path: PathLike, classes: list[str]) -> list[str]:
     beside = Path(path).parent / "labels.json"
     numbered = classes and all(map(_INTEGER.fullmatch, classes))
     if not (numbered and os.path.isfile(path) and os.path.isfile(beside)):

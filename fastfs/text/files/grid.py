@@ -16,6 +16,12 @@ class GridRow(NamedTuple):
     stray_quote: bool = False
 
 
+class Heading(NamedTuple):
+    title: list[Sequence[str]]  # the rows above the header
+    header: GridRow
+    places: dict[str, int]  # of each role, in the header
+
+
 def top_rows(rows: Iterable[GridRow]) -> list[GridRow]:
     """The rows among which the header is sought. An iterator is left at the next one."""
     top, used = [], 0
@@ -72,12 +78,12 @@ def _starts_a_sentence(row: GridRow, columns: Columns) -> bool:
 
 def split_header(
     rows: Iterator[GridRow], columns: Columns, where: str
-) -> tuple[GridRow, dict[str, int], Iterator[GridRow]]:
-    """The header, each role's place in it, and the rows under it."""
+) -> tuple[Heading, Iterator[GridRow]]:
+    """The header, and the rows under it."""
     top = top_rows(rows)
     used = [row for row in top if filled(row.cells)]
     if not used:
-        return GridRow(0, ()), {}, iter(())
+        return Heading([], GridRow(0, ()), {}), iter(())
     place, advice = find_header(top, columns), ", or add a header"
     if place is None:  # `locate` then says what the likeliest header lacks
         doubted = [row for row in used if columns.is_header(row.cells)]
@@ -97,16 +103,18 @@ def split_header(
             log.warning(
                 f"{where} {row.number} is read as data; if it is the header, remove the title"
             )
-    return header, places, chain(top[place + 1 :], rows)
+    title = [row.cells for row in top[:place]]
+    return Heading(title, header, places), chain(top[place + 1 :], rows)
 
 
-def data_row(row: GridRow, header: GridRow, places: dict[str, int], where: str) -> Row:
+def data_row(row: GridRow, heading: Heading, where: str, typed: Sequence[str] = ()) -> Row:
     """`row`, without its cells if it is empty or repeats the header, as in joined files."""
+    _, header, places = heading
     repeats = len(header.cells) > 1 and row.cells == header.cells
     if repeats:
         log.warning("%s %d repeats the header; skipped", where, row.number)
     used = not repeats and any(map(str.strip, row.cells))
-    return Row(row.number, row.cells if used else (), header.cells, places)
+    return Row(row.number, row.cells if used else (), header.cells, places, typed or row.cells)
 
 
 def reach(cells: Sequence[str]) -> int:

@@ -7,11 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.text.files.columns import USUAL_TEXT, Columns, Row, listed
+from fastfs.text.files.columns import Columns, Row, listed
 from fastfs.text.files.streams import Lines, parse_json
 
-# Numbers stay as typed, so that the label 1.10 is not 1.1; but 12.0 is 12, as in Parquet and xlsx.
-_DECODER = json.JSONDecoder(parse_float=lambda digits: digits.removesuffix(".0"))
+
+class Digits(str):
+    """A number as typed, so that the label 1.10 is not 1.1; but 12.0 is 12, as in other forms."""
+
+    __slots__ = ()
+
+    @property
+    def typed(self) -> str:
+        return f"{self}.0" if self.lstrip("-").isdecimal() else str(self)
+
+
+_DECODER = json.JSONDecoder(parse_float=lambda digits: Digits(digits.removesuffix(".0")))
 _CONTENT = re.compile(r"\S")
 _BLANK = object()  # a line with no value
 _RECORDS = 'save a list of objects, [{"text": ..., "label": ...}, ...]'
@@ -113,7 +123,7 @@ def _from_lists(rows: list[list], columns: Columns, name: str) -> list[Any]:
         return _named(range(len(rows[0])), rows, name)
     if columns.is_header([*map(str, rows[0])]):
         return _named(rows[0], rows[1:], name)
-    if {*map(len, rows)} == {1} and columns == USUAL_TEXT:
+    if {*map(len, rows)} == {1} and columns.text is None and not columns.labelled:
         return [text for (text,) in rows]
     raise InputError(
         f"{name}, item 1: the rows are lists, and the first does not name the text. Give the "

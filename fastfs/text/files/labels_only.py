@@ -11,7 +11,14 @@ from torch import Tensor
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.files.columns import Columns, listed
-from fastfs.text.files.documents import Documents, _class_names, _files, _label, _rows, sort_classes
+from fastfs.text.files.documents import (
+    Documents,
+    as_label,
+    class_names,
+    files_of,
+    rows_of,
+    sort_classes,
+)
 from fastfs.text.labels import unify_labels, warn_of_near_twins
 
 
@@ -53,7 +60,7 @@ def read_labels(
     """From a .npy file, a table's label column, or plain text with a label on each line."""
     labels, rows = read_column(path, label_column, encoding)
     found = _documents(os.fspath(path), labels)
-    return replace(found, class_names=_class_names(path, found.classes), rows=rows)
+    return replace(found, class_names=class_names(path, found.classes), rows=rows)
 
 
 def read_column(
@@ -68,8 +75,8 @@ def read_column(
             cause = getattr(error, "strerror", None) or "it must hold numbers or strings"
             raise InputError(f"cannot read {name}: {cause}") from error
         return _spelled(array, name, role), list(range(len(array)))
-    paths, encoding = _files(path, encoding)
-    for place, (where, row) in enumerate(_rows(paths, _OneColumn(column, role=role), encoding)):
+    paths, encoding = files_of(path, encoding)
+    for place, (where, row) in enumerate(rows_of(paths, _OneColumn(column, role=role), encoding)):
         if row.cells:
             values.append(_filled(row.get("text"), f"{where} {row.number}", role))
             rows.append(place)
@@ -94,7 +101,7 @@ def _spelled(given: Any, name: str, role: str = "label") -> list[str]:
 
 def _filled(value: Any, where: str, role: str) -> str:
     try:
-        label = _label(value.item() if isinstance(value, np.generic | Tensor) else value)
+        label = as_label(value.item() if isinstance(value, np.generic | Tensor) else value)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     if not label:

@@ -15,8 +15,13 @@ _SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
 _FORMULA = re.compile(rf"^(?=[\t\r]|[\s\0]*{_SIGN})")
 # A spreadsheet that splits at semicolons or tabs honours quotes in the first column only.
 # In later columns, a new cell can start inside the text.
-_INNER_FORMULA = re.compile(rf'(?<=[;\t\r\n])(?=[ "]*{_SIGN})')
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_INNER_FORMULA = {
+    separator: re.compile(rf'(?<=[{others}\r\n])(?=[ "]*{_SIGN})')
+    for separator, others in {",": ";\t", ";": ",\t", "\t": "\t"}.items()
+}
+_APOSTROPHE = re.compile(rf"""^'(?=[\t\r]|[\s\0]*{_SIGN})|(?<=[,;\t\r\n])'(?=[ "]*{_SIGN})""")
+# Numbers and amounts, and the dash that stands for none.
+_NUMBER = re.compile(r"-|[+-]?[$€£]?[.,]?\d[\d.,]*([eE][+-]?\d+)?( ?[%$€£])?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
@@ -39,15 +44,22 @@ def write_csv(
         return
     for row in chain([header], rows):
         check_iterable("each row", row)
-        line = ",".join(_cell(value, column) for column, value in enumerate(row))
-        file.write((line or '""') + "\n")
+        file.write((delimited_line(row) or '""') + "\n")
 
 
-def _cell(value: Any, column: int) -> str:
+def delimited_line(row: Iterable[Any], separator: str = ",") -> str:
+    return separator.join(_cell(value, column, separator) for column, value in enumerate(row))
+
+
+def without_apostrophes(text: str) -> str:
+    """The text as it was before it was kept from starting a formula."""
+    return _APOSTROPHE.sub("", text) if "'" in text else text
+
+
+def _cell(value: Any, column: int, separator: str) -> str:
     text = "" if value is None else str(value)
-    if _NUMBER.fullmatch(text):
-        return text
-    text = _FORMULA.sub("'", text)
+    if not _NUMBER.fullmatch(text):
+        text = _FORMULA.sub("'", text)
     if column > 0:
-        text = _INNER_FORMULA.sub("'", text)
+        text = _INNER_FORMULA[separator].sub("'", text)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -11,11 +11,13 @@ from typing import IO, NamedTuple
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.files import streams
-from fastfs.text.files.columns import Columns, Row, log
+from fastfs.text.files.columns import Columns, Layout, Row, log
 from fastfs.text.files.delimited import read_delimited
 from fastfs.text.files.json_rows import read_json_rows
 from fastfs.text.files.workbook import read_workbook
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".docx", ".pdf")
 _JSON_START = re.compile(r'\{|\[\s*(?:[{["]|$)')
 
@@ -23,6 +25,7 @@ _JSON_START = re.compile(r'\{|\[\s*(?:[{["]|$)')
 class Table(NamedTuple):
     where: str  # the words before a row's number in a message: "a.csv, line"
     rows: Iterator[Row]  # all under the header, with the empty ones, so that each keeps its place
+    layout: Layout = Layout()
 
 
 def read_table(
@@ -33,22 +36,22 @@ def read_table(
     Without `all_columns`, a form that stores columns apart reads only those that have a role.
     """
     name, suffix = streams.display_name(path), streams.format_suffix(path)
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET_SUFFIXES:
         return Table(f"{name}, row", _parquet(path, columns, all_columns))
-    if suffix in (".xlsx", ".xlsm"):
-        with _binary(path, "xlsx") as stream:
+    if suffix in WORKBOOK_SUFFIXES:
+        with open_binary(path, "xlsx") as stream:
             streams.check_size(
                 name, sum(part.file_size for part in zipfile.ZipFile(stream).filelist)
             )
-            return Table(f"{name}, row", read_workbook(stream, columns, name))
+            return Table(f"{name}, row", *read_workbook(stream, columns, name))
     if suffix in _UNSUPPORTED:
         raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
     is_json = suffix in streams.JSON_SUFFIXES
     lines, where = streams.Lines(path, encoding), f"{name}, line"
     first = "".join(lines.first(1))
     if suffix in (".csv", ".tsv", ".tab"):
-        return Table(where, read_delimited(lines, columns, where))
-    if not (is_json or columns.labelled or columns.text is not None):
+        return Table(where, *read_delimited(lines, columns, where))
+    if not (is_json or columns.labelled or columns.tabular or columns.text is not None):
         if _JSON_START.match(first) or columns.is_header(re.split(r'[,;\t"]', first)):
             log.warning(
                 f"{name} looks like a table, but each line is read as a text; "
@@ -58,7 +61,7 @@ def read_table(
     if is_json or _JSON_START.match(first):
         json_lines = is_json and suffix != ".json"
         return Table(*read_json_rows(lines, columns, name, json_lines=json_lines))
-    return Table(where, read_delimited(lines, columns, where))
+    return Table(where, *read_delimited(lines, columns, where))
 
 
 def _plain(lines: streams.Lines, name: str) -> Iterator[Row]:
@@ -72,7 +75,7 @@ def _plain(lines: streams.Lines, name: str) -> Iterator[Row]:
 
 
 @contextmanager
-def _binary(path: PathLike, form: str) -> Iterator[IO[bytes]]:
+def open_binary(path: PathLike, form: str) -> Iterator[IO[bytes]]:
     """Open a file for a library that reports damage with errors of many types."""
     with streams.open_bytes(path) as stream:
         streams.check_size(str(path), os.path.getsize(path))
@@ -89,7 +92,7 @@ def _binary(path: PathLike, form: str) -> Iterator[IO[bytes]]:
 def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Row]:
     import pyarrow.parquet
 
-    with _binary(path, "Parquet") as stream:
+    with open_binary(path, "Parquet") as stream:
         table = pyarrow.parquet.ParquetFile(stream)
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         streams.check_size(str(path), sum(group.total_byte_size for group in groups))

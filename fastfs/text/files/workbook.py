@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
-from fastfs.text.files.columns import USUAL, Columns, Row, log
+from fastfs.text.files.columns import USUAL, Columns, Layout, Row, Typed, log
 from fastfs.text.files.grid import GridRow, data_row, find_header, split_header, top_rows
 from fastfs.text.files.streams import check_rows
 
@@ -14,11 +14,11 @@ from fastfs.text.files.streams import check_rows
 _Sheet = dict[int, dict[int, Any]]
 
 
-class Unusable(str):
+class Unusable(Typed):
     """Why a spreadsheet cell has no value; an error only if its column is needed."""
 
 
-def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> Iterator[Row]:
+def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> tuple[Iterator[Row], Layout]:
     """The rows of the first visible sheet with the surest header."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
@@ -30,12 +30,12 @@ def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> Iterator[Ro
         return 0 if place is None else 1 + USUAL.is_header(top[place].cells)
 
     if not sheets:
-        return iter(())
+        return iter(()), Layout()
     title, where = max(sheets, key=sureness), f"{name}, row"
     if others := [other for other in sheets if other != title]:
         log.warning("%s: read the sheet %r, and not %s", name, title, ", ".join(map(repr, others)))
-    header, places, rows = split_header(_grid(sheets[title]), columns, where)
-    return (data_row(row, header, places, where) for row in rows)
+    heading, rows = split_header(_grid(sheets[title]), columns, where)
+    return (data_row(row, heading, where) for row in rows), Layout(heading.title, sheet=title)
 
 
 def _sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, _Sheet]]:
@@ -91,9 +91,14 @@ def _text(cell: Any) -> str:
     if cell.data_type == "f":
         return Unusable("is a formula with no stored result; open and save it in a spreadsheet")
     if cell.data_type == "e":
-        return Unusable(f"is the spreadsheet error {value}")
+        return Unusable(f"is the spreadsheet error {value}", value)
     if value is None or isinstance(value, str):
         return unescape(value or "")
+    return Typed(as_text(value), value, cell.number_format)
+
+
+def as_text(value: Any) -> str:
+    """A number, date or truth value, much as a spreadsheet shows it without a format."""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):

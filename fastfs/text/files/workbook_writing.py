@@ -1,0 +1,188 @@
+"""A table as an xlsx workbook, in which text stays text."""
+
+import datetime
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from decimal import Decimal
+from typing import IO, Any
+
+from fastfs.errors import InputError
+from fastfs.text.files.cell_values import as_text, as_value
+from fastfs.text.files.columns import Typed, log
+from fastfs.text.files.sheet import Sheet
+from fastfs.text.files.tables import open_binary
+from fastfs.text.files.workbook import Unusable
+
+_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARS, _MAX_DIGITS = 2**20, 2**14, 2**15 - 1, 15  # Excel's
+_TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_CHOICES = "fastfs classes"  # a hidden sheet
+
+
+def write_workbook(file: IO[bytes], sheet: Sheet) -> None:
+    """All the rows of a workbook are written as a copy of it, with its formats and other sheets."""
+    top = len(sheet.layout.title) + 1  # the header's row
+    if top + len(sheet.rows) > _MAX_ROWS or len(sheet.header) > _MAX_COLUMNS:
+        raise InputError("the table is too large for a workbook; choose .csv or .parquet")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+        book, page, columns = (_copy if sheet.whole and sheet.layout.sheet else _new)(sheet, top)
+        for name, choices in sheet.choices.items():
+            _offer(page, columns[name], range(top + 1, top + len(sheet.rows) + 1), choices)
+        book.save(file)
+
+
+def _new(sheet: Sheet, top: int) -> tuple[Any, Any, dict[str, int]]:
+    """The workbook, the table's page, and each added column's number."""
+    from openpyxl import Workbook
+    from openpyxl.styles import Font
+
+    book, body = Workbook(), sheet.body()
+    page = book.active
+    for number, cells in enumerate([*sheet.layout.title, sheet.header, *body], 1):
+        for column, value in enumerate(cells, 1):
+            if value is not None and value != "":
+                _put(page.cell(number, column), value)
+    for column, name in enumerate(sheet.header, 1):
+        page.cell(top, column).font = Font(bold=True)
+        _widen(page, column, [name, *(cells[column - 1] for cells in body[:200])])
+    page.freeze_panes = f"A{top + 1}"
+    page.auto_filter.ref = f"A{top}:{_letter(len(sheet.header))}{top + len(body)}"
+    return book, page, {name: sheet.header.index(name) + 1 for name in sheet.added}
+
+
+def _copy(sheet: Sheet, top: int) -> tuple[Any, Any, dict[str, int]]:
+    from openpyxl import load_workbook
+
+    with open_binary(sheet.source or "", "xlsx") as stream:
+        book = load_workbook(stream)
+    page, own = book[sheet.layout.sheet], sheet.own_header
+    for row in sheet.used:  # a formula's result is not saved, and the text must be read again
+        if (cell := page.cell(row.number, row.places["text"] + 1)).data_type == "f":
+            _put(cell, row.get("text"))
+    cells = [cell for each in book.worksheets for cell in each._cells.values()]
+    for cell in cells:
+        if cell.data_type == "n" and cell.value is not None:
+            _keep_digits(cell)
+    if any(cell.data_type == "f" for cell in cells):
+        log.warning("the copy of %s has its formulas, to be computed on opening", sheet.source)
+
+    merged = (each.max_col for each in page.merged_cells.ranges if each.max_row >= top)
+    width = max([len(own), *merged])
+    new = [name for name in sheet.added if name not in own]
+    columns = {name: own.index(name) + 1 for name in sheet.added if name in own}
+    columns |= {name: column for column, name in enumerate(new, width + 1)}
+    for name in new:
+        _put(cell := page.cell(top, columns[name]), name)
+        cell._style = copy(page.cell(top, len(own))._style)
+        _widen(page, columns[name], [name, *sheet.added[name][:200]])
+    for name, values in sheet.added.items():
+        for row, value in zip(sheet.used, values, strict=True):
+            _put(page.cell(row.number, columns[name]), value)
+    _extend_ranges(page, top, width, new)
+    return book, page, columns
+
+
+def _extend_ranges(page: Any, top: int, width: int, names: list[str]) -> None:
+    """Sorting by a filter or a table that ended before the new columns would leave them behind."""
+    from openpyxl.worksheet.cell_range import CellRange
+    from openpyxl.worksheet.table import TableColumn
+
+    def extended(part: Any) -> bool:
+        if not (part is not None and part.ref and re.fullmatch(r"(\$?[A-Z]+\$?\d+:?)+", part.ref)):
+            return False
+        span = CellRange(part.ref)
+        if (span.min_row, span.max_col) != (top, width):
+            return False
+        span.expand(right=len(names))
+        part.ref = span.coord
+        return True
+
+    extended(page.auto_filter)
+    for table in page.tables.values():
+        if extended(table):
+            extended(table.autoFilter)
+            first = max(column.id for column in table.tableColumns) + 1
+            table.tableColumns += [TableColumn(id=i, name=n) for i, n in enumerate(names, first)]
+
+
+def _put(cell: Any, given: Any) -> None:
+    if isinstance(given, Typed) and not isinstance(given, Unusable):
+        cell.value, cell.number_format = given.value, given.number_format
+        if cell.data_type == "n":
+            _keep_digits(cell)
+    elif _has_type(value := as_value(given)):
+        cell.value = value
+        if type(value) is int and abs(value) >= 10**11:
+            cell.number_format = "0"  # or it is shown as 1.2E+11
+        elif type(value) is float:
+            _keep_digits(cell)
+    else:
+        text = _TO_ESCAPE.sub(lambda sign: f"_x{ord(sign[0]):04X}_", as_text(given))
+        if len(text) > _MAX_CHARS:
+            raise InputError(
+                f"the cell {cell.coordinate} has {len(text):,} characters, and a workbook's limit "
+                f"is {_MAX_CHARS:,}; choose .csv"
+            )
+        text.encode()  # half of a character is refused here, and not inside the writer
+        cell.value = text or None
+        if text:
+            cell.data_type, cell.number_format = "s", "@"  # no formula, even once it is edited
+
+
+def _has_type(value: Any) -> bool:
+    """Whether a spreadsheet holds the value exactly, other than as text."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= _MAX_DIGITS
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, datetime.date | datetime.time):
+        whole = getattr(value, "microsecond", 0) % 1000 == 0
+        return whole and not getattr(value, "tzinfo", None) and getattr(value, "year", 1900) >= 1900
+    return value is None
+
+
+def _keep_digits(cell: Any) -> None:
+    """openpyxl rounds a number to 16 digits, but writes a string as it is."""
+    if float(f"{cell.value:.16g}") != cell.value or abs(cell.value) >= 10**16:
+        cell.value, cell.data_type = repr(cell.value), "n"
+
+
+def _widen(page: Any, column: int, values: Sequence[Any]) -> None:
+    # A width may be set for a run of columns, and Excel refuses runs that overlap.
+    if not any(
+        (each.min or 0) <= column <= (each.max or 0) for each in page.column_dimensions.values()
+    ):
+        longest = max(len(as_text(value)) for value in values)
+        page.column_dimensions[_letter(column)].width = min(max(longest + 4, 12), 70)
+
+
+def _offer(page: Any, column: int, rows: range, choices: Sequence[str]) -> None:
+    """A drop-down list in the column, which takes any other text too."""
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    if not rows:
+        return
+    book, span = page.parent, f"{_letter(column)}{rows[0]}:{_letter(column)}{rows[-1]}"
+    if _CHOICES in book.sheetnames and book[_CHOICES] is not page:
+        del book[_CHOICES]
+    hidden = book.create_sheet(_CHOICES)
+    hidden.sheet_state = "hidden"
+    for number, choice in enumerate(choices, 1):
+        _put(hidden.cell(number, 1), choice)
+    rules = page.data_validations
+    rules.dataValidation = [r for r in rules.dataValidation if _CHOICES not in (r.formula1 or "")]
+    if not any(f"{_letter(column)}{rows[0]}" in rule.sqref for rule in rules.dataValidation):
+        source = f"'{hidden.title}'!$A$1:$A${len(choices)}"
+        rules.append(DataValidation("list", formula1=source, allow_blank=True, sqref=span))
+    for number in rows:
+        if (cell := page.cell(number, column)).value is None:
+            cell.number_format = "@"  # 007 stays as it is typed
+
+
+def _letter(column: int) -> str:
+    from openpyxl.utils import get_column_letter
+
+    return get_column_letter(column)

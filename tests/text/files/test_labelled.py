@@ -1,0 +1,108 @@
+import pytest
+
+from fastfs import InputError
+from fastfs.text.files.descriptions import read_descriptions
+from fastfs.text.files.label_cells import join_labels, split_labels
+from fastfs.text.files.labelled import LabelReader
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="a.csv", **options):
+        (tmp_path / name).write_text(content, "utf-8")
+        return LabelReader(**options).read(tmp_path / name, "utf-8")
+
+    return read
+
+
+def labels(found):
+    return [each.labels for each in found.entries]
+
+
+def test_a_row_without_a_label_is_unlabelled(read):
+    assert labels(read("text,label\na,x\nb, \n\nc,1.0\nd,1")) == [["x"], None, ["1"], ["1"]]
+    lines = '{"text": "a"}\n{"text": "b", "label": null}\n{"text": "c", "label": "x; y"}'
+    found = read(lines, "a.jsonl")
+    assert labels(found) == [None, None, ["x; y"]] and not found.several
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options"),
+    [
+        ('[{"text":"a","labels":["x","y"]},{"text":"b","labels":[]},{"text":"c"}]', "a.json", {}),
+        ('text,tags\na,"x; y;"\nb,(none)\nc,', "a.csv", {"several": True}),
+        ('text,tags\na,"x,y, x"\nb,(None)\nc,', "a.csv", {"several": True}),
+        ("text,tags\na,\"['x', 'y']\"\nb,[]\nc,", "a.csv", {"several": True}),
+        ("text,tags\na,['x' 'y']\nb,[]\nc,", "a.csv", {"several": True}),
+        ("text,tags\na,x/y\nb,[]\nc,", "a.csv", {"several": True, "separator": "/"}),
+        ("id,text,x,y\n7,a,1,TRUE\n8,b,0,\n9,c,,", "a.csv", {"several": True}),
+        ("text,label,x,y\na,,x,yes\nb,,no,0\nc,,,", "a.txt", {"several": True}),
+        ("text,x,y,z\na,1,1,1\nb,0,0,1\nc,,,1", "a.csv", {"several": True, "marked": ["X", "y"]}),
+    ],
+)
+def test_every_form_of_several_labels(read, content, name, options):
+    found = read(content, name, **options)
+    assert labels(found) == [["x", "y"], [], None] and found.several
+
+
+@pytest.mark.parametrize("given", [[], ["a"], ["a, b", "c|d"], ["a; b", "c"], ["[1]"], ["(none)"]])
+def test_joined_labels_split_again(given):
+    assert split_labels(join_labels(given), None, given) == given
+
+
+def test_a_correction_beats_the_files_own_label_and_that_a_guess(read, caplog):
+    rows = ["text,label,Predicted Label,Best Guess", "a,x,y,z", "b,x,z,z", "c,,z,z", "d,,,z"]
+    found = read("\n".join(rows))
+    assert [each[2:] for each in found.entries] == [
+        (["y"], "correction"),
+        (["x"], "given"),
+        (["z"], "guess"),
+        (None, "given"),
+    ]
+    assert labels(read("\n".join(rows), label_column="label")) == [["x"], ["x"], None, None]
+    assert "line 2: a corrected answer is not read" in caplog.text
+    assert labels(read("text,topic,label,best_guess\na,other,z,z")) == [["z"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options", "message"),
+    [
+        ("text,x,y\na,0,1", "a.csv", {}, "no column is named 'label'.*`multi_label=True`"),
+        ('{"text": "a"}\n{"text": "b"}', "a.jsonl", {}, "no column is named 'label'"),
+        ("text,x\na,b", "a.csv", {"several": True}, "or give each label a column"),
+        ("text,x\na,2", "a.csv", {"several": True, "marked": ["x"]}, "line 2: 'x' must be 0, 1"),
+        ("text,x,y\na,1,0\nb,0,1\nc,?,1", "a.csv", {"several": True}, "line 4: 'x' must be 0, 1"),
+        ("text,x\na,1", "a.csv", {"several": True, "marked": ["y"]}, "no column is named 'y'"),
+        ('{"text": "a", "label": [["x"]]}', "a.jsonl", {}, "line 1: the label must be a string"),
+    ],
+)
+def test_mistakes_are_named(read, content, name, options, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("Our classes\n\nClass;Description\n007;a spy\n;\nrefund;", "a.csv"),
+        ('{\n"007": "a spy",\n"refund": null}', "a.json"),
+        ('[{"name": "007", "description": "a spy"}, {"name": "refund"}]', "a.json"),
+    ],
+)
+def test_classes_with_descriptions(tmp_path, content, name):
+    (tmp_path / name).write_text(content)
+    assert read_descriptions(tmp_path / name) == {"007": "a spy", "refund": ""}
+
+
+def test_classes_alone_and_mistakes(tmp_path):
+    (tmp_path / "a.txt").write_text("late, lost\nrefund\n")
+    assert read_descriptions(tmp_path / "a.txt") == {"late, lost": "", "refund": ""}
+    for content, message in [
+        ("late\nrefund", "needs one column named 'label'"),
+        ("label,about\na,b", "named 'description'"),
+        ("label,description\na,b\na,c", "line 3: 'a' is described twice"),
+        ("label,description\n,b", "line 2: the description has no label"),
+    ]:
+        (tmp_path / "a.csv").write_text(content)
+        with pytest.raises(InputError, match=message):
+            read_descriptions(tmp_path / "a.csv")
