@@ -14,13 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastfs.arguments import as_device, check_path, check_type
 from fastfs.classify import saving
+from fastfs.classify.assessment import assess
 from fastfs.classify.encoding import Progress
 from fastfs.classify.examples import Examples, Label, as_labels, as_texts, check_lengths, plain_text
 from fastfs.classify.fitted import Fitted
 from fastfs.classify.pool import Pool
 from fastfs.classify.records import Changes, LeftOut
 from fastfs.classify.schema import Settings
+from fastfs.classify.scores import Assessment
 from fastfs.classify.static import StaticWords
+from fastfs.encoders.cache import Memory
 from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
@@ -37,6 +40,8 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
 
     _kind: ClassVar[type[Fitted]]
     _model: Any
+    _memory: Memory | None = None  # a clone's, which it shares with the others of one original
+    _clones_memory: Memory | None = None
 
     encoder: Any
     precision: str
@@ -154,14 +159,29 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self._model.leave_one_out()
 
-    def save(self, folder: PathLike, *, keep_previous: bool = False) -> None:
+    def assess(
+        self, X: Iterable[str] | None = None, y: Any = None, *, progress: Progress = None
+    ) -> Assessment:
+        """How good it is on the texts `X` with the labels `y`, or else by leave-one-out.
+
+        That is each class's scores, the commonest confusions, accuracy against coverage, and the
+        texts that are probably mislabelled, with `as_text()`, `as_dict()` and `as_html()`.
+        """
+        check_is_fitted(self)
+        check_type("`progress=`", progress, Callable | None, "a function")
+        return assess(self._model, self._settings(self._model.examples), X, y, progress)
+
+    def save(self, folder: PathLike, *, keep_previous: bool = False, bundle: bool = False) -> None:
         """Write a folder, without pickle. It holds the examples' texts, and the unlabelled ones.
 
         With `keep_previous`, a classifier that this one replaces stays in `folder`/previous.
+        With `bundle`, the folder gets a copy of the sentence model, or of the word vectors and the
+        `oov_model`, so that it can be moved and works offline. One that was loaded so stays so.
         """
         check_is_fitted(self)
         check_path("the folder", folder)
-        saving.save(folder, self._model, self._settings(self._model.examples), keep_previous)
+        settings = self._settings(self._model.examples)
+        saving.save(folder, self._model, settings, keep_previous, bundle)
 
     @classmethod
     def load(
@@ -240,13 +260,21 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
             return StaticWords.open(given, self.vectors, device)
         if self.vectors is not None:
             raise InputError(f"`vectors=` is for word vectors: {_FROM_TRAIN}")
-        return open_encoder(given, device, precision=self.precision, long=self.long)
+        encoder = open_encoder(given, device, precision=self.precision, long=self.long)
+        return self._memory.serving(encoder) if self._memory else encoder
 
     def _keep(self: _Self, model: Any, changes: Changes) -> _Self:
         self._model, self.report_ = model, model.report(changes)
         self.classes_ = np.array(sorted({*model.examples.classes, *model.examples.declared}))
         self.loo_accuracy_, self.uses_names_ = self.report_.loo_accuracy, self.report_.uses_names
         return self
+
+    def __sklearn_clone__(self: _Self) -> _Self:
+        """Cross-validation fits a clone to each fold, and together they encode each text once."""
+        self._clones_memory = self._clones_memory or self._memory or Memory()
+        clone = super().__sklearn_clone__()
+        clone._memory = self._clones_memory
+        return clone
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

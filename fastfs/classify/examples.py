@@ -52,7 +52,7 @@ class Examples:
         check_lengths(texts, labels)
         given = cls(texts, labels, {})
         names = _as_names(names, known + declared + given.used)
-        kept = earlier._rows_without(texts if replace else [])
+        kept = earlier._rows_without(texts if replace else [], labels if replace else [])
         rows = [*kept, *zip(texts, labels, strict=True)]
         all_names, all_declared = earlier.names | names, [*declared, *earlier.declared]
         found = cls._arrange(rows, all_names, all_declared, {*earlier.classes, *names})
@@ -135,9 +135,15 @@ class Examples:
         has_letters = isinstance(name, str) and any(map(str.isalpha, name))
         return _WORD_BREAK.sub(" ", str(name)).strip() if has_letters else ""
 
-    def _rows_without(self, texts: list[str]) -> list[Row]:
-        gone, rows = set(map(plain_text, texts)), zip(self.texts, self.labels, strict=True)
-        return [row for row in rows if not gone or plain_text(row[0]) not in gone]
+    def _rows_without(self, texts: list[str], labels: Iterable[Any] = ()) -> list[Row]:
+        """A row stays, to count as a repeat, if `labels` gives its text the label that it has."""
+        keys, rows = [*map(plain_text, texts)], zip(self.texts, self.labels, strict=True)
+        gone, same = set(keys), set(zip(keys, labels, strict=False))
+        return [
+            (text, label)
+            for text, label in rows
+            if not gone or (key := plain_text(text)) not in gone or (key, label) in same
+        ]
 
     @classmethod
     def _arrange(

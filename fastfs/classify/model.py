@@ -73,9 +73,9 @@ class Classifier(Fitted):
                     familiarity=familiar,
                 )
 
-    def judge(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+    def judge(self, texts: list[str], progress: Progress = None) -> tuple[Tensor, Tensor]:
         """Probabilities [texts,classes] and familiarity [texts], in float64 on the CPU."""
-        parts = [self._judge(features) for _, features in self._read(texts, None)]
+        parts = [self._judge(features) for _, features in self._read(texts, progress)]
         found = zip(*parts or [self._judge(self.features[:0])], strict=True)
         probabilities, familiarity = (torch.cat(each).double().cpu() for each in found)
         return probabilities, familiarity

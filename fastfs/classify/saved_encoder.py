@@ -2,13 +2,15 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.encoders.folders import find_model
+from fastfs.encoders.cache import Remembering
+from fastfs.encoders.folders import find_model, model_files
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, in_chunks, open_encoder
 from fastfs.encoders.sentence import SentenceEncoder, settings_of
 from fastfs.errors import InputError
@@ -18,15 +20,51 @@ from fastfs.text import hub
 _EXAMPLES_TRIED = 32
 
 
+class _Bundled(SentenceEncoder):
+    """Under the name of the model that it is a copy of."""
+
+    bundled_in: Path
+
+
 def describe(encoder: Encoder) -> dict[str, Any]:
+    encoder = _bare(encoder)
     if isinstance(encoder, SentenceEncoder):
         return {"kind": "sentences", **identity(encoder), "max_tokens": encoder.max_tokens}
     return {"kind": "own", **{key: identity(encoder)[key] for key in ("name", "fingerprint")}}
 
 
-def reopen(saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor) -> Encoder:
-    """The encoder that gave `texts` their `features`, from where it was unless it has `moved`."""
-    encoder = _open(saved, moved, features.device)
+def files_to_bundle(encoder: Encoder) -> dict[str, Path]:
+    """The sentence model's files, or the word vectors', by their place in a copy."""
+    encoder = _bare(encoder)
+    if own := getattr(encoder, "vector_files", None):
+        return own()
+    if not isinstance(encoder, SentenceEncoder):
+        raise InputError("`bundle=True` cannot copy an encoder of your own; ship it separately")
+    record = identity(encoder)
+    wanted = record.get("files", record["fingerprint"])
+    found = find_model(getattr(encoder, "bundled_in", hub.place_of(record)), fingerprint=wanted)
+    if found.fingerprint != wanted:
+        raise InputError(f"the files of {found.name} have changed since it was opened; fit again")
+    return {path.relative_to(found.path).as_posix(): path for path in model_files(found.path)}
+
+
+def is_bundled(encoder: Encoder) -> bool:
+    """Whether it was opened from the copy in a classifier's folder."""
+    return getattr(encoder, "bundled_in", None) is not None
+
+
+def _bare(encoder: Encoder) -> Encoder:
+    return encoder.inner if isinstance(encoder, Remembering) else encoder
+
+
+def reopen(
+    saved: dict[str, Any], moved: Any, texts: list[str], features: Tensor, copy: Path | None = None
+) -> Encoder:
+    """The encoder that gave `texts` their `features`.
+
+    It is where it has `moved`, or else in the classifier's own `copy`, or else where it was.
+    """
+    encoder = _open(saved, moved, copy, features.device)
     found = describe(encoder)
     if _apart_from_precision(found) == _apart_from_precision(saved):
         return encoder
@@ -60,7 +98,7 @@ def _apart_from_precision(record: dict[str, Any]) -> tuple[Any, ...]:
     return record.get("files", record["fingerprint"]), record.get("prompt"), record.get("long")
 
 
-def _open(saved: dict[str, Any], moved: Any, device: torch.device) -> Encoder:
+def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.device) -> Encoder:
     if saved["kind"] == "own" and moved is None:
         raise InputError(
             f"the classifier was fitted with an encoder of your own, {saved['name']!r}; "
@@ -74,8 +112,16 @@ def _open(saved: dict[str, Any], moved: Any, device: torch.device) -> Encoder:
         settings["precision"] = "float32"
     if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
         return open_encoder(place, device, **settings)
+    wanted = saved.get("files", saved["fingerprint"])
+    if copy and moved is None:
+        if (folder := find_model(copy)).fingerprint != wanted:
+            raise InputError(f"{copy} is damaged; copy it again, or give the model with `encoder=`")
+        folder = replace(folder, name=saved["name"], commit=saved.get("commit"))
+        bundled = _Bundled(folder, device=device, **settings)
+        bundled.bundled_in = copy
+        return bundled
     try:
-        folder = find_model(place, fingerprint=saved.get("files", saved["fingerprint"]))
+        folder = find_model(place, fingerprint=wanted)
         return SentenceEncoder(replace(folder, name=saved["name"]), device=device, **settings)
     except InputError as error:
         raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error

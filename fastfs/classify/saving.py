@@ -2,13 +2,15 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import torch
 
 from fastfs import storage
-from fastfs.classify import saved_encoder, saved_parts
+from fastfs.classify import bundles, saved_encoder, saved_parts
+from fastfs.classify.bundles import PREVIOUS as PREVIOUS
 from fastfs.classify.fitted import Fitted
 from fastfs.classify.pool import Pool
 from fastfs.classify.schema import Settings
@@ -16,7 +18,6 @@ from fastfs.errors import InputError
 from fastfs.storage import PathLike
 
 KIND, FORMAT_VERSION = "few-shot-classifier", 3
-PREVIOUS = "previous"  # the subfolder for a classifier that was replaced
 
 
 def check_kind(folder: PathLike) -> None:
@@ -30,16 +31,36 @@ def is_multi_label(folder: PathLike) -> bool:
     return bool(files) and json.loads(files[0].read_bytes()).get("multi_label") is True
 
 
-def save(folder: PathLike, classifier: Fitted, settings: Settings, keep_previous: bool) -> None:
+def save(
+    folder: PathLike,
+    classifier: Fitted,
+    settings: Settings,
+    keep_previous: bool,
+    bundle: bool = False,
+) -> None:
     own = getattr(classifier.encoder, "saved_state", None)
     encoder, tensors = own() if own else (saved_encoder.describe(classifier.encoder), {})
+    copies: dict[str, bundles.Files] = {}
+    if bundle or saved_encoder.is_bundled(classifier.encoder):
+        files = saved_encoder.files_to_bundle(classifier.encoder)
+        copies[bundles.encoder_copy(encoder)] = files
+        if settings.oov_model:
+            name, copies[name] = bundles.oov_copy(settings.oov_model)
+            settings = replace(settings, oov_model=name)
     config, learned = saved_parts.take_apart(classifier)
     config = {"settings": vars(settings), "encoder": encoder, **config}
     tensors |= learned
     keep_in = os.path.join(folder, PREVIOUS) if keep_previous else None
-    storage.save_folder(
-        folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors, keep_in=keep_in
-    )
+    storage.check_writable(folder, KIND)
+    with bundles.with_copies(folder, copies):
+        storage.save_folder(
+            folder,
+            kind=KIND,
+            version=FORMAT_VERSION,
+            config=config,
+            tensors=tensors,
+            keep_in=keep_in,
+        )
 
 
 def load(
@@ -59,6 +80,9 @@ def load(
     except (msgspec.ValidationError, ValueError) as error:
         raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
     saved = config["encoder"]
+    copy = bundles.find(folder, bundles.encoder_copy(saved))
+    if settings.oov_model and (oov_model := bundles.find(folder, settings.oov_model)):
+        settings = replace(settings, oov_model=str(oov_model))
     restored: Any
     if saved["kind"] == "static":
         from fastfs.classify.static import StaticWords  # it loads all of the methods
@@ -66,7 +90,7 @@ def load(
         place = os.path.abspath(encoder) if isinstance(encoder, str | os.PathLike) else encoder
         if place not in (None, saved["folder"]):
             raise InputError(f"{folder} uses word vectors; if they have moved, give `vectors=`")
-        restored = StaticWords.restore(saved, saved_parts.others(tensors), vectors, device)
+        restored = StaticWords.restore(saved, saved_parts.others(tensors), vectors, device, copy)
         if flaw := restored.flaw():
             raise InputError(f"{folder} is damaged: config.json is wrong: {flaw}")
         if "pool" not in config:
@@ -75,11 +99,11 @@ def load(
     elif vectors is not None:
         raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
     else:
-        restored = saved_encoder.reopen(saved, encoder, *saved_parts.witnesses(parts))
+        restored = saved_encoder.reopen(saved, encoder, *saved_parts.witnesses(parts), copy)
         sources = {"encoder": restored}
         if restored is not encoder and restored.prompt is None:
             sources = {
-                "encoder": restored.name,
+                "encoder": str(getattr(restored, "bundled_in", restored.name)),
                 "precision": restored.precision,
                 "long": restored.long,
             }

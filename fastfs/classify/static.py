@@ -3,14 +3,17 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastfs import ops, storage
+from fastfs.classify import bundles
 from fastfs.classify.examples import Examples
 from fastfs.classify.head import MAX_CENTRES
+from fastfs.encoders.cache import cache_folder
 from fastfs.encoders.protocol import identity
 from fastfs.encoders.sentence import CHARS_A_TOKEN
 from fastfs.errors import InputError
@@ -20,6 +23,7 @@ from fastfs.methods.source import SourcePool
 from fastfs.methods.trained import TrainedModel
 from fastfs.text import Corpus, Tokenizer, Vectors, VectorSource, hub, open_vectors
 from fastfs.text.vectors.filled import FilledVectors
+from fastfs.text.vectors.indexed import indexed, source_files
 
 # Attention that was learned on a few distinct classes can be too narrow for many close ones, so
 # its scores are also tried at half strength.
@@ -35,7 +39,7 @@ class StaticWords:
     tensors: dict[str, Tensor]  # all of that model, so that its folder may go; the probes [1,way,d]
     vectors: FilledVectors
     device: torch.device
-    texts_a_call = 32_768  # many, since each call reads a vector file through
+    texts_a_call = 32_768  # many, since each call builds the signature model
 
     @classmethod
     def open(
@@ -55,7 +59,7 @@ class StaticWords:
         tensors["source.counts"] = torch.tensor(list(model.counts.values()), dtype=torch.int64)
         config |= {"options": model.options, "max_tokens": model.text["max_tokens"]}
         config["tokenizer"] = opened.tokenizer.settings()
-        words = cls(config, tensors, FilledVectors(opened), device)
+        words = cls(config, tensors, FilledVectors(_indexed(opened)), device)
         if flaw := words.flaw():
             raise InputError(f"{folder} is damaged: config.json is wrong: {flaw}")
         return words
@@ -154,18 +158,42 @@ class StaticWords:
         }
         return self.config | config, self.tensors | more
 
+    @property
+    def bundled_in(self) -> Path | None:
+        folder = source_files(self.vectors.source)[0].parent
+        return folder if bundles.is_copy(folder) else None
+
+    def vector_files(self) -> dict[str, Path]:
+        """By their place in a copy. Of a model in shards, only the token table's is needed."""
+        files = source_files(self.vectors.source)
+        return {hub.WEIGHTS_FILE if f.suffix == ".safetensors" else f.name: f for f in files}
+
     @classmethod
     def restore(
-        cls, config: dict[str, Any], tensors: dict[str, Tensor], moved: Any, device: torch.device
+        cls,
+        config: dict[str, Any],
+        tensors: dict[str, Tensor],
+        moved: Any,
+        device: torch.device,
+        copy: Path | None = None,
     ) -> "StaticWords":
+        """The vectors are where they have `moved`, or in the `copy`, or where they were."""
         saved = config["vectors"]
+        if copy and moved is None:
+            file = copy / Path(saved["name"]).name
+            moved = file if file.is_file() else copy
         source = open_vectors(hub.place_of(saved, moved), fingerprint=saved["fingerprint"])
+        source = _indexed(source)
         if source.tokenizer.keeps_tokens and config["tokenizer"]["kind"] == "words":
             source.tokenizer = Tokenizer.from_settings(config["tokenizer"])
         words = storage.unpack_words(tensors["inferred.words"])
         vectors = FilledVectors(source, Vectors(words, tensors["inferred.table"]))
         own = {key: tensors[key] for key in tensors if not key.startswith(("examples.", "head."))}
         return cls(config, own, vectors, device)
+
+
+def _indexed(source: VectorSource) -> VectorSource:
+    return indexed(source, cache_folder() / "indexes")
 
 
 def _folds(codes: list[int]) -> list[int]:

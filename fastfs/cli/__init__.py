@@ -12,11 +12,14 @@ from fastfs.cli import (
     doctor,
     embed,
     evaluate,
+    examples,
     failures,
     fit,
     oov,
     predict,
     profile,
+    score,
+    suggest,
     train,
 )
 from fastfs.cli.flags import flags_of
@@ -31,6 +34,10 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("fit")(fit.fit)
 app.command("predict")(predict.predict)
+app.command("suggest")(suggest.suggest)
+app.command("score")(score.score)
+app.command("examples")(examples.examples)
+app.command("remove")(examples.remove)
 app.command("embed")(embed.embed)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)

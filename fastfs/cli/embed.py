@@ -33,7 +33,12 @@ def embed(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write each text's sentence vector, as a row of a float32 table."""
+    """Write each text's sentence vector, as a row of a float32 table.
+
+    \b
+    Example:
+      fastfs embed demo --out vectors.npy
+    """
     from fastfs.encoders import streaming
     from fastfs.encoders.protocol import identity
     from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import common
+from fastfs.cli import classifiers, common
+from fastfs.cli.classifiers import FalseAlarms, LabelColumns, Separator, Threshold, Vectors
 from fastfs.cli.common import (
     Device,
     Encoding,
@@ -22,27 +23,74 @@ from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:
-    from fastfs.classify.model import FitReport
-
-Vectors = Annotated[
-    str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
-]
-Threshold = Annotated[
-    float | None,
-    typer.Option(min=0, max=1, metavar="P", help="Give no label below this probability."),
-]
+    from fastfs.classify.lessons import Lessons
 
 
 def fit(
-    file: Annotated[
-        str, typer.Argument(help="Texts and labels: CSV, JSON Lines, xlsx or Parquet; - for stdin.")
-    ],
     out: Annotated[
         Path,
         typer.Option(help="The folder to save in. A classifier there is kept in OUT/previous."),
     ],
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            help="Texts and labels: CSV, JSON Lines, xlsx or Parquet; - for stdin. Rows with an "
+            "empty label are unlabelled text."
+        ),
+    ] = None,
     add: Annotated[
-        bool, typer.Option("--add", help="Add the examples to the classifier in --out.")
+        bool,
+        typer.Option(
+            "--add", help="Add to the classifier in --out. A text's label replaces its old one."
+        ),
+    ] = False,
+    only_corrected: Annotated[
+        bool,
+        typer.Option(
+            "--only-corrected",
+            help="In a file from `predict --out`, take the answers that you left unchanged for "
+            "unlabelled.",
+        ),
+    ] = False,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Classes, which then need no examples: a name a line, or a table with the "
+            "columns label and description.",
+        ),
+    ] = None,
+    one_class: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME[=DESCRIPTION]", help="One such class. Repeatable."),
+    ] = None,
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="More of your texts, to learn from. Repeatable."),
+    ] = None,
+    self_training: Annotated[
+        bool | None,
+        typer.Option(
+            help="Learn the classes from unlabelled text. Default: yes, but with --oov-model it "
+            "only serves to infer words."
+        ),
+    ] = None,
+    multi_label: Annotated[
+        bool,
+        typer.Option(
+            "--multi-label",
+            help="A text may have several labels, in one cell or as columns of 0 and 1.",
+        ),
+    ] = False,
+    separator: Separator = None,
+    label_columns: LabelColumns = None,
+    threshold: Threshold = None,
+    false_alarms: FalseAlarms = None,
+    bundle: Annotated[
+        bool,
+        typer.Option(
+            "--bundle", help="Copy the encoder into --out, which then works anywhere, offline."
+        ),
     ] = False,
     encoder: Annotated[
         str | None,
@@ -55,14 +103,10 @@ def fit(
     long: Long = None,
     vectors: Vectors = None,
     oov_model: OovModel = None,
-    unlabelled: Annotated[
-        list[str] | None, typer.Option(help="More of your texts, for --oov-model. Repeatable.")
-    ] = None,
     names: Annotated[
         bool | None,
         typer.Option(help="Use each class's name as an example. Default: if that helps."),
     ] = None,
-    threshold: Threshold = None,
     text_column: TextColumnName = None,
     label_column: LabelColumnName = None,
     encoding: Encoding = "utf-8",
@@ -70,13 +114,23 @@ def fit(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Fit a classifier to a few labelled examples a class, and save it."""
-    from fastfs import storage
-    from fastfs.classify import FewShotClassifier, saving
+    """Fit a classifier to a few labelled examples a class, or to the classes' names, and save it.
+
+    \b
+    Examples:
+      fastfs fit demo --out model
+      fastfs fit --class billing --class "delivery=a parcel is late or lost" --out named
+      fastfs fit --out model --add --false-alarms 0.05 --bundle
+    """
+    from fastfs import classify, storage
+    from fastfs.classify import lessons, saving
     from fastfs.locks import locked
-    from fastfs.text import read_documents
+    from fastfs.text.files.columns import listed
+    from fastfs.text.files.labelled import Labelled
 
     chosen = common.pick_device(device)
+    if file is None and not (add or classes or one_class):
+        raise InputError("give a file of labelled texts, or name the classes with --classes")
     if add and (precision or long):
         raise InputError("--add keeps the classifier's --precision and --long, so leave them out")
     previous = out / saving.PREVIOUS
@@ -84,45 +138,93 @@ def fit(
     if not add and storage.model_files(out):
         storage.check_writable(previous, saving.KIND)
     check_outputs({"--out": out}, [encoder])
-    documents = read_documents(
-        file, text_column=text_column, label_column=label_column, encoding=encoding
-    )
-    labels: list[Any] = [documents.classes[code] for code in documents.labels.tolist()]
-    pairs = zip(documents.classes, documents.class_names, strict=True)
-    named: dict[Any, str] = {label: name for label, name in pairs if name != label}
+    described = _described(classes, one_class or [], encoding)
     more = [text for path in unlabelled or () for text in _texts(path, text_column, encoding)]
 
-    given = {"encoder": encoder, "oov_model": oov_model, "use_names": names, "threshold": threshold}
-    given |= {"precision": precision, "long": long}
     # Held from loading to saving, or one of two overlapping runs would lose its examples.
-    with locked(out), common.progress("encoding", len(labels)) as update:
-        classifier = FewShotClassifier(vectors=vectors, device=chosen)
+    with locked(out):
+        classifier: Any = None
         if add:
-            classifier = FewShotClassifier.load(
+            classifier = classify.load_classifier(
                 out, encoder=encoder, vectors=vectors, device=chosen
             )
-            if own := _as_numbers(documents.classes, classifier.classes_.tolist(), out):
-                labels, named = [own[each] for each in labels], {own[k]: named[k] for k in named}
-        classifier.set_params(**{name: value for name, value in given.items() if value is not None})
-        classifier.partial_fit(
-            documents.raw,
-            labels,
-            names=named,
-            unlabelled=more if unlabelled else None,
-            progress=lambda done: update(min(done, len(labels))),
+        known = classifier.classes_.tolist() if add else []
+        several = classifier.report_.multi_label if add else multi_label
+        reader = classifiers.label_reader(
+            text_column,
+            label_column,
+            several or multi_label,
+            [*known, *described],
+            separator,
+            label_columns,
         )
-        update(len(labels))
+        if add and reader.several and not several:
+            raise InputError(
+                f"{out} gives each text one label; fit a new classifier, without --add"
+            )
+        read = Labelled("", [], reader.several)
+        if file is not None:
+            read = reader.read(file, encoding, needs_labels=not described)
+        if not add:
+            several = read.several
+            kind = classify.MultiLabelClassifier if several else classify.FewShotClassifier
+            classifier = kind(vectors=vectors, device=chosen)
+        taught = lessons.Lessons.of(
+            read,
+            several=several,
+            classes=known,
+            stored=classifier.list_examples() if add else (),
+            declined=getattr(classifier, "declined", None),
+            only_corrected=only_corrected,
+        )
+        if not (taught.texts or described or add):
+            raise InputError(f"{read.name} has no labels; fill some in, or give --classes")
+
+        given: dict[str, Any] = {"encoder": encoder, "oov_model": oov_model, "use_names": names}
+        given |= {"precision": precision, "long": long, "threshold": threshold}
+        given |= {"false_alarms": false_alarms, "self_training": self_training}
+        classifier.set_params(**classifiers.set_options(several, **given))
+        pool = [*taught.unlabelled, *more]
+        with common.progress("encoding", total := len(taught.texts) + len(pool)) as update:
+            classifier.partial_fit(
+                taught.texts,
+                taught.labels,
+                names=lessons.descriptions(read.names | described, known),
+                unlabelled=pool or None,
+                replace=add,
+                progress=lambda done: update(min(done, total)),
+            )
+            update(total)
         before = _config(out)
-        classifier.save(out, keep_previous=not add)
+        classifier.save(out, keep_previous=not add, bundle=bundle)
         kept = str(previous) if not add and before not in (None, _config(out)) else None
+
+    report = classifier.report_
+    new = report.new_classes if add else report.classes
+    lessons.warn_of_odd_classes(read.name or "the classes", new, report.classes)
     if kept:
         common.inform(
             f"warning: this replaced the classifier in {out}, which is kept in {kept}; "
             "to add examples instead, give --add"
         )
-    report = classifier.report_
-    record = {"out": str(out), **asdict(report), "previous": kept}
-    common.emit(record, _summary(report, out), as_json)
+    counts = {name: getattr(taught, name) for name in ("corrections", "guesses", "overruled")}
+    record = {"out": str(out), **asdict(report), "previous": kept, **counts}
+    lines = _rows_taken(taught) if add or taught.corrections or taught.guesses else []
+    if gone := [label for label in known if label not in classifier.classes_]:
+        lines.append(f"Classes that lost their last example, and are gone: {listed(gone)}.")
+    saved = f"Saved in {out}" + (", with its encoder." if bundle else ".")
+    common.emit(record, "\n".join([*lines, *classifiers.fit_summary(report), saved]), as_json)
+
+
+def _rows_taken(taught: "Lessons") -> list[str]:
+    lines = [f"Labelled rows: {len(taught.texts):,}."] if taught.texts or taught.unlabelled else []
+    if taught.corrections or taught.guesses:
+        lines[0] += f" Corrected answers: {taught.corrections:,}. Unchanged: {taught.guesses:,}."
+    if taught.guesses:
+        lines.append("Unchanged answers count as checked; --only-corrected leaves them out.")
+    if taught.overruled:
+        lines.append(f"Unchanged answers that yield to your own label: {taught.overruled:,}.")
+    return lines
 
 
 def _config(folder: Path) -> bytes | None:
@@ -133,44 +235,23 @@ def _config(folder: Path) -> bytes | None:
     return files[0].read_bytes() if len(files) == 2 else None
 
 
-def _as_numbers(labels: list[str], classes: list[Any], out: Path) -> dict[str, Any] | None:
-    """Each label's class, if the classes are numbers, as they may be from Python."""
-    from fastfs.text.labels import unify_labels
+def _described(file: str | None, typed: list[str], encoding: str) -> dict[str, str]:
+    from fastfs.text.files.descriptions import read_descriptions
+    from fastfs.text.files.documents import as_label
 
-    if isinstance(classes[0], str):
-        return None
-    spelled = {str(label): label for label in classes}
-    unified = unify_labels(labels, known=spelled)
-    if new := set(unified) - set(spelled):
-        raise InputError(
-            f"the classes of {out} are numbers, and a file's labels are text; add the new "
-            f"class {min(new)!r} with partial_fit in Python"
-        )
-    return {label: spelled[each] for label, each in zip(labels, unified, strict=True)}
-
-
-def _summary(report: "FitReport", out: Path) -> str:
-    sizes = report.class_sizes
-    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
-    lines = [f"Fitted {report.examples:,} examples in {len(sizes):,} classes ({each} a class)."]
-    if report.repeated:
-        lines.append(f"Rows that repeat an example, which counts once: {report.repeated:,}.")
-    if report.inferred_words:
-        lines.append(f"Missing words that were inferred: {report.inferred_words:,}.")
-    if report.uses_names:
-        lines.append("The class names serve as examples too.")
-    if report.loo_accuracy is None:
-        lines.append("No estimate of accuracy: that needs a class with two examples.")
-    else:
-        partial = f", without the classes of one example ({sizes.count(1):,})" if 1 in sizes else ""
-        lines.append(f"Leave-one-out accuracy: {report.loo_accuracy:.1%}{partial}.")
-    return "\n".join([*lines, f"Saved in {out}."])
+    found = read_descriptions(file, encoding) if file else {}
+    for each in typed:
+        name, _, words = each.partition("=")
+        if not as_label(name):
+            raise InputError(f"--class {each!r} has no name")
+        found[as_label(name)] = words.strip()
+    return found
 
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
     """The labelled file's --text-column holds for other tables, but not for a text a line."""
-    from fastfs.text import read_documents
+    from fastfs.text.files.documents import read_texts
     from fastfs.text.files.streams import format_suffix
 
     column = None if format_suffix(path) in (".txt", "") else text_column
-    return read_documents(path, text_column=column, encoding=encoding, labelled=False).raw
+    return list(filter(None, read_texts(path, column, encoding)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 # Arguments whose flag has another name.
-_FLAG_NAMES = {"use_names": "names", "models": "model"}
+_FLAG_NAMES = {"use_names": "names", "names": "classes", "models": "model"}
 _ARGUMENT = re.compile(r"`(\w+)=([^`]*)`")
 
 

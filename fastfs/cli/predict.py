@@ -1,27 +1,46 @@
 """fastfs predict"""
 
-import io
 import sys
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import common
+from fastfs.cli import classifiers, common
+from fastfs.cli.classifiers import FalseAlarms, ModelDir, MovedEncoder, Threshold, Vectors
 from fastfs.cli.common import Device, Encoding, Json, Seed, TextColumnName
-from fastfs.cli.fit import Threshold, Vectors
-from fastfs.cli.outputs import check_outputs
+
+if TYPE_CHECKING:
+    from fastfs.text.files.sheet import Sheet
 
 _COLUMNS = ("text", "label", "probability")
+_SEVERAL = ("text", "labels", "probabilities")
 
 
 def predict(
-    model_dir: Annotated[Path, typer.Argument(help="A folder that `fastfs fit` saved.")],
+    model_dir: ModelDir,
     file: Annotated[
         str, typer.Argument(help="A table with a text column, or a text a line; - for stdin.")
     ] = "-",
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help=f"Write FILE again with the answers beside its columns: {classifiers.TABLE_FORMS}."
+        ),
+    ] = None,
+    review_below: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="P",
+            help="In --out, an answer under this probability needs review.",
+        ),
+    ] = 0.7,
     threshold: Threshold = None,
+    false_alarms: FalseAlarms = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show the nearest examples and the words' weights.")
     ] = False,
@@ -29,9 +48,7 @@ def predict(
         Path | None, typer.Option(help="Also write the explanations as a page.")
     ] = None,
     neighbours: Annotated[int, typer.Option(min=0, help="Examples in an explanation.")] = 3,
-    encoder: Annotated[
-        str | None, typer.Option(help="Where the sentence model is, if it has moved.")
-    ] = None,
+    encoder: MovedEncoder = None,
     vectors: Vectors = None,
     text_column: TextColumnName = None,
     encoding: Encoding = "utf-8",
@@ -39,48 +56,93 @@ def predict(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Label texts. Prints CSV with each text, its label and that label's probability."""
-    from fastfs import storage
-    from fastfs.classify import explanations, saving
-    from fastfs.text import read_documents, write_csv
+    """Label texts. Without --out, prints CSV with each text, its label and that one's probability.
 
-    chosen = common.pick_device(device)
-    saving.check_kind(model_dir)  # before waiting on stdin
-    check_outputs({"--html": html}, [file, model_dir])
+    \b
+    Example, after `fastfs fit demo --out model`:
+      fastfs predict model demo --out answers.xlsx
+    """
+    from fastfs import storage
+    from fastfs.classify import explanations
+    from fastfs.text import read_documents
+    from fastfs.text.files.labelled import LabelColumns
+    from fastfs.text.files.sheet import Sheet
+
+    common.pick_device(device)
+    classifiers.check_files(model_dir, file, out, html)
     if file == "-" and sys.stdin.isatty():
         common.inform("Type a text a line, then Ctrl-D.")
-    texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
-    classifier, kept, sources = saving.load(
-        model_dir, encoder=encoder, vectors=vectors, device=chosen
-    )
-    check_outputs({"--html": html}, sources.values())
-    with common.progress("predicting", len(texts)) as update:
-        predictions = list(
-            classifier.predict(
-                texts,
-                threshold=kept.threshold if threshold is None else threshold,
-                declined=kept.declined,
-                neighbours=neighbours if explain or html else None,
-                progress=update,
-            )
-        )
+    if out:
+        sheet = Sheet.read(file, LabelColumns(text_column, "label", labelled=False), encoding)
+        texts = sheet.texts()
+    else:
+        texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
+    outputs = {"--out": out, "--html": html}
+    changes = {"threshold": threshold, "false_alarms": false_alarms}
+    model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
+    shown = neighbours if explain or html else None
+    predictions = classifiers.predictions(model, settings, texts, neighbours=shown)
 
     if html:
         with storage.atomic_write(html) as page:
             page.write(explanations.as_html(predictions))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, so that no text is lost
+    classifiers.use_utf8()
+    if out:
+        record, summary = _write(out, sheet, model, predictions, review_below, settings.declined)
+        if not explain:
+            common.emit(record, summary, as_json)
+    if explain:
+        words = "" if as_json else "\n\n".join(map(explanations.as_text, predictions))
+        common.emit([*map(asdict, predictions)] if as_json else None, words, as_json)
+    elif not out:
+        _print(predictions, model.multi_label, as_json)
+
+
+def _print(predictions: list[Any], several: bool, as_json: bool) -> None:
+    from fastfs.classify.answers import certainty
+    from fastfs.text.files.label_cells import join_labels
+
     if as_json:
-        rows = [
-            asdict(each) if explain else {name: getattr(each, name) for name in _COLUMNS}
-            for each in predictions
-        ]
-        common.emit(rows, "", as_json)
-    elif explain:
-        typer.echo("\n\n".join(map(explanations.as_text, predictions)))
-    else:
-        cells = [(each.text, each.label, f"{each.probability:.4f}") for each in predictions]
-        if sys.stdout.isatty():
-            shown = explanations.one_line
-            cells = [(shown(text), label and shown(str(label)), p) for text, label, p in cells]
-        write_csv(sys.stdout, _COLUMNS, cells)
+        names = _SEVERAL if several else _COLUMNS
+        common.emit(
+            [{name: getattr(each, name) for name in names} for each in predictions], "", True
+        )
+        return
+    rows = (
+        (each.text, join_labels(each.labels) if each.labels else None, certainty(each))
+        if several
+        else (each.text, each.label, each.probability)
+        for each in predictions
+    )
+    classifiers.print_csv(_COLUMNS, ((text, label, f"{p:.4f}") for text, label, p in rows))
+
+
+def _write(
+    out: Path,
+    sheet: "Sheet",
+    model: Any,
+    predictions: list[Any],
+    review_below: float,
+    declined: Any,
+) -> tuple[dict[str, Any], str]:
+    """Gives a summary, as a record and in words."""
+    from fastfs.classify import answers
+    from fastfs.text.files.writing import holds_lists, write_table
+
+    classes = model.examples.classes
+    entries = classifiers.label_reader(None, None, model.multi_label, classes).entries(
+        sheet, declined
+    )
+    found = answers.review(predictions, entries, classes, review_below)
+    sheet = answers.with_answers(sheet, found, classes, holds_lists(out))
+    write_table(out, sheet)
+    reasons = Counter(each.review_reason for each in found if each.needs_review)
+    why = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
+    columns = dict(zip(answers.Answer._fields, sheet.added, strict=True))
+    record = {"out": str(out), "rows": len(found), "needs_review": reasons.total()}
+    lines = [
+        f"Wrote {len(found):,} rows to {out}, with the answers in the column {columns['label']!r}.",
+        f"Rows that need review: {reasons.total():,}" + (f" ({why})." if why else "."),
+        "Correct that column, and give the file to `fastfs fit --add`.",
+    ]
+    return record | {"reasons": reasons, "columns": columns}, "\n".join(lines)

@@ -103,3 +103,18 @@ def test_train_and_eval_fill_in_the_datas_words(home, monkeypatch):
     assert run("eval m data.jsonl --episodes 20") == trained
     with pytest.raises(InputError, match="give them with `vectors=`"):
         run(f"{train} --oov-model hice")
+
+
+def test_a_bundle_holds_the_vectors_and_the_oov_model(home, tmp_path):
+    parts = tmp_path / "parts"
+    for name in ("hice", "vectors"):
+        shutil.copytree(home / name, parts / name)
+    model = FewShotClassifier(
+        home / "signatures", vectors=parts / "vectors", oov_model=parts / "hice"
+    )
+    model.fit(TEXTS, LABELS, unlabelled=UNLABELLED[:4]).save(tmp_path / "a", bundle=True)
+    shutil.rmtree(parts)
+    loaded = FewShotClassifier.load((tmp_path / "a").rename(tmp_path / "b"))
+    loaded.partial_fit([], [], unlabelled=UNLABELLED[4:]).save(tmp_path / "b")
+    again = FewShotClassifier.load((tmp_path / "b").rename(tmp_path / "c")).partial_fit([], [])
+    assert again.predict(JARGON).tolist() == [0, 1, 2]

@@ -140,7 +140,7 @@ def test_overlapping_additions_both_stay(fitted, monkeypatch):
         save(*arguments, **options)
 
     def add(label):
-        table(f"{label}.csv", [ROWS[0], ["topic13word0 filler1", label]])
+        table(f"{label}.csv", [ROWS[0], [f"topic13word0 filler1 {label}", label]])
         app(f"fit {label}.csv --out model --add".split(), standalone_mode=False)
 
     monkeypatch.setattr(FewShotClassifier, "save", save_together)
@@ -204,7 +204,7 @@ def test_explanations(fitted):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("fit unlabelled.csv --out model", "unlabelled.csv, line 3: the label is empty"),
+        ("fit unlabelled.csv --out model", "unlabelled.csv has no labels"),
         ("fit windows.csv --out model", "`encoding=`"),
         ("fit long.csv --out model", "line 2: over the limit"),
         ("fit one.csv --out model", "two classes are needed"),
@@ -218,7 +218,7 @@ def test_explanations(fitted):
 )
 def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, message):
     monkeypatch.setattr(streams, "MAX_LINE_CHARS", 1000)
-    table("unlabelled.csv", [*ROWS[::5], ["a", ""]])
+    table("unlabelled.csv", [ROWS[0], ["a", ""]])
     table("windows.csv", ROWS, "cp1252")
     table("long.csv", [ROWS[0], ["a" * 1001, "b"]])
     table("one.csv", ROWS[:3])

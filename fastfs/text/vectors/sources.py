@@ -171,10 +171,13 @@ class _FolderSource(VectorSource):
         return Vectors(self._words, _finite(self.name, self._table, self._words))
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
-        rows = _match(words, ((word, row) for row, word in enumerate(self._words)))
+        rows = _match(words, self._entries(words))
         found = [row for row in rows if row is not None]
         names = [self._words[row] for row in found]
         return [row is not None for row in rows], _finite(self.name, self._table[found], names)
+
+    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
+        return ((word, row) for row, word in enumerate(self._words))
 
 
 class _ModelSource(VectorSource):

@@ -1,0 +1,121 @@
+"""Word vectors that are looked up again and again, without reading their file each time."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fastfs.errors import InputError
+from fastfs.text.files.columns import log
+from fastfs.text.vectors.sources import VectorSource, _FileSource, _FolderSource
+from fastfs.text.vectors.word2vec import Row, VectorFile
+
+_KEPT_FROM_BYTES = 2**25  # a smaller file is indexed in well under a second
+_VERSION = 1
+
+
+def indexed(source: VectorSource, cache: Path) -> VectorSource:
+    """The same vectors. The index of a large file is kept in the folder `cache`."""
+    if isinstance(source, _FileSource):
+        path = Path(source.name)
+        large = path.stat().st_size >= _KEPT_FROM_BYTES
+        kept = cache / f"{_VERSION}-{source.fingerprint}.sqlite" if large else None
+        source._file = _IndexedFile(path, kept)
+    elif isinstance(source, _FolderSource):
+        source = _IndexedFolder(source)
+    return source
+
+
+def source_files(source: VectorSource) -> list[Path]:
+    """Those that its fingerprint covers."""
+    return source._files
+
+
+class _IndexedFolder(_FolderSource):
+    def __init__(self, source: _FolderSource) -> None:
+        vars(self).update(vars(source))
+
+    @cached_property
+    def _spellings(self) -> dict[str, tuple[int, ...]]:
+        rows: dict[str, tuple[int, ...]] = {}
+        for row, word in enumerate(map(str.lower, self._words)):
+            rows[word] = (*rows.get(word, ()), row)
+        return rows
+
+    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
+        rows = (row for word in words for row in self._spellings.get(word.lower(), ()))
+        return ((self._words[row], row) for row in rows)
+
+
+class _IndexedFile(VectorFile):
+    """Its rows are copied into SQLite as they are, so numbers are still parsed only on use."""
+
+    def __init__(self, path: Path, kept: Path | None) -> None:
+        super().__init__(path)
+        self._kept = kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_index"}
+
+    def rows(self, words: Sequence[str] | None = None) -> Iterator[Row]:
+        if words is None or self._index is None:
+            return super().rows(words)
+        return self._index.execute(
+            "SELECT place, word, numbers FROM rows"
+            " WHERE key IN (SELECT value FROM json_each(?)) ORDER BY place",
+            [json.dumps([_key(word) for word in words])],
+        )
+
+    @cached_property
+    def _index(self) -> sqlite3.Connection | None:
+        """None if there is no room for it, or a row is damaged, which matters only once needed."""
+        with suppress(InputError, sqlite3.Error):
+            if self._kept:
+                with suppress(OSError, sqlite3.Error):  # such as a cache that is read-only
+                    return self._kept_index(self._kept)
+            return self._filled(sqlite3.connect("", check_same_thread=False))  # a temporary file
+        return None
+
+    def _kept_index(self, path: Path) -> sqlite3.Connection:
+        import filelock
+
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    self._write(path)
+        index = sqlite3.connect(
+            f"{path.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False
+        )
+        index.execute("SELECT place FROM rows WHERE key = ''")
+        return index
+
+    def _write(self, path: Path) -> None:
+        log.warning("indexing %s once, in %s, which you may delete", self.path, path)
+        draft = path.with_suffix(".tmp")
+        try:
+            draft.unlink(missing_ok=True)
+            with closing(sqlite3.connect(draft)) as index:
+                self._filled(index)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _filled(self, index: sqlite3.Connection) -> sqlite3.Connection:
+        index.executescript(
+            "PRAGMA page_size = 65536; PRAGMA journal_mode = OFF;"
+            "CREATE TABLE rows (key TEXT, place INTEGER PRIMARY KEY, word TEXT, numbers BLOB);"
+            "CREATE INDEX keys ON rows (key);"
+        )
+        with index:
+            rows = ((_key(row[1]), *row) for row in VectorFile.rows(self))
+            index.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", rows)
+        return index
+
+
+def _key(word: str) -> str:
+    return word.strip().lower()

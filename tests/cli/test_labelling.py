@@ -1,0 +1,272 @@
+"""The loop of a person with a spreadsheet: fit, suggest, predict, correct, add, score, remove."""
+
+import csv
+import json
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import openpyxl
+import pytest
+from fewshot_toy import NamedBagOfWords, tickets
+from typer.testing import CliRunner
+
+from fastfs import FewShotClassifier, InputError
+from fastfs.classify import base, load_classifier, saved_encoder
+from fastfs.cli import app
+from fastfs.text.files.columns import USUAL_TEXT
+from fastfs.text.files.sheet import Sheet
+from fastfs.text.files.writing import write_table
+
+CLASSES = ["apple", "mango", "zebra"]
+ROWS = [*zip(*tickets(CLASSES, 8, noise=1), strict=True)]
+NEW = ["=apple applex", "mango mangoy", "zebraz zebra", "lorem ipsum dolor"]
+
+
+class Words(NamedBagOfWords):
+    """It stands in for a sentence model."""
+
+    prompt, precision, long = None, "auto", "truncate"
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    """Works in a folder with a.csv, new.csv and `model`, and a bag of words for every encoder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(base, "open_encoder", lambda *_, **__: Words())
+    monkeypatch.setattr(saved_encoder, "_open", lambda *_: Words())
+    table("a.csv", ["text", "label"], *ROWS)
+    table("new.csv", ["id", "text"], *((f"00{i}", text) for i, text in enumerate(NEW)))
+    run("fit a.csv --out model")
+
+
+def run(line):
+    result = CliRunner().invoke(app, line, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in line else result.output
+
+
+def table(name, *rows):
+    with open(name, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+def columns(name):
+    sheet = Sheet.read(name, USUAL_TEXT)
+    cells = ([cell or None for cell in column] for column in zip(*sheet.body(), strict=True))
+    return dict(zip(sheet.header, cells, strict=True))
+
+
+def correct(name, changes, column="label"):
+    cells = [changes.get(row, cell) for row, cell in enumerate(columns(name)[column])]
+    write_table(name, replace(Sheet.read(name, USUAL_TEXT), added={column: cells}))
+
+
+def stored(folder="model"):
+    return {row["text"]: row["label"] for row in run(f"examples {folder} --json")}
+
+
+@pytest.mark.parametrize("form", ["csv", "tsv", "xlsx", "jsonl", "parquet"])
+def test_answers_are_corrected_and_added(form):
+    out = f"answers.{form}"
+    summary = run(f"predict model new.csv --out {out} --false-alarms 0.05 --json")
+    found = columns(out)
+    assert found["id"] == ["000", "001", "002", "003"]
+    assert found["label"] == [*CLASSES, None] and found["best_guess"][3] in CLASSES
+    assert found["review_reason"] == [None, None, None, "fits no class"]
+    assert (summary["rows"], summary["needs_review"]) == (4, 1)
+    expected = load_classifier("model").explain(NEW)
+    assert found["runner_up"] == [each.runner_up for each in expected]
+    assert [*map(float, found["probability"])] == [round(e.probability, 4) for e in expected]
+
+    correct(out, {1: "Zebra"})
+    shown = run(f"fit {out} --out model --add")
+    assert "New class: 'Zebra'. Is it a slip for 'zebra'?" in shown
+    assert "Corrected answers: 1. Unchanged: 2." in shown
+    correct(out, {0: "mango", 1: "mango"})
+    report = run(f"fit {out} --out model --add --json")  # its own guess for row 1 changes nothing
+    assert (report["replaced"], report["overruled"]) == (1, 1)
+    assert [stored().get(text) for text in NEW] == ["mango", "Zebra", "zebra", None]
+
+
+def test_only_corrected_rows_and_a_correction_beats_its_twin():
+    table("new.csv", ["text"], [NEW[1]], [NEW[1].replace(" ", "  ")], [NEW[2]])
+    run("predict model new.csv --out b.csv")
+    correct("b.csv", {0: "apple"})
+    run("fit b.csv --out model --add --only-corrected")
+    assert stored() == dict(ROWS) | {NEW[1]: "apple"}
+    run("fit b.csv --out model --add")
+    assert stored() == dict(ROWS) | {NEW[1]: "apple", NEW[2]: "zebra"}
+
+
+def test_the_users_columns_stay_and_a_second_run_keeps_corrections():
+    rows = [NEW[0], "zebra", 1], [NEW[1], "", 2], [NEW[2], "", 3], ["", "", 4]
+    table("b.csv", ["text", "Label", "probability"], *rows)
+    run("predict model b.csv --out c.xlsx")
+    found = columns("c.xlsx")
+    assert [*found][:5] == [
+        "text",
+        "Label",
+        "probability",
+        "predicted_label",
+        "predicted_probability",
+    ]
+    assert found["Label"] == ["zebra", None, None, None]
+    assert found["predicted_label"] == [*CLASSES, None]
+    assert found["review_reason"] == ["differs from the label", None, None, "no text"]
+    correct("c.xlsx", {1: "apple"}, "predicted_label")
+    run("predict model c.xlsx --out d.xlsx")
+    assert columns("d.xlsx") == columns("c.xlsx")
+    run("fit d.xlsx --out model --add")
+    assert [stored()[text] for text in NEW[:3]] == ["zebra", "apple", "zebra"]
+
+
+def test_the_label_for_declined_texts_is_no_class():
+    load_classifier("model").set_params(false_alarms=0.05, declined="unsure").save("model")
+    run("predict model new.csv --out b.csv")
+    assert columns("b.csv")["label"][3] == "unsure"
+    run("predict model b.csv --out c.csv")
+    assert columns("c.csv")["review_reason"][3] == "fits no class"
+    assert run("fit c.csv --out model --add --json")["classes"] == CLASSES
+
+
+def test_empty_labels_and_unlabelled_files_are_one_pool():
+    pool = tickets(CLASSES, 10, seed=1)[0]
+    table("b.csv", ["text", "label"], *ROWS, *([text, ""] for text in pool[:20]))
+    Path("c.txt").write_text("\n".join(pool[20:]))
+    assert run("fit b.csv --unlabelled c.txt --out model --json")["pool"]["texts"] == 30
+    expected = FewShotClassifier().fit(*zip(*ROWS, strict=True), unlabelled=pool)
+    assert load_classifier("model").predict_proba(NEW) == pytest.approx(expected.predict_proba(NEW))
+    assert run("suggest model --out todo.csv -n 3 --json")["rows"] == 3
+    assert {*columns("todo.csv")["text"]} < {*pool}
+    assert len(run("examples model --unlabelled --json")) == len(ROWS) + 30
+    assert run("remove model --unlabelled --json")["pool"] is None
+
+
+def test_classes_from_names_and_descriptions():
+    table("classes.csv", ["label", "description"], ["007", "mango mangoy"], ["zebra", ""])
+    report = run("fit new.csv --classes classes.csv --class A=applex --out named --json")
+    assert (report["described"], report["examples"]) == (["007", "A", "zebra"], 0)
+    assert [row["label"] for row in run("predict named new.csv --json")][:3] == [
+        "A",
+        "007",
+        "zebra",
+    ]
+    assert "New class: 'lorem'." in run("fit --class lorem --out model --add")
+    assert run("predict model new.csv --json")[3]["label"] == "lorem"
+
+
+@pytest.mark.parametrize("column", ["label", "Category"])
+def test_suggested_rows_are_filled_in_and_added(column):
+    rows = ([f"00{i}", text, ""] for i, text in enumerate(NEW))
+    table("b.csv", ["id", "text", column], ["9", *ROWS[0]], *rows)
+    chosen = run("suggest model b.csv --count 2 --out todo.xlsx --json")
+    places = load_classifier("model").suggest(NEW, 2).tolist()
+    assert (chosen["column"], chosen["row_numbers"]) == (column, [place + 3 for place in places])
+    book = openpyxl.load_workbook("todo.xlsx")
+    header, first, _ = book.active.values
+    assert header == ("id", "text", column, "first_guess", "second_guess")
+    assert first[:3] == (f"00{places[0]}", NEW[places[0]], None)
+    book.active["C2"] = "mango"
+    book.save("todo.xlsx")
+    run("fit todo.xlsx --out model --add")
+    assert stored() == dict(ROWS) | {NEW[places[0]]: "mango"}
+
+
+def test_several_labels_from_fit_to_score():
+    rows = [(text, [label]) for text, label in ROWS] + [("lorem ipsum", [])]
+    rows += [
+        (f"{a[0]} {b[0]}", ["apple", "mango"]) for a, b in zip(ROWS[:8], ROWS[8:], strict=False)
+    ]
+    Path("b.json").write_text(json.dumps([{"text": text, "labels": own} for text, own in rows]))
+    table("c.csv", ["text", *CLASSES], *([t, *(int(e in own) for e in CLASSES)] for t, own in rows))
+    run("fit b.json --out lists")
+    run("fit c.csv --out marks --multi-label")
+    run("examples lists --out d.csv")
+    run("fit d.csv --out cells --separator ;")
+    assert stored("lists") == stored("marks") == stored("cells") == dict(rows)
+
+    table("new.csv", ["text"], ["apple applex mango mangox"], [NEW[2]])
+    assert {*run("predict lists new.csv --json")[0]["labels"]} == {"apple", "mango"}
+    assert f"\n{NEW[2]},zebra,0." in run("predict lists new.csv")
+    assert "[apple; mango]" in run("predict lists new.csv --explain --html why.html")
+    run("predict lists new.csv --out e.xlsx")
+    correct("e.xlsx", {1: "zebra, apple"})
+    assert run("fit e.xlsx --out lists --add --json")["corrections"] == 1
+    assert stored("lists")[NEW[2]] == ["apple", "zebra"]
+    assert run("score marks c.csv --json") == run("score marks b.json --json") | {"suspects": []}
+    assert "Micro-F1" in run("score marks --html page.html --out doubtful.csv")
+    assert run("suggest marks new.csv --out todo.jsonl --json")["rows"] == 2
+
+
+def test_a_mislabelled_example_is_found_and_mended():
+    table("b.csv", ["text", "label"], [ROWS[0][0], "zebra"], *ROWS[1:], [NEW[0], ""])
+    found = run("score model b.csv --json")
+    assert [(each["row"], each["guess"]) for each in found["suspects"]] == [(2, "apple")]
+    assert "flatter the result (24)" in run("score model b.csv")
+    run("fit b.csv --out model")
+    assert "Probably mislabelled: 1." in run("score model --out doubtful.xlsx --html page.html")
+    assert ROWS[0][0] in Path("page.html").read_text("utf-8")
+    correct("doubtful.xlsx", {0: "apple"})
+    assert "label was replaced: 1." in run("fit doubtful.xlsx --out model --add")
+    assert run("score model --out doubtful.xlsx --json")["accuracy"] == 1
+
+
+def test_examples_are_listed_and_removed():
+    table("b.csv", ["text", "label"], [NEW[0], "@home"])
+    run("fit b.csv --out model --add")
+    assert run("examples model --class @home") == f"text,label\n'{NEW[0]},'@home\n"
+    run("examples model --class @home --out c.csv")
+    assert run("fit c.csv --out model --add --json")["new_classes"] == []
+    report = run(f"remove model c.csv --class mango --text '{ROWS[0][0].upper()}' --json")
+    assert (report["removed"], report["classes"]) == (10, ["apple", "zebra"])
+    assert len(stored("model/previous")) == len(ROWS) + 1
+
+
+def test_a_cell_of_several_labels_is_pointed_out(caplog):
+    table("b.csv", ["text", "label"], [NEW[0], "apple; mango"])
+    run("fit b.csv --out model --add")
+    assert "'apple; mango' is taken for one class" in caplog.text
+    table("b.csv", ["text", "label"], [NEW[0], "apple"])
+    assert "and are gone: 'apple; mango'" in run("fit b.csv --out model --add")
+
+
+def test_the_examples_in_the_help_work(monkeypatch):
+    table("demo", ["text", "label"], *ROWS, *([text, "track_order"] for text in NEW))
+    table("banking77:test", ["text"], *([text] for text in NEW))
+    for command in ("fit", "predict", "suggest", "score", "examples", "remove"):
+        lines = [line.strip() for line in run(f"{command} --help").splitlines()]
+        examples = [line for line in lines if line.startswith(f"fastfs {command}")]
+        assert examples
+        for line in examples:  # a bag of words cannot be bundled
+            run([word for word in shlex.split(line)[1:] if word != "--bundle"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit --out model", "give a file of labelled texts"),
+        ("fit empty.csv --out model", "has no labels"),
+        ("fit a.csv --out model --add --multi-label", "gives each text one label"),
+        ("fit lists.json --out model --add", "the text has 2 labels"),
+        ("fit lists.json --out model --false-alarms 0.1", "--false-alarms is for"),
+        ("fit a.csv --out model --bundle", "cannot copy an encoder of your own"),
+        ("predict model new.csv --out new.csv", "would replace the input"),
+        ("predict model new.csv --out b.xls", "must end in"),
+        ("predict model new.csv --out model/config.json", "would replace"),
+        ("suggest model new.csv --out empty.csv", "may hold your labels"),
+        ("suggest model a.csv --out b.csv", "has a label already"),
+        ("suggest model --out b.csv", "has no unlabelled texts"),
+        ("score model empty.csv", "no labelled texts"),
+        ("remove model", "say what to remove"),
+        ("remove model new.csv", "holds no text"),
+        ("remove model --class aple", "the nearest are 'apple'"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_lost(line, message):
+    table("empty.csv", ["text", "label"], ["a", ""])
+    Path("lists.json").write_text('[{"text": "a", "label": ["x", "y"]}]')
+    before = {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+    with pytest.raises(InputError, match=message):
+        run(line)
+    assert {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")} == before
