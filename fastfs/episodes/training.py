@@ -23,6 +23,7 @@ from fastfs.episodes.variable import VariableBatch, VariableSampler
 from fastfs.errors import InputError
 
 Optimizer = torch.optim.Optimizer | Adam
+_EPISODES_A_DRAW = 100
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -111,6 +112,7 @@ class _Run(Run):
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
         self.optimizer = Adam(model, schedule.learning_rate)
         self.graphed: tuple[object, GraphedSteps] | None = None  # with what it was captured for
+        self.drawn: tuple[range, Any] = (range(0), None)  # episodes drawn ahead, and their batch
 
     def advance(self, due: int) -> None:
         take, size = self.many_steps(), self.schedule.batch_size
@@ -151,7 +153,7 @@ class _Run(Run):
     def step(self) -> None:
         size = self.schedule.batch_size
         share = self.ranks.share(size)
-        batch = self.sampler.sample(self.steps * size + share.start, len(share))
+        batch = self.sample(self.steps * size + share.start, len(share))
         if self.ranks.count == 1:
             training_step(self.model, self.optimizer, batch)
         else:
@@ -161,6 +163,16 @@ class _Run(Run):
             _add_up_gradients(list(self.model.parameters()), self.ranks)
             _update(self.optimizer)
         self.steps += 1
+
+    def sample(self, first: int, count: int) -> Any:
+        """A call of our VariableSampler costs more than a step, so it draws for many at once."""
+        if not (isinstance(self.sampler, VariableSampler) and _stock(self.sampler)):
+            return self.sampler.sample(first, count)
+        held, batch = self.drawn
+        if first not in held or first + count > held.stop:
+            held = range(first, first + max(count, _EPISODES_A_DRAW))
+            self.drawn = held, (batch := self.sampler.sample(first, len(held)))
+        return VariableBatch(*(each[first - held.start :][:count] for each in batch))
 
     def validate(self) -> bool:
         episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1

@@ -11,7 +11,7 @@ from topics import write_topics
 
 from fastfs import InputError, VariableSampler, evaluate, text
 from fastfs.compare import Plan, difference, load_results, run
-from fastfs.episodes import EpisodeBatch, Schedule, VariableBatch
+from fastfs.episodes import EpisodeBatch, Schedule, VariableBatch, train
 from fastfs.episodes.training import batch_loss
 from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import REPRESENTATIONS
@@ -60,6 +60,18 @@ def test_the_loss_leaves_out_padded_classes_and_unseen_queries():
         for own, classes, truth in zip(logits, batch.classes, batch.query_labels, strict=True)
     ]
     torch.testing.assert_close(batch_loss(logits, batch), torch.stack(losses).mean())
+
+
+def test_training_takes_the_samplers_episodes_in_order():
+    class Watched(torch.nn.Linear):
+        def forward(self, batch):
+            seen.extend([batch] if self.training else [])
+            return self.bias.expand(*batch.query.shape, 3)
+
+    seen, sampler = [], VariableSampler(torch.arange(60) % 6, way=(2, 3), shot=(1, 2), queries=6)
+    schedule = Schedule(max_steps=9, batch_size=30, validation_episodes=1)
+    train(Watched(1, 3), sampler, sampler, schedule=schedule)
+    assert all(map(torch.equal, map(torch.cat, zip(*seen, strict=True)), sampler.sample(0, 270)))
 
 
 def test_a_comparison_has_the_accuracies_and_aurocs_of_evaluate(tmp_path):
