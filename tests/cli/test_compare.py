@@ -2,17 +2,16 @@ import csv
 import html.parser
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from commands import runner
 from scipy import stats
 from topics import write_topics
 
 from fastfs import InputError
-from fastfs.cli import main
 from fastfs.compare import difference, load_results, read_plan
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -23,16 +22,7 @@ UNTRAINED = f"{BASE} --splits splits.json --model avg+nearest,idf+prototype"
 @pytest.fixture
 def fastfs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(write_topics(tmp_path))
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["fastfs", *line.split(), "--device", "cpu"])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return run
+    return runner(monkeypatch, capsys)
 
 
 def test_a_result_is_that_of_train_with_the_same_settings(fastfs):

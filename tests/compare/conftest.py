@@ -1,12 +1,10 @@
-import json
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+from commands import runner
 from topics import write_topics
-
-from fastfs.cli import main
 
 
 @pytest.fixture
@@ -16,13 +14,4 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr("fastfs.methods.sweep.EPISODES", 40)
     shutil.copy(Path(__file__).parents[1] / "own_methods.py", "mine.py")
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["fastfs", *line.split(), "--device", "cpu"])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return run
+    return runner(monkeypatch, capsys)

@@ -13,8 +13,9 @@ from torch import nn
 
 from fastfs import EpisodeSampler, InputError, evaluate, text
 from fastfs.compare import Plan, load_results, read_plan, run, table
-from fastfs.methods import TrainedModel
+from fastfs.methods import Signatures, TrainedModel
 from fastfs.methods.composed import Composed, Fixed
+from fastfs.methods.inputs import Inputs
 from fastfs.methods.user.fingerprint import fingerprint_code
 from fastfs.nn import RidgeHead, TIMHead
 
@@ -86,8 +87,31 @@ def test_a_representation_that_is_ours_gives_our_result(command):
     def as_registered(parts):
         return Composed(Fixed(as_table(parts)), parts.head)
 
-    ours, *theirs = on_topics("idf", as_table, as_registered)
-    assert all(torch.equal(each.accuracies, ours.accuracies) for each in theirs)
+    def episodic(parts):
+        return Signatures(parts.inputs.corpus, parts.source, head=parts.head(16))
+
+    episodic.kind = "episodic"
+    for models in (["idf", as_table, as_registered], ["signatures+nearest", (episodic, "nearest")]):
+        ours, *theirs = on_topics(*models, max_steps=0)
+        assert all(torch.equal(each.accuracies, ours.accuracies) for each in theirs)
+
+
+def test_renumbered_documents_keep_their_texts_spans_and_contextual_vectors():
+    class Contextual:
+        tokenizer = text.Tokenizer()
+
+        def of(self, corpus):
+            return torch.randn(len(corpus.ids), 3)
+
+    texts = [[f"word{i % 4}"] * (1 + i % 3) + [str(i)] for i in range(20)]
+    raw, spans = [*map(" ".join, texts)], torch.arange(80).view(20, 4)
+    inputs = Inputs(
+        text.Documents("d", texts, raw, ["a"], torch.zeros(20), ["a"], spans), Contextual()
+    )
+    hidden = inputs.anonymous(("vectors",))
+    order, weights = [*map(raw.index, hidden.documents.raw)], torch.rand(24)
+    assert order != sorted(order) and torch.equal(hidden.corpus.spans, spans[order])
+    torch.testing.assert_close(hidden.corpus.means(weights), inputs.corpus.means(weights)[order])
 
 
 def test_a_heads_weights_are_trained_and_a_models_own_loss_is_used(command):

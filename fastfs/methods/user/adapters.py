@@ -178,7 +178,7 @@ def _representation(own: _Own, given: tuple[str, ...]) -> Representation:
 def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
     inputs: Any = parts.inputs.anonymous(reads)
     places: Tensor = inputs._places
-    source = parts.source and parts.source.renumbered(places)
+    source = parts.source and parts.source.renumbered(places).to(inputs.corpus.ids.device)
     try:
         built = own.made(replace(parts, inputs=inputs, source=source), **parts.options)
     except InputError as error:
