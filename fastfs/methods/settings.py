@@ -72,8 +72,10 @@ def checked(name: str, given: Any, default: Any) -> Any:
 
 
 def ridge_of(model: nn.Module) -> RidgeHead | None:
-    """The last, since a model's layers come before its head."""
-    return next((each for each in [*model.modules()][::-1] if isinstance(each, RidgeHead)), None)
+    """The one that gives the model's logits: of several, the one that is called `head`."""
+    found = [(name, each) for name, each in model.named_modules() if isinstance(each, RidgeHead)]
+    found.sort(key=lambda pair: pair[0].rpartition(".")[2] != "head")
+    return found[0][1] if found else None
 
 
 def fix_ridge(model: nn.Module, settings: Mapping[str, float]) -> None:

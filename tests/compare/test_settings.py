@@ -9,7 +9,8 @@ import torch
 from fastfs import EpisodeSampler, InputError, evaluate
 from fastfs.compare import Plan, load_results, read_plan, run, table
 from fastfs.methods import TrainedModel
-from fastfs.nn import TIMHead
+from fastfs.methods.settings import fix_ridge
+from fastfs.nn import RidgeHead, TIMHead
 from fastfs.text import read_documents
 
 LABELS = np.arange(300) % 15
@@ -70,6 +71,12 @@ def test_lambda_is_learned_from_a_tenth_unless_it_is_given(command):
     assert command(f"{line} --lam 0.5")["tested_head"]["lam"] == 0.5
     rebound = TrainedModel.load(model).bind(read_documents("data.jsonl"), head={"lam": 0.5})
     assert rebound.head.lam.item() == pytest.approx(0.5)
+
+
+def test_of_several_ridges_the_head_takes_the_setting():
+    model = torch.nn.ModuleDict({name: RidgeHead() for name in ("first", "head", "last")})
+    fix_ridge(model, {"lam": 100})
+    assert [each.lam.item() for each in model.values()] == pytest.approx([0.1, 100, 0.1])
 
 
 def test_a_sweep_is_decided_by_the_validation_classes_alone(command):
