@@ -7,5 +7,16 @@ from fastfs.oov.hice.adaptation import adapt
 from fastfs.oov.hice.fitting import train
 from fastfs.oov.hice.model import HiCE, HiCEConfig
 from fastfs.oov.hice.objective import Objective
+from fastfs.oov.tokens.adding import add_tokens
 
-__all__ = ["Contexts", "Embedder", "HiCE", "HiCEConfig", "Objective", "adapt", "evaluate", "train"]
+__all__ = [
+    "Contexts",
+    "Embedder",
+    "HiCE",
+    "HiCEConfig",
+    "Objective",
+    "adapt",
+    "add_tokens",
+    "evaluate",
+    "train",
+]

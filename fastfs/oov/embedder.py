@@ -196,7 +196,7 @@ class Embedder:
     def _locate(self, text: TextIndex, words: Sequence[str]) -> list[_Place]:
         places = [self._place(text, word) for word in words]
         if absent := [word for word, place in zip(words, places, strict=True) if not place]:
-            raise InputError(f"not in the text: {_listed(absent)}")
+            raise InputError(f"not in the text: {listed(absent)}")
         return [place for place in places if place]
 
     def _place(self, text: TextIndex, word: str) -> _Place | None:
@@ -222,7 +222,7 @@ class Embedder:
         if lone := [word for word, k in zip(contexts.spellings, shots, strict=True) if not k]:
             spelled = spelled and self.network.characters is not None
             result = "comes from its spelling alone" if spelled else "is a blind guess"
-            message = f"no known word stands near {_listed(lone)}: the vector {result}"
+            message = f"no known word stands near {listed(lone)}: the vector {result}"
             warnings.warn(message, stacklevel=3)
         return contexts
 
@@ -291,6 +291,6 @@ def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def _listed(words: Sequence[str]) -> str:
+def listed(words: Sequence[str]) -> str:
     more = f" and {len(words) - 5:,} more" if len(words) > 5 else ""
     return ", ".join(map(repr, words[:5])) + more

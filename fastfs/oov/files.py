@@ -59,6 +59,12 @@ def read_first_words(paths: Iterable[PathLike], encoding: str) -> list[str]:
     return [line.split()[0] for line in lines if line.strip()]
 
 
+def read_word_list(path: PathLike, encoding: str) -> list[str]:
+    """A word or phrase a line, maybe quoted. Anything after a tab, such as a count, is dropped."""
+    lines = (line.strip() for line in read_lines(path, encoding=encoding))
+    return [unquote(line.partition("\t")[0].strip()) for line in lines if line]
+
+
 def index_texts(
     texts: Texts | TextIndex, tokenizer: Tokenizer, *, compounds: bool = False
 ) -> TextIndex:

@@ -2,11 +2,12 @@
 
 import typer
 
-from fastfs.cli.oov import adapt, embed, evaluate, explain, train
+from fastfs.cli.oov import adapt, add_tokens, embed, evaluate, explain, train
 
 app = typer.Typer(help="Infer vectors for unseen words from a few sentences.", no_args_is_help=True)
 app.command("train")(train.train)
 app.command("adapt")(adapt.adapt)
 app.command("embed")(embed.embed)
 app.command("explain")(explain.explain)
+app.command("add-tokens")(add_tokens.add_tokens)
 app.command("eval")(evaluate.evaluate)

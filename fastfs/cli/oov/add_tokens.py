@@ -1,0 +1,55 @@
+"""fastfs oov add-tokens: new tokens for a transformer."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fastfs
+from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device
+from fastfs.cli.oov.common import MaxContexts, TextFile
+from fastfs.errors import InputError
+
+
+def add_tokens(
+    model: Annotated[str, typer.Argument(help="A transformer's hub name or folder.")],
+    text_file: TextFile,
+    out: Annotated[Path, typer.Option(help="A new folder for the model and its tokenizer.")],
+    words: Annotated[list[str] | None, typer.Argument(help="Words or phrases to add.")] = None,
+    words_file: Annotated[
+        str | None, typer.Option(help="More of them, one a line, each up to any tab.")
+    ] = None,
+    max_contexts: MaxContexts = 64,
+    encoding: Encoding = "utf-8",
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Give a transformer a token for each word, inferred from its spelling and its uses.
+
+    \b
+    Examples:
+      fastfs oov add-tokens distilbert/distilgpt2 notes.txt semaglutide IL-2 --out gpt2-notes
+      fastfs oov add-tokens all-MiniLM-L6-v2 notes.txt --words-file words.txt --out minilm-notes
+    """
+    from fastfs.oov.files import read_word_list
+    from fastfs.oov.tokens.folders import Pretrained, check_destination
+    from fastfs.text import read_lines
+
+    if text_file == words_file == "-":
+        raise InputError("stdin can give the text or the words, but not both")
+    words = [*(words or ()), *(read_word_list(words_file, encoding) if words_file else ())]
+    if not words:
+        raise InputError("there are no words to add; name some, or list them in --words-file")
+    check_destination(out)
+    texts, chosen = list(read_lines(text_file, encoding=encoding)), pick_device(device)
+    loaded = Pretrained.load(model)
+    before = len(loaded.tokenizer)
+    inform("Inferring the new rows.")
+    ids = fastfs.oov.add_tokens(
+        loaded.model.to(chosen), loaded.tokenizer, words, texts, max_contexts=max_contexts
+    )
+    loaded.save(out)
+    added = len(loaded.tokenizer) - before
+    text = f"Tokens added: {added:,}, to the {before:,} that there were. Saved in {out}."
+    emit({"out": str(out), "added": added, "ids": ids}, text, as_json)

@@ -1,0 +1,87 @@
+"""`add_tokens`: plan, infer, and only then change the model and the tokenizer."""
+
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from fastfs.arguments import as_list, at_least, check_iterable, check_type
+from fastfs.errors import InputError
+from fastfs.oov.embedder import MAX_CONTEXTS, listed
+from fastfs.oov.tokens import vocabulary
+from fastfs.oov.tokens.inference import infer_rows
+from fastfs.oov.tokens.uses import find_uses
+from fastfs.oov.tokens.weights import TokenWeights
+
+
+def add_tokens(
+    model: Any,
+    tokenizer: Any,
+    words: Sequence[str],
+    texts: Iterable[str],
+    *,
+    max_contexts: int = MAX_CONTEXTS,
+) -> dict[str, int]:
+    """Give each of `words` one token, in place, and return every word's id.
+
+    `model` is a transformers model, and `tokenizer` its fast tokenizer. The new rows [words, dim]
+    of the input table, the output layer and its bias are inferred from each word's spelling and
+    from up to `max_contexts` of its uses in `texts`. Other rows stay bit for bit, and text without
+    the words is split as before. A word that is a token already is left alone, and one that no
+    text uses is inferred from its spelling; both get a warning. If the call fails or is
+    interrupted, both objects stay as they were.
+    """
+    from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+    check_type("model", model, PreTrainedModel, "a transformers model")
+    check_type("tokenizer", tokenizer, PreTrainedTokenizerFast, "a fast transformers tokenizer")
+    words = as_list("words", words, str, "a string")
+    check_iterable("texts", texts)
+    limit = at_least("max_contexts", max_contexts, 1)
+    for word in words:
+        if not word.strip() or any(unicodedata.category(each) == "Cs" for each in word):
+            raise InputError(f"{word!r} cannot be a token: it is empty, or not valid Unicode")
+    weights = TokenWeights(model)
+    if (needed := max(tokenizer.get_vocab().values()) + 1) > weights.count:
+        raise InputError(
+            f"the tokenizer has {needed:,} tokens and the model only {weights.count:,} rows; give "
+            "the model's own tokenizer, without adding the words to it first"
+        )
+    extension = vocabulary.plan(tokenizer, words)
+    if old := [word for word, row in extension.ids.items() if row < needed]:
+        warnings.warn(f"already in the vocabulary, and left alone: {listed(old)}", stacklevel=2)
+    if not extension.new:
+        return extension.ids
+    uses = find_uses(extension, texts, limit)
+    if lone := [word for word, found in zip(extension.new, uses, strict=True) if not found]:
+        warnings.warn(
+            f"no sentence uses {listed(lone)}, spelled just so: the row comes from spelling alone",
+            stacklevel=2,
+        )
+    if extension.decoder and model.can_generate() and not vocabulary.only_builds(tokenizer):
+        warnings.warn(
+            "once saved, load this tokenizer with PreTrainedTokenizerFast.from_pretrained: as a "
+            f"{type(tokenizer).__name__} it may decode the new words without the space before them",
+            stacklevel=2,
+        )
+    with _evaluating(model), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        rows = infer_rows(weights, extension, uses)
+    with ExitStack() as undo:
+        weights.write(torch.tensor(list(extension.new.values())), rows, undo)
+        vocabulary.extend(tokenizer, extension, undo)
+        undo.pop_all()
+    return extension.ids
+
+
+@contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

@@ -1,0 +1,173 @@
+"""The tokenizer's side: which words become tokens, and how they are matched and decoded."""
+
+import copy
+import inspect
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from fastfs.encoders.windows import uncut
+from fastfs.errors import InputError
+
+# Ways to match an added token, the least intrusive first. Where pieces carry the space before them,
+# the token has to take it too; a normalizer that marks the start of every stretch must not see it.
+_MATCHING = (
+    {"normalized": True},
+    {"normalized": True, "lstrip": True},
+    {"normalized": False, "lstrip": True, "rstrip": True},
+)
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What adding some words to a tokenizer would do, worked out on copies of its backend."""
+
+    before: Any
+    after: Any
+    tokens: list[Any]  # AddedTokens
+    new: dict[str, int]  # each token's spelling and id
+    ids: dict[str, int]  # of every word as it was given, new or not
+    decoder: Any  # None if the tokenizer's own will do
+
+    def pieces(self, word: str) -> list[int]:
+        """The ids that the word has within a sentence, before the change."""
+        return _pieces(self.before, word)
+
+    def opening(self) -> list[int]:
+        """The special tokens that begin every text."""
+        found = self.before.encode("a")
+        return found.ids[: found.special_tokens_mask.index(0)]
+
+    def whole_words(self) -> dict[int, str]:
+        """The old tokens that begin a word and hold a letter, in the order of their ids.
+
+        A vocabulary that marks no beginnings gives all its ordinary tokens.
+        """
+        added = self.before.get_added_tokens_decoder()
+        ids = sorted(set(self.before.get_vocab().values()) - added.keys())
+        spelled = dict(zip(ids, _decoded(self.before, ids), strict=True))
+        words = {row: text[1:] for row, text in spelled.items() if text.startswith(" ")}
+        return {row: word for row, word in words.items() if any(map(str.isalpha, word))} or spelled
+
+
+def plan(tokenizer: Any, words: Sequence[str]) -> Extension:
+    before = uncut(tokenizer.backend_tokenizer)
+    for matching in _MATCHING:
+        spelled = {word: _spelling(before, word, matching["normalized"]) for word in words}
+        old = {word: _present(before, spelling) for word, spelling in spelled.items()}
+        new = list(dict.fromkeys(spelled[word] for word in words if old[word] is None))
+        after, tokens = _with_tokens(before, new, matching)
+        if not (failed := [word for word in new if not _stands_alone(before, after, word)]):
+            break
+    else:
+        raise InputError(f"this tokenizer cannot keep {failed[0]!r} as one token")
+    new_ids = {word: after.token_to_id(word) for word in new}
+    if new and min(new_ids.values()) <= max(before.get_vocab().values()):
+        raise InputError("this tokenizer's ids have gaps, so a new token would take another's id")
+    ids = {word: new_ids[spelled[word]] if row is None else row for word, row in old.items()}
+    return Extension(before, after, tokens, new_ids, ids, _decoder(after, new))
+
+
+def extend(tokenizer: Any, extension: Extension, undo: ExitStack) -> None:
+    """Carry out the plan. `undo` learns how to take it back."""
+    backend = copy.deepcopy(tokenizer.backend_tokenizer)  # it cannot forget a token
+    backend.encode_special_tokens = tokenizer.backend_tokenizer.encode_special_tokens
+    undo.callback(setattr, tokenizer, "_tokenizer", tokenizer.backend_tokenizer)
+    tokenizer._tokenizer = backend
+    tokenizer.add_tokens(extension.tokens)
+    if extension.decoder is not None:
+        backend.decoder = extension.decoder
+        if only_builds(tokenizer):
+            _generalise(tokenizer, undo)
+
+
+def _ids(backend: Any, text: str) -> list[int]:
+    return backend.encode(text, add_special_tokens=False).ids
+
+
+def _pieces(backend: Any, word: str) -> list[int]:
+    return _ids(backend, f"a {word}")[len(_ids(backend, "a")) :]
+
+
+def _decoded(backend: Any, ids: list[int]) -> list[str]:
+    """Each token's text after another word, with any space that it brings."""
+    left = _ids(backend, "a")
+    runs = [left, *([*left, each] for each in ids)]
+    first, *texts = backend.decode_batch(runs, skip_special_tokens=False)
+    return [text.removeprefix(first) for text in texts]
+
+
+def _spelling(backend: Any, word: str, normalized: bool) -> str:
+    """Words that the tokenizer cannot tell apart, as by case, share a spelling."""
+    spelling = word
+    if normalized and backend.normalizer is not None and backend.token_to_id(word) is None:
+        spelling = backend.normalizer.normalize_str(word)
+    if not spelling.strip():
+        raise InputError(f"the tokenizer reads nothing in the word {word!r}")
+    return " ".join(spelling.split())
+
+
+def _present(backend: Any, word: str) -> int | None:
+    """The id of a word that is a token already.
+
+    So is one that is spelled like a piece: added, it would be given that piece's id and row.
+    """
+    ids = _pieces(backend, word)
+    if len(ids) == 1 and _decoded(backend, ids)[0].strip() == word:
+        return ids[0]
+    return backend.token_to_id(word)
+
+
+def _with_tokens(backend: Any, words: list[str], matching: dict[str, bool]) -> tuple[Any, list]:
+    from tokenizers import AddedToken
+
+    tokens = [AddedToken(word, single_word=True, **matching) for word in words]
+    backend = copy.deepcopy(backend)
+    backend.add_tokens(tokens)
+    return backend, tokens
+
+
+def _stands_alone(before: Any, after: Any, word: str) -> bool:
+    """Whether the word is one token between two others, which are split as they were."""
+    wanted = [*_ids(before, "a"), after.token_to_id(word), *_pieces(before, "a")]
+    return _ids(after, f"a {word} a") == wanted
+
+
+def _decoder(backend: Any, words: list[str]) -> Any:
+    """One that gives back the space which the new tokens take, if the backend's does not."""
+    from tokenizers import Regex, decoders
+
+    if not words or backend.decoder is None:
+        return None
+    if _decoded(backend, [backend.token_to_id(words[0])])[0].startswith(" "):
+        return None
+    # Before a real space, a byte-level decoder also leaves letters such as é as they are.
+    space = "▁" if backend.decoder.decode(["a", "▁a"]).strip() == "a a" else " "
+    start = Regex(rf"\A(?=(?:{'|'.join(map(re.escape, words))})\z)")
+    return decoders.Sequence([decoders.Replace(start, space), backend.decoder])
+
+
+def only_builds(tokenizer: Any) -> bool:
+    """Whether its class, like GPT2Tokenizer, does nothing of its own but build the backend."""
+    from transformers import PreTrainedTokenizerFast
+
+    kinds = type(tokenizer).__mro__
+    members = (
+        m for kind in kinds[: kinds.index(PreTrainedTokenizerFast)] for m in vars(kind).items()
+    )
+    own = {name for name, m in members if inspect.isroutine(m) or isinstance(m, property)}
+    return own <= {"__init__"}
+
+
+def _generalise(tokenizer: Any, undo: ExitStack) -> None:
+    """Give it the general class, the one that keeps a saved decoder when it loads."""
+    from transformers import PreTrainedTokenizerFast
+
+    kept = ("model_input_names", "padding_side", "truncation_side")  # the class may hold these
+    settings = {name: getattr(tokenizer, name) for name in kept}
+    changes = {**settings, "init_kwargs": tokenizer.init_kwargs | settings}
+    for name, value in {**changes, "__class__": PreTrainedTokenizerFast}.items():
+        undo.callback(setattr, tokenizer, name, getattr(tokenizer, name))
+        setattr(tokenizer, name, value)
