@@ -2,7 +2,10 @@
 
 
 class InputError(ValueError):
-    """A file, option or data set that cannot be used; the message names the cause."""
+    """A file, an option or a data set cannot be used. The message names the cause.
+
+    It is a `ValueError`. The command line prints its message and exits with status 2.
+    """
 
 
 class InputTypeError(InputError, TypeError):

@@ -33,14 +33,19 @@ _COUNTING = threading.Lock()
 
 
 class SentenceEncoder:
-    """A sentence-transformers model. Once it is cached, or given as a folder, it needs no network.
+    """Turns texts into the vectors of a sentence-transformers model. See docs/encoder.md.
 
-    precision: "float32", "int8", or "auto" for int8 where it is faster and stays close to float32.
-    prompt: the name of one of the model's prompts, or else the text to put before each text.
-    long: a text of over `max_tokens` is cut ("truncate"), or is the "mean" of its windows.
+    - `model` is a hub name or a folder. A model that is cached, or in a folder, needs no network.
+    - `precision` is `"float32"`, `"int8"`, or `"auto"` for int8 where it is faster and stays close
+      to float32.
+    - `device` is where the vectors are made and put. int8 is always computed on the CPU.
+    - `prompt` is the name of one of the model's prompts, or else the text to put before each text.
+    - `long` says whether a text of over `max_tokens` tokens is cut (`"truncate"`), or gets the
+      `"mean"` of its windows.
 
-    `runs_on` names the code that runs it, `precision` is the one chosen, and `truncated` counts the
-    texts cut so far. The `fingerprint` covers the model's files and these three settings.
+    An encoder has the model's `name` and `max_tokens`, the `precision` that was chosen, and a count
+    of the texts `truncated` so far. Its `fingerprint` covers the model's files, the precision, the
+    prompt and `long`.
     """
 
     def __init__(
@@ -89,18 +94,19 @@ class SentenceEncoder:
 
     @cached_property
     def dim(self) -> int:
+        """The length of a text's vector."""
         return self.model.encode([])[0].shape[1]
 
     @cached_property
     def former_fingerprint(self) -> str | None:
-        """What fastfs 0.1.0 recorded: a hash of the weights alone."""
+        """Internal: what fastfs 0.1.0 recorded, a hash of the weights alone."""
         if "files" in self.identity_details:
             return None
         arrays = (weight.detach().cpu().contiguous().numpy() for weight in self.model.parameters())
         return fingerprint_json(sorted(hashlib.sha256(each.data).hexdigest() for each in arrays))
 
     def encode(self, texts: Iterable[str]) -> Tensor:
-        """[texts, dim] in float32, on the encoder's device."""
+        """The texts' vectors [texts, dim] in float32, on the encoder's device."""
         given = as_list("texts", texts, str, "a string")
         rows = {text: row for row, text in enumerate(dict.fromkeys(given))}
         read = self._mean_of_windows if self.long == "mean" else self._start
@@ -115,7 +121,7 @@ class SentenceEncoder:
         return distinct if len(rows) == len(given) else distinct[order]
 
     def knows_a_piece(self, texts: list[str]) -> list[bool]:
-        """False for a text of unknown pieces alone, whose vector says nothing about it."""
+        """Internal: False for a text of unknown pieces alone, whose vector says nothing of it."""
         if (pieces := self.model.tokenizer) is None:
             return [True] * len(texts)
         cut = [_whole_characters(text[: CHARS_A_TOKEN * self.max_tokens]) for text in texts]

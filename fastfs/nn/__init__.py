@@ -1,4 +1,13 @@
-"""Modules over the ops."""
+"""Modules over the ops: the few-shot heads, attention pooling and the biLSTM scorer.
+
+A head classifies an episode's queries from its labelled support rows, and all heads are called in
+the same way. A head's `transductive` attribute says whether a query's logits depend on the other
+queries. Every head learns its `scale`, and only `RidgeHead` learns anything else.
+
+The transductive heads take `center`, which subtracts the episode's mean from each row, and
+`normalize`, which then gives rows unit length. See docs/heads.md for their papers and their other
+settings.
+"""
 
 from fastfs.nn.alpha_tim import AlphaTIMHead
 from fastfs.nn.bd_cspn import BDCSPNHead

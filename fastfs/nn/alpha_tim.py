@@ -11,7 +11,7 @@ from fastfs.nn.tim import TIMHead
 class AlphaTIMHead(TIMHead):
     """TIM with Tsallis's entropies of order `alpha`, which forgive uneven classes.
 
-    By default `alpha` is 7 in an episode with five or more rows a class on average, and else 2.
+    By default `alpha` is 7 in an episode with five or more rows per class on average, and else 2.
     """
 
     def __init__(

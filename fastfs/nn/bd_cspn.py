@@ -8,7 +8,7 @@ from fastfs.ops.heads.padded import Padded, unit
 
 
 class BDCSPNHead(IterativeHead):
-    """The cosine to prototypes that the queries have rectified once."""
+    """A head whose logits are cosines to class means that the queries have corrected once."""
 
     def __init__(
         self,

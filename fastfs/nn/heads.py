@@ -24,6 +24,7 @@ class _Head(nn.Module):
 
     @property
     def scale(self) -> Tensor:
+        """The logits' positive factor, a tensor []. It is learned as `log_scale`, in base 10."""
         return 10**self.log_scale
 
     def forward(
@@ -35,12 +36,17 @@ class _Head(nn.Module):
         way: int | None = None,
         query_mask: Tensor | None = None,
     ) -> Tensor:
-        """support [..., n, d], integer labels [..., n], query [..., q, d] -> [..., q, way].
+        """The logits [..., q, way] of `query` [..., q, d], given `support` [..., n, d].
 
-        Column k is label k, and is -inf in an episode that has no such row. A negative label
-        marks padding, which may hold anything. `way` defaults to the largest label plus one,
-        which the host must read: pass it to compile, vmap or keep a GPU busy. A bool `query_mask`
-        [..., q] is False for queries that are padding, which may also hold anything.
+        - `labels` [..., n] are integers, in any order. Column `k` of the result is label `k`, and
+          is `-inf` in an episode that has no row of that label.
+        - A negative label marks a padding row, which may hold NaN. So does False in the bool
+          `query_mask` [..., q], for a query.
+        - `way` defaults to the largest label plus one, which the host has to read. Pass it under
+          compile, export and `vmap`, and on a GPU. A label of `way` or more raises `ValueError` on
+          a CPU, and makes its episode NaN on a GPU or in compiled code.
+
+        A float16 result overflows at squared distances above 65,504. Under autocast it does not.
         """
         dtype = common_dtype(support=support, query=query)
         _check_episode(support, labels, query, query_mask)
@@ -76,7 +82,7 @@ class _Head(nn.Module):
 
 
 class RidgeHead(_Head):
-    """Ridge on one-hot labels. `lam` and `scale` are learned as powers of ten."""
+    """A head whose logits are `scale` times a ridge regression on the one-hot labels."""
 
     @explains_types
     def __init__(self, *, lam: float = 0.1, scale: float = 1.0) -> None:
@@ -85,6 +91,7 @@ class RidgeHead(_Head):
 
     @property
     def lam(self) -> Tensor:
+        """The positive penalty, a tensor []. It is learned as `log_lam`, in base 10."""
         return 10**self.log_lam
 
     def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
@@ -92,13 +99,13 @@ class RidgeHead(_Head):
 
 
 class PrototypeHead(_Head):
-    """Minus the squared distance to each class's mean, times a learned `scale`."""
+    """A head whose logits are minus `scale` times the squared distance to each class's mean."""
 
     _scores = staticmethod(distances.to_prototypes)
 
 
 class NearestNeighborHead(_Head):
-    """Minus the squared distance to each class's nearest row, times a learned `scale`."""
+    """A head whose logits are minus `scale` times the squared distance to a class's nearest row."""
 
     _scores = staticmethod(distances.to_nearest)
 

@@ -10,7 +10,11 @@ from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
 
 
 class AttentionPool(nn.Module):
-    """A softmax over each text's tokens, scored by one learned vector. It starts as their mean."""
+    """Pools a padded batch of texts by a softmax over each text's tokens.
+
+    One learned vector, `weight` [features], scores the tokens. It starts at zero, which gives their
+    mean.
+    """
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -19,11 +23,12 @@ class AttentionPool(nn.Module):
     def forward(
         self, hidden: Tensor, mask: Tensor | None = None, *, scores: Tensor | None = None
     ) -> Tensor:
-        """hidden [..., length, features] -> [..., features].
+        """The pooled vectors [..., features] of `hidden` [..., length, features].
 
-        `mask` [..., length] is nonzero for real tokens, as a tokenizer's `attention_mask` is.
-        Padding may lie anywhere and hold anything; a text with no tokens pools to zeros.
-        `scores` [..., length] are added to the learned ones.
+        `mask` [..., length] has any dtype and is nonzero for real tokens, as a tokenizer's
+        `attention_mask` is. Padding may lie anywhere and hold NaN, and a text with no tokens gives
+        zeros. `scores` [..., length] are added to the learned ones. These three shapes must agree
+        exactly, and do not broadcast.
         """
         features = self.weight.shape[0]
         if hidden.dim() < 2 or hidden.shape[-1] != features:

@@ -8,7 +8,7 @@ from fastfs.ops import bilstm_score
 
 
 class BiLSTMScorer(nn.Module):
-    """A score for each token of ragged documents: x [T, features], offsets [docs + 1] -> [T]."""
+    """Holds the weights of `ops.bilstm_score`, for `hidden` units in each direction."""
 
     @explains_types
     def __init__(self, features: int, hidden: int, *, dropout: float = 0.0) -> None:
@@ -26,8 +26,9 @@ class BiLSTMScorer(nn.Module):
     ) -> "BiLSTMScorer":
         """A copy of a one-layer bidirectional `lstm` and the `readout` of its states.
 
-        `readout` is a vector [2 * hidden] or a Linear with one output. That layer's bias is left
-        out: it moves every score alike, which a softmax ignores.
+        Any other `torch.nn.LSTM`, or one with a projection, raises `ValueError`. `readout` is a
+        vector [2 * hidden] or a `torch.nn.Linear` with one output. That layer's bias is left out:
+        it moves every score alike, which a softmax ignores.
         """
         if lstm.num_layers != 1 or not lstm.bidirectional or lstm.proj_size:
             raise ValueError(f"lstm must be bidirectional, of one layer, unprojected; got {lstm}")
@@ -51,11 +52,16 @@ class BiLSTMScorer(nn.Module):
         return scorer.train(lstm.training)
 
     def reset_parameters(self) -> None:
+        """Draws every weight anew, as `torch.nn.LSTM` does."""
         bound = self.w_hh.shape[2] ** -0.5
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
+        """A score [T] for each token of `x` [T, features], in documents with `offsets` [docs + 1].
+
+        Dropout applies in training mode only.
+        """
         dropout = self.dropout if self.training else 0.0
         return bilstm_score(x, offsets, self.w_ih, self.w_hh, self.bias, self.v, dropout=dropout)
 

@@ -35,10 +35,19 @@ _watchers: ContextVar[tuple[set[str], ...]] = ContextVar("watchers", default=())
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Run every op, in every thread, on "auto", "reference", "native" or "triton" kernels.
+    """Chooses the kernels for the length of a `with` block, in every thread of the process.
 
-    Raises RuntimeError if the backend is unavailable. An op or a shape that it does not cover
-    runs as under "auto". Where blocks overlap, the latest to begin holds until it ends.
+    - `"auto"`, the default, runs C++ on a CPU, Triton and CUDA on a GPU, and otherwise the
+      reference.
+    - `"native"` runs C++ or the CUDA sampler. It covers everything on a CPU, except for large ridge
+      paths and, without AVX2, ridge of order 64 or more.
+    - `"triton"` covers float32 and half inputs, ridge up to order 128 and 2,048 rows, and the
+      biLSTM up to 64 hidden units.
+    - `"reference"` is plain PyTorch, and covers everything.
+
+    What a backend does not cover runs as under `"auto"`. An unknown name raises `ValueError`, and a
+    backend that is not installed raises `RuntimeError`. Where the blocks of several threads
+    overlap, the latest to begin holds until it ends.
     """
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")

@@ -1,4 +1,8 @@
-"""Text in and out: file readers, class splits, tokenising, ragged corpora and word vectors."""
+"""Text in and out: file readers, class splits, tokenising, ragged corpora and word vectors.
+
+A text is a string or a list of tokens. A file that cannot be used raises `InputError`. See
+docs/data.md for the formats and their limits.
+"""
 
 from fastfs.text.corpus import Corpus
 from fastfs.text.files.documents import Documents, read_documents

@@ -17,7 +17,11 @@ _BATCH = 2048  # documents whose tokens are held as strings at once
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Document `i` is `ids[offsets[i] : offsets[i + 1]]`; ids index `words`."""
+    """Tokenised documents, end to end: document `i` is `ids[offsets[i]:offsets[i + 1]]`.
+
+    `ids` [T] and `offsets` [docs + 1] are int64. The ids index `words`, which are in order of first
+    use.
+    """
 
     words: list[str] = field(repr=False)  # in order of first use
     ids: Tensor  # [tokens] int64

@@ -50,7 +50,10 @@ def as_texts(given: Any) -> list[Text]:
 
 
 class Tokenizer:
-    """Splits texts into words or, given `model` (a hub name or a folder), into its pieces."""
+    """Splits texts into words or, given `model` (a hub name or a folder), into its pieces.
+
+    See docs/data.md#tokens for the rules.
+    """
 
     def __init__(self, *, lowercase: bool = True, model: str | None = None) -> None:
         if model is not None:
@@ -60,16 +63,18 @@ class Tokenizer:
 
     @property
     def keeps_tokens(self) -> bool:
-        """Whether a token list passes through unchanged, so that spans into it stay valid."""
+        """Internal: whether a token list passes through unchanged, so that its spans stay valid."""
         return self.model is None
 
     def settings(self) -> dict[str, Any]:
+        """Internal: what a saved model records of its tokenizer."""
         if self.model is not None:
             return {"kind": "pieces", "version": _RULES_VERSION, "model": self.model}
         return {"kind": "words", "version": _RULES_VERSION, "lowercase": self.lowercase}
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Tokenizer":
+        """Internal: the tokenizer that `settings()` described."""
         check_type("settings", settings, Mapping, "what `settings()` gives")
         tokenizer = cls(lowercase=settings.get("lowercase", True), model=settings.get("model"))
         if tokenizer.settings() != dict(settings):

@@ -26,10 +26,11 @@ from fastfs.ops.tensors import (
 
 
 def ragged_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor) -> Tensor:
-    """softmax(q k^T / sqrt(d)) v for each head of each document: [T, heads, d], as are q, k and v.
+    """Self-attention within each ragged document, `softmax(q k^T / sqrt(d)) v` for each head.
 
-    Document i is tokens `offsets[i]:offsets[i + 1]`, and a token outside every document gets
-    zeros. Bad offsets raise on a CPU and give NaN on a GPU.
+    `q`, `k`, `v` and the result are all [T, heads, d], and `offsets` [docs + 1] mark the documents.
+    A token outside every document gets zeros. The kernels pad nothing. The reference backend, which
+    also takes the second derivatives, pads each document to the longest.
     """
     check_tensors(q=q, k=k, v=v)
     dtype = common_dtype(q=q, k=k, v=v)

@@ -39,12 +39,15 @@ def bilstm_score(
     dropout: float = 0.0,
     seed: int | Tensor | None = None,
 ) -> Tensor:
-    """`v . h` for each token, where h is a biLSTM's state over its document: [T, f] -> [T].
+    """A score [T] for each token: `v` times the state of a biLSTM that reads the token's document.
 
-    The weights are w_ih [2, 4h, f], w_hh [2, 4h, h], bias [2, 4h] and v [2h]. Direction 0 runs
-    forward, and the gates are in nn.LSTM's order. Tokens outside every document score zero.
-    `dropout` applies to h; its mask depends only on `seed`, the token's place and the unit.
-    With no seed, one is drawn from torch's generator.
+    - `x` [T, f] has the tokens' features, and `offsets` [docs + 1] mark the documents. A token
+      outside every document scores zero.
+    - `w_ih` [2, 4h, f], `w_hh` [2, 4h, h], `bias` [2, 4h] and `v` [2h] are the weights for `h`
+      hidden units. Direction 0 runs forward, and the gates are in the order of `torch.nn.LSTM`.
+    - `dropout`, at least 0 and under 1, applies to the states.
+    - `seed` is a 64-bit integer, or a tensor of one. On every backend, the dropout mask depends
+      only on it, the token's place and the unit. By default it is drawn from torch's generator.
     """
     check_tensors(x=x, w_ih=w_ih, w_hh=w_hh, bias=bias, v=v)
     dtype = common_dtype(x=x, w_ih=w_ih, w_hh=w_hh, bias=bias, v=v)

@@ -35,9 +35,10 @@ def ridge_path(
     weight: Tensor | None = None,
     intercept: bool = False,
 ) -> Tensor:
-    """`ridge_solve` for each of `lams` [L, ...], from one Gram matrix: [L, ..., d, c].
+    """`ridge_solve` for each of several penalties, from one Gram matrix: [L, ..., d, c].
 
-    With `query` [..., q, d] it is `ridge_predict` for each: [L, ..., q, c].
+    `lams` is a list of `L` numbers, or a tensor [L, ...]. With `query` [..., q, d], the result is
+    `ridge_predict` for each penalty instead: [L, ..., q, c].
     """
     problem = _Problem(x, y, lams, mask, weight, intercept, query=query, path=True)
     x, query = problem.x, None if intercept else problem.query
@@ -67,9 +68,14 @@ def ridge_loo(
 ) -> Tensor:
     """Each row's prediction by the ridge fitted to all other rows, in closed form: [..., n, c].
 
-    `lam` broadcasts over the batch. Its dimensions in front of the batch's share one Gram
-    matrix, as does a list of L numbers, which gives [L, ..., n, c]. Masked rows get zeros.
-    `weight` and `intercept` are as in `ridge_solve`.
+    The arguments are those of `ridge_solve`, but `lam` may also be a list of `L` numbers, which
+    gives [L, ..., n, c]. Those penalties share one Gram matrix, as do a tensor's dimensions in
+    front of the data's batch dimensions.
+
+    A masked row gets zeros, while a row of weight zero still has a prediction. With an intercept, a
+    row that has no other beside it gives NaN. With `n > d`, so does a row whose leverage is within
+    `d * eps` of one. The gradient takes memory for `L * n * m` numbers per episode, where
+    `m = min(n, d)`.
     """
     problem = _Problem(x, y, lam, mask, weight, intercept)
     x = problem.x
@@ -81,9 +87,11 @@ def ridge_loo(
 def kernel_ridge_solve(
     kernel: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None = None
 ) -> Tensor:
-    """(kernel + lam I)^-1 y [..., n, c], for a positive semidefinite kernel [..., n, n].
+    """The coefficients `(kernel + lam I)^-1 y` [..., n, c] of a kernel ridge regression.
 
-    Predictions are `k(query, support) @` this. `lam` and `mask` are as in `ridge_loo`.
+    `kernel` [..., n, n] is positive semidefinite, and its symmetric part is used. To predict,
+    multiply the kernel [..., q, n] between the queries and those rows by the result. `y`, `lam` and
+    `mask` are as in `ridge_loo`.
     """
     problem = _Problem(kernel, y, lam, mask, is_kernel=True)
     out, _ = problem.solve_dual(problem.x)
@@ -93,7 +101,7 @@ def kernel_ridge_solve(
 def kernel_ridge_loo(
     kernel: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None = None
 ) -> Tensor:
-    """`ridge_loo` from a positive semidefinite kernel [..., n, n]: [..., n, c]."""
+    """`ridge_loo`'s predictions [..., n, c], from a positive semidefinite `kernel` [..., n, n]."""
     problem = _Problem(kernel, y, lam, mask, is_kernel=True)
     return problem.result(problem.leave_out_dual(problem.x)[1])
 

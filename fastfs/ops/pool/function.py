@@ -31,12 +31,12 @@ from fastfs.ops.tensors import (
 def attention_pool(
     values: Tensor, scores: Tensor, offsets: Tensor, *, ids: Tensor | None = None
 ) -> Tensor:
-    """Softmax of `scores` [T] within each document, then the weighted sum of its rows: [docs, d].
+    """Each ragged document's weighted sum of its tokens' rows: [docs, d].
 
-    Document i is tokens `offsets[i]:offsets[i + 1]`. Its rows are those of `values` [T, d], or
-    of `values[ids]` where `values` is a table. A score of -inf leaves a token out, and a
-    document with no token left pools to zeros. Bad ids or offsets raise on a CPU and give NaN
-    on a GPU.
+    The weights are the softmax of `scores` [T] within each document, which `offsets` [docs + 1]
+    mark. The rows are `values` [T, d]. With `ids` [T], `values` is a table [rows, d] and the rows
+    are `values[ids]`. A score of `-inf` leaves its token out, and a document with no token left
+    gives zeros.
     """
     check_tensors(values=values, scores=scores)
     dtype = common_dtype(values=values, scores=scores)

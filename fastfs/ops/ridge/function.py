@@ -48,13 +48,28 @@ def ridge_solve(
     weight: Tensor | None = None,
     intercept: bool = False,
 ) -> Tensor:
-    """The W [..., d, c] that minimises |xW - y|^2 + lam |W|^2, for x [..., n, d], y [..., n, c].
+    """The weights `W` [..., d, c] of a ridge regression of `y` on `x`, for each episode of a batch.
 
-    Batch dimensions broadcast, `lam`'s among them. `mask` [..., n] is true for real rows; the
-    others may hold anything. An episode that cannot be solved in this precision is NaN.
+    It minimises `sum_i weight_i |x_i W + b - y_i|^2 + lam |W|^2`, with no scaling by `n`. By
+    default every weight is one and `b` is zero.
 
-    `weight` [..., n] multiplies each row's squared error. With `intercept` the fit is xW + b,
-    where b is not penalised, and the result is [..., d + 1, c] with b as its last row.
+    - `x` [..., n, d] has the rows. The system that is solved has order `m = min(n, d)`.
+    - `y` [..., n, c] has the targets. It may also be integer or bool, as one-hot targets are.
+    - `lam` is a number or a tensor [...]. A number that is not positive and finite raises
+      `ValueError`.
+    - `mask` [..., n] is a bool that is true for real rows. The others may hold NaN, and their
+      gradients are zero.
+    - `weight` [..., n] is zero or more, and a whole number acts as that many copies of the row. A
+      row of weight zero must still be finite. First derivatives are right at a weight of zero, but
+      second derivatives by that weight are not. A negative weight raises `ValueError` on a CPU, and
+      gives NaN on a GPU.
+    - `intercept` fits `b`, which is not penalised. The result is then [..., d + 1, c], with `b` as
+      its last row.
+
+    An episode that cannot be solved is NaN, and leaves the others intact. That is one with a NaN or
+    infinite input, a tensor `lam` that is not positive, or a pivot under `m * eps` times the
+    system's largest diagonal entry. To solve it, raise `lam`, normalise the features or use
+    float64.
     """
     return _ridge(x, y, None, lam, mask, weight, intercept)
 
@@ -69,7 +84,11 @@ def ridge_predict(
     weight: Tensor | None = None,
     intercept: bool = False,
 ) -> Tensor:
-    """The predictions [..., q, c] of `ridge_solve`'s fit for `query` [..., q, d]."""
+    """The predictions [..., q, c] of a ridge regression for the rows of `query` [..., q, d].
+
+    They are `query @ W + b`, for the fit that `ridge_solve` makes to `x` [..., n, d] and `y`
+    [..., n, c].
+    """
     check_tensors(query=query)
     return _ridge(x, y, query, lam, mask, weight, intercept)
 

@@ -27,7 +27,11 @@ T = TypeVar("T")
 
 
 class VectorSource(ABC):
-    """Vectors on disk. `open_vectors(source.name)` finds them again."""
+    """Word vectors on disk, as `open_vectors` gives them.
+
+    It has the vectors' length `dim`, the `tokenizer` that suits them, and a `name` by which
+    `open_vectors` finds them again.
+    """
 
     name: str
     dim: int
@@ -36,12 +40,14 @@ class VectorSource(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash that tells these vectors from others. See docs/data.md#vectors for its limits."""
         return fingerprint_files(self._files)
 
     def lookup(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """`table` [words, dim] in float32, with zeros for unknown words, and `known` [words].
+        """The words' float32 vectors [words, dim], and a bool [words] that says which are known.
 
         A word that is missing as spelled takes the first entry that differs only in letter case.
+        Other unknown words get zeros.
         """
         words = as_list("words", words, str, "a string")
         known, rows = self._find(words)
@@ -52,7 +58,7 @@ class VectorSource(ABC):
 
     @abstractmethod
     def load(self) -> Vectors:
-        """Every word and vector, in memory."""
+        """Reads every word and its vector into memory, as `Vectors`."""
 
     @abstractmethod
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
@@ -60,7 +66,7 @@ class VectorSource(ABC):
 
 
 def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorSource:
-    """Open a vector file, a folder or a hub model's name, without reading the vectors yet.
+    """The `VectorSource` of a file, a folder or a hub model's name. No vectors are read yet.
 
     If `fingerprint` is given, a source with another one is refused.
     """

@@ -18,7 +18,7 @@ VOCABULARY_FILE = "vocab.txt"
 
 
 class Vectors:
-    """`table[i]` is the float32 vector of `words[i]`."""
+    """Word vectors in memory: row `i` of the float32 `table` [words, dim] belongs to `words[i]`."""
 
     def __init__(self, words: Sequence[str], table: Tensor | np.ndarray) -> None:
         self.words: list[str] = as_list("words", words, str, "a string")
@@ -70,7 +70,7 @@ class Vectors:
             file.writelines(self.word2vec_lines())
 
     def word2vec_lines(self) -> Iterator[str]:
-        """What `save_word2vec` writes."""
+        """Internal: the lines that `save_word2vec` writes."""
         _refuse_words(self.words, r"(?a)\A\s*\Z|[\ud800-\udfff]", "word2vec text")
         keys = ["_".join(re.findall(r"(?a)\S+", word)) for word in self.words]
         owners: dict[str, str] = {}
