@@ -10,13 +10,20 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 .PHONY: check-all check-compilers check-extras check-installs check-torch-range check-triton check-wheel
-.PHONY: demo gpu-check lint sanitize valgrind test test-interpreted
+.PHONY: api demo docs gpu-check lint sanitize valgrind test test-interpreted
 
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
 
 test: $(VENV)/.developing
 	$(PYTEST) -m "not compiler"
+
+# The site goes to build/site. A broken link or anchor fails the build.
+docs: $(VENV)/.developing
+	$(BIN)/mkdocs build
+
+api: $(VENV)/.developing
+	$(BIN)/python scripts/api_reference.py
 
 # The same op tests, through Triton's interpreter.
 test-interpreted: $(VENV)/.developing

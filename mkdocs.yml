@@ -1,0 +1,54 @@
+site_name: fastfs
+site_description: Fast few-shot learning on text
+site_dir: build/site
+hooks: [scripts/site_files.py]
+
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: mkdocs
+  color_mode: auto
+  navigation_depth: 3
+
+plugins: [search]
+
+markdown_extensions:
+  - toc: { permalink: "#" }
+
+nav:
+  - Home: README.md
+  - docs/install.md
+  - Classify:
+      - docs/labelling.md
+      - docs/classifier.md
+      - docs/encoder.md
+      - docs/data.md
+  - Compare:
+      - docs/compare.md
+      - docs/your-method.md
+      - docs/heads.md
+      - docs/signatures.md
+      - docs/reporting.md
+      - docs/results.md
+  - Unseen words:
+      - docs/oov.md
+      - docs/jargon.md
+      - docs/new-tokens.md
+      - docs/oov-results.md
+  - PyTorch:
+      - docs/integration.md
+      - docs/migrating.md
+      - docs/gpu.md
+      - docs/performance.md
+      - docs/profiling.md
+  - Reference:
+      - docs/api.md
+  - Develop:
+      - CONTRIBUTING.md
+      - docs/architecture.md
+      - docs/kernels.md
