@@ -1,5 +1,8 @@
 // Fused evaluation: draw, fit and score episodes, reading their rows in place through indices.
+#include <optional>
+
 #include "cpu/drawer.h"
+#include "cpu/head_kernels.h"
 #include "cpu/linear_head.h"
 
 FASTFS_ISA_BEGIN
@@ -14,7 +17,7 @@ struct Job {
   int64_t width() const { return features.size[1]; }
   int64_t supports() const { return draw.way * draw.shot; }
   int64_t queries() const { return draw.way * draw.query; }
-  int64_t columns() const { return weight_rows(head, draw); }
+  int64_t columns() const { return weight_rows(head, draw.way, supports()); }
   bool fits_in_cache() const { return rows.size[0] * width() * features.itemsize < 1 << 20; }
   Lookahead lookahead() const { return {width(), features.itemsize}; }
 };
@@ -24,11 +27,14 @@ template <class T>
 class Fitter {
  public:
   explicit Fitter(const Job& job)
-      : head(job.head, job.draw, job.width(), job.lam, Stored<T>::of(job.features).half()),
+      : head(job.head, job.draw.way, job.supports(), job.width(), job.lam,
+             Stored<T>::of(job.features).half()),
         job_(job),
         size_(job.supports() + job.queries()),
         drawer_(job.rows, job.bounds, job.draw),
-        drawn_(2 * (size_ + job.draw.way)) {}
+        drawn_(2 * (size_ + job.draw.way)) {
+    head.label([&](int64_t i) { return i / job.draw.shot; });
+  }
 
   LinearHead<T> head;
 
@@ -196,12 +202,134 @@ void forward(const Job& job, Array accuracies, int threads) {
   }
 }
 
+// Episodes that are given as row numbers, each padded with -1 at its end.
+struct Given {
+  Array features, support, labels, query;
+  Head head;
+  double lam;
+  bool whole_logits;  // of ridge, and not their differences from the first
+
+  // How many rows episode `i` has in `part`.
+  int64_t rows(const Array& part, int64_t i) const {
+    const int64_t* const ids = part.at<int64_t>(i);
+    const int64_t count = std::find(ids, ids + part.size[1], -1) - ids;
+    check_ids(ids, 0, count, features.size[0]);
+    return count;
+  }
+
+  int64_t way(int64_t i, int64_t n) const {
+    const int64_t* const slots = labels.at<int64_t>(i);
+    bool rising = n > 0 && slots[0] == 0;
+    for (int64_t j = 1; rising && j < n; ++j) {
+      rising = slots[j] == slots[j - 1] || slots[j] == slots[j - 1] + 1;
+    }
+    if (!rising) throw std::invalid_argument("an episode's labels must rise from 0 without a gap");
+    return slots[n - 1] + 1;
+  }
+};
+
+// A thread's scratch space for given episodes.
+template <class T>
+class Chooser {
+ public:
+  explicit Chooser(const Given& given)
+      : given_(given),
+        width_(given.features.size[1]),
+        cached_(given.features.size[0] * width_ * given.features.itemsize < 1 << 20) {}
+
+  // Fills `best` and `chosen` for episode `i`, and prefetches the support of episode `next`.
+  void choose(int64_t i, int64_t next, T* best, int64_t* chosen) {
+    const int64_t n = given_.rows(given_.support, i), q = given_.rows(given_.query, i);
+    const int64_t* const labels = given_.labels.at<int64_t>(i);
+    const Stored<T> query = rows(given_.query, i);
+    const int64_t way = given_.way(i, n);
+    make_room(way, n);
+    Lookahead lookahead(width_, given_.features.itemsize);
+    if (!cached_ && q) {
+      lookahead.then(query.bytes, q);
+      lookahead.then(rows(given_.support, next).bytes, given_.rows(given_.support, next));
+    }
+    head_->label([&](int64_t row) { return labels[row]; });
+    head_->fit(rows(given_.support, i), *weights_, &lookahead);
+    lookahead.skip(10);
+    const int64_t columns = weight_rows(given_.head, way, n), extra = given_.whole_logits;
+    for (int64_t done = 0; done < q; done += kBlock) {
+      const int64_t count = std::min(kBlock, q - done);
+      stored_dots<T>(query.from(done), *weights_, *products_, {count, columns + extra, width_},
+                     {Write::set, 1, &lookahead, false, true});
+      for (int64_t j = 0; j < count; j += kLanes<T>) {
+        const Top<T> top(*products_, j, *weights_, columns, width_);
+        for (int lane = 0; lane < lanes_left<T>(j, count); ++lane) {
+          const int64_t at = done + j + lane, column = top.chosen[lane];
+          const T logit = top.best[lane] + (extra ? (*products_)[columns][j + lane] : 0);
+          best[at] = top.undefined[lane] ? std::numeric_limits<T>::quiet_NaN() : logit;
+          chosen[at] = given_.head == Head::nearest ? labels[column] : column;
+        }
+      }
+    }
+    std::fill(best + q, best + given_.query.size[1], T(0));
+    std::fill(chosen + q, chosen + given_.query.size[1], -1);
+  }
+
+ private:
+  static constexpr int64_t kBlock = Scorer<T>::kBlock;
+
+  Stored<T> rows(const Array& part, int64_t i) const {
+    return Stored<T>::of(given_.features, part.at<int64_t>(i));
+  }
+
+  void make_room(int64_t way, int64_t n) {
+    if (head_ && head_->has_size(way, n)) return;
+    head_.emplace(given_.head, way, n, width_, given_.lam, Stored<T>::of(given_.features).half(),
+                  given_.whole_logits);
+    if (weight_rows(given_.head, way, n) < room_) return;
+    room_ = weight_rows(given_.head, way, n) + 1;
+    weights_.emplace(room_, width_ + 1);
+    products_.emplace(room_, std::min(given_.query.size[1], kBlock));
+  }
+
+  const Given& given_;
+  const int64_t width_;
+  const bool cached_;
+  int64_t room_ = 0;  // for rows of weights
+  std::optional<LinearHead<T>> head_;
+  std::optional<Matrix<T>> weights_, products_;
+};
+
+template <class T>
+void choose(const Given& given, Array best, Array chosen, int threads) {
+  const int64_t count = given.query.size[0], n = given.support.size[1], q = given.query.size[1];
+  const int64_t width = given.features.size[1];
+  Stored<T>::expect(given.features.required(), "features", {given.features.size[0], width});
+  given.support.required().expect<int64_t>("support", {count, n});
+  given.labels.required().expect<int64_t>("labels", {count, n});
+  given.query.required().expect<int64_t>("query", {count, q});
+  best.required().expect_dense<T>("the best logits", {count, q});
+  chosen.required().expect_dense<int64_t>("the choices", {count, q});
+  WorkQueue queue(count, Ridge<T>::cost(n, width, 5, q), threads);
+  queue.run([&] {
+    Chooser<T> chooser(given);
+    for (int64_t begin, end; queue.take(begin, end);) {
+      for (int64_t i = begin; i < end; ++i) {
+        chooser.choose(i, std::min(i + 1, end - 1), best.at<T>(i), chosen.at<int64_t>(i));
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void episodes_forward(Array features, Array rows, Array bounds, Draw draw, Head head, double lam,
                       Array accuracies, int threads) {
   const Job job = {features, rows, bounds, draw, head, lam};
   FASTFS_BY_DTYPE(features, forward, job, accuracies, threads);
+}
+
+void choices_forward(Array features, Array support, Array labels, Array query, Head head,
+                     double lam, bool whole_logits, Array best, Array chosen, int threads) {
+  const Given given = {
+      features, support, labels, query, head, lam, whole_logits && head == Head::ridge};
+  FASTFS_BY_DTYPE(features, choose, given, best, chosen, threads);
 }
 
 FASTFS_ISA_END

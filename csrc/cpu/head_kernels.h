@@ -1,4 +1,4 @@
-// The kernels of the iterative heads. Shapes are given in fastfs/ops/heads/function.py.
+// The heads on given episodes. Shapes are in fastfs/ops/heads/function.py and episodes/choices.py.
 #pragma once
 
 #include "array.h"
@@ -13,8 +13,14 @@
   X(tim_forward, (Array support, Array members, Array query, Array real, Array alpha,             \
                   bool center, bool normalize, bool cosine, int64_t steps, double temperature,    \
                   double rate, double support_weight, double marginal_weight,                     \
-                  double conditional_weight, Array out, int threads))
+                  double conditional_weight, Array out, int threads))                             \
+  X(choices_forward, (Array features, Array support, Array labels, Array query, Head head,        \
+                      double lam, bool whole_logits, Array best, Array chosen, int threads))
 // clang-format on
+
+namespace fastfs {
+enum class Head;
+}
 
 #define FASTFS_DECLARE(name, parameters) void name parameters;
 namespace fastfs::baseline {
