@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from fastfs import ops
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeBatchSampler, EpisodeSampler, VariableSampler, evaluate
+from fastfs.episodes import (
+    EpisodeBatchSampler,
+    EpisodeSampler,
+    ListSampler,
+    VariableSampler,
+    evaluate,
+)
 from fastfs.errors import InputError
 from fastfs.ops.backends import backend
 
@@ -18,6 +24,7 @@ __all__ = [
     "EpisodeSampler",
     "FewShotClassifier",
     "InputError",
+    "ListSampler",
     "MultiLabelClassifier",
     "SentenceEncoder",
     "VariableSampler",

@@ -8,11 +8,14 @@ import typer
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, LabelColumnName, Long, Precision, TextColumnName
 from fastfs.cli.episodes import (
+    Details,
     Dirichlet,
+    EpisodeList,
     GroupsName,
     HeadSettings,
     Lam,
     Queries,
+    Resamples,
     Unseen,
     head_settings,
     size,
@@ -80,6 +83,8 @@ def compare(
     groups: GroupsName = None,
     skip_small: SkipSmall = False,
     episodes: Annotated[int | None, _count("Test episodes of each run. Default: 1000.")] = None,
+    episode_list: EpisodeList = None,
+    resamples: Resamples = None,
     seeds: Annotated[int | None, _count("How many times to train each model. Default: 1.")] = None,
     max_steps: Annotated[int | None, _count("Stop training by this step.", 0)] = None,
     batch_size: Annotated[int | None, _count("Episodes in a step.")] = None,
@@ -93,6 +98,10 @@ def compare(
     export_episodes: Annotated[
         bool, typer.Option("--export-episodes", help="Also write the test episodes in --out.")
     ] = False,
+    export_predictions: Annotated[
+        bool, typer.Option("--export-predictions", help="Also write each query's class in --out.")
+    ] = False,
+    details: Details = False,
     form: Annotated[
         Literal["table", "markdown", "latex", "csv"], typer.Option("--format", help="Of stdout.")
     ] = "table",
@@ -112,7 +121,9 @@ def compare(
     """
     from fastfs.compare import results, run, table
     from fastfs.compare.plan import DataSettings
+    from fastfs.compare.runner import check_form
 
+    check_form(form, details)
     names = _listed(model)
     if not (names or any(map(_is_plan, data))):
         implied = [(vectors, _WITH_VECTORS), (encoder, ["sentence"]), (features, ["features"])]
@@ -135,6 +146,7 @@ def compare(
                 plan,
                 out=out,
                 export_episodes=export_episodes,
+                export_predictions=export_predictions,
                 device=chosen,
                 sharded=True,
                 progress=lambda done, total, note: update(done, note, total),
@@ -145,7 +157,9 @@ def compare(
             )
             raise typer.Exit(130) from None
     if found:
-        common.emit(results.to_json(found), table(found, form).rstrip("\n"), as_json)
+        common.emit(
+            results.to_json(found), table(found, form, details=details).rstrip("\n"), as_json
+        )
     if out is not None:
         common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables")
 

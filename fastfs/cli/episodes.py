@@ -24,6 +24,23 @@ GroupsName = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="An episode keeps to one value of this column, or file."),
 ]
+EpisodeList = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Test on these episodes, exported or published, in JSON."),
+]
+Resamples = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=10**6,
+        metavar="N",
+        help="Widen the interval to cover new rows, by N more tests on halves of them. 20 will do.",
+    ),
+]
+Details = Annotated[
+    bool,
+    typer.Option("--details", help="Also give each class's accuracy and the hardest episodes."),
+]
 Lam = Annotated[
     str | None, typer.Option(metavar="X,...", help="Short for --head lam=X. Ridge's is then fixed.")
 ]

@@ -9,23 +9,29 @@ import typer
 from fastfs.cli import common
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
 from fastfs.cli.episodes import (
+    Details,
     Dirichlet,
+    EpisodeList,
     GroupsName,
     Queries,
+    Resamples,
     Unseen,
     head_settings,
     size,
 )
 from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import Data, Episodes, Features, OovModel, SkipSmall
+from fastfs.errors import InputError
 
 _AS_TRAINED = "Default: as in training."
+_DRAWING = ("splits", "part", "way", "shot", "query", "queries", "dirichlet", "unseen", "groups")
 _Size = Annotated[
     str | None, typer.Option(metavar="N", help=f"A number, or a range such as 2-5. {_AS_TRAINED}")
 ]
 
 
 def evaluate(
+    context: typer.Context,
     model_dir: Annotated[Path, typer.Argument(help="A folder that `fastfs train` saved.")],
     data: Data,
     splits: Annotated[
@@ -35,6 +41,8 @@ def evaluate(
         Literal["test", "val", "train", "all"], typer.Option(help="The classes to draw from.")
     ] = "test",
     episodes: Episodes = 1000,
+    episode_list: EpisodeList = None,
+    resamples: Resamples = None,
     way: _Size = None,
     shot: _Size = None,
     query: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
@@ -64,6 +72,13 @@ def evaluate(
     checkpoint: Annotated[
         Path | None, typer.Option(help="A file from which a killed or longer run resumes.")
     ] = None,
+    details: Details = False,
+    export_episodes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the episodes, as JSON Lines.")
+    ] = None,
+    export_predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each query's class, as CSV.")
+    ] = None,
     text_column: TextColumnName = None,
     label_column: LabelColumnName = None,
     encoding: Encoding = "utf-8",
@@ -78,11 +93,14 @@ def evaluate(
     \b
     fastfs eval runs/demo demo --way 3 --unseen 1 --query 10
     """
+    from fastfs.compare import lists
+    from fastfs.compare.predictions import predictions_file
     from fastfs.methods import TrainedModel, report
     from fastfs.methods.data import open_documents, open_groups, open_split
 
-    read = (model_dir, data, splits, vectors, encoder, features, oov_model, groups)
-    check_outputs({"--checkpoint": checkpoint}, read)
+    read = (model_dir, data, splits, vectors, encoder, features, oov_model, groups, episode_list)
+    written = {"--export-episodes": export_episodes, "--export-predictions": export_predictions}
+    check_outputs({"--checkpoint": checkpoint, **written}, read)
     trained = TrainedModel.load(model_dir)
     method = trained.method(model, head_settings(head, lam))
     columns = {"text_column": text_column, "label_column": label_column}
@@ -103,7 +121,15 @@ def evaluate(
     task = replace(task, queries=None) if query else task
     task = replace(task, **{name: value for name, value in given.items() if value is not None})
     split = open_split(splits, documents) if splits else trained.split
-    with common.ranks_on(device) as chosen, common.progress("evaluating", episodes) as update:
+    listed = None
+    if episode_list is not None:
+        for name in (name for name in _DRAWING if _is_given(context, name)):
+            raise InputError(f"--episode-list sets the episodes, so leave out --{name}")
+        listed = lists.read_episodes(episode_list, documents, seed=seed)
+        task, part = lists.task_of(listed), "all"
+        episodes = episodes if _is_given(context, "episodes") else len(listed)
+    total = episodes * (1 + (resamples or 0))
+    with common.ranks_on(device) as chosen, common.progress("evaluating", total) as update:
         if not splits and part != "all" and documents.fingerprint != trained.data["fingerprint"]:
             common.inform(
                 f"warning: the model's class split was made for {trained.data['name']}; "
@@ -124,14 +150,37 @@ def evaluate(
             device=chosen,
             model=method,
         )
-        trial = report.Trial(documents, split, task, episodes, seed, chosen, part, features)
-        found = report.assess(
-            trained,
-            module,
-            trial,
-            progress=update,
-            checkpoint=checkpoint,
-            sharded=True,
-            method=method,
-        )
-    common.emit(found.to_json(), str(found), as_json)
+        trial = report.Trial(documents, split, task, episodes, seed, chosen, part, features, listed)
+        if export_episodes is not None and common.speaks():
+            lists.write_episodes(export_episodes, trial.sampler(), documents, episodes=episodes)
+        with predictions_file(export_predictions, documents, writes=common.speaks()) as receive:
+            found = report.assess(
+                trained,
+                module,
+                trial,
+                progress=update,
+                checkpoint=checkpoint,
+                sharded=True,
+                method=method,
+                by_class=details,
+                predictions=receive,
+                resamples=resamples or 0,
+            )
+    more, text = _details(documents, found.evaluation) if details else ({}, "")
+    common.emit(found.to_json() | more, f"{found}{text}", as_json)
+
+
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _details(documents: Any, result: Any) -> tuple[dict[str, Any], str]:
+    """For JSON, and as tables."""
+    from fastfs.compare import details, markup
+
+    accuracies = result.accuracies[None, None]
+    found = details.gathered(documents, [result.sampler], accuracies, [result.counts.table()])
+    return found, "".join(
+        f"\n\n{markup.terminal(each).rstrip()}" for each in details.run_tables(found)
+    )

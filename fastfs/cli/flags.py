@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 # Arguments whose flag has another name.
-_FLAG_NAMES = {"use_names": "names", "names": "classes", "models": "model"}
+_FLAG_NAMES = {
+    "use_names": "names",
+    "names": "classes",
+    "models": "model",
+    "ways": "way",
+    "shots": "shot",
+}
 _ARGUMENT = re.compile(r"`(\w+)=([^`]*)`")
 
 

@@ -1,7 +1,18 @@
 """Several methods on the same episodes, with intervals and paired differences."""
 
+from fastfs.compare.lists import read_episodes, write_episodes
 from fastfs.compare.plan import Plan, read_plan
 from fastfs.compare.results import Result, difference, load_results
 from fastfs.compare.runner import run, table
 
-__all__ = ["Plan", "Result", "difference", "load_results", "read_plan", "run", "table"]
+__all__ = [
+    "Plan",
+    "Result",
+    "difference",
+    "load_results",
+    "read_episodes",
+    "read_plan",
+    "run",
+    "table",
+    "write_episodes",
+]

@@ -1,29 +1,30 @@
 """The files of a comparison's folder that are for people and for other programs."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-import torch
-
 from fastfs import storage
-from fastfs.compare import page, tables
+from fastfs.compare import details, lists, page, tables
 from fastfs.compare.results import RESULTS_FILE, Result, save_results
 from fastfs.compare.study import Study
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.fitting import Fitting
+from fastfs.methods.task import Task
+from fastfs.methods.wording import span
 
 _REPORTS = {
     "results.csv": tables.FORMATS["csv"],
+    "results-classes.csv": details.classes_csv,
+    "results-hardest.csv": details.hardest_csv,
     "results.md": tables.FORMATS["markdown"],
     "results.tex": tables.FORMATS["latex"],
     "report.html": page.html,
 }
 _MARK = ".fastfs-compare"
-_EPISODES_A_CHUNK = 1024
 
 
 def check_folder(folder: Path, data: Sequence[str]) -> None:
@@ -46,19 +47,25 @@ def write_reports(results: Sequence[Result], folder: Path) -> None:
 
 
 def write_episodes(study: Study, folder: Path) -> None:
-    """JSON Lines for each split and task. Rows are the data file's, from 0 under its header."""
-    stem = re.sub(r"[^\w-]", "_", study.name)[:40]
-    if stem != study.name:
-        stem += f"-{fingerprint_json(study.name)[:6]}"  # so that two names cannot meet
-    file_rows = torch.tensor(study.documents.rows)
+    """JSON Lines for each split and task."""
     for (number, split), task in product(enumerate(study.splits), study.tasks):
-        sampler, labels = study.sampler(task, split), study.documents.classes
-        path = folder / f"{stem}-split{number}-{task.way}way-{task.shot}shot.jsonl"
-        with storage.atomic_write(path) as file:
-            for start in range(0, study.episodes, _EPISODES_A_CHUNK):
-                batch = sampler.sample(start, min(_EPISODES_A_CHUNK, study.episodes - start))
-                rows = (file_rows[x.cpu()].unflatten(1, (task.way, -1)).tolist() for x in batch[1:])
-                drawn = zip(batch.classes.tolist(), *rows, strict=True)
-                for episode, (classes, support, query) in enumerate(drawn, start):
-                    line = {"episode": episode, "classes": [labels[i] for i in classes]}
-                    file.write(json.dumps(line | {"support": support, "query": query}) + "\n")
+        sampler = study.sampler(task, split)
+        path = folder / f"{_stem(study.name)}-split{number}-{_sizes(task)}.jsonl"
+        lists.write_episodes(path, sampler, study.documents, episodes=study.episodes)
+
+
+def predictions_name(study: Study, fitting: Fitting) -> str:
+    """Of a run's file in the comparison's folder. Other settings give another name."""
+    run = fingerprint_json([fitting.key, *study.tested, study.episodes])
+    method = _stem(fitting.method.name.replace("+", "-"))
+    return f"predictions/{_stem(study.name)}-{_sizes(fitting.task)}-{method}-{run}.csv"
+
+
+def _sizes(task: Task) -> str:
+    return f"{span(task.way)}way-{span(task.shot)}shot"
+
+
+def _stem(name: str) -> str:
+    """A name as part of a file's. Two names never give the same."""
+    stem = re.sub(r"[^\w-]", "_", name)[:40]
+    return stem if stem == name else f"{stem}-{fingerprint_json(name)[:6]}"

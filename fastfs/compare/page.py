@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from fastfs.compare import confusions, tables
+from fastfs.compare import details, markup, tables
 from fastfs.compare.results import Row
 
 
@@ -17,22 +17,25 @@ def html(records: Sequence[Row]) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: tables.printable(value) if type(value) is str else value,
+        finalize=lambda value: markup.printable(value) if type(value) is str else value,
     )
     return environment.get_template("page.html").render(
         sections=[_section(group) for group in tables.grouped(records, "dataset", "way", "shot")],
         tables=tables,
-        confusion_episodes=confusions.EPISODES,
+        markup=markup,
     )
 
 
 def _section(records: list[Row]) -> dict[str, Any]:
     differences = [record.difference or {"mean": 0.0, "ci95": None} for record in records]
+    main, *further = tables.tables(records)
     return {
         "records": records,
-        "accuracy": _plot([(each.accuracy, each.ci95) for each in records]),
-        "difference": _plot([(each["mean"], each["ci95"]) for each in differences]),
-        "further": tables.tables(records)[1:],  # the first is of the accuracies plotted above
+        "note": main.note + markup.legend(main, "underlined"),
+        "classes": details.class_table(records),
+        "accuracy": _plot([(each.accuracy, tables.interval(vars(each))) for each in records]),
+        "difference": _plot([(each["mean"], tables.interval(each)) for each in differences]),
+        "further": further,
     }
 
 

@@ -25,7 +25,8 @@ _Split = str | dict[str, Any]  # a file, a name, or the lists of classes themsel
 _Filled = msgspec.Meta(min_length=1)
 # Low and high. As a tuple in a union with a bounded number, it would crash msgspec 0.23.
 _Range = msgspec.Meta(min_length=2, max_length=2)
-_FILES = ("splits", "groups")
+_FILES = ("splits", "groups", "episode_list")
+_SIZES = ("ways", "shots", "query", "queries", "dirichlet", "unseen", "groups")
 _Settings = TypeVar("_Settings", bound="ModelSettings")
 
 
@@ -65,6 +66,8 @@ class DataSettings(ModelSettings, kw_only=True):
     groups: Any = None  # a column or a file; in Python also an array [rows]
     skip_small: bool | None = None
     episodes: _Count | None = None
+    episode_list: str | None = None  # a file of test episodes, which then sets their sizes
+    resamples: _Natural | None = None
     seeds: _Count | None = None
     seed: _Natural | None = None
     text_column: str | None = None
@@ -90,6 +93,7 @@ _DEFAULTS = DataSettings(
     unseen=0,
     skip_small=False,
     episodes=1000,
+    resamples=0,
     seeds=1,
     seed=0,
     encoding="utf-8",
@@ -138,6 +142,11 @@ class Plan(DataSettings, kw_only=True):
         studies = []
         for entry in self.data:
             data = _filled(entry, DataSettings, self, _DEFAULTS)
+            if data.episode_list is not None:
+                given = _filled(entry, DataSettings, self)
+                data.episodes = given.episodes  # by default, all
+                for key in (key for key in _SIZES if getattr(given, key) is not None):
+                    raise InputError(f"`episode_list=` sets the sizes, so leave out `{key}=`")
             if data.models is None:
                 raise InputError("there is nothing to compare: name some with `models=`")
             models = [
@@ -174,7 +183,7 @@ def read_plan(path: PathLike) -> Plan:
             else:
                 raise InputError(f"{os.fspath(path)}: a `model` is a string, not {each.model!r}")
         for entry in [level, *models]:
-            for key in ("path", "splits", "groups", "vectors", "encoder", "features"):
+            for key in ("path", *_FILES, "vectors", "encoder", "features"):
                 value = getattr(entry, key, None)
                 # A split is never a folder, but may be named like its data's folder.
                 where = (Path(path).parent, os.path.isfile if key in _FILES else os.path.exists)

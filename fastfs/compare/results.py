@@ -13,13 +13,16 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.arguments import explains_types
+from fastfs.arguments import check_type, explains_types
+from fastfs.episodes import EpisodeSampler, Evaluation, contents
 from fastfs.episodes.statistics import Estimate, estimate
 from fastfs.errors import InputError
 from fastfs.methods.registry import LEARNERS
+from fastfs.methods.task import Task
+from fastfs.text import ClassSplit, Documents
 from fastfs.text.files.streams import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks the fields of a Row that have defaults
 RESULTS_FILE = "results.json"
 _KIND = "comparison"
 # With the data's fingerprint, these decide which episodes are drawn.
@@ -70,6 +73,24 @@ class Row:
     sweeps: list[list[dict[str, Any]]] = field(default_factory=list)  # each run's candidates
     code: str | None = None  # a fingerprint of the user's own code
     sees_other_queries: bool = False
+    ci95_rows: float | None = None  # that of an Estimate, with resamples
+    row_gaps: list[list[list[float | None]]] | None = None  # [splits, seeds, resamples]
+    from_best: dict[str, Any] | None = None  # the name of the task's "best", and an Estimate
+    episode_fingerprints: list[str] | None = None  # for each split
+    episode_list: dict[str, Any] | None = None  # its name and fingerprint, if none were drawn
+    class_accuracies: list[dict[str, Any]] | None = None  # with `confusions`, over every run
+    hardest: list[dict[str, Any]] | None = None
+    predictions_files: list[str] | None = None  # for each run
+
+    @property
+    def capped(self) -> bool:
+        """Whether any run was ended by its limit on steps, and not by its validation."""
+        return any(
+            0 < run["max_steps"] <= run["steps"]
+            and run["steps"] - run["best_step"] < run["patience"] * run["validate_every"]
+            for run in self.training
+            if run is not None
+        )
 
     @property
     def transductive(self) -> bool:
@@ -91,21 +112,102 @@ class Result:
 
 
 @explains_types
-def difference(result: Result, baseline: Result) -> Estimate:
-    """`result` less `baseline`, episode by episode. Results of other episodes are refused."""
-    ours, theirs = (
-        {"data": each["data"]["fingerprint"], "number of seeds": len(each["training_seeds"][0])}
-        | {key: each[key] for key in _PAIRING}
-        | {"kind of episode": each.get("uneven")}
-        for each in (result.record, baseline.record)
+def difference(
+    result: Result | Evaluation, baseline: Result | Evaluation, *, data: Documents | None = None
+) -> Estimate:
+    """`result` less `baseline`, episode by episode. Results of other episodes are refused.
+
+    An Evaluation is paired with each seed of the Result's split that has its episodes. `data` is
+    checked against a Result's fingerprint. A Result of format 1 needs it, to draw its episodes.
+    """
+    check_type("result", result, Result | Evaluation, "a Result or an Evaluation")
+    check_type("baseline", baseline, Result | Evaluation, "a Result or an Evaluation")
+    for each in (result, baseline):
+        if isinstance(each, Result) and data is not None:
+            _same("data", each.record["data"]["fingerprint"], data.fingerprint)
+    if isinstance(result, Result) and isinstance(baseline, Result):
+        _check_records(result.record, baseline.record)
+    _same("the number of episodes", result.accuracies.shape[-1], baseline.accuracies.shape[-1])
+    shared = [each.fingerprint for each in (result, baseline) if isinstance(each, Evaluation)]
+    (ours, our_gaps), (theirs, their_gaps) = (
+        _figures(each, shared[0] if shared else None, data) for each in (result, baseline)
     )
-    for key in ours:
-        if ours[key] != theirs[key]:
-            raise InputError(
-                f"these results cannot be paired: they differ in {key} "
-                f"({ours[key]} and {theirs[key]})"
-            )
-    return estimate(result.accuracies - baseline.accuracies)
+    if our_gaps is None or their_gaps is None:
+        return estimate(ours - theirs)
+    count = min(our_gaps.shape[2], their_gaps.shape[2])
+    return estimate(ours - theirs, our_gaps[..., :count] - their_gaps[..., :count])
+
+
+def pair_with_best(results: Sequence[Result]) -> None:
+    """Give the records of one data set and task their `from_best`."""
+    best = max(results, key=lambda each: each.record["accuracy"] or 0)
+    for result in results:
+        if result is not best:
+            gap = plain(difference(result, best))
+            result.record["from_best"] = {"best": best.record["name"], **gap}
+
+
+def _check_records(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    _same("data", *(each["data"]["fingerprint"] for each in (ours, theirs)))
+    _same("number of seeds", *(len(each["training_seeds"][0]) for each in (ours, theirs)))
+    known = [each.get("episode_fingerprints") for each in (ours, theirs)]
+    if all(known) and known[0] == known[1]:
+        return  # though one may have drawn them, and the other read them from a list
+    for key in _PAIRING:
+        _same(key, ours[key], theirs[key])
+    _same("kind of episode", ours.get("uneven"), theirs.get("uneven"))
+    lists = ((each.get("episode_list") or {}).get("fingerprint") for each in (ours, theirs))
+    _same("list of episodes", *lists)
+    if all(known):
+        _same("episodes' rows", *known)
+
+
+def _figures(
+    found: Result | Evaluation, wanted: str | None, data: Documents | None
+) -> tuple[Tensor, Tensor | None]:
+    """Accuracies and row gaps [splits,seeds,...]; only the split with the `wanted` episodes."""
+    if isinstance(found, Evaluation):
+        known, accuracies = [found.fingerprint], found.accuracies.cpu()[None, None]
+        gaps = None if found.row_gaps is None else found.row_gaps[None, None]
+    else:
+        accuracies, gaps = found.accuracies, row_gaps(found.record.get("row_gaps"))
+        known = [] if wanted is None else _fingerprints(found.row, data)
+    if wanted is None:
+        return accuracies, gaps
+    if wanted not in known:
+        raise InputError(
+            f"these results cannot be paired: their episodes have other rows ({wanted} and "
+            f"{', '.join(known)}); both need the same labels, classes, sizes, seed and start"
+        )
+    split = known.index(wanted)
+    return accuracies[split, None], None if gaps is None else gaps[split, None]
+
+
+def _fingerprints(row: Row, data: Documents | None) -> list[str]:
+    if row.episode_fingerprints is not None:
+        return row.episode_fingerprints
+    if data is None or row.uneven or isinstance(row.way, tuple) or isinstance(row.shot, tuple):
+        raise InputError(
+            "this result has no fingerprint of its episodes; give `data=` the Documents of "
+            f"{row.data['name']} to draw them again, or repeat its comparison"
+        )
+    _same("stream_version", row.stream_version, EpisodeSampler.stream_version)
+    task = Task(way=row.way, shot=row.shot, query=row.query, skip_small=row.skip_small)
+    splits = map(ClassSplit.from_dict, row.classes)
+    samplers = (task.sampler(data, split, "test", row.seed) for split in splits)
+    return [contents.fingerprint(sampler, 0, row.episodes) for sampler in samplers]
+
+
+def _same(what: str, *both: Any) -> None:
+    if both[0] != both[1]:
+        raise InputError(
+            f"these results cannot be paired: they differ in {what} ({both[0]} and {both[1]})"
+        )
+
+
+def row_gaps(stored: list[Any] | None) -> Tensor | None:
+    """A Row's, with NaN for None."""
+    return None if stored is None else torch.from_numpy(np.array(stored, np.float64))
 
 
 def plain(found: Estimate) -> dict[str, Any]:

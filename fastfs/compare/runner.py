@@ -10,12 +10,14 @@ import torch
 from fastfs import storage
 from fastfs._version import __version__
 from fastfs.arguments import as_device, explains_types
-from fastfs.compare import export, tables
+from fastfs.compare import export, markup, tables
+from fastfs.compare.details import gathered
+from fastfs.compare.details import tables as detail_tables
 from fastfs.compare.plan import Plan
-from fastfs.compare.results import Result, Row, difference, plain
+from fastfs.compare.results import Result, Row, difference, pair_with_best, plain, row_gaps
 from fastfs.compare.runs import Outcome, Runs
 from fastfs.compare.study import Contender, Study, refuse_repeats
-from fastfs.episodes import EpisodeSampler
+from fastfs.episodes import EpisodeSampler, contents
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.statistics import estimate
 from fastfs.errors import InputError
@@ -31,6 +33,7 @@ def run(
     *,
     out: storage.PathLike | None = None,
     export_episodes: bool = False,
+    export_predictions: bool = False,
     device: torch.device | str = "cpu",
     sharded: bool = False,
     progress: Callable[[int, int, str], None] | None = None,
@@ -38,14 +41,16 @@ def run(
     """Train and test every model of `plan`: a result for each data set, task and model.
 
     The folder `out` gets the reports, and lets a killed or enlarged plan carry on from the work
-    already done. With `sharded`, every rank of the torch.distributed job must make this call,
+    already done. It can also get the test episodes, and each run's predictions for them.
+
+    With `sharded`, every rank of the torch.distributed job must make this call,
     and only the first gets the results. `progress` is told the runs done, their total and a note.
     """
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     if folder is not None:
         export.check_folder(folder, [each.path for each in plan.data if isinstance(each.path, str)])
-    elif export_episodes:
-        raise InputError("exported episodes need a folder: give `out=`")
+    elif export_episodes or export_predictions:
+        raise InputError("exported episodes and predictions need a folder: give `out=`")
     studies = [Study(data, models, device) for data, models in plan.studies()]
     refuse_repeats([study.name for study in studies], "data sets")
     _refuse_unused([each for study in studies for each in study.settings])
@@ -58,11 +63,15 @@ def run(
 
     while studies:  # a finished study's corpus is let go
         study, fittings, outcomes = studies.pop(0), work.pop(0), {}
-        for key, outcome in Runs(study, folder and folder / "runs", ranks, note).outcomes(fittings):
+        runs = Runs(
+            study, folder and folder / "runs", ranks, note, folder if export_predictions else None
+        )
+        for key, outcome in runs.outcomes(fittings):
             outcomes[key], done = outcome, done + 1
             note("")
         if ranks.first:
-            found += [result for task in study.tasks for result in _results(study, task, outcomes)]
+            for task in study.tasks:
+                found += _results(study, task, outcomes, export_predictions)
             if folder is not None and export_episodes:
                 export.write_episodes(study, folder / "episodes")
     if folder is not None and ranks.first:
@@ -70,11 +79,25 @@ def run(
     return found
 
 
-def table(results: Sequence[Result], form: str = "table") -> str:
-    """What the command prints for `results`: a "table", "markdown", "latex" or "csv"."""
+def table(results: Sequence[Result], form: str = "table", *, details: bool = False) -> str:
+    """What the command prints for `results`: a "table", "markdown", "latex" or "csv".
+
+    `details` adds each class's accuracy and the hardest episodes.
+    """
+    check_form(form, details)
+    rows = [result.row for result in results]
+    further = map(markup.FORMS[form], detail_tables(rows)) if details else []
+    return "\n".join([tables.FORMATS[form](rows), *further])
+
+
+def check_form(form: str, details: bool) -> None:
     if form not in tables.FORMATS:
         raise InputError(f"`form=` must be one of {', '.join(tables.FORMATS)}; got {form!r}")
-    return tables.FORMATS[form]([result.row for result in results])
+    if details and form not in markup.FORMS:
+        raise InputError(
+            "a CSV file holds one table, so `details=True` needs another format; "
+            "`out=` gets them as CSV"
+        )
 
 
 def _refuse_unused(settings: list[tuple[str, bool]]) -> None:
@@ -93,8 +116,18 @@ def _fittings(study: Study) -> dict[str, Any]:
     }
 
 
-def _results(study: Study, task: Task, outcomes: dict[str, Any]) -> list[Result]:
-    found = {each.name: _result(study, task, each, outcomes) for each in study.contenders}
+def _results(study: Study, task: Task, outcomes: dict[str, Any], exported: bool) -> list[Result]:
+    samplers = [study.sampler(task, split) for split in study.splits]
+    found = {each.name: _result(study, task, each, outcomes, samplers) for each in study.contenders}
+    fingerprints = [contents.fingerprint(sampler, 0, study.episodes) for sampler in samplers]
+    for each in study.contenders:
+        files = [
+            export.predictions_name(study, run) for run in study.fittings(each, task) if exported
+        ]
+        found[each.name].record.update(
+            episode_fingerprints=fingerprints, predictions_files=files or None
+        )
+    pair_with_best(list(found.values()))
     for name, result in found.items():
         if name != study.baseline:
             baseline = found[study.baseline]
@@ -106,12 +139,21 @@ def _results(study: Study, task: Task, outcomes: dict[str, Any]) -> list[Result]
     return list(found.values())
 
 
-def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, Outcome]) -> Result:
+def _result(
+    study: Study,
+    task: Task,
+    contender: Contender,
+    outcomes: dict[str, Outcome],
+    samplers: list[Any],
+) -> Result:
     keys = [fitting.key for fitting in study.fittings(contender, task)]
     runs = [outcomes[key] for key in keys]
     accuracies = torch.stack([run.accuracies for run in runs]).unflatten(0, (len(study.splits), -1))
-    figures, documents, inputs = plain(estimate(accuracies)), study.documents, contender.inputs
-    method, tested = contender.method, fingerprint_json([keys, study.seed, study.episodes])
+    each_run = (run.row_gaps or [] for run in runs)
+    gaps = [[next(each_run) for _ in seeds] for seeds in study.seeds] if study.resamples else None
+    figures = plain(estimate(accuracies, row_gaps(gaps)))
+    documents, inputs = study.documents, contender.inputs
+    method, tested = contender.method, fingerprint_json([keys, *study.tested, study.episodes])
     kept = [run.aurocs for run in runs if run.aurocs is not None]
     aurocs = torch.stack(kept).view_as(accuracies) if kept else None
     sources: dict[str, Any] = inputs.identity(contender.method.reads)
@@ -132,7 +174,9 @@ def _result(study: Study, task: Task, contender: Contender, outcomes: dict[str, 
         classes=[split.to_dict() for split in study.splits],
         **sources,
         training=[run.training for run in runs],
-        confusions=runs[0].confusions,
+        **gathered(documents, samplers, accuracies, [run.counts for run in runs]),
+        row_gaps=gaps,
+        episode_list=study.episode_list,
         accuracies_file=f"accuracies/{tested}.npy",
         auroc=None if aurocs is None else plain(estimate(aurocs)) | {"difference": None},
         aurocs_file=None if aurocs is None else f"accuracies/{tested}.aurocs.npy",

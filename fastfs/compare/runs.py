@@ -1,6 +1,7 @@
 """Training and testing single runs, on any number of ranks, and keeping them for a restart."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, astuple
@@ -11,10 +12,12 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.compare.confusions import most_confused
+from fastfs.compare.export import predictions_name
+from fastfs.compare.predictions import predictions_file
 from fastfs.compare.study import Study
-from fastfs.episodes import EpisodeSampler
-from fastfs.episodes.evaluation import evaluate, prepare
+from fastfs.episodes.counts import ClassCounts
+from fastfs.episodes.evaluation import evaluate
+from fastfs.episodes.journals import Journals
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.episodes.training import TrainingReport
@@ -29,10 +32,11 @@ from fastfs.text.files.streams import read_json
 class Outcome(NamedTuple):
     accuracies: Tensor  # [episodes]
     aurocs: Tensor | None  # the same, with unseen classes
+    counts: Tensor  # a ClassCounts' table
     head: dict[str, Any]  # its settings as it was tested
     sweep: list[dict[str, Any]]
     training: dict[str, Any] | None
-    confusions: list[dict[str, Any]]
+    row_gaps: list[float | None] | None
     backend: str | None = None  # the kernels that scored the episodes
 
 
@@ -40,18 +44,25 @@ class Runs:
     """A study's runs. With a `folder`, what was done before is read from it, not done again.
 
     Each rank trains whole runs by itself, so the weights are those of one process. All ranks
-    then share each run's test episodes. Only the first rank's outcomes are complete.
+    then share each run's test episodes. Only the first rank's outcomes are complete. Each
+    run's predictions are written under the folder `predictions`, if there is one.
     """
 
     def __init__(
-        self, study: Study, folder: Path | None, ranks: Ranks, note: Callable[[str], None]
+        self,
+        study: Study,
+        folder: Path | None,
+        ranks: Ranks,
+        note: Callable[[str], None],
+        predictions: Path | None = None,
     ) -> None:
+        self.predictions = predictions
         self.study, self.folder, self.ranks, self.note = study, folder, ranks, note
 
     def outcomes(self, fittings: dict[str, Fitting]) -> Iterator[tuple[str, Outcome | None]]:
         """For each of `fittings`, by key. They are taken out of it, to free their memory."""
         for key in list(fittings):
-            kept = self._kept(key, bool(fittings[key].task.unseen)) if self.ranks.first else None
+            kept = self._kept(key, fittings[key]) if self.ranks.first else None
             if self.ranks.agree(kept is not None):
                 del fittings[key]
                 yield key, kept
@@ -59,7 +70,7 @@ class Runs:
             wave = [(key, fittings.pop(key)) for key in list(fittings)[: self.ranks.count]]
             own = self._train(*wave[self.ranks.rank]) if self.ranks.rank < len(wave) else None
             for owner, (key, fitting) in enumerate(wave):
-                yield key, self._test(key, self._from(owner, fitting, own))
+                yield key, self._test(key, self._from(owner, fitting, own), self._file(fitting))
 
     def _train(self, key: str, fitting: Fitting) -> sweep.Fitted:
         fitted = sweep.fit(
@@ -91,20 +102,22 @@ class Runs:
         swept = sweep.record(fitting, scores.tolist()) if candidates[1:] else []
         return sweep.Fitted(chosen, module, report, swept)
 
-    def _test(self, key: str, fitted: sweep.Fitted) -> Outcome | None:
+    def _test(self, key: str, fitted: sweep.Fitted, file: Path | None) -> Outcome | None:
         fitting, module, report = fitted.fitting, fitted.module, fitted.report
         study, journal = self.study, self._journal(key)
         sampler = study.sampler(fitting.task, fitting.split)
-        with torch.no_grad():
-            source = prepare(module, sampler)
-        tested = evaluate(
-            source,
-            sampler,
-            episodes=study.episodes,
-            progress=lambda done: self.note(f"{self._label(fitting)}: episode {done:,}"),
-            sharded=self.ranks.count > 1,
-            journal=journal,
-        )
+        with predictions_file(file, study.documents, writes=self.ranks.first) as receive:
+            tested = evaluate(
+                module,
+                sampler,
+                episodes=study.episodes,
+                progress=lambda done: self.note(f"{self._label(fitting)}: episode {done:,}"),
+                sharded=self.ranks.count > 1,
+                journal=journal,
+                by_class=True,
+                predictions=receive,
+                resamples=study.resamples,
+            )
         if not self.ranks.first:
             return None
         training = {"steps": report.steps, "best_step": report.best_step}
@@ -113,36 +126,48 @@ class Runs:
             "training": asdict(fitting.schedule) | training if fitting.trains else None,
             "head": fitting.method.tested_head(module),
             "sweep": fitted.sweep,
-            "confusions": [],
+            "row_gaps": None,
         }
-        if isinstance(sampler, EpisodeSampler):
-            names = study.documents.class_names
-            notes["confusions"] = most_confused(source, sampler, study.episodes, names)
+        if tested.row_gaps is not None:
+            notes["row_gaps"] = [
+                None if math.isnan(gap) else gap for gap in tested.row_gaps.tolist()
+            ]
         if fitting.trains:
             notes["training"]["validation_accuracy"] = report.best_accuracy
         if journal is not None:
-            with storage.atomic_write(self._notes(journal)) as file:
-                json.dump(notes, file)
+            with storage.atomic_write(self._notes(journal)) as kept:
+                json.dump(notes, kept)
         aurocs = None if tested.aurocs is None else tested.aurocs.cpu()
-        return Outcome(tested.accuracies.cpu(), aurocs, **notes)
+        assert tested.counts is not None
+        return Outcome(tested.accuracies.cpu(), aurocs, tested.counts.table(), **notes)
 
-    def _kept(self, key: str, unseen: bool) -> Outcome | None:
-        journal = self._journal(key)
-        if journal is not None and self._notes(journal).exists():
-            kept = journal.read(aurocs=unseen)[: self.study.episodes]
-            accuracies, aurocs = kept.unbind(1) if unseen else (kept, None)
+    def _kept(self, key: str, fitting: Fitting) -> Outcome | None:
+        journal, file = self._journal(key), self._file(fitting)
+        if journal is None or not self._notes(journal).exists() or (file and not file.exists()):
+            return None
+        unseen, counts = (
+            bool(fitting.task.unseen),
+            ClassCounts(len(self.study.documents.labels.unique())),
+        )
+        found = torch.empty(self.study.episodes, 1 + unseen, dtype=torch.float32)
+        if Journals(journal, Ranks()).restore(found, counts) == len(found):
             with suppress(InputError, TypeError):  # notes that cannot be read are made again
-                if len(accuracies) == self.study.episodes:
-                    return Outcome(accuracies, aurocs, **read_json(self._notes(journal)))
+                notes = read_json(self._notes(journal))
+                return Outcome(
+                    found[:, 0], found[:, 1] if unseen else None, counts.table(), **notes
+                )
         return None
 
     def _journal(self, key: str) -> Journal | None:
-        tested = fingerprint_json([key, self.study.seed])
+        tested = fingerprint_json([key, *self.study.tested])
         return Journal(self.folder / f"{tested}.accuracies", tested) if self.folder else None
 
     def _notes(self, journal: Journal) -> Path:
-        named = fingerprint_json([self.study.episodes, self.study.documents.class_names])
+        named = fingerprint_json([self.study.episodes, self.study.resamples])
         return journal.path.with_suffix(f".{named}.json")
+
+    def _file(self, fitting: Fitting) -> Path | None:
+        return self.predictions and self.predictions / predictions_name(self.study, fitting)
 
     def _label(self, fitting: Fitting) -> str:
         sizes = describe_sizes(fitting.task.way, fitting.task.shot)

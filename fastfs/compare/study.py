@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from fastfs.compare import lists
 from fastfs.encoders.contextual import open_word_vectors
-from fastfs.episodes import Schedule
+from fastfs.episodes import ListSampler, Schedule
+from fastfs.episodes.halves import halves
 from fastfs.errors import InputError
 from fastfs.methods.data import open_documents, open_groups, open_splits
 from fastfs.methods.fitting import Fitting
@@ -36,6 +38,7 @@ class Study:
     def __init__(self, data: Any, models: list[Any], device: torch.device) -> None:
         """`data` and `models` are one item of `Plan.studies()`."""
         self.device, self.seed, self.episodes = device, data.seed, data.episodes
+        self.resamples: int = data.resamples
         methods = [_method(entry.model, entry).with_settings(entry.head) for entry in models]
         self.documents = open_documents(
             data.path,
@@ -51,6 +54,10 @@ class Study:
         shared["groups"] = open_groups(data.groups, data.path, data.encoding)
         sizes = product(data.ways, data.shots)
         self.tasks = [*dict.fromkeys(Task(way=way, shot=shot, **shared) for way, shot in sizes)]
+        self.listed: ListSampler | None = None
+        self.episode_list: dict[str, str] | None = None  # its name and fingerprint
+        if data.episode_list is not None:
+            self._open_list(data.episode_list)
         self.splits = self._splits(data.splits)
         # Each split has training seeds of its own, so that the splits' means are independent.
         self.seeds = [
@@ -69,7 +76,9 @@ class Study:
         refuse_repeats(names, "models")
         self.baseline = _baseline(data, names)
         for task, split in product(self.tasks, self.splits):
-            self.sampler(task, split)
+            sampler = self.sampler(task, split)
+            if self.resamples:
+                halves(sampler, 0)
             fittings = [
                 self.fitting(each, task, split, self.seed).examined() for each in self.contenders
             ]
@@ -80,7 +89,13 @@ class Study:
 
     def sampler(self, task: Task, split: ClassSplit) -> Any:
         """The test episodes, which every method and training seed shares."""
-        return task.sampler(self.documents, split, "test", self.seed).to(self.device)
+        sampler = self.listed or task.sampler(self.documents, split, "test", self.seed)
+        return sampler.to(self.device)
+
+    @property
+    def tested(self) -> list[Any]:
+        """What the test episodes depend on, beside a run's task and split."""
+        return [self.seed, *([self.episode_list["fingerprint"]] if self.episode_list else [])]
 
     def fitting(self, contender: Contender, task: Task, split: ClassSplit, seed: int) -> Fitting:
         return Fitting(
@@ -99,7 +114,29 @@ class Study:
         for split, seeds in zip(self.splits, self.seeds, strict=True):
             yield from (self.fitting(contender, task, split, seed) for seed in seeds)
 
+    def _open_list(self, path: str) -> None:
+        listed = self.listed = lists.read_episodes(path, self.documents, seed=self.seed)
+        self.episode_list, self.tasks = lists.identity(path, listed), [lists.task_of(listed)]
+        self.episodes = self.episodes or len(listed)
+        listed.sample(self.episodes, 0)
+
     def _splits(self, given: Any) -> list[ClassSplit]:
+        if self.listed is None:
+            return self._drawn_or_read(given)
+        if given == 1:
+            return [lists.split_around(self.listed, self.documents, self.seed)]
+        split, *others = self._drawn_or_read(given)
+        if others:
+            raise InputError("`episode_list=` has one set of test classes, so give one split")
+        tested = lists.classes_of(self.listed, self.documents)
+        for name in (name for name in tested if name in split.train or name in split.val):
+            raise InputError(
+                f"{self.name}: the class {name!r} is in `episode_list=`, so the split may not "
+                "train or validate on it"
+            )
+        return [split]
+
+    def _drawn_or_read(self, given: Any) -> list[ClassSplit]:
         if isinstance(given, int):
             largest = replace(
                 self.tasks[0],

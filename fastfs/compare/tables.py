@@ -1,39 +1,24 @@
-"""Results as tables, and tables as text. A name from a user's file is never read as markup."""
+"""Results as tables."""
 
-import io
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
+from fastfs.compare.markup import (
+    BEST,
+    CAPPED,
+    LEVEL,
+    SIGNIFICANT,
+    Table,
+    latex,
+    markdown,
+    spreadsheet,
+    terminal,
+)
 from fastfs.compare.results import Row
 from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
-from fastfs.tables import aligned
-from fastfs.text import write_csv
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {
-        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-        **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\ these would be its argument
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
 _FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]  # a name, then figures
-    note: str
 
 
 def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -44,8 +29,9 @@ def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
     return list(groups.values())
 
 
-def method_name(record: Row) -> str:
-    return record.name + (" (transductive)" if record.transductive else "")
+def method_name(record: Row, *, cap: bool = True) -> str:
+    name = record.name + (" (transductive)" if record.transductive else "")
+    return name + (CAPPED if cap and record.capped else "")
 
 
 def task_name(record: Row) -> str:
@@ -58,9 +44,38 @@ def percent(value: float | None, interval: float | None = None, *, sign: str = "
     return f"{100 * value:{sign}.2f}" + ("" if interval is None else f" ± {100 * interval:.2f}")
 
 
+def interval(figures: Mapping[str, Any]) -> float | None:
+    """The widest that a record or an Estimate has: the one that tables show."""
+    return figures["ci95"] if figures.get("ci95_rows") is None else figures["ci95_rows"]
+
+
+def significant(gap: Mapping[str, Any] | None) -> bool | None:
+    """Whether a paired difference's interval leaves out zero; None if it has no interval."""
+    half = None if gap is None else interval(gap)
+    return None if gap is None or half is None else abs(gap["mean"]) > half
+
+
+def accuracy(record: Row) -> str:
+    return percent(record.accuracy, interval(vars(record))) + (CAPPED if record.capped else "")
+
+
 def paired(record: Row) -> str:
     found = record.difference
-    return "baseline" if found is None else percent(found["mean"], found["ci95"], sign="+")
+    return "baseline" if found is None else percent(found["mean"], interval(found), sign="+")
+
+
+def marked_paired(record: Row) -> str:
+    return paired(record) + (SIGNIFICANT if significant(record.difference) else "")
+
+
+def standing(record: Row, rivals: Sequence[Row]) -> str | None:
+    """BEST among the `rivals` of its task, LEVEL with the best, or neither."""
+    known = [each.accuracy for each in rivals if each.accuracy is not None]
+    best = [each.name for each in rivals if len(known) > 1 and each.accuracy == max(known)]
+    if record.name in best:
+        return BEST
+    gap = record.from_best
+    return LEVEL if gap and gap["best"] in best and significant(gap) is False else None
 
 
 def scope(records: Sequence[Row]) -> str:
@@ -72,26 +87,44 @@ def scope(records: Sequence[Row]) -> str:
     fixed = [what for what, count in counts.items() if count == counts["class split"] == 1]
     text = " x ".join([f"95% intervals over {first.episodes:,} episodes", *covered])
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
-    if first.uneven:
+    if first.row_gaps:
+        text += f" They cover new rows too, from {len(first.row_gaps[0][0])} resamples."
+    else:
+        text += " They hold for these rows only."
+    if first.episode_list:
+        text += f" The episodes are those of {first.episode_list['name']}."
+    elif first.uneven:
         text += f" An episode has {describe_uneven(first.uneven)}."
     if unsolved := sum(record.unsolved for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
+    if any(significant(record.difference) for record in records):
+        text += f" {SIGNIFICANT} marks a paired difference whose interval leaves out zero."
+    return text
+
+
+def marks(records: Sequence[Row]) -> str:
+    """What a table of `records` says of the marks on its methods."""
+    text = ""
     if any(record.transductive for record in records):
         text += " A transductive method sees the episode's other queries."
+    if any(record.capped for record in records):
+        text += f" {CAPPED} marks training that stopped at its step cap, perhaps too soon."
     return text
 
 
 def accuracy_table(records: Sequence[Row]) -> Table:
     """One data set's methods, with two columns for each task."""
-    header = ["Method"]
-    for group in grouped(records, "way", "shot"):
-        header += [task_name(group[0]), "Paired difference"]
-    rows = [
-        [method_name(group[0])]
-        + [cell for each in group for cell in (percent(each.accuracy, each.ci95), paired(each))]
-        for group in grouped(records, "name")
-    ]
-    return Table(f"{records[0].dataset}: accuracy, %", header, rows, scope(records))
+    header, methods = ["Method"], grouped(records, "name")
+    rows, styles = [[method_name(group[0], cap=False)] for group in methods], {}
+    for task in grouped(records, "way", "shot"):
+        by_name = {each.name: each for each in task}
+        for place, group in enumerate(methods):
+            record = by_name.get(group[0].name)
+            rows[place] += [accuracy(record), marked_paired(record)] if record else ["", ""]
+            if style := record and standing(record, task):
+                styles[place, len(header)] = style
+        header += [task_name(task[0]), "Paired difference"]
+    return Table(f"{records[0].dataset}: accuracy, %", header, rows, scope(records), 1, styles)
 
 
 def auroc_table(records: Sequence[Row]) -> Table | None:
@@ -102,13 +135,16 @@ def auroc_table(records: Sequence[Row]) -> Table | None:
             return None
         gain = each.auroc.get("difference")
         against = "baseline" if gain is None else percent(gain["mean"], gain["ci95"], sign="+")
+        against += SIGNIFICANT if significant(gain) else ""
         found = percent(each.auroc["mean"], each.auroc["ci95"])
         rows.append([method_name(each), task_name(each), found, against])
     return Table(
         f"{records[0].dataset}: AUROC, %",
         ["Method", "Task", "AUROC", "Paired difference"],
         rows,
-        "The chance that a seen class's query has a higher top logit than an unseen class's.",
+        "The chance that a seen class's query has a higher top logit than an unseen class's. "
+        f"Its intervals hold for these rows only, and {SIGNIFICANT} marks one that "
+        "leaves out zero.",
     )
 
 
@@ -145,34 +181,14 @@ def tables(records: Sequence[Row], *keys: str) -> list[Table]:
     """The tables of each data set, parted further by `keys`."""
     groups = grouped(records, "dataset", *keys)
     kinds = (accuracy_table, auroc_table, settings_table, variation_table)
-    made = (make(group) for group in groups for make in kinds)
-    return [table for table in made if table is not None]
-
-
-def terminal(table: Table) -> str:
-    table = _escaped(table, lambda text: text.replace("±", "+/-"))
-    return f"{table.title}\n{aligned(table.header, table.rows, 'simple')}\n{table.note}\n"
-
-
-def markdown(table: Table) -> str:
-    table = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
-    return f"### {table.title}\n\n{aligned(table.header, table.rows)}\n\n{table.note}\n"
-
-
-def latex(table: Table) -> str:
-    """For the booktabs package."""
-    title, header, rows, note = _escaped(table, lambda text: text.translate(_LATEX))
-    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{title}. {note}}}"]
-    lines += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", head, r"\midrule"]
-    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    made = ((make(group), marks(group)) for group in groups for make in kinds)
+    return [table._replace(note=table.note + more) for table, more in made if table is not None]
 
 
 def csv(records: Sequence[Row]) -> str:
     """A row for each result, with fractions in full."""
-    rows, text = [_flat(record) for record in records], io.StringIO()
-    write_csv(text, list(rows[0]), [list(row.values()) for row in rows])
-    return text.getvalue()
+    rows = [_flat(record) for record in records]
+    return spreadsheet(list(rows[0]), [list(row.values()) for row in rows])
 
 
 FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
@@ -183,16 +199,9 @@ FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
 }
 
 
-def printable(text: str) -> str:
-    return _CONTROL.sub(" ", text)
-
-
-def _escaped(table: Table, escape: Callable[[str], str]) -> Table:
-    def safe(cells: Sequence[str]) -> list[str]:
-        return [escape(printable(cell)) for cell in cells]
-
-    title, note = safe([table.title, table.note])
-    return Table(title, safe(table.header), [safe(row) for row in table.rows], note)
+def flags(record: Row) -> dict[str, bool]:
+    """A CSV file's columns for the marks on a method."""
+    return {"transductive": record.transductive, "capped": record.capped}
 
 
 def _flat(record: Row) -> dict[str, Any]:
@@ -213,6 +222,7 @@ def _flat(record: Row) -> dict[str, Any]:
     auroc = record.auroc or {}
     row |= {"auroc": auroc.get("mean"), "auroc_ci95": auroc.get("ci95")}
     row["tested_heads"] = json.dumps(record.tested_heads)
-    return {
-        key: printable(value) if isinstance(value, str) else value for key, value in row.items()
-    }
+    row |= {"ci95_rows": record.ci95_rows, "difference_ci95_rows": found.get("ci95_rows")}
+    row |= {"significant": significant(record.difference), **flags(record)}
+    row["episode_fingerprints"] = " ".join(record.episode_fingerprints or [])
+    return row | {"episode_list": (record.episode_list or {}).get("name")}

@@ -2,6 +2,7 @@
 
 from fastfs.episodes.batches import EpisodeBatchSampler
 from fastfs.episodes.evaluation import Evaluation, evaluate
+from fastfs.episodes.listed import ListSampler
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.training import Schedule, train
 from fastfs.episodes.variable import VariableBatch, VariableSampler
@@ -11,6 +12,7 @@ __all__ = [
     "EpisodeBatchSampler",
     "EpisodeSampler",
     "Evaluation",
+    "ListSampler",
     "Schedule",
     "VariableBatch",
     "VariableSampler",

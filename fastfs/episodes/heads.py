@@ -10,16 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.variable import VariableBatch, VariableSampler
+from fastfs.episodes.contents import Batch, Sampler, labelled, sizes
+from fastfs.episodes.sampler import EpisodeBatch
 from fastfs.errors import InputError, InputTypeError
 from fastfs.nn import RidgeHead
 from fastfs.nn.names import HEADS
+from fastfs.ops import distances, ridge_predict
 from fastfs.ops.bits import derive
 from fastfs.ops.episodes.function import HEADS as FUSED
 from fastfs.ops.tensors import compute_dtype
 
-Sampler = EpisodeSampler | VariableSampler
 Head = Callable[..., Tensor]  # head(support, labels, query, *, way) gives the queries' logits
 
 _VALUES_A_CALL = 2**21  # gathered at once: they are still in a cache when the head reads them
@@ -35,18 +35,16 @@ class FixedFeatures(NamedTuple):
     lam: float | None = None
 
     def checked(self, sampler: Sampler) -> "FixedFeatures":
-        """The same, with a `head` that is a name only where the fused kernel scores it."""
+        """The same, with a `head` that is a name only if the fused kernels have it."""
         features = _checked_features(self.features, sampler.row_count)
         head, lam = self.head, _as_penalty(self.lam)
-        fused = FUSED if isinstance(sampler, EpisodeSampler) else ()
         if isinstance(head, str):
             if head not in HEADS:
                 raise InputError(f"unknown head {head!r}; choose from {', '.join(HEADS)}")
             if lam is not None and not hasattr(HEADS[head](), "lam"):
                 raise InputError(f"the {head} head has no lam")
-            if head in fused:
+            if head in FUSED:
                 return FixedFeatures(features, head, lam)
-            lam = lam or (1.0 if head == "ridge" else None)
             made = HEADS[head]() if lam is None else HEADS[head](lam=lam)
             return FixedFeatures(features, made.to(features.device))
         if isinstance(head, type) or not callable(head):
@@ -54,7 +52,7 @@ class FixedFeatures(NamedTuple):
             raise InputTypeError(f"`head=` must be a name, a module or a function, not {given}")
         if lam is not None:
             raise InputError(f"`lam=` is for a head given by name; set it in {name_of(head)}")
-        for name in fused:
+        for name in FUSED:
             if type(head) is HEADS[name]:
                 return FixedFeatures(features, name, _as_penalty(getattr(head, "lam", None)))
         return FixedFeatures(features, head)
@@ -78,33 +76,48 @@ def name_of(head: str | Head) -> str:
     return head if isinstance(head, str) else getattr(head, "__name__", type(head).__name__)
 
 
-def head_batch_size(features: Tensor, documents: int) -> int:
-    """For episodes of this many documents. A head may hold their Gram matrices."""
+def head_batch_size(source: FixedFeatures, sampler: Sampler) -> int:
+    """How many episodes to gather at once. A head may hold their Gram matrices."""
+    (supports, queries), features = sizes(sampler), source.features
     values = _VALUES_A_CALL if features.is_cpu else _VALUES_A_GPU_CALL
-    return max(1, values // (documents * max(features.shape[1], documents)))
+    columns = supports if isinstance(source.head, str) else supports + queries
+    return max(1, values // ((supports + queries) * max(features.shape[1], columns, 16)))
 
 
 def shuffled_logits(
-    features: Tensor, head: Head, sampler: Sampler, first: int, batch: EpisodeBatch | VariableBatch
+    features: Tensor,
+    head: str | Head,
+    sampler: Sampler,
+    first: int,
+    batch: Batch,
+    lam: float | None = None,
 ) -> Tensor:
-    """Logits [count,q,way] in the sampler's order, from a head that saw the queries in another."""
-    count, way = batch.classes.shape
-    order = _query_order(sampler, first, *batch.query.shape)
-    rows = (batch.support.clamp(min=0), batch.query.gather(1, order))
-    dtype = compute_dtype(features.dtype)
-    support, query = (F.embedding(each, features).to(dtype) for each in rows)
-    if isinstance(batch, VariableBatch):
-        labels = batch.support_labels
+    """Logits [count,q,way] in the sampler's order, from a head that saw the queries in another.
+
+    `head` and `lam` are those of checked FixedFeatures.
+    """
+    way, dtype = batch.classes.shape[1], compute_dtype(features.dtype)
+    order = None if isinstance(head, str) else _query_order(sampler, first, *batch.query.shape)
+    rows = (batch.support, batch.query if order is None else batch.query.gather(1, order))
+    support, query = (F.embedding(each.clamp(min=0), features).to(dtype) for each in rows)
+    labels = labelled(batch).support_labels
+    if order is None:  # these score each query by itself, and their NaN is an unsolved episode
+        members = labels[..., None] == torch.arange(way, device=labels.device)
+        if head == "ridge":
+            real = None if isinstance(batch, EpisodeBatch) else labels >= 0
+            return ridge_predict(support, members, query, lam or 1.0, mask=real)
+        score = distances.to_prototypes if head == "prototype" else distances.to_nearest
+        return score(support, members, query)
+    assert not isinstance(head, str)
+    if not isinstance(batch, EpisodeBatch):
         support[labels < 0] = 0
-    else:
-        labels = torch.arange(way, device=order.device).repeat(count, 1)
-        labels = labels.repeat_interleave(support.shape[1] // way, 1)
     logits = head(support, labels, query, way=way)
     check_logits(f"the head {name_of(head)}", logits, [*order.shape, way])
     logits = logits.to(order.device)
     spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
-    if spoiled.any() and not isinstance(head, RidgeHead):  # whose NaN is an unsolved episode
-        finite = features[torch.cat(rows, 1)].isfinite().flatten(1).all(1)
+    if spoiled.any() and not isinstance(head, RidgeHead):
+        read = torch.cat(rows, 1)
+        finite = (features[read].isfinite().all(2) | (read < 0)).all(1)
         if (blamed := (spoiled & finite).nonzero()).numel():
             raise InputError(
                 f"the head {name_of(head)} gave NaN in episode {first + int(blamed[0])}, "

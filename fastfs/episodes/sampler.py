@@ -58,10 +58,7 @@ class EpisodeSampler:
         self.shot = at_least("shot", shot, 1)
         self.query = at_least("query", query, 0)
         self.seed = operator.index(seed)
-        try:
-            self._signed_seed = as_int64("seed", self.seed)
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        self._signed_seed = signed_seed(self.seed)
         self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
         self.row_count = len(codes)
         sizes = torch.bincount(codes)
@@ -95,9 +92,7 @@ class EpisodeSampler:
         return zlib.crc32(torch.cat([self._bounds, self._rows]).numpy(force=True).tobytes())
 
     def _keys(self, start: int, count: int) -> Tensor:
-        """Each episode's key in csrc/draw.h: [count]."""
-        stream = derive(self._rows.new_full((), self._signed_seed), 0)
-        return derive(stream, torch.arange(count, device=self.device) + as_int64("start", start))
+        return episode_keys(self._signed_seed, start, count, self.device)
 
     def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
         if isinstance(start, Tensor):
@@ -136,6 +131,19 @@ class EpisodeSampler:
                 f"way {self.way} needs {self.way} classes, but there are {found}{large}"
             )
         return usable
+
+
+def signed_seed(seed: int) -> int:
+    try:
+        return as_int64("seed", operator.index(seed))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def episode_keys(seed: int, start: int, count: int, device: torch.device) -> Tensor:
+    """Each episode's key in csrc/draw.h: [count]."""
+    stream = derive(torch.full((), seed, dtype=torch.int64, device=device), 0)
+    return derive(stream, torch.arange(count, device=device) + as_int64("start", start))
 
 
 def _encode(labels: Labels) -> tuple[list[Any], Tensor]:

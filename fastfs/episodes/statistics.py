@@ -23,6 +23,7 @@ class Estimate:
     sd_seeds: float  # of one training seed's true mean about its split's
     sd_splits: float  # of one class split's true mean
     unsolved: int  # episodes left out because some seed's result is NaN
+    ci95_rows: float = math.nan  # `ci95`, widened for new rows of the test classes
 
 
 class _Split(NamedTuple):
@@ -41,19 +42,23 @@ def ci95(values: Tensor) -> float:
     return _half_width(values.double().var().item(), count) if count > 1 else math.nan
 
 
-def estimate(values: Tensor) -> Estimate:
+def estimate(values: Tensor, row_gaps: Tensor | None = None) -> Estimate:
     """From accuracies, or differences of them, shaped [splits, seeds, episodes].
 
     A split's seeds share its episodes, and splits are independent. The means of several splits
     hold every source of variation, so Student's interval over them is the whole interval.
+    `row_gaps` [splits, seeds, resamples] are those of each run's Evaluation.
     """
     splits = [_one_split(grid) for grid in values]
     count, means = len(splits), torch.tensor([split.mean for split in splits], dtype=torch.float64)
     between = means.var().item() if count > 1 else math.nan
+    wide = _half_width(between, count) if count > 1 else splits[0].ci95
+    narrow = math.hypot(*(split.ci95_episodes for split in splits)) / count
     return Estimate(
         mean=means.mean().item(),
-        ci95=_half_width(between, count) if count > 1 else splits[0].ci95,
-        ci95_episodes=math.hypot(*(split.ci95_episodes for split in splits)) / count,
+        ci95=wide,
+        ci95_episodes=narrow,
+        ci95_rows=math.nan if row_gaps is None else math.hypot(wide, of_rows(row_gaps, narrow)),
         sd_episodes=_root(split.episodes for split in splits),
         sd_seeds=_root(split.seeds for split in splits),
         sd_splits=_root(between - split.error for split in splits),
@@ -88,6 +93,19 @@ def _one_split(grid: Tensor) -> _Split:
     wide = math.hypot(_half_width(across, seeds), _half_width(common, episodes))
     error, of_seed = across / seeds + common / episodes, across - interaction / episodes
     return _Split(mean, max(wide, narrow), narrow, error, within, of_seed, unsolved)
+
+
+def of_rows(gaps: Tensor, of_episodes: float) -> float:
+    """What the rows add to an interval's half width, in quadrature.
+
+    Two disjoint halves of the rows, with half the episodes each, have independent means of twice
+    the whole's variance. Half their difference thus has the whole's variance, about a known mean
+    of zero. Seeds and splits share the halves, so their gaps are averaged first.
+    """
+    count = gaps.shape[2]
+    variance = gaps.double().mean((0, 1)).square().mean().item()
+    both = _half_width(variance * (count + 1), count + 1)  # with `count` degrees of freedom
+    return _root([both**2 - of_episodes**2])
 
 
 def _half_width(variance: float, count: int) -> float:

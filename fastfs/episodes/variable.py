@@ -14,7 +14,9 @@ from fastfs.arguments import at_least, explains_types
 from fastfs.episodes.sampler import EpisodeSampler, Labels, _encode
 from fastfs.errors import InputError
 from fastfs.ops.bits import below, derive, shift_right
+from fastfs.ops.draw.function import draw
 from fastfs.ops.draw.reference import _shuffled_prefix
+from fastfs.ops.tensors import as_int64
 
 PADDING, UNSEEN = -1, -2
 # Counters of an episode's key. Its rows take those from 1 up, and its queries' order takes -1.
@@ -39,6 +41,8 @@ class VariableSampler:
     concentration. `unseen` further classes give queries and no support. With `groups`, one for each
     row, an episode keeps to one group. The other arguments are those of EpisodeSampler.
     """
+
+    stream_version = EpisodeSampler.stream_version
 
     @explains_types
     def __init__(
@@ -68,13 +72,13 @@ class VariableSampler:
         sizes: dict[str, Any] = {"way": self._slots, "shot": self.shot[1], "skip_small": skip_small}
         sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
         whole = EpisodeSampler(labels, seed=seed, classes=classes, names=names, **sizes).to("cpu")
-        self._whole, called = whole, whole.classes if names is None else names
+        self._whole = whole
         self.classes, self.row_count, self.seed = whole.classes, whole.row_count, whole.seed
         parts = [(whole._rows, whole._bounds.diff(), whole._pool)]
-        parts = parts if groups is None else _by_group(whole, groups, sizes, called)
+        parts = parts if groups is None else _by_group(whole, groups, sizes, names)
         # A cell is one class's rows within one group.
-        self._rows, self._sizes, self._pool = map(torch.cat, zip(*parts, strict=True))
-        self._starts = self._sizes.cumsum(0) - self._sizes
+        self._rows, cell_sizes, self._pool = map(torch.cat, zip(*parts, strict=True))
+        self._bounds = F.pad(cell_sizes.cumsum(0), (1, 0))
         self._cells = F.pad(torch.tensor([len(part[2]) for part in parts]).cumsum(0), (1, 0))
 
     def to(self, device: torch.device | str) -> "VariableSampler":
@@ -93,10 +97,14 @@ class VariableSampler:
         way = _between(derive(keys, _WAY), self.way)
         seen, used = slots < way, slots < way + self.unseen
         shots = _between(derive(derive(keys, _SHOTS), slots), self.shot) * seen
-        queries = _within(self._shares(keys, used), (self._sizes[cells] - shots) * used)
+        sizes = self._bounds[cells + 1] - self._bounds[cells]
+        queries = _within(self._shares(keys, used), (sizes - shots) * used)
         most = int((shots + queries).max()) if count else 1
-        picks = _shuffled_prefix(derive(keys, slots + 1), self._sizes[cells], most)
-        picks = self._starts[cells][..., None] + picks
+        if len(self._cells) == 2 and count and most <= sizes.min():
+            picks = self._picks_of_the_kernel(start, count, most)
+        else:
+            picks = _shuffled_prefix(derive(keys, slots + 1), sizes, most)
+            picks = self._rows[(self._bounds[cells, None] + picks).clamp(0, len(self._rows) - 1)]
         support = self._packed(picks, 0 * shots, shots, self.way[1] * self.shot[1])
         query, labels = self._packed(picks, shots, queries, self.queries)
         classes = self._pool[cells].masked_fill(~seen, PADDING)[:, : self.way[1]]
@@ -105,6 +113,12 @@ class VariableSampler:
 
     def _keys(self, start: int, count: int) -> Tensor:
         return self._whole._keys(start, count).to(self.device)
+
+    def _picks_of_the_kernel(self, start: int, count: int, most: int) -> Tensor:
+        """Each slot's first rows [count,slots,most], if there is one group and they all exist."""
+        first, seed = torch.tensor(as_int64("start", start)), self._whole._signed_seed
+        rows = draw(self._rows, self._bounds, first, seed, count, self._slots, most, 0)[1]
+        return rows.view(count, self._slots, most)
 
     def _shares(self, keys: Tensor, used: Tensor) -> Tensor:
         """Each slot's number of queries [count,slots], from keys [count,1]."""
@@ -115,8 +129,10 @@ class VariableSampler:
 
         # Gamma(a) is Gamma(a + 1) times U^(1/a), whose logarithm a small `a` cannot underflow.
         gammas, powers = (_uniform(derive(derive(keys, of), slots)) for of in (_GAMMAS, _POWERS))
-        logs = np.log(gammaincinv(self.dirichlet + 1, gammas.numpy()))
-        logs = torch.from_numpy(logs) + powers.log() / self.dirichlet
+        logs = powers.log() / self.dirichlet
+        logs[used] += torch.from_numpy(
+            np.log(gammaincinv(self.dirichlet + 1, gammas[used].numpy()))
+        )
         ends = logs.masked_fill(~used, -math.inf).softmax(1).cumsum(1)
         given = used * min(self.unseen, 1)  # so that accuracy and AUROC both have queries
         rest = self.queries - given.sum(1, keepdim=True)
@@ -132,46 +148,29 @@ class VariableSampler:
         padding = places >= ends[:, -1:]
         slots = torch.searchsorted(ends, places, right=True).masked_fill(padding, 0)
         within = (places + (skipped + sizes - ends).gather(1, slots)).masked_fill(padding, 0)
-        rows = self._rows[picks.flatten(1).gather(1, slots * picks.shape[2] + within)]
+        rows = picks.flatten(1).gather(1, slots * picks.shape[2] + within)
         return rows.masked_fill(padding, PADDING), slots.masked_fill(padding, PADDING)
 
 
-def scores(logits: Tensor, batch: VariableBatch, unseen: int) -> Tensor:
-    """Accuracy [count] on the queries of seen classes; with `unseen`, [count,2] with the AUROC.
-
-    That is the chance that a seen class's query has a higher top logit than an unseen one's.
-    """
-    best, chosen = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).max(2)
-    seen = batch.query_labels >= 0
-    found = [(chosen == batch.query_labels).sum(1) / seen.sum(1)]
-    if unseen:
-        pairs = seen[:, :, None] & ~seen[:, None]
-        above, level = best[:, :, None] > best[:, None], best[:, :, None] == best[:, None]
-        wins = (above & pairs).sum((1, 2)) + (level & pairs).sum((1, 2)) / 2
-        found.append(wins / pairs.sum((1, 2)))
-    spoiled = best.isnan().any(1, keepdim=True)
-    return torch.stack(found, 1).float().masked_fill(spoiled, math.nan).squeeze(1)
-
-
 def _by_group(
-    whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any], called: Sequence[Any]
+    whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any], names: Sequence[Any] | None
 ) -> list[tuple[Tensor, Tensor, Tensor]]:
     """The rows, their cells' sizes and those cells' classes, of each group with rows to draw."""
     try:
-        names, codes = _encode(groups)
+        distinct, codes = _encode(groups)
     except InputError as error:
         raise InputError(f"`groups=` are read as labels are: {error}") from None
     if len(codes) != whole.row_count:
         raise InputError(f"there are {whole.row_count} labels, but `groups=` has {len(codes)}")
     codes, classes = codes[whole._rows], whole._pool.repeat_interleave(whole._bounds.diff())
-    parts = []
+    parts, names = [], whole.classes if names is None else names
     for code in codes.unique().tolist():
         rows, labels = whole._rows[codes == code], classes[codes == code]
         present = labels.unique()
         try:
-            part = EpisodeSampler(labels, names=[called[i] for i in present], **sizes)
+            part = EpisodeSampler(labels, names=[names[i] for i in present], **sizes)
         except InputError as error:
-            raise InputError(f"in group {names[code]!r}, {error}") from None
+            raise InputError(f"in group {distinct[code]!r}, {error}") from None
         parts.append((rows[part._rows], part._bounds.diff(), present[part._pool]))
     return parts
 

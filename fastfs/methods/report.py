@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeSampler, Evaluation, evaluate
+from fastfs.episodes import EpisodeSampler, Evaluation, ListSampler, contents, evaluate
 from fastfs.episodes.resume import Journal
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
@@ -36,9 +36,11 @@ class Trial:
     device: torch.device
     part: str = "test"
     features: Path | None = None  # the documents' features, if not those of training
+    listed: ListSampler | None = None  # the episodes themselves, if none are to be drawn
 
     def sampler(self) -> Any:
-        return self.task.sampler(self.documents, self.split, self.part, self.seed).to(self.device)
+        sampler = self.listed or self.task.sampler(self.documents, self.split, self.part, self.seed)
+        return sampler.to(self.device)
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,11 @@ class Assessment:
     episodes: int
     unsolved: int
     conditions: dict[str, Any]  # any AUROC, and all else that the figures depend on
+    evaluation: Evaluation | None = field(default=None, compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        figures = asdict(self)
-        conditions = figures.pop("conditions")
-        return figures | conditions
+        figures = ("accuracy", "ci95", "episodes", "unsolved")
+        return {name: getattr(self, name) for name in figures} | self.conditions
 
     def __str__(self) -> str:
         interval = "" if self.ci95 is None else f" +/- {100 * self.ci95:.2f} (95% interval)"
@@ -60,10 +62,12 @@ class Assessment:
         held = self.conditions
         what = f"{describe_sizes(held['way'], held['shot'])} accuracy on {held['part']} classes"
         text = f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+        if held.get("ci95_rows") is not None:
+            text += f"\nFor new rows of these classes, it is +/- {100 * held['ci95_rows']:.2f}."
         if "auroc" in held:
             width = "" if held["auroc_ci95"] is None else f" +/- {100 * held['auroc_ci95']:.2f}"
             text += f"\nAUROC of seen classes against unseen ones: {held['auroc']:.2%}{width}"
-        if "uneven" in held:
+        if "uneven" in held and held["part"] != "listed":
             text += f"\nAn episode has {describe_uneven(held['uneven'])}."
         return text
 
@@ -77,13 +81,23 @@ def assess(
     checkpoint: Path | None = None,
     sharded: bool = False,
     method: Method | None = None,
+    **options: Any,
 ) -> Assessment:
-    """Evaluate `module`: `trained` bound to the trial's documents, by `method` if not its own."""
+    """Evaluate `module`: `trained` bound to the trial's documents, by `method` if not its own.
+
+    `options` are further ones of `evaluate`.
+    """
     method = method or trained.method()
     documents, conditions = trial.documents, _conditions(trained, trial)
     if method.settings or method.code:
         conditions |= {"head": method.settings, "code": method.code}
-    trained.warn_of_seen_classes(documents, classes_of(documents, trial.split, trial.part))
+    if listed := trial.listed:
+        classes = [listed.classes[code] for code in listed._pool.tolist()]
+        fingerprint = contents.fingerprint(listed, 0, len(listed))
+        conditions |= {"part": "listed", "split": None, "episode_list": fingerprint}
+    else:
+        classes = classes_of(documents, trial.split, trial.part)
+    trained.warn_of_seen_classes(documents, classes)
     key = fingerprint_json([trained.fingerprint, conditions])
     result = evaluate(
         module.to(trial.device),
@@ -92,6 +106,7 @@ def assess(
         progress=progress,
         sharded=sharded,
         journal=None if checkpoint is None else Journal(checkpoint, key),
+        **options,
     )
     if result.unsolved == trial.episodes:
         raise InputError(
@@ -102,7 +117,10 @@ def assess(
     conditions |= {"tested_head": method.tested_head(module), "transductive": method.transductive}
     if result.aurocs is not None:
         conditions |= {"auroc": result.auroc, "auroc_ci95": _interval(Evaluation(result.aurocs))}
-    return Assessment(result.mean, _interval(result), trial.episodes, result.unsolved, conditions)
+    if not math.isnan(result.ci95_rows):
+        conditions["ci95_rows"] = result.ci95_rows
+    figures = (result.mean, _interval(result), trial.episodes, result.unsolved)
+    return Assessment(*figures, conditions, result)
 
 
 def _interval(result: Evaluation) -> float | None:

@@ -105,7 +105,9 @@ def test_exported_rows_are_the_files_rows(fastfs):
     fastfs(f"{BASE} --model avg+nearest --splits splits.json --export-episodes --out out")
     (path,) = Path("out/episodes").iterdir()
     for episode in map(json.loads, path.read_text().splitlines()):
-        for label, support, query in zip(*list(episode.values())[1:], strict=True):
+        for label, support, query in zip(
+            *map(episode.get, ("classes", "support", "query")), strict=True
+        ):
             assert {str(json.loads(lines[row])["label"]) for row in support + query} == {label}
 
 

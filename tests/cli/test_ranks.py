@@ -114,9 +114,14 @@ def test_uneven_episodes_and_a_users_methods_are_the_same_on_two_ranks(folder):
     models = "mine.py:Whole,mine.py:Weighted+ridge,avg+mine.py:cosine"
     sizes = "--way 2-3 --shot 1-2 --query 4 --dirichlet 2 --unseen 1 --episodes 301"
     line = f"compare {DATA} --model {models} {sizes} --max-steps 3 --lam 0.01,100"
+    line += " --resamples 1 --export-predictions"
     alone = result(f"{line} --out uneven-alone", folder)
     assert result(f"{line} --out uneven-shared", folder, ranks=2) == alone
     assert same_episodes(folder / "uneven-shared", folder / "uneven-alone")
+    (name,) = alone["results"][2]["predictions_files"]
+    assert (
+        len({(folder / f"uneven-{each}" / name).read_text() for each in ("alone", "shared")}) == 1
+    )
     assert all(each["auroc"]["mean"] > 0.5 for each in alone["results"])
     assert [len(each["sweeps"]) for each in alone["results"]] == [0, 1, 0]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import stats
 
-from fastfs import EpisodeSampler, InputError, VariableSampler, evaluate, nn
+from fastfs import EpisodeSampler, InputError, VariableSampler, backend, evaluate, nn
 from fastfs.episodes.resume import Journal
 
 LABELS = torch.arange(1200) % 12
@@ -73,6 +73,54 @@ def test_proportions_are_dirichlets(concentration):
     for slot in (0, 4):
         observed = torch.bucketize(found[:, slot].contiguous(), edges).bincount()
         assert stats.chisquare(observed, wanted).pvalue > 0.001
+
+
+def test_ways_shots_and_proportions_are_independent_and_unseen_classes_get_their_share():
+    batch = SAMPLER.sample(0, 4000)
+    ways, shots = (batch.classes >= 0).sum(1), counts(batch.support_labels)[:, 0]
+    found = counts(batch.query_labels)
+    for first, second in (
+        (ways, shots),
+        (shots, found[:, 0].clamp(max=5)),
+        (batch.classes[:, 0], ways),
+        (batch.classes[:, 0], found[:, 0].clamp(max=5)),
+    ):
+        table = stats.contingency.crosstab(first, second).count
+        assert stats.chi2_contingency(table).pvalue > 0.001
+    for way in (2, 5):  # each class has one query, and a Dirichlet's share of the rest
+        rest, edges = 20 - way - 2, torch.tensor([1, 3, 5])
+        unseen = (batch.query_labels == -2).sum(1)[ways == way] - 2
+        ends = (edges[:, None] + torch.linspace(0.005, 0.995, 100)) / rest
+        wanted = torch.tensor([0, *stats.beta(2, way).cdf(ends).mean(1), 1]).diff() * len(unseen)
+        assert stats.chisquare(torch.bucketize(unseen, edges).bincount(), wanted).pvalue > 0.001
+
+
+def test_the_kernel_and_pytorch_draw_the_same_rows():
+    with backend("reference"):
+        wanted = SAMPLER.sample(0, 20)
+    assert all(map(torch.equal, SAMPLER.sample(0, 20), wanted))
+    small = VariableSampler(LABELS[:240], way=(3, 5), shot=(1, 5), queries=30, dirichlet=0.5)
+    whole = small.sample(0, 20)  # some class cannot give its share, so PyTorch draws these
+    for i in range(20):
+        assert torch.equal(small.sample(i, 1).query[0], whole.query[i])
+
+
+def test_padding_does_not_excuse_a_heads_nan():
+    def broken(support, labels, query, *, way):
+        return query[..., :way] * torch.nan
+
+    features = FEATURES.index_fill(0, torch.tensor(0), torch.nan)  # which no episode reads
+    sampler = VariableSampler(LABELS, shot=(1, 5), classes=range(1, 12))
+    with pytest.raises(InputError, match="broken gave NaN in episode 0"):
+        evaluate(features, sampler, episodes=3, head=broken)
+
+
+def test_a_head_may_give_whole_numbers():
+    def votes(support, labels, query, *, way):
+        return (nn.PrototypeHead()(support, labels, query, way=way).clamp(min=-1e3) * 1e4).long()
+
+    found, wanted = (evaluate(FEATURES, SAMPLER, episodes=9, head=h) for h in (votes, "prototype"))
+    assert torch.equal(found.accuracies, wanted.accuracies)
 
 
 def test_a_small_class_gives_what_it_has_and_the_total_stays():

@@ -1,0 +1,169 @@
+"""Episodes as JSON Lines: written from any sampler, and read back as one."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from fastfs import storage
+from fastfs.arguments import at_least, check_path, check_type, explains_types
+from fastfs.episodes import ListSampler, contents
+from fastfs.episodes.contents import SAMPLERS, Sampler
+from fastfs.episodes.sampler import Labels, _encode
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.task import Task
+from fastfs.text import ClassSplit, Documents
+from fastfs.text.files.streams import Lines, display_name, parse_json
+
+FORMAT_VERSION = 2  # the lines of version 1 have no version and no fingerprints
+
+
+class _Data:
+    """Each row's label, its number in a file of episodes, and the fingerprints that a line has."""
+
+    def __init__(self, data: Documents | Labels) -> None:
+        documents = data if isinstance(data, Documents) else None
+        self.distinct, self.codes = _encode(data.labels if isinstance(data, Documents) else data)
+        self.numbers = documents.rows if documents else range(len(self.codes))
+        self.called = [documents.classes[i] for i in self.distinct] if documents else self.distinct
+        self.label_of = (
+            dict(zip(documents.class_names, documents.classes, strict=True)) if documents else {}
+        )
+        # Classes are numbered as they first appear, so their names do not count.
+        order: dict[int, int] = {}
+        parted = [order.setdefault(code, len(order)) for code in self.codes.tolist()]
+        self.fingerprints = {"labels_fingerprint": fingerprint_json([list(self.numbers), parted])}
+        if documents:
+            self.fingerprints["data_fingerprint"] = documents.fingerprint
+
+
+@explains_types
+def write_episodes(
+    path: storage.PathLike,
+    sampler: Sampler,
+    data: Documents | Labels,
+    *,
+    episodes: int | None = None,
+    start: int = 0,
+) -> None:
+    """Write a line for each of `episodes` episodes from `start`: 1,000, or all of a list.
+
+    `data` is the Documents that `sampler` draws from, or just their labels [rows]. Each line holds
+    its fingerprint. Rows are numbered as the Documents' file has them.
+    """
+    check_path("path", path)
+    check_type("sampler", sampler, Sampler, SAMPLERS)
+    if str(path).lower().endswith((".gz", ".bz2", ".xz")):
+        raise InputError(f"{path}: episodes are written as plain text; compress them afterwards")
+    known, start = _Data(data), at_least("start", start, 0)
+    if episodes is None:
+        episodes = len(sampler) - start if isinstance(sampler, ListSampler) else 1000
+    if sampler.row_count != len(known.codes):
+        raise InputError(
+            f"the sampler has {sampler.row_count} rows, but `data=` has {len(known.codes)}"
+        )
+    codes, numbers = known.codes.tolist(), known.numbers
+    with storage.atomic_write(path) as file:
+        for line in contents.described(sampler, start, at_least("episodes", episodes, 1)):
+            pairs = zip(line["support"], line["query"], strict=True)
+            classes = [{codes[row] for row in support + query} for support, query in pairs]
+            if max(map(len, classes)) > 1:
+                raise InputError("the sampler was made for other labels than those of `data=`")
+            line["classes"] = [known.called[code] for (code,) in classes]
+            for key in ("support", "query"):
+                line[key] = [[numbers[row] for row in rows] for rows in line[key]]
+            if "unseen" in line:
+                line["unseen"] = [numbers[row] for row in line["unseen"]]
+            line |= {"format_version": FORMAT_VERSION, **known.fingerprints}
+            file.write(json.dumps(line, default=str) + "\n")
+
+
+@explains_types
+def read_episodes(
+    path: storage.PathLike, data: Documents | Labels, *, seed: int = 0
+) -> ListSampler:
+    """The episodes of a JSON Lines file, or of one JSON list, as a sampler over `data`.
+
+    `data` is Documents, or just their labels [rows]. An episode is as a ListSampler takes it, with
+    rows numbered as the Documents' file has them. One that names other data, has a row that the
+    data lacks or labels otherwise, or has a row twice, is refused.
+    """
+    known, name, lines = _Data(data), display_name(path), Lines(path, "utf-8")
+    where = name
+
+    def entries() -> Iterator[tuple[str, Any]]:
+        if "".join(lines.first(1)).startswith("["):
+            yield from ((name, each) for each in parse_json("\n".join(lines), name))
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                yield f"{name}, line {number}", parse_json(line, name, line=number)
+
+    def checked() -> Iterator[Any]:
+        nonlocal where
+        for where, episode in entries():
+            yield _for_this_data(episode, known)
+            where = name  # an error in reading the next line says where it is
+
+    try:
+        labels = data.labels if isinstance(data, Documents) else data
+        return ListSampler(
+            labels, checked(), seed=seed, names=known.called, row_numbers=known.numbers
+        )
+    except InputError as error:
+        if name in str(error).partition(":")[0]:
+            raise
+        raise InputError(f"{where}: {error}") from None
+
+
+def identity(path: storage.PathLike, sampler: ListSampler) -> dict[str, str]:
+    """What a result records of the list that was read from `path`."""
+    return {"name": str(path), "fingerprint": contents.fingerprint(sampler, 0, len(sampler))}
+
+
+def task_of(sampler: ListSampler) -> Task:
+    """The sizes that a list has, which are also those that models train on."""
+    if sampler.even:
+        way, shot = sampler.way[0], sampler.shot[0]
+        return Task(way=way, shot=shot, query=sampler.queries // way)
+    sizes: dict[str, Any] = {"way": sampler.way, "shot": sampler.shot, "queries": sampler.queries}
+    return Task(**sizes, unseen=int(sampler.unseen))
+
+
+def split_around(sampler: ListSampler, documents: Documents, seed: int) -> ClassSplit:
+    """The list's classes are the test classes. A quarter of the others validate, and the rest
+    train, if there are enough for both."""
+    test, way = classes_of(sampler, documents), sampler.way[1]
+    others = sorted(
+        set(documents.classes) - set(test), key=lambda name: fingerprint_json([seed, name])
+    )
+    others = others if len(others) >= 2 * way else []
+    count = max(way, len(others) // 4)
+    return ClassSplit(others[count:], others[:count], test)
+
+
+def classes_of(sampler: ListSampler, documents: Documents) -> list[str]:
+    """Those that have a row in the list."""
+    return [documents.classes[sampler.classes[code]] for code in sampler._pool.tolist()]
+
+
+def _for_this_data(episode: Any, known: _Data) -> Any:
+    """The episode, with the classes that a ListSampler must check named as it knows them."""
+    if not isinstance(episode, dict):
+        return episode
+    if episode.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
+        raise InputError("the episodes have a newer format than this fastfs reads; upgrade fastfs")
+    for key, ours in known.fingerprints.items():
+        if episode.get(key, ours) != ours:
+            what = (
+                "labels or row numbers" if key == "labels_fingerprint" else "texts or class names"
+            )
+            raise InputError(
+                f"the episodes are of other data, whose {what} differ: their {key} is "
+                f"{episode[key]!s:.40}, and this data's is {ours}"
+            )
+    if "labels_fingerprint" in episode:  # the classes are the same, whatever they are called
+        return episode | {"classes": None}
+    given = episode.get("classes")
+    if isinstance(given, list) and all(str(each) in known.label_of for each in given):
+        return episode | {"classes": [known.label_of[str(each)] for each in given]}
+    return episode
