@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
 from fastfs.profiling.data import TARGETS
 from fastfs.profiling.report import scaled
+from fastfs.tables import aligned
 
 RIVALS = {"torch": "PyTorch", "compile": "torch.compile", "loop": "Loop"}
 UNSTEADY = 1.5  # a median this far above the fastest call suggests a busy machine
@@ -79,10 +79,6 @@ def read(paths, statistic):
     return rows, checks, {job: times for job, times in hice.items() if "fastfs" in times}
 
 
-def markdown(header, rows):
-    return tabulate(rows, header, "github", disable_numparse=True)
-
-
 def ratio_table(rows):
     rivals = [rival for rival in RIVALS if any(rival in row.results for row in rows)]
     lines = [
@@ -94,7 +90,9 @@ def ratio_table(rows):
         ]
         for row in rows
     ]
-    return markdown(["Job", "Shape", "fastfs", *(f"Over {RIVALS[r]}" for r in rivals)], lines)
+    return aligned(
+        ["Job", "Shape", "fastfs", *(f"Over {RIVALS[r]}" for r in rivals)], lines, names=2
+    )
 
 
 def hice_table(hice):
@@ -104,7 +102,7 @@ def hice_table(hice):
         for form, time in times.items()
         if form != "fastfs"
     ]
-    return markdown(["Job", "fastfs", "Form", "Its time over fastfs's"], lines)
+    return aligned(["Job", "fastfs", "Form", "Its time over fastfs's"], lines, names=3)
 
 
 def scaling_table(checks):
@@ -115,7 +113,8 @@ def scaling_table(checks):
             memory = scaled(result["peak_memory"], "B") if "peak_memory" in result else ""
             each = f"{scaled(time, 's')}/{result['unit']}"
             lines.append([check, setting, each, f"{first / time:.2f}x", memory])
-    return markdown(["Check", "Setting", "Time", "Speed over the first", "Peak memory"], lines)
+    header = ["Check", "Setting", "Time", "Speed over the first", "Peak memory"]
+    return aligned(header, lines, names=2)
 
 
 def plot(rows, path):
