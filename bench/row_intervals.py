@@ -1,0 +1,55 @@
+"""How often each interval covers the accuracy on new rows, in simulated studies.
+
+python -m bench.row_intervals
+"""
+
+import argparse
+from statistics import fmean
+
+import torch
+
+import fastfs
+from fastfs.tables import aligned
+
+CLASSES = 8
+# Rows a class, shot, head, and episodes.
+DESIGNS = [(20, 5, "nearest", 1000), (100, 1, "ridge", 1000), (500, 5, "ridge", 200)]
+
+
+def pool(rows):
+    """New rows of the same Gaussian classes."""
+    labels = torch.arange(CLASSES * rows) // rows
+    return torch.randn(len(labels), CLASSES) + 2 * torch.eye(CLASSES)[labels], labels
+
+
+def simulate(rows, shot, head, episodes, studies, resamples):
+    def tested(features, labels, seed, episodes=episodes, **options):
+        sampler = fastfs.EpisodeSampler(labels, shot=shot, query=5, seed=seed)
+        return fastfs.evaluate(features, sampler, head=head, episodes=episodes, **options)
+
+    truth, found, copied = tested(*pool(50_000), 0, 100_000).mean, [], []
+    for seed in range(studies):
+        features, labels = pool(rows)
+        found.append(tested(features, labels, seed, resamples=resamples))
+        bootstrap = labels * rows + torch.randint(rows, labels.shape)
+        copied.append(tested(features[bootstrap], labels, seed).mean - found[-1].mean)
+    cells = [f"{rows} rows, {shot}-shot, {head}, {episodes:,} episodes"]
+    for name in ("ci95", "ci95_rows"):
+        covered = fmean(abs(each.mean - truth) < getattr(each, name) for each in found)
+        width = fmean(getattr(each, name) for each in found)
+        cells.append(f"{100 * covered:.1f} (± {100 * width:.2f})")
+    return [*cells, f"{100 * fmean(copied):+.2f}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--resamples", type=int, default=10)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    rows = [simulate(*design, options.studies, options.resamples) for design in DESIGNS]
+    print(aligned(["Design", "`ci95` covers", "`ci95_rows` covers", "A bootstrap's bias"], rows))
+
+
+if __name__ == "__main__":
+    main()
