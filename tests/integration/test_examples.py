@@ -80,6 +80,7 @@ def test_distributed():
         "docs/integration.md",
         "docs/migrating.md",
         "docs/heads.md",
+        "docs/reporting.md",
         "docs/your-method.md",
         pytest.param("README.md", marks=pytest.mark.network),
     ],
