@@ -26,6 +26,7 @@ OWN = Path(__file__).parents[1] / "own_methods.py"
 VALIDATE = "fastfs.episodes.training:_Run.validate"
 WRITE = "fastfs.episodes.resume:Journal.write"
 DRAW = "fastfs.episodes.sampler:EpisodeSampler.sample"
+SCORE = "fastfs.episodes.scoring:Scorer.__call__"
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,7 @@ def test_a_killed_comparison_resumes_on_other_ranks(folder, compared):
     assert processes.run(line, folder, kill=(0, WRITE, 7)) == ([-signal.SIGKILL], "")
     assert result(line, folder, ranks=2) == compared
     assert same_episodes(folder / "broken", folder / "compared")
-    assert result(line, folder, kill=(0, DRAW, 1)) == compared  # nothing is left to do
+    assert result(line, folder, kill=(0, SCORE, 1)) == compared  # nothing is left to do
 
 
 def test_uneven_episodes_and_a_users_methods_are_the_same_on_two_ranks(folder):
