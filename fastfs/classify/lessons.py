@@ -72,6 +72,16 @@ class Lessons:
         self.guesses += entry.origin == "guess"
 
 
+def unlearned(entries: Iterable[Entry], stored: Iterable[tuple[str, Any]]) -> int:
+    """How many of `entries` have labels that are not those of a `stored` example."""
+    known = {(plain_text(text), frozenset(map(str, _as_set(labels)))) for text, labels in stored}
+    return sum(
+        (plain_text(each.text), frozenset(each.labels)) not in known
+        for each in entries
+        if each.labels is not None
+    )
+
+
 def own_labels(
     labels: Iterable[str], classes: Sequence[Label], declined: Label | None = None
 ) -> dict[str, Label]:

@@ -12,6 +12,9 @@ from fastfs.classify.examples import Label
 
 THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SUSPECT_ODDS = 10  # against the label that a text was given
+# With several labels a text has many chances to look wrong, so it takes longer odds, on a class
+# that is mostly right elsewhere. These were chosen on NLU++ rows with some labels changed.
+_SUSPECT_ODDS_OF_SEVERAL, _TRUSTED_RATE = 50, 0.7
 
 
 @dataclass(frozen=True)
@@ -131,8 +134,7 @@ def from_probabilities(
     else:
         given[:, : len(classes)] = chosen = probabilities >= cutoff
         certainty = np.where(chosen, probabilities, 1 - probabilities).min(1)
-        least = np.where(known, probabilities, 1 - probabilities).min(1)
-        odds = (1 - least) / least.clip(1e-12)
+        odds = _odds_against(known, chosen, probabilities)
     right, strange = (wanted == given).all(1), wanted[:, len(classes) :].any(1)
 
     def named(marks: np.ndarray) -> list[Any]:
@@ -150,7 +152,8 @@ def from_probabilities(
         ClassScore(label, int(own.sum()), int(theirs.sum()), *_rates(own, theirs))
         for label, own, theirs in zip(names, wanted.T, given.T, strict=True)
     ]
-    doubted = np.flatnonzero(~right & ~strange & (odds >= _SUSPECT_ODDS)).tolist()
+    long_odds = odds >= (_SUSPECT_ODDS if cutoff is None else _SUSPECT_ODDS_OF_SEVERAL)
+    doubted = np.flatnonzero(~right & ~strange & long_odds).tolist()
     declined = np.zeros(count, bool) if declined is None else declined
     padded = np.pad(probabilities, [(0, 0), (0, len(unknown))]) if cutoff is not None else None
     return Assessment(
@@ -182,6 +185,14 @@ def from_probabilities(
         declined_unknown=int((declined & strange).sum()),
         answered_accuracy=_mean(right[~declined]) if declined.any() else None,
     )
+
+
+def _odds_against(wanted: np.ndarray, given: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[texts]: the longest odds against a label that a text has, or for one that it lacks."""
+    others = np.where(wanted, wanted.sum(0), given.sum(0)) - 1  # for recall, or for precision
+    trusted = (wanted & given).sum(0) >= _TRUSTED_RATE * others.clip(1)
+    agreement = np.where(wanted, probabilities, 1 - probabilities)
+    return ((1 - agreement) / agreement.clip(1e-12) * (trusted & (wanted != given))).max(1)
 
 
 def _rates(

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,6 +81,34 @@ def load(
     )
     check_outputs(outputs, [each for each in sources.values() if isinstance(each, str)])
     return model, replace(settings, **set_options(model.multi_label, **changes))
+
+
+def check_no_work_is_lost(
+    out: Path,
+    model: Any,
+    settings: "Settings",
+    origin: str,
+    text_column: str | None,
+    label_column: str | None,
+    encoding: str,
+) -> None:
+    """Refuse to write over labels of this `origin` that the classifier has not been given."""
+    from fastfs.classify.lessons import unlearned
+    from fastfs.text.files import labelled
+    from fastfs.text.files.sheet import Sheet
+
+    reader = label_reader(text_column, label_column, model.multi_label, model.examples.classes)
+    columns = labelled.LabelColumns(text_column, label_column, labelled=False)
+    entries = []
+    with suppress(InputError), common.without_warnings():  # it may be any file at all
+        if out.is_file():
+            entries = reader.entries(Sheet.read(out, columns, encoding), settings.declined)
+    own = (each for each in entries if each.origin == origin)
+    if count := unlearned(own, model.examples.listed()):
+        raise InputError(
+            f"{out} holds labels of yours that the classifier lacks ({count:,}); give it to "
+            "`fastfs fit --add` first, remove it, or choose another --out"
+        )
 
 
 def set_options(several: bool, **options: Any) -> dict[str, Any]:

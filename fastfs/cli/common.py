@@ -99,6 +99,16 @@ def progress(description: str, total: int | None) -> Iterator[Callable[..., None
         )
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    log = logging.getLogger("fastfs")
+    was, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was
+
+
 def inform(message: str) -> None:
     """A line for the person watching, kept out of the results."""
     if speaks():

@@ -119,7 +119,7 @@ def fit(
     \b
     Examples:
       fastfs fit demo --out model
-      fastfs fit --class billing --class "delivery=a parcel is late or lost" --out named
+      fastfs fit --class refund --class "delivery=a late parcel" --unlabelled demo --out named
       fastfs fit --out model --add --false-alarms 0.05 --bundle
     """
     from fastfs import classify, storage
@@ -179,6 +179,8 @@ def fit(
         )
         if not (taught.texts or described or add):
             raise InputError(f"{read.name} has no labels; fill some in, or give --classes")
+        if not (taught.texts or add):
+            _check_enough(described, 1 if several else 2)
 
         given: dict[str, Any] = {"encoder": encoder, "oov_model": oov_model, "use_names": names}
         given |= {"precision": precision, "long": long, "threshold": threshold}
@@ -246,6 +248,15 @@ def _described(file: str | None, typed: list[str], encoding: str) -> dict[str, s
             raise InputError(f"--class {each!r} has no name")
         found[as_label(name)] = words.strip()
     return found
+
+
+def _check_enough(described: dict[str, str], least: int) -> None:
+    """For a classifier that has nothing else to go by."""
+    for name, words in described.items():
+        if not any(map(str.isalpha, words or name)):
+            raise InputError(f"the class {name!r} has no examples, so describe it in words")
+    if len(described) < least:
+        raise InputError("name two classes or more")
 
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:

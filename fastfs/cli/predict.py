@@ -80,6 +80,10 @@ def predict(
     outputs = {"--out": out, "--html": html}
     changes = {"threshold": threshold, "false_alarms": false_alarms}
     model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
+    if out:
+        classifiers.check_no_work_is_lost(
+            out, model, settings, "correction", text_column, None, encoding
+        )
     shown = neighbours if explain or html else None
     predictions = classifiers.predictions(model, settings, texts, neighbours=shown)
 

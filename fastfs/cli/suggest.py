@@ -34,8 +34,8 @@ def suggest(
     """Write the rows that are most worth labelling next, to fill in and give to `fit --add`.
 
     \b
-    Example, after `fastfs fit --class billing --class delivery --out named`:
-      fastfs suggest named banking77:test --count 20 --out todo.xlsx
+    Example, after `fastfs fit --class refund --class delivery --unlabelled demo --out named`:
+      fastfs suggest named --count 20 --out todo.xlsx
     """
     from fastfs.classify import answers
     from fastfs.text.files.labelled import LabelColumns
@@ -43,9 +43,10 @@ def suggest(
     from fastfs.text.files.writing import holds_lists, write_table
 
     classifiers.check_files(model_dir, file, out)
-    if out.is_file():
-        raise InputError(f"{out} exists, and may hold your labels; remove it or choose another")
     model, settings = classifiers.load(model_dir, encoder, vectors, device, {"--out": out})
+    classifiers.check_no_work_is_lost(
+        out, model, settings, "given", text_column, label_column, encoding
+    )
     classes = model.examples.classes
     if file is None:
         if not (pool := model.pool.unlabelled(model.examples.texts)):

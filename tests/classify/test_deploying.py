@@ -124,6 +124,8 @@ def test_the_index_finds_what_a_pass_through_the_file_does(tmp_path, monkeypatch
         open_vectors(path).load().save(path := tmp_path / "folder")
     cache = path / "cache" if form == "no cache" else tmp_path / "cache"
     words = ["cat", "Cat", "CAT", "dog", "Dog", "New York", "pad", "new", "absent", "\ud800"]
-    table, _ = indexed.indexed(open_vectors(path), cache).lookup(words)
+    source = indexed.indexed(open_vectors(path), cache)
+    source.lookup(["dog"])
+    table, _ = source.lookup(words)
     assert table[:, 0].tolist() == [2, 1, 1, 3, 4, 5, 6, 0, 0, 0]
     assert table.equal(open_vectors(path).lookup(words)[0])

@@ -50,6 +50,17 @@ def test_several_labels_agree_with_scikit_learn():
     assert point.recall == pytest.approx(recall)
 
 
+def test_with_several_labels_only_a_reliable_class_casts_doubt():
+    labels = [["a"]] * 5 + [["b"]] * 5 + [[]]
+    probabilities = np.full((11, 2), 0.001)
+    probabilities[[0, 1, 2, 3, 10], 0] = 0.99  # "b" is never found, and "a" nearly always
+    found = from_probabilities(TEXTS[:11], labels, ["a", "b"], probabilities, cutoff=0.5)
+    assert [(e.index, e.label, e.guess) for e in found.suspects] == [
+        (4, ["a"], []),
+        (10, [], ["a"]),
+    ]
+
+
 def test_unknown_labels_and_declined_texts():
     probabilities = np.array([[0.99, 0.01], [0.5, 0.5], [0.02, 0.98], [0.4, 0.6]])
     labels, declined = [["a"], ["other"], ["a"], ["a"]], np.array([False, True, False, True])

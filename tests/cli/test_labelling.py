@@ -4,10 +4,12 @@ import csv
 import json
 import shlex
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import openpyxl
 import pytest
+import typer
 from fewshot_toy import NamedBagOfWords, tickets
 from typer.testing import CliRunner
 
@@ -20,6 +22,7 @@ from fastfs.text.files.writing import write_table
 
 CLASSES = ["apple", "mango", "zebra"]
 ROWS = [*zip(*tickets(CLASSES, 8, noise=1), strict=True)]
+_built_once = cache(typer.main.get_command)
 NEW = ["=apple applex", "mango mangoy", "zebraz zebra", "lorem ipsum dolor"]
 
 
@@ -33,6 +36,7 @@ class Words(NamedBagOfWords):
 def model(tmp_path, monkeypatch):
     """Works in a folder with a.csv, new.csv and `model`, and a bag of words for every encoder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("typer.testing._get_command", _built_once)
     monkeypatch.setattr(base, "open_encoder", lambda *_, **__: Words())
     monkeypatch.setattr(saved_encoder, "_open", lambda *_: Words())
     table("a.csv", ["text", "label"], *ROWS)
@@ -92,11 +96,15 @@ def test_answers_are_corrected_and_added(form):
 def test_only_corrected_rows_and_a_correction_beats_its_twin():
     table("new.csv", ["text"], [NEW[1]], [NEW[1].replace(" ", "  ")], [NEW[2]])
     run("predict model new.csv --out b.csv")
+    run("predict model new.csv --out b.csv")
     correct("b.csv", {0: "apple"})
+    with pytest.raises(InputError, match="holds labels of yours"):
+        run("predict model new.csv --out b.csv")
     run("fit b.csv --out model --add --only-corrected")
     assert stored() == dict(ROWS) | {NEW[1]: "apple"}
     run("fit b.csv --out model --add")
     assert stored() == dict(ROWS) | {NEW[1]: "apple", NEW[2]: "zebra"}
+    run("predict model new.csv --out b.csv")
 
 
 def test_the_users_columns_stay_and_a_second_run_keeps_corrections():
@@ -169,8 +177,11 @@ def test_suggested_rows_are_filled_in_and_added(column):
     assert first[:3] == (f"00{places[0]}", NEW[places[0]], None)
     book.active["C2"] = "mango"
     book.save("todo.xlsx")
+    with pytest.raises(InputError, match=r"holds labels of yours that the classifier lacks \(1\)"):
+        run("suggest model b.csv --out todo.xlsx")
     run("fit todo.xlsx --out model --add")
     assert stored() == dict(ROWS) | {NEW[places[0]]: "mango"}
+    assert run("suggest model b.csv --out todo.xlsx --json")["rows"] == 3
 
 
 def test_several_labels_from_fit_to_score():
@@ -231,9 +242,8 @@ def test_a_cell_of_several_labels_is_pointed_out(caplog):
     assert "and are gone: 'apple; mango'" in run("fit b.csv --out model --add")
 
 
-def test_the_examples_in_the_help_work(monkeypatch):
+def test_the_examples_in_the_help_work():
     table("demo", ["text", "label"], *ROWS, *([text, "track_order"] for text in NEW))
-    table("banking77:test", ["text"], *([text] for text in NEW))
     for command in ("fit", "predict", "suggest", "score", "examples", "remove"):
         lines = [line.strip() for line in run(f"{command} --help").splitlines()]
         examples = [line for line in lines if line.startswith(f"fastfs {command}")]
@@ -254,7 +264,8 @@ def test_the_examples_in_the_help_work(monkeypatch):
         ("predict model new.csv --out new.csv", "would replace the input"),
         ("predict model new.csv --out b.xls", "must end in"),
         ("predict model new.csv --out model/config.json", "would replace"),
-        ("suggest model new.csv --out empty.csv", "may hold your labels"),
+        ("fit --class a --out model", "two classes or more"),
+        ("fit --class a --class 1 --out model", "describe it in words"),
         ("suggest model a.csv --out b.csv", "has a label already"),
         ("suggest model --out b.csv", "has no unlabelled texts"),
         ("score model empty.csv", "no labelled texts"),

@@ -38,6 +38,7 @@ def source_files(source: VectorSource) -> list[Path]:
 class _IndexedFolder(_FolderSource):
     def __init__(self, source: _FolderSource) -> None:
         vars(self).update(vars(source))
+        self._calls = 0
 
     @cached_property
     def _spellings(self) -> dict[str, tuple[int, ...]]:
@@ -47,6 +48,9 @@ class _IndexedFolder(_FolderSource):
         return rows
 
     def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
+        self._calls += 1
+        if self._calls == 1:  # one pass costs less than the index, and a command may need no more
+            return super()._entries(words)
         rows = (row for word in words for row in self._spellings.get(word.lower(), ()))
         return ((self._words[row], row) for row in rows)
 
