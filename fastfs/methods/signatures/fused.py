@@ -43,7 +43,9 @@ class FusedSignatures:
         return native.extension is not None and backends.selected() in ("auto", "native")
 
     def __call__(self, batch: EpisodeBatch) -> Tensor:
-        model, corpus, scorer = self._model, self._model.corpus, self._model.scorer
+        model = self._model
+        corpus, scorer, head = model.corpus, model.scorer, model.head
+        assert isinstance(scorer, BiLSTMScorer) and isinstance(head, RidgeHead)
         (count, way), labels = batch.classes.shape, support_labels(batch)
         probes = model.probes(F.embedding(batch.support, model.means), labels, way)
         scores = probes.new_empty(count, batch.query.shape[1], way)
@@ -52,7 +54,7 @@ class FusedSignatures:
             *(torch.cat([batch.support, batch.query], 1), probes.contiguous()),
             *(model.variant == "paper", LEAST_ENTROPY),
             *map(native.rows, (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v)),
-            *(F.one_hot(labels, way).float(), model.head.lam[None], scores),
+            *(F.one_hot(labels, way).float(), head.lam[None], scores),
             torch.get_num_threads(),
         )
-        return scores.mul_(model.head.scale)
+        return scores.mul_(head.scale)
