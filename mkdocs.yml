@@ -47,6 +47,7 @@ nav:
       - docs/performance.md
       - docs/profiling.md
   - Reference:
+      - docs/glossary.md
       - docs/api.md
   - Develop:
       - CONTRIBUTING.md
