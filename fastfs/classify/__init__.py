@@ -1,4 +1,8 @@
-"""Few-shot text classification. Names load on first use, so that predicting starts quickly."""
+"""Few-shot text classification: the classifiers, and the models that are trained on episodes.
+
+See docs/classifier.md for the former and docs/signatures.md for the latter. Bad options, data and
+saved folders raise `InputError`. Names load on first use, so that predicting starts quickly.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

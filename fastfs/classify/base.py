@@ -127,7 +127,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         return self._fit(examples, pool, earlier, changes, progress)
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
-        """[texts, classes], in the order of `classes_`."""
+        """The probabilities [texts, classes], in the order of `classes_`."""
         check_is_fitted(self)
         taught = self._model.probabilities(as_texts(X)).numpy()
         columns = {label: place for place, label in enumerate(self.classes_.tolist())}
@@ -136,7 +136,12 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         return found
 
     def explain(self, X: Iterable[str], *, neighbours: int = 3) -> list[Any]:
-        """Each prediction with its nearest examples and, for word vectors, its words' weights."""
+        """A record for each text, with its prediction and what lies behind it.
+
+        It has the `text`, its nearest examples in `neighbours`, and the `runner_up`. With word
+        vectors, `words` has the tokens' weights. A `FewShotClassifier` gives the `label`, the
+        `best_guess` and its `probability`, whether the text was `declined`, and the `reason`.
+        """
         check_is_fitted(self)
         check_type("`neighbours=`", neighbours, Integral, "a whole number")
         if neighbours < 0:
@@ -155,7 +160,11 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         return np.array(self._model.suggest(as_texts(X), n, seed=seed, progress=progress), np.intp)
 
     def leave_one_out(self) -> LeftOut:
-        """The examples' `probabilities` [texts, classes], each from a fit that lacks it."""
+        """Each example as it is judged by a fit that lacks it.
+
+        The result has the examples' `texts` and `labels`, and their `probabilities`
+        [texts, classes].
+        """
         check_is_fitted(self)
         return self._model.leave_one_out()
 
@@ -192,9 +201,10 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         vectors: PathLike | None = None,
         device: torch.device | str = "cpu",
     ) -> _Self:
-        """If the sentence model or the word vectors have moved, give the new place.
+        """The classifier saved in `folder`.
 
-        A classifier with an encoder of your own needs that object as `encoder`.
+        If the sentence model or the word vectors have moved, give the new place as `encoder` or
+        `vectors`. A classifier with an encoder of your own needs that object as `encoder`.
         """
         check_path("the folder", folder)
         _check_paths(vectors=vectors)

@@ -20,23 +20,26 @@ from fastfs.storage import PathLike
 
 
 class FewShotClassifier(TextEstimator):
-    """A text classifier for a few labelled examples a class.
+    """A scikit-learn classifier of texts, for a few labelled examples per class.
 
-    encoder: a sentence model's hub name or folder; a folder made by `fastfs train`, for word
-        vectors with a signature model; or any object with `encode(texts)`.
-    precision, long: those of `SentenceEncoder`, for a sentence model given by name or folder.
-    vectors: where that signature model's vectors are, if they have moved.
-    oov_model: a folder made by `fastfs oov train`, to infer the words that the vectors lack.
-    use_names: whether each class's name is one more example. None lets leave-one-out decide.
-    threshold: `predict` declines a text whose likeliest class is less probable than this.
-    false_alarms: it also declines texts that seem to fit no class, and about this share of those
-        that do fit one.
-    self_training: whether the classes are learned from unlabelled text too, where that looks
-        safe. None stands for True, unless there is an `oov_model`.
-    declined: the label that a declined text gets. Scorers need one of the classes' type.
+    - `encoder` is a sentence model's hub name or folder, or any object with `encode(texts)`. It may
+      also be a folder made by `fastfs train`, for word vectors with a signature model.
+    - `precision` and `long` are those of `SentenceEncoder`, for a sentence model given by name or
+      folder.
+    - `vectors` says where that signature model's vectors are, if they have moved.
+    - `oov_model` is a folder made by `fastfs oov train`, to infer the words that the vectors lack.
+    - `use_names` says whether each class's name is one more example. None lets leave-one-out
+      decide.
+    - `threshold` makes `predict` decline a text whose likeliest class is less probable than this.
+    - `false_alarms` also declines texts that seem to fit no class, and about this share of those
+      that do fit one.
+    - `self_training` says whether the classes are learned from unlabelled text too, where that
+      looks safe. None stands for True, unless there is an `oov_model`.
+    - `declined` is the label that a declined text gets. Scorers need one of the classes' type.
 
     Fitting sets `classes_`, `uses_names_`, and `loo_accuracy_`, the leave-one-out estimate of
-    accuracy (None if no class has two examples).
+    accuracy (None if no class has two examples). It also sets `report_`, which holds the figures
+    that `fastfs fit --json` prints.
     """
 
     _kind = Classifier
@@ -70,7 +73,10 @@ class FewShotClassifier(TextEstimator):
         self.device = device
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
-        """Each text's likeliest class, or `declined`. If one is None, it is an array of objects."""
+        """Each text's likeliest class, or the label `declined`: an array [texts].
+
+        If one of them is None, it is an array of objects.
+        """
         check_is_fitted(self)
         settings = self._settings(self._model.examples)
         cutoff = self._model.cutoff(settings.false_alarms)
@@ -81,7 +87,9 @@ class FewShotClassifier(TextEstimator):
         return np.where(unsure, np.array(settings.declined), labels) if unsure.any() else labels
 
     def score_samples(self, X: Iterable[str]) -> np.ndarray:
-        """[texts]: about 2 for a stored example, and low where a text belongs to no class."""
+        """How familiar each text is, [texts]: about 2 for a stored example, and low if no class
+        fits.
+        """
         check_is_fitted(self)
         return self._model.judge(as_texts(X))[1].numpy()
 

@@ -22,13 +22,11 @@ class MultiLabelClassifier(TextEstimator):
     """A text classifier for a few examples that have any number of labels each.
 
     `y` is a list of labels for each text, or a matrix [texts, classes] of 0 and 1, and `predict`
-    answers in the same form.
+    answers in the same form. A label is given if its probability reaches `threshold`, and None lets
+    leave-one-out choose that. The other parameters are those of `FewShotClassifier`.
 
-    threshold: a label is given from this probability up. None lets leave-one-out choose.
-    The other parameters are those of `FewShotClassifier`.
-
-    Fitting sets `classes_`, `uses_names_`, `threshold_` (leave-one-out's choice), and that
-    method's estimates `loo_f1_` (micro-F1) and `loo_accuracy_` (of whole sets of labels).
+    Fitting sets `classes_`, `uses_names_`, `threshold_` (leave-one-out's choice), and that method's
+    estimates `loo_f1_` (micro-F1) and `loo_accuracy_` (of whole sets of labels).
     """
 
     _kind = MultiLabelModel
@@ -56,7 +54,10 @@ class MultiLabelClassifier(TextEstimator):
         self.device = device
 
     def predict(self, X: Iterable[str]) -> list[list[Label]] | np.ndarray:
-        """A list of labels for each text, or a matrix of 0 and 1; in the order of `classes_`."""
+        """A list of labels for each text, or a matrix [texts, classes] of 0 and 1.
+
+        Both are in the order of `classes_`.
+        """
         found = self._label_lists(X)
         if self._model.examples.columns is None:
             return found

@@ -62,7 +62,14 @@ def _options(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
-    """Fast few-shot learning on text."""
+    """Fast few-shot learning on text.
+
+    \b
+    Examples:
+      fastfs demo
+      fastfs fit demo --out model
+      fastfs predict model demo --out answers.xlsx
+    """
     name = context.invoked_subcommand
     if name not in _SHARED and ranks.spare():
         typer.echo(

@@ -19,7 +19,12 @@ def demo(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train and test the signature model on a small, model-written sample of support messages."""
+    """Train and test the signature model on a small, model-written sample of support messages.
+
+    \b
+    Example:
+      fastfs demo --seed 1
+    """
     from fastfs import text
     from fastfs.episodes import Schedule, evaluate
     from fastfs.methods import Task, TrainedModel, report

@@ -20,7 +20,12 @@ _GPU_LIMITS = (
 
 
 def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> None:
-    """Show the set-up and each op's kernel, and check every backend against float64."""
+    """Show the set-up and each op's kernel, and check every backend against float64.
+
+    \b
+    Example:
+      fastfs doctor --device cpu
+    """
     chosen = common.pick_device(device)
     setup = _setup(chosen)
     kernels = {

@@ -64,7 +64,13 @@ def profile(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure an op against this machine's limits, or split a model's step by stage."""
+    """Measure an op against this machine's limits, or split a model's step by stage.
+
+    \b
+    Examples:
+      fastfs profile ridge --backward
+      fastfs profile signatures --batch 8
+    """
     sizes = {"batch": batch, "way": way, "shot": shot, "query": query, "width": width}
     sizes |= {"length": length, "hidden": hidden, "words": words, "classes": classes, "rows": rows}
     shape = shape_for(target, **{name: size for name, size in sizes.items() if size is not None})

@@ -1,4 +1,7 @@
-"""Several methods on the same episodes, with intervals and paired differences."""
+"""Several methods on the same episodes, with intervals and paired differences.
+
+See docs/compare.md for the models and a plan's keys, and docs/reporting.md for the results.
+"""
 
 from fastfs.compare.lists import read_episodes, write_episodes
 from fastfs.compare.plan import Plan, read_plan

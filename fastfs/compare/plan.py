@@ -101,14 +101,18 @@ _DEFAULTS = DataSettings(
 
 
 class Plan(DataSettings, kw_only=True):
-    """A model's setting wins over its data set's, and that over the plan's."""
+    """What to compare, and on which data. See docs/compare.md#plans for its keys.
+
+    Get one from `Plan.of`, `Plan.from_dict` or `read_plan`. A model's setting wins over its data
+    set's, and that over the plan's.
+    """
 
     data: Annotated[list[DataEntry], _Filled]
     format_version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)] = 1
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Plan":
-        """From a plan's keys, whose values may also be arrays and objects."""
+        """The plan with these keys, whose values may also be arrays and objects."""
         try:
             return msgspec.convert(_as_written(settings), cls)
         except msgspec.ValidationError as error:
@@ -124,7 +128,7 @@ class Plan(DataSettings, kw_only=True):
         return cls.from_dict({**settings, "data": [{"path": data, "name": name}]})
 
     def overridden(self, settings: Mapping[str, Any]) -> "Plan":
-        """This plan with `settings` in place of its own, at every level."""
+        """Internal: this plan with `settings` in place of its own, at every level."""
         plain, head = _as_written(self), _for_any_head(settings.get("head"))
         others = {key: value for key, value in settings.items() if key != "head"}
         for level in [plain, *plain["data"]]:
@@ -138,7 +142,7 @@ class Plan(DataSettings, kw_only=True):
         return Plan.from_dict(plain)
 
     def studies(self) -> list[tuple[Any, list[Any]]]:
-        """Each DataEntry with its ModelEntries, all filled in from the levels above them."""
+        """Internal: each DataEntry with its ModelEntries, filled in from the levels above them."""
         studies = []
         for entry in self.data:
             data = _filled(entry, DataSettings, self, _DEFAULTS)

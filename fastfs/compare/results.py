@@ -100,7 +100,11 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`record` is a Row as JSON holds it. Both tensors are [splits, seeds, episodes]."""
+    """One model's result on one data set, at one way and shot.
+
+    `record` holds its figures and settings, as results.json does. `accuracies`, and `aurocs` if
+    classes were unseen, are [splits, seeds, episodes].
+    """
 
     record: dict[str, Any]
     accuracies: Tensor = field(repr=False)
@@ -108,6 +112,7 @@ class Result:
 
     @property
     def row(self) -> Row:
+        """Internal: the record, with its fields as attributes."""
         return msgspec.convert(self.record, Row)
 
 

@@ -1,4 +1,8 @@
-"""Drawing, evaluating and training on episodes."""
+"""Drawing episodes, and evaluating and training on them.
+
+An episode is a small task with `way` classes. Each class gives `shot` labelled support rows, and
+some query rows to classify. Bad sizes, labels and options raise `InputError`.
+"""
 
 from fastfs.episodes.batches import EpisodeBatchSampler
 from fastfs.episodes.evaluation import Evaluation, evaluate

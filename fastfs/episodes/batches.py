@@ -17,9 +17,12 @@ _STATE_VERSION = 1
 class EpisodeBatchSampler(Sampler[list[int]]):
     """A DataLoader's `batch_sampler`: the row numbers of `batch_size` episodes at a time.
 
-    An epoch is `episodes` episodes of `sampler`, shared among the ranks, which default to those
-    of torch.distributed. Each epoch has new ones, unless `repeat` is set, as for validation.
-    `split` takes a loaded batch apart.
+    A batch lists the support rows and then the query rows of each of its episodes, and `split`
+    takes it apart again. The last batch may have fewer episodes.
+
+    An epoch is `episodes` episodes of `sampler` over all ranks, so it must be a multiple of their
+    number. `rank` and `world_size` default to those of `torch.distributed`. Each epoch has new
+    episodes unless `repeat` is set, as for validation. The object can be pickled.
     """
 
     _upcoming: int
@@ -68,10 +71,11 @@ class EpisodeBatchSampler(Sampler[list[int]]):
             yield torch.cat([batch.support, batch.query], 1).flatten().tolist()
 
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """A batch's rows [B * way * (shot + query), ...], loaded or encoded, by episode.
+        """Splits a batch's `rows` [B * way * (shot + query), ...], loaded or encoded, by episode.
 
-        Gives support [B, way * shot, ...], its labels [B, way * shot], query
-        [B, way * query, ...] and its labels [B, way * query]. Labels run from 0 to way - 1.
+        It gives the support [B, way * shot, ...], its labels [B, way * shot], the queries
+        [B, way * query, ...] and their labels [B, way * query]. Labels are int64, from 0 to
+        `way - 1`.
         """
         way, shot, query = self._source.way, self._source.shot, self._source.query
         size = way * (shot + query)
@@ -90,7 +94,10 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         )
 
     def set_epoch(self, epoch: int) -> None:
-        """Make `epoch` the next. A place within it that was just loaded is kept."""
+        """Chooses the next loop's epoch. A place within that epoch that was just loaded is kept.
+
+        Otherwise each loop takes the next epoch or, with `repeat`, the first.
+        """
         if not self._repeat and self._upcoming // self._episodes != at_least("epoch", epoch, 0):
             self._seek(int(epoch) * self._episodes)
 
@@ -100,7 +107,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         return self
 
     def state_dict(self, *, consumed: int | None = None) -> dict[str, int]:
-        """The place after the last batch handed out; the same on every rank.
+        """The place after the last batch handed out, as a dict of integers that all ranks agree on.
 
         A DataLoader with workers asks for batches ahead of time. With one, pass how many batches
         the running `for` loop has `consumed`.
@@ -113,7 +120,10 @@ class EpisodeBatchSampler(Sampler[list[int]]):
 
     @explains_types
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Make the next loop finish the saved epoch, on any ranks that can share its rest."""
+        """Makes the next loop finish the saved epoch, on any ranks that can share the rest of it.
+
+        The state of a sampler with other labels, sizes or seed is refused.
+        """
         for name, value in self._identity().items():
             if state.get(name) != value:
                 raise InputError(

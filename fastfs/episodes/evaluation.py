@@ -62,23 +62,35 @@ def evaluate(
     predictions: bool | Receiver = False,
     resamples: int = 0,
 ) -> Evaluation:
-    """Score episodes `start` to `start + episodes - 1` of `sampler`; by default, all of a list.
+    """Scores episodes `start` to `start + episodes - 1` of `sampler`, and gives an `Evaluation`.
 
-    `source` is fixed features [rows, d], scored by `head`: a name, a module of fastfs.nn or any
-    `head(support, labels, query, *, way)`, which gets its queries shuffled. "ridge" (with `lam`, 1
-    by default), "prototype" and "nearest" run in one fused kernel. Or `source` is a model that
-    maps an EpisodeBatch of up to `batch_size` episodes, whose queries come class by class, to
-    logits [count, way * query, way]. A Module runs in eval mode. `progress` is told how many
-    episodes are done.
+    - `source` is floating-point features [rows, d], as a tensor or a NumPy array with a row for
+      each of the sampler's labels. Or it is a model from a batch of episodes to logits
+      [count, way * query, way], which runs in eval mode without gradients.
+    - `episodes` is by default 1,000, or all that a `ListSampler` has.
+    - `head` classifies features. It is a name from docs/heads.md, a module of `fastfs.nn`, or any
+      `head(support, labels, query, *, way)`. The names `"ridge"`, `"prototype"` and `"nearest"` run
+      in one fused kernel.
+    - `lam` is the penalty of `"ridge"` or `"logistic"`, and is 1 by default.
+    - `batch_size` is the most episodes per call. By default it is chosen for you.
+    - `progress` is called with the number of episodes done.
+    - `sharded` shares the episodes among the ranks of `torch.distributed`. Every rank must make the
+      call, and all get the result that one process would.
+    - `journal` is a `Journal`, from which a killed run with the same key carries on, unless it
+      wants `predictions`.
+    - `by_class` gives the result its `class_accuracies` and `confusions`.
+    - `predictions=True` keeps each query's predicted class in the result. A function
+      `predictions(first, batch, predicted)` gets them instead, as [count, queries] for each
+      `VariableBatch` in turn.
+    - `resamples` gives `ci95_rows`, from that many more evaluations on random halves of the rows.
+      `progress` counts their episodes too.
 
-    `by_class` gives the result its `class_accuracies` and `confusions`. `predictions=True` keeps
-    each query's predicted class in it. A function `predictions(first, batch, predicted)` gets them
-    instead, as [count, queries] for each VariableBatch in turn. `resamples` gives `ci95_rows`, from
-    that many more evaluations on random halves of the rows, whose episodes `progress` counts too.
+    A head gets a batch of episodes, with each one's queries in an order that depends only on the
+    seed and the episode. Logits of the wrong shape, or a NaN from finite features, raise an
+    `InputError` that names the head.
 
-    With `sharded`, every rank of the torch.distributed job must make this call; each scores a
-    part, and all get the result of one process. A `journal` lets a killed run carry on, unless
-    it wants `predictions`.
+    A model gets the batch as it is drawn, so its queries come class by class. One that reads their
+    positions can score 100% without reading any features.
     """
     check_type("sampler", sampler, Sampler, SAMPLERS)
     start, resamples = at_least("start", start, 0), at_least("resamples", resamples, 0)

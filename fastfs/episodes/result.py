@@ -16,11 +16,17 @@ from fastfs.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """One accuracy an episode, as a fraction. Those that could not be solved are NaN.
+    """What `evaluate` gives.
 
-    `backend` names the kernels that this process ran for them; None if a journal held them all.
-    `predictions` [episodes, queries] index `sampler.classes`, in the order of the episodes'
-    `query`, and are -1 in padding and in unsolved episodes.
+    - `accuracies` [episodes] are fractions in float32. An episode that cannot be solved is NaN, and
+      causes a `RuntimeWarning`.
+    - `aurocs` [episodes] is there if some queries are of unseen classes. It is the chance that a
+      seen class's query has a higher top logit than an unseen one's.
+    - `backend` names the kernels that this process ran, such as `"cpu (avx512)"`. It is
+      `"cpu (avx512) and reference"` if an op met a shape that its kernel does not cover, and None
+      if a journal held every episode.
+    - `predictions` [episodes, queries], if they were asked for, index `sampler.classes` in the
+      order of the episodes' `query`. They are -1 in padding and in unsolved episodes.
     """
 
     accuracies: Tensor
@@ -35,6 +41,7 @@ class Evaluation:
 
     @cached_property
     def auroc(self) -> float | None:
+        """The mean of `aurocs`, or None if no class was unseen."""
         return None if self.aurocs is None else Evaluation(self.aurocs).mean
 
     @cached_property
@@ -44,6 +51,7 @@ class Evaluation:
 
     @cached_property
     def mean(self) -> float:
+        """The mean accuracy, as a fraction."""
         return self._solved().double().mean().item()
 
     @cached_property
@@ -56,7 +64,7 @@ class Evaluation:
 
     @cached_property
     def ci95_rows(self) -> float:
-        """The same for new rows of these classes as well. NaN without `resamples`."""
+        """Like `ci95`, but it allows for new rows of these classes too. NaN without `resamples`."""
         if self.row_gaps is None:
             return math.nan
         return math.hypot(self.ci95, statistics.of_rows(self.row_gaps[None, None], self.ci95))

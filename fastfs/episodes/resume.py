@@ -36,14 +36,15 @@ class _RunFile:
 
 @dataclass(frozen=True)
 class Journal(_RunFile):
-    """An evaluation's accuracies so far: a line that names the run, then float32 values.
+    """The file at `path` from which a killed `evaluate` carries on.
 
-    `key` is a fingerprint of all that they depend on, apart from their number. Where some queries
-    are of unseen classes, each accuracy is followed by its episode's AUROC.
+    `key` is a fingerprint of all that the accuracies depend on, apart from their number. The file
+    has a line that names the run, and then the accuracies so far in float32. Where some queries are
+    of unseen classes, each accuracy is followed by its episode's AUROC.
     """
 
     def read(self, *, aurocs: bool = False) -> Tensor:
-        """An earlier run's [episodes], or with `aurocs` [episodes, 2]. A missing file is made."""
+        """Internal: an earlier run's [episodes], or with `aurocs` [episodes, 2]. Makes the file."""
         header, each = self._header(aurocs), 2 if aurocs else 1
         try:
             data = self.path.read_bytes() if self.path.exists() else b""
@@ -58,7 +59,7 @@ class Journal(_RunFile):
         return values.reshape(whole, 2) if aurocs else values
 
     def write(self, place: int, accuracies: Tensor) -> None:
-        """Keep the figures [count] or [count, 2] of the episodes from the `place`-th on."""
+        """Internal: keep the figures [count] or [count, 2] of the episodes from `place` on."""
         header = self._header(aurocs=accuracies.dim() == 2)
         try:
             with open(self.path, "r+b") as file:
@@ -81,9 +82,10 @@ class Journal(_RunFile):
 
 @dataclass(frozen=True)
 class Checkpoint(_RunFile):
-    """A training run's state at its last validation. `key` is a fingerprint of its settings.
+    """The file at `path` that holds a training run's state at its last validation.
 
-    Further `settings` are kept by name, and with `strict` a run that differs in them is refused.
+    `key` is a fingerprint of the run's settings. Further `settings` are kept by name, and with
+    `strict` a run that differs in them is refused.
     """
 
     _: KW_ONLY
@@ -91,7 +93,7 @@ class Checkpoint(_RunFile):
     strict: bool = False
 
     def check(self) -> None:
-        """Raise if `save` would replace something other than a checkpoint."""
+        """Internal: raise if `save` would replace something other than a checkpoint."""
         taken = os.path.exists(self.path) and (self.path.is_dir() or self.path.stat().st_size)
         if taken and not _is_checkpoint(self.path):
             raise InputError(
@@ -118,6 +120,7 @@ class Checkpoint(_RunFile):
         return None
 
     def save(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        """Writes `state`, which JSON must be able to hold, and named `tensors` of any shape."""
         from safetensors.torch import save
 
         self.check()

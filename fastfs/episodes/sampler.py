@@ -22,7 +22,12 @@ Labels = Tensor | np.ndarray | Sequence[Any]
 
 
 class EpisodeBatch(NamedTuple):
-    """`classes` index the sampler's `classes`; the others index its labels, class by class."""
+    """The rows of `count` episodes, as int64 tensors.
+
+    - `classes` [count, way] index the sampler's `classes`.
+    - `support` [count, way * shot] and `query` [count, way * query] are row numbers, class by
+      class.
+    """
 
     classes: Tensor  # [count,way]
     support: Tensor  # [count,way*shot]
@@ -32,11 +37,17 @@ class EpisodeBatch(NamedTuple):
 class EpisodeSampler:
     """Draws `way` classes, then `shot` support and `query` query rows of each, none twice.
 
-    `labels` holds an integer or a string for each row. Episode i depends only on the labels,
-    the sizes, `seed` and i; a different `query` leaves its classes and support as they were.
-    `classes` lists the labels to draw from. A class with too few rows is refused, or left out
-    with `skip_small`; `names`, one for each distinct label, are what an error calls them.
-    Episodes are on the device of `labels`.
+    Episode `i` depends only on the labels, the sizes, `seed` and `i`.
+
+    - `labels` [rows] is a tensor, an array or a list, with a number or a string for each row.
+      Episodes are on its device.
+    - `query` may be 0. Changing it leaves an episode's classes and support as they were.
+    - `seed` is any 64-bit integer.
+    - `classes` lists the labels to draw from, which are by default all of them.
+    - `skip_small` leaves out classes with under `shot + query` rows, which are otherwise refused.
+    - `names`, one for each distinct label, are what an error calls the classes.
+
+    The sampler's attribute `classes` holds the sorted distinct labels.
     """
 
     stream_version = STREAM_VERSION
@@ -71,6 +82,7 @@ class EpisodeSampler:
 
     @property
     def device(self) -> torch.device:
+        """Where the episodes are drawn."""
         return self._rows.device
 
     @explains_types
@@ -82,7 +94,10 @@ class EpisodeSampler:
         return moved
 
     def sample(self, start: int | Tensor, count: int) -> EpisodeBatch:
-        """Episodes `start` to `start + count - 1`. A tensor `start` is not read by the host."""
+        """The `EpisodeBatch` of episodes `start` to `start + count - 1`.
+
+        `start` may be a tensor [], which the host does not read, so a GPU need not wait.
+        """
         slots, support, query = draw(*self._draw_arguments(start, count))
         return EpisodeBatch(self._pool[slots], support, query)
 

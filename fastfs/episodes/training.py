@@ -29,7 +29,11 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Adam on `batch_size` episodes a step, until `patience` validations in a row gain nothing."""
+    """How `train` runs: Adam at `learning_rate`, on `batch_size` episodes per step.
+
+    Every `validate_every` steps, it scores `validation_episodes` episodes. It stops after
+    `max_steps`, or after `patience` validations in a row with no gain.
+    """
 
     max_steps: int = 5_000
     batch_size: int = 1
@@ -68,16 +72,19 @@ def train(
     sharded: bool = False,
     checkpoint: Checkpoint | None = None,
 ) -> TrainingReport:
-    """Train a model that maps a sampler's batch to logits, on the cross-entropy of its queries.
+    """Trains `model` with Adam, on the cross-entropy of its queries.
 
-    A VariableSampler's padded classes and its queries of unseen classes are left out of the loss.
+    `model` is a module from a batch of episodes to logits [count, way * query, way], as `evaluate`
+    takes. `validation` is a second sampler, and every validation uses the same episodes of it.
+    Either sampler may be a `VariableSampler`, whose padded classes and queries of unseen classes
+    are left out of the loss.
 
-    The model is left in eval mode with the weights that validated best, also after Ctrl-C,
-    which sets the report's `interrupted`. Every validation uses the same episodes.
+    The model is left in eval mode with the weights that validated best, also after Ctrl-C. The
+    result, which `progress` also gets, has `steps`, `best_step`, `best_accuracy` and `interrupted`.
 
-    With `sharded`, the ranks of the torch.distributed job share each step's episodes and each
-    validation. A `checkpoint` is saved at each validation; a run that finds it carries on from
-    there, and ends as it would have without the break.
+    With `sharded`, the ranks of `torch.distributed` share each step's episodes and each validation.
+    A `Checkpoint` is saved at each validation. A run that finds it carries on from there, and ends
+    as it would have without the break.
     """
     for name, fits, wanted in (
         ("model", isinstance(model, nn.Module), "a torch module"),
@@ -223,7 +230,7 @@ def _hooked(model: nn.Module) -> bool:
 
 
 def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
-    """One update; gives the loss. It reads nothing back from a GPU."""
+    """One update of `model` on `batch`. It gives the loss [], and does not wait for a GPU."""
     optimizer.zero_grad()
     loss = _loss(model, batch)
     loss.backward()

@@ -24,7 +24,16 @@ _CLASSES, _GROUP, _WAY, _SHOTS, _GAMMAS, _POWERS, _ROUNDING = 0, -2, -3, -4, -5,
 
 
 class VariableBatch(NamedTuple):
-    """As an EpisodeBatch, with labels that index `classes`. All are -1 in padding, at the end."""
+    """The rows of `count` uneven episodes, as int64 tensors. Rows come class by class.
+
+    - `classes` [count, way] index the sampler's `classes`.
+    - `support` [count, way * shot] and `query` [count, queries] are row numbers.
+    - `support_labels` and `query_labels` have those two shapes, and index the episode's `classes`.
+      A query of an unseen class has the label -2.
+
+    Here `way` and `shot` are the highest that can be drawn. A smaller episode is padded with -1, at
+    the end.
+    """
 
     classes: Tensor  # [count, most ways]
     support: Tensor  # [count, most ways * most shots]
@@ -34,12 +43,26 @@ class VariableBatch(NamedTuple):
 
 
 class VariableSampler:
-    """Draws episodes whose sizes vary. Episode i depends only on the arguments and i.
+    """Draws episodes whose sizes vary. Episode `i` depends only on the arguments and `i`.
 
-    `way` and `shot` are each a number or an inclusive (low, high); `shot` is drawn for each class.
-    `queries` is an episode's total, shared evenly or by proportions from a `dirichlet` of that
-    concentration. `unseen` further classes give queries and no support. With `groups`, one for each
-    row, an episode keeps to one group. The other arguments are those of EpisodeSampler.
+    With fixed sizes and even queries, that is episode `i` of an `EpisodeSampler`.
+
+    - `way` and `shot` are each a number, or an inclusive `(low, high)` to draw from evenly. `shot`
+      is drawn for each class.
+    - `queries` is an episode's total, which its classes share evenly.
+    - `dirichlet` shares them by proportions from a Dirichlet distribution of this concentration
+      instead. What a class has too few rows for goes to the others.
+    - `unseen` is a number of further classes that give queries and no support. Every class then has
+      at least one query.
+    - `groups` [rows] has a number or a string for each row, such as its language. An episode keeps
+      to one group, and all groups are equally likely.
+
+    `labels` [rows] and the other arguments are those of `EpisodeSampler`. In each group that it is
+    in, a class needs rows for the highest `shot`, plus an even share of the queries at the lowest
+    `way`.
+
+    `evaluate` gives a head the highest `way`, and support that is padded with zero rows of label
+    -1. Its accuracy is over the queries of seen classes.
     """
 
     stream_version = EpisodeSampler.stream_version
@@ -88,7 +111,7 @@ class VariableSampler:
         return moved
 
     def sample(self, start: int, count: int) -> VariableBatch:
-        """Episodes `start` to `start + count - 1`. Their rows come class by class."""
+        """The `VariableBatch` of episodes `start` to `start + count - 1`."""
         keys = self._whole._keys(at_least("start", start, 0), at_least("count", count, 0))[:, None]
         slots = torch.arange(self._slots)
         group = _between(derive(keys, _GROUP), (0, len(self._cells) - 2))

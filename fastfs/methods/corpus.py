@@ -91,13 +91,14 @@ class EmbeddedCorpus(nn.Module):
 
     @property
     def documents_per_batch(self) -> int:
+        """Internal: how many documents `evaluate` should give a model at a time."""
         tokens = _TOKENS_A_BATCH.get(self.ids.device.type, _TOKENS_A_BATCH["cpu"])
         # Off the CPU a batch may need room for the longest document in every place.
         length = len(self.ids) / max(len(self), 1) if self.ids.is_cpu else self.longest
         return int(tokens / max(length, 8))
 
     def gather(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The ids and offsets of documents `rows` [..., docs], flattened.
+        """The `ids` [T] and `offsets` [n + 1] of the n documents `rows` [..., docs], flattened.
 
         Off the CPU there is room for any `docs` documents, if none comes more than twice.
         """
@@ -114,7 +115,7 @@ class EmbeddedCorpus(nn.Module):
         return self.longest
 
     def word_ids(self, ids: Tensor) -> Tensor:
-        """The places in `words` of the table's rows `ids`."""
+        """The places [T] in `words` of the table's rows `ids` [T]."""
         return ids if self.word_of_row is None else self.word_of_row.index_select(0, ids)
 
     @explains_types

@@ -12,7 +12,11 @@ from fastfs.methods.corpus import EmbeddedCorpus
 
 
 class SourcePool(nn.Module):
-    """Unigram counts, lined up with a corpus's words."""
+    """How often each word occurs in the training classes' documents.
+
+    It is made from `counts` by word, and its attribute `counts` [words] lines them up with the
+    words of an `EmbeddedCorpus`.
+    """
 
     counts: Tensor  # [words]
     class_counts: Tensor  # [training classes + 1, words]; the last row is zeros
@@ -39,7 +43,7 @@ class SourcePool(nn.Module):
     @classmethod
     @explains_types
     def count(cls, corpus: EmbeddedCorpus, labels: Tensor, classes: Sequence[int]) -> "SourcePool":
-        """Count the documents whose label is in `classes`, class by class, for training."""
+        """The pool of the documents whose `labels` [docs] are in `classes`, counted by class."""
         if labels.shape != (len(corpus),):
             raise InputError(f"expected {len(corpus)} labels; got shape {list(labels.shape)}")
         distinct, codes = labels.to(corpus.ids.device).unique(return_inverse=True)
@@ -59,7 +63,10 @@ class SourcePool(nn.Module):
         return pool
 
     def renumbered(self, places: Tensor) -> "SourcePool":
-        """This pool, for the corpus in which document i is at `places[i]`. They share summaries."""
+        """Internal: this pool, for the corpus in which document i is at `places[i]`.
+
+        The two share their summaries.
+        """
         pool = copy.copy(self)
         pool._buffers = dict(self._buffers)
         if self.rows is not None:
@@ -67,7 +74,9 @@ class SourcePool(nn.Module):
         return pool
 
     def summary(self, name: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        """`compute(rows)` of the pool's documents. A saved model keeps it with the counts."""
+        """Internal: `compute(rows)` of the pool's documents. A saved model keeps it with the
+        counts.
+        """
         if name not in self.summaries:
             if self.rows is None or not len(self.rows):
                 raise InputError(f"this model needs training documents, to find their {name}")
@@ -101,7 +110,7 @@ class SourcePool(nn.Module):
         return self.counts / max(self.total, 1)
 
     def likelihood_without(self, classes: Tensor, ids: Tensor, bounds: Tensor) -> Tensor:
-        """P(w) [T] of tokens `ids` in the pool less each episode's `classes` [count,way].
+        """Internal: P(w) [T] of tokens `ids` in the pool less each episode's `classes` [count,way].
 
         Episode b is tokens `bounds[b]:bounds[b + 1]`. Nothing is left out of a pool that was made
         from counts by word, or that has no more classes than an episode and so would be empty.

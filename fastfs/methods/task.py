@@ -67,15 +67,17 @@ class Task:
 
     @property
     def most_ways(self) -> int:
+        """Internal: the highest way."""
         return _range("way", self.way)[1]
 
     @property
     def most_shots(self) -> int:
+        """Internal: the highest shot."""
         return _range("shot", self.shot)[1]
 
     @property
     def uneven(self) -> dict[str, Any] | None:
-        """What results record of a VariableSampler beside its way and shot; None for even ones."""
+        """Internal: what results record of a VariableSampler beside way and shot, or else None."""
         given = (self.queries, self.dirichlet, self.unseen or None, self.groups)
         if isinstance(self.way, int) and isinstance(self.shot, int) and set(given) == {None}:
             return None
@@ -88,17 +90,17 @@ class Task:
 
     @property
     def queries_a_class(self) -> int:
-        """The most that an even share can be, which every class must have rows for."""
+        """Internal: the most that an even share can be, which every class must have rows for."""
         return -(-self._queries // self._fewest_classes)
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON. Stored runs are keyed by a hash of this, so its order is fixed."""
+        """Internal: for JSON. Stored runs are keyed by a hash of this, so its order is fixed."""
         sizes = {name: getattr(self, name) for name in ("way", "shot", "query", "skip_small")}
         sizes = {name: [*size] if isinstance(size, tuple) else size for name, size in sizes.items()}
         return sizes | ({"uneven": self.uneven} if self.uneven else {})
 
     def without_unseen(self) -> "Task":
-        """For training and validation, which have no use for queries of unseen classes."""
+        """Internal: for training and validation, which use no queries of unseen classes."""
         if not self.unseen:
             return self
         seen = self._queries * (self._fewest_classes - self.unseen) // self._fewest_classes

@@ -75,7 +75,10 @@ class _Config:
 
 @dataclass(kw_only=True, eq=False)
 class TrainedModel:
-    """Learned weights, with all that is needed to apply them to text that training never saw."""
+    """Learned weights, with all that is needed to apply them to text that training never saw.
+
+    Get one from `TrainedModel.train` or `TrainedModel.load`.
+    """
 
     name: str
     options: dict[str, Any]  # keyword arguments of the model
@@ -170,7 +173,7 @@ class TrainedModel:
         return trained, module
 
     def method(self, model: Any = None, head: dict[str, Any] | None = None) -> Method:
-        """What builds it. The only code that runs is that of `model`, never any that was saved."""
+        """Internal: what builds it. Only the code of `model` runs, never any that was saved."""
         if model is None and self.code is not None:
             raise InputError(
                 f"{self.name} was trained with code that is not part of fastfs, and a saved model "
@@ -289,6 +292,7 @@ class TrainedModel:
         return fingerprint_json([weights, settings, used, self.split.fingerprint])
 
     def warn_of_seen_classes(self, documents: Documents, classes: list[int]) -> None:
+        """Internal: warn if the model was trained on any of these test classes."""
         if documents.fingerprint != self.data["fingerprint"]:
             return
         if seen := set(classes) & set(self.split.indices(documents, "train")):
@@ -300,7 +304,7 @@ class TrainedModel:
 
     @explains_types
     def save(self, folder: PathLike) -> None:
-        """Atomically: a failed save leaves the folder's earlier model whole."""
+        """Writes the model to `folder`. A failed save leaves the folder's earlier model whole."""
         config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
         config |= {"task": self.task.to_dict(), "split": self.split.to_dict()}
         version = FORMAT_VERSION if self.head or self.code or self.task.uneven else 1
@@ -318,7 +322,7 @@ class TrainedModel:
     @classmethod
     @explains_types
     def load(cls, folder: PathLike) -> "TrainedModel":
-        """It reads JSON and tensors, and runs no code of the folder's."""
+        """The model saved in `folder`. It reads JSON and tensors, and runs no saved code."""
         import msgspec
 
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)

@@ -1,4 +1,7 @@
-"""Vectors for unseen words from a few sentences: HiCE, its baselines and its evaluations."""
+"""Vectors for unseen words from a few sentences: HiCE, its baselines and its evaluations.
+
+See docs/oov.md for the options. Bad text, options and saved folders raise `InputError`.
+"""
 
 from fastfs.oov.benchmarks.evaluation import evaluate
 from fastfs.oov.contexts import Contexts

@@ -44,8 +44,9 @@ def join_runs(tokens: list[str], pieces: list[str], word: str) -> list[str]:
 class Contexts:
     """A batch of words, each with its own number of contexts, which may be none.
 
-    `ids` [contexts, 2 * radius] holds rows of the vector table, or -1: the left window, then the
-    right one. Word `i` owns contexts `offsets[i]:offsets[i + 1]`. An empty spelling is unknown.
+    The int64 `ids` [contexts, 2 * radius] hold rows of the vector table, or -1: the left window,
+    then the right one. Word `i` has the spelling `spellings[i]`, which is empty if it is unknown.
+    It owns contexts `offsets[i]:offsets[i + 1]`, with `offsets` [words + 1].
     """
 
     spellings: Sequence[str]
@@ -62,6 +63,7 @@ class Contexts:
 
     @classmethod
     def chained(cls, parts: Sequence["Contexts"]) -> "Contexts":
+        """Internal: the words of all the `parts`, in order."""
         words = [word for part in parts for word in part.spellings]
         shots = torch.cat([part.shots for part in parts])
         return cls(words, torch.cat([part.ids for part in parts]), offsets_of(shots))
@@ -71,42 +73,44 @@ class Contexts:
 
     @property
     def shots(self) -> Tensor:
-        """Contexts a word, [words]."""
+        """How many contexts each word has, [words]."""
         return self.offsets.diff()
 
     @property
     def owners(self) -> Tensor:
-        """The word of each context, [contexts]."""
+        """Internal: the word of each context, [contexts]."""
         return torch.repeat_interleave(self.shots, output_size=len(self.ids))
 
     @property
     def ranks(self) -> Tensor:
-        """Each context's place among its word's, [contexts]."""
+        """Internal: each context's place among its word's, [contexts]."""
         return torch.arange(len(self.ids), device=self.ids.device) - self.offsets[self.owners]
 
     def to(self, device: torch.device | str) -> "Contexts":
+        """The same contexts on another device."""
         return replace(self, ids=self.ids.to(device), offsets=self.offsets.to(device))
 
     def keep(self, mask: Tensor) -> "Contexts":
-        """The same words, with the contexts where `mask` [contexts] is true."""
+        """Internal: the same words, with the contexts where `mask` [contexts] is true."""
         return Contexts(self.spellings, self.ids[mask], offsets_of(mask.long())[self.offsets])
 
     def first(self, shots: int | Tensor) -> "Contexts":
-        """At most `shots` contexts a word: a number, or one for each word."""
+        """The same words with at most `shots` contexts each: a number, or a tensor [words]."""
         return self.keep(self.ranks < (shots[self.owners] if isinstance(shots, Tensor) else shots))
 
     def crop(self, radius: int) -> "Contexts":
-        """Windows of exactly `radius` slots a side, less those that then hold no known word."""
+        """The windows at exactly `radius` slots per side, less those left with no known word."""
         margin = radius - self.ids.shape[1] // 2
         ids = torch.nn.functional.pad(self.ids, (margin, margin), value=ABSENT)
         return replace(self, ids=ids).keep((ids != ABSENT).any(1))
 
     def tokens(self) -> tuple[Tensor, Tensor]:
-        """The known tokens, flat, and each word's offsets into them."""
+        """The ids [T] of the known tokens, and each word's offsets [words + 1] into them."""
         present = self.ids != ABSENT
         return self.ids[present], offsets_of(present.sum(1))[self.offsets]
 
     def batches(self, size: int) -> Iterator["Contexts"]:
+        """These words in order, `size` at a time."""
         for start in range(0, len(self), size):
             offsets = self.offsets[start : start + size + 1]
             ids = self.ids[offsets[0] : offsets[-1]]

@@ -83,7 +83,7 @@ class Embedder:
 
     @property
     def fingerprint(self) -> str:
-        """That of the vector source, as `fastfs.text.open_vectors` gives it."""
+        """The fingerprint of the vector source, as `fastfs.text.open_vectors` gives it."""
         if self._fingerprint is None:
             with tempfile.TemporaryDirectory() as folder:
                 self.vectors.save(folder)
@@ -227,7 +227,10 @@ class Embedder:
         return contexts
 
     def save(self, folder: PathLike) -> None:
-        """Vectors from a file are saved by name and fingerprint; others go in `folder`/vectors."""
+        """Writes the model to `folder`.
+
+        Vectors from a file are saved by name and fingerprint, and others go in `folder/vectors`.
+        """
         own, past = self._source is None, self.provenance
         saving.check_destination(folder, own)
         origin, tokenizer = saving.Origin(self._source, self.fingerprint), self.tokenizer.settings()
@@ -257,7 +260,7 @@ class Embedder:
         vectors: PathLike | None = None,
         device: torch.device | str = "cpu",
     ) -> "Embedder":
-        """`vectors` says where the model's vectors are now, if they have moved."""
+        """The model saved in `folder`. `vectors` says where its vectors are, if they have moved."""
         check_type("vectors", vectors, str | os.PathLike | None, "a path")
         device, (config, tensors) = as_device(device), saving.read_folder(folder)
         named, fingerprint = vectors or config.vectors.name, config.vectors.fingerprint

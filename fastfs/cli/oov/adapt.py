@@ -45,7 +45,12 @@ def adapt(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Adapt a model to text from another domain."""
+    """Adapt a model to text from another domain.
+
+    \b
+    Example, with a model from `fastfs oov train`:
+      fastfs oov adapt model notes.txt --out adapted
+    """
     from fastfs.oov.files import read_texts
 
     check_outputs({"--out": out}, [model_dir])

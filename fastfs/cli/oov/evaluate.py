@@ -25,7 +25,12 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging."""
+    """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging.
+
+    \b
+    Example, with a model that `fastfs oov train` made from corpus.txt:
+      fastfs oov eval model held-out corpus.txt
+    """
     from fastfs.oov.benchmarks.scores import markdown_table
 
     model = load_model(model_dir, vectors, device)

@@ -79,7 +79,12 @@ def train(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train HiCE on a corpus. Run it again to resume after an interruption."""
+    """Train HiCE on a corpus. Run it again to resume after an interruption.
+
+    \b
+    Example, with a sentence or a paragraph on each line of corpus.txt:
+      fastfs oov train corpus.txt --vectors glove.txt --max-steps 500 --out model
+    """
     from fastfs.oov.files import read_first_words, read_texts
 
     if not (limits := re.fullmatch(r"(\d+)(?:-(\d+))?", shots)):

@@ -81,6 +81,7 @@ class Signatures(nn.Module):
 
     @property
     def documents_per_batch(self) -> int:
+        """Internal: how many documents `evaluate` should give it at a time."""
         wide = self.ablation in ("mlp", "words")  # these hold a vector for each token
         return self.corpus.documents_per_batch // (8 if wide else 1)
 
@@ -94,6 +95,7 @@ class Signatures(nn.Module):
 
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
+        """The queries' logits [count, way * query, way] for a batch of episodes."""
         ids, offsets, x = self.tokens(batch)
         with record_function("signatures.score"):
             scores = self.scorer(x, offsets)
@@ -105,7 +107,7 @@ class Signatures(nn.Module):
             return self.head(support, support_labels(batch), query, way=way)
 
     def tokens(self, batch: EpisodeBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """The ids [T] and offsets of the batch's documents, and the scorer's input [T,features]."""
+        """Internal: the batch's ids [T] and offsets, and the scorer's input [T,features]."""
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
         with record_function("signatures.gather"):
             ids, offsets = self.corpus.gather(rows)
@@ -116,14 +118,14 @@ class Signatures(nn.Module):
             return ids, offsets, self._scorer_input(statistics, rows, ids, offsets)
 
     def for_evaluation(self, sampler: object) -> Callable[[EpisodeBatch], Tensor]:
-        """The same model in eval mode, in one call of the C++ extension where that covers it."""
+        """Internal: this model in eval mode, as one call of the extension where that covers it."""
         usual = type(self) is Signatures and self.ablation is None and self.positions is None
         if not (usual and isinstance(sampler, EpisodeSampler) and FusedSignatures.covers(self)):
             return self
         return FusedSignatures(self, self._table)
 
     def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor] | None:
-        """Training in C++, where the biLSTM and ridge are all that learn.
+        """Internal: training in C++, where the biLSTM and ridge are all that learn.
 
         The scorer's input then depends on no weight, so it is made for many steps at once.
         """
@@ -147,14 +149,17 @@ class Signatures(nn.Module):
         )
 
     def probes(self, means: Tensor, labels: Tensor, way: int) -> Tensor:
-        """A linear classifier [count,way,d] of the support's mean vectors [count,n,d]."""
+        """Internal: a linear classifier [count,way,d] of the support's mean vectors [count,n,d]."""
         targets = (labels[..., None] == torch.arange(way, device=labels.device)).to(means.dtype)
         if self.variant == "paper":
             return softmax_regression(means, targets).mT
         return ridge_solve(means, targets, 1.0).mT
 
     def statistics(self, ids: Tensor, bounds: Tensor, probes: Tensor, classes: Tensor) -> Tensor:
-        """Each token's general and class-specific importance [T,2]; `bounds` part the episodes."""
+        """Internal: each token's general and class-specific importance [T,2].
+
+        `bounds` part the episodes.
+        """
         words = self.corpus.word_ids(ids)
         if self.training:
             general = self._importance(self.source.likelihood_without(classes, words, bounds))

@@ -76,10 +76,12 @@ class SignaturesPlus(nn.Module):
 
     @property
     def documents_per_batch(self) -> int:
+        """Internal: how many documents `evaluate` should give it at a time."""
         return self.corpus.documents_per_batch // 4  # documents are rewritten after pooling
 
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
+        """The queries' logits [count, way * query, way] for a batch of episodes."""
         way, labels = batch.classes.shape[1], support_labels(batch)
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
         ids, offsets = self.corpus.gather(rows)

@@ -22,7 +22,15 @@ MORPHOLOGIES = ("concat", "gate", "none")
 
 @dataclass(frozen=True, kw_only=True)
 class HiCEConfig:
-    """The network's shape. Without `linear_path` it is the paper's."""
+    """The network's shape. Without `linear_path` it is the paper's.
+
+    - `radius` is the number of tokens on each side of the word.
+    - `blocks` is the number of transformer blocks in the context encoder, and again in the
+      aggregator. They have `heads` and `dropout`.
+    - `morphology` says how the spelling joins the contexts: `"concat"`, `"gate"` or `"none"`.
+    - `filters`, of each width, and `character_dim` size the character CNN.
+    - `linear_path` adds a weighted mean of the context vectors, mapped linearly.
+    """
 
     radius: int = 12  # tokens on each side of the word
     blocks: int = 1  # in the context encoder, and again in the aggregator
@@ -90,7 +98,7 @@ class HiCE(nn.Module):
 
     @torch.no_grad()
     def start_from(self, alacarte: Tensor) -> None:
-        """Start the linear path as a la carte's map, or else the output as the mean vector."""
+        """Internal: start the linear path as a la carte's map, or else the output as the mean."""
         if self.config.linear_path:
             self.linear_map.weight.copy_(alacarte.T * 0.3 * self.config.radius)
         else:

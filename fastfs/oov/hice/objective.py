@@ -17,7 +17,11 @@ SCALE = 25.0  # of the cosines in the contrastive softmax
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
-    """`cosine` * (1 - cosine with the true vector) + `contrastive` * a softmax over all words."""
+    """The weights of the two losses that train HiCE.
+
+    `cosine` multiplies one minus the cosine with the true vector. `contrastive` multiplies a
+    softmax loss that sets the true vector against other words'.
+    """
 
     cosine: float = 1.0
     contrastive: float = 1.0

@@ -34,7 +34,15 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """A data set, in file order. Read without labels, `classes` and `labels` are empty."""
+    """A data set, in file order. Read without labels, its `classes` and `labels` are empty.
+
+    - `texts` are each a string or a list of tokens, and `raw` has each as a string.
+    - `classes` are the sorted distinct labels, and the int64 `labels` [docs] index them.
+    - `class_names` are what to call the classes, from a labels.json beside integer labels.
+    - `spans` [docs, 4], in int64, are the first and last token of a relation's head and then of its
+      tail. Other data has None.
+    - `rows` has each document's row in the file. See docs/data.md#row-numbers.
+    """
 
     name: str
     texts: list[str | list[str]] = field(repr=False)  # each a string or a token list
@@ -78,10 +86,11 @@ def read_documents(
     encoding: str = "utf-8",
     labelled: bool = True,
 ) -> Documents:
-    """Read CSV, TSV, JSON, Parquet, xlsx, plain text, stdin ("-") or a named data set.
+    """The `Documents` of a file, of stdin (`"-"`) or of a named data set.
 
-    With `labelled=False` only the texts are read. Rows that are skipped although they have
-    content, such as a title, are reported to the "fastfs" logger.
+    A file may be CSV, TSV, JSON, Parquet, xlsx or plain text. With `labelled=False` only the texts
+    are read. Rows that are skipped although they have content, such as a title, are reported to the
+    "fastfs" logger.
     """
     check_path("source", source)
     for argument, column in (("text_column", text_column), ("label_column", label_column)):

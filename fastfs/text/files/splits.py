@@ -35,7 +35,10 @@ _PUBLISHED: dict[str, tuple[int, Sequence[int], Sequence[int]]] = {
 
 @dataclass(init=False)
 class ClassSplit:
-    """Three disjoint, sorted lists of class names. Integers are kept as their digits."""
+    """The classes for training, validation and testing: three disjoint, sorted lists of names.
+
+    Integers are kept as their digits.
+    """
 
     train: list[str]
     val: list[str]
@@ -55,13 +58,16 @@ class ClassSplit:
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the three lists."""
         return fingerprint_json([self.train, self.val, self.test])
 
     def to_dict(self) -> dict[str, list[str]]:
+        """The three lists by name, as a split's JSON file holds them."""
         return {part: list(getattr(self, part)) for part in PARTS}
 
     @classmethod
     def from_dict(cls, parts: Mapping[str, Any]) -> "ClassSplit":
+        """The split that `to_dict` described."""
         for part in PARTS:
             if not isinstance(parts, Mapping) or not isinstance(parts.get(part), list | tuple):
                 raise InputError(
@@ -103,7 +109,10 @@ def _places(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
 
 
 def read_split(path_or_name: PathLike) -> ClassSplit:
-    """A JSON file of train, val and test classes, or a published split by name."""
+    """The `ClassSplit` in a JSON file, or a published one by name.
+
+    See docs/data.md#class-splits for the format and the names.
+    """
     check_path("path_or_name", path_or_name)
     name = os.fspath(path_or_name)
     if name.lower() in _PUBLISHED and not os.path.isfile(name):
@@ -119,9 +128,10 @@ def read_split(path_or_name: PathLike) -> ClassSplit:
 
 
 def random_split(classes: Iterable[str], *, seed: int = 0, way: int = 5) -> ClassSplit:
-    """A fifth of the classes for validation and three tenths for test; at least `way` in each part.
+    """A `ClassSplit` with a fifth of the classes for validation and three tenths for testing.
 
-    Classes are ordered by a hash of the seed and the name, so no library's generator matters.
+    Each part has at least `way`. Classes are ordered by a hash of the seed and the name, so no
+    library's random generator matters.
     """
     check_type("classes", classes, Iterable, "a list")
     check_type("seed", seed, Integral, "a whole number")
