@@ -114,10 +114,11 @@ def compare(
 ) -> None:
     """Compare methods on the same episodes, with 95% intervals and paired differences.
 
-    A flag replaces what a plan says. For example:
+    A flag replaces what a plan says.
 
     \b
-    fastfs compare demo --model sentence+ridge,sentence+logistic --query 15 --lam 0.1,1,10
+    Example:
+      fastfs compare demo --model sentence+ridge,sentence+logistic --query 15 --lam 0.1,1,10
     """
     from fastfs.compare import results, run, table
     from fastfs.compare.plan import DataSettings

@@ -88,10 +88,11 @@ def evaluate(
 ) -> None:
     """Report a trained model's accuracy over episodes, with a 95% interval.
 
-    Episodes are as in training, but for the flags that you give. For example:
+    Episodes are as in training, but for the flags that you give.
 
     \b
-    fastfs eval runs/demo demo --way 3 --unseen 1 --query 10
+    Example, after the one in `fastfs train --help`:
+      fastfs eval runs/demo demo --way 3 --unseen 1 --query 10
     """
     from fastfs.compare import lists
     from fastfs.compare.predictions import predictions_file

@@ -114,7 +114,7 @@ def fit(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Fit a classifier to a few labelled examples a class, or to the classes' names, and save it.
+    """Fit a classifier to a few labelled examples per class, or to class names, and save it.
 
     \b
     Examples:

@@ -33,8 +33,8 @@ def profile(
         int | None, _size("Episodes in a call; for hice, words; for encoder, texts.")
     ] = None,
     way: Annotated[int | None, _size("Classes in an episode.")] = None,
-    shot: Annotated[int | None, _size("Support documents a class; for hice, contexts.")] = None,
-    query: Annotated[int | None, _size("Query documents a class.")] = None,
+    shot: Annotated[int | None, _size("Labelled rows per class; for hice, contexts.")] = None,
+    query: Annotated[int | None, _size("Rows to classify per class.")] = None,
     width: Annotated[int | None, _size("Values in a vector.")] = None,
     length: Annotated[int | None, _size("Mean tokens in a document.")] = None,
     hidden: Annotated[int | None, _size("Units in each direction of the biLSTM.")] = None,

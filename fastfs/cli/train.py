@@ -103,10 +103,11 @@ def train(
 ) -> None:
     """Meta-train a classifier, save it, and report its accuracy on the test classes.
 
-    A run that was killed resumes when it is started again. For example:
+    A run that was killed resumes when it is started again.
 
     \b
-    fastfs train demo --model sentence+ridge --shot 1-5 --query 10 --dirichlet 2 --out runs/demo
+    Example:
+      fastfs train demo --model sentence+ridge --shot 1-5 --query 10 --dirichlet 2 --out runs/demo
     """
     from fastfs import storage
     from fastfs.encoders.contextual import PREFIX, open_word_vectors

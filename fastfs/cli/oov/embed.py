@@ -49,7 +49,7 @@ def embed(
     """Print vectors for words of a text, as word2vec text.
 
     \b
-    Examples:
+    Examples, with a model from `fastfs oov train`:
       fastfs oov embed model notes.txt --min-count 3 --no-numbers --compounds --list
       fastfs oov embed model notes.txt --min-count 3 --no-numbers --compounds > new.vec
     """

@@ -38,7 +38,7 @@ def explain(
     """Show the known and the new words nearest to a word, and where the model looked.
 
     \b
-    Example:
+    Example, with a model from `fastfs oov train`, and notes that use the word IL-2:
       fastfs oov explain model notes.txt IL-2 --compounds --min-count 3
     """
     from fastfs.oov.files import read_texts
