@@ -17,6 +17,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 PACKAGES = ("ops", "nn", "episodes", "text", "classify", "compare", "oov")
 # Public, although they are imported from a module and not from its package.
 IN_MODULES = {"episodes": ("resume.Checkpoint", "resume.Journal", "training.training_step")}
+# A section starts with the entry on which its others build. Those follow by name.
+FIRST = ("ridge_solve", "RidgeHead", "EpisodeSampler", "read_documents", "FewShotClassifier", "run")
 WIDTH = 96
 
 INTRODUCTION = """\
@@ -49,9 +51,14 @@ def exported(package: str) -> list[Entry]:
     found = {path: pkgutil.resolve_name(path) for path in (f"{package}.{name}" for name in names)}
     return [
         Entry(path, value, "class" if inspect.isclass(value) else "function")
-        for path, value in sorted(found.items(), key=lambda item: item[0].split(".")[-1].lower())
+        for path, value in sorted(found.items(), key=lambda item: _place(item[0]))
         if callable(value)
     ]
+
+
+def _place(path: str) -> tuple[bool, str]:
+    name = path.split(".")[-1]
+    return name not in FIRST, name.lower()
 
 
 def members(entry: Entry) -> list[Entry]:

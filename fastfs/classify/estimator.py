@@ -87,8 +87,9 @@ class FewShotClassifier(TextEstimator):
         return np.where(unsure, np.array(settings.declined), labels) if unsure.any() else labels
 
     def score_samples(self, X: Iterable[str]) -> np.ndarray:
-        """How familiar each text is, [texts]: about 2 for a stored example, and low if no class
-        fits.
+        """How familiar each text is, as an array [texts].
+
+        A stored example scores about 2, and a text that fits no class scores low.
         """
         check_is_fitted(self)
         return self._model.judge(as_texts(X))[1].numpy()

@@ -24,6 +24,7 @@ class ListSampler:
     only sets the order in which a head sees the queries.
 
     `way` and `shot` are the (low, high) that the list has, and `queries` is its highest total.
+    `evaluate` scores the whole list by default. See docs/reporting.md for lists in files.
     """
 
     @explains_types

@@ -156,7 +156,11 @@ class Embedder:
         numbers: bool = True,
         compounds: bool = False,
     ) -> Explanation:
-        """The known words and the `new_words` nearest to `word`, and where the model looked."""
+        """The known words and the `new_words` nearest to `word`, and where the model looked.
+
+        The result's `neighbours` and `new_neighbours` list (word, cosine). Its `sentences` list
+        (weight, tokens), heaviest first, where a token is (text, weight within the sentence).
+        """
         check_type("word", word, str, "a string")
         radius, neighbours = self.network.config.radius, at_least("neighbours", neighbours, 0)
         whole = index_texts(texts, self.tokenizer, compounds=compounds)

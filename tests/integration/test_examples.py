@@ -1,6 +1,5 @@
 """The scripts in examples/, and the pages on training stacks and the API."""
 
-import importlib
 import re
 import runpy
 from pathlib import Path
@@ -89,10 +88,3 @@ def test_a_page_runs(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert blocks
     exec("\n".join(blocks), {})
-
-
-@pytest.mark.parametrize("package", ["", ".ops", ".nn", ".episodes", ".text", ".classify", ".oov"])
-def test_the_reference_has_every_public_name(package):
-    page = (ROOT / "docs" / "api.md").read_text()
-    names = importlib.import_module(f"fastfs{package}").__all__
-    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", page)] == []

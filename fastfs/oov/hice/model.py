@@ -105,7 +105,10 @@ class HiCE(nn.Module):
             self.out.bias.copy_(self.centre / self.spread)
 
     def forward(self, contexts: Contexts) -> Tensor:
-        """[words, dim], of no particular length. `contexts` on the CPU keep a GPU from waiting."""
+        """Each word's direction [words, dim], as a vector of no particular length.
+
+        Leave `contexts` on the CPU, so that a GPU need not wait.
+        """
         check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts.to("cpu").crop(self.config.radius)
         with record_function("hice.encode"):
@@ -127,7 +130,7 @@ class HiCE(nn.Module):
             return vectors + trust * self.linear_map((pooled - self.centre) / self.spread)
 
     def attention(self, contexts: Contexts) -> tuple[Tensor, Tensor]:
-        """Weights of the slots within each context, and of the contexts within each word.
+        """Weights [contexts, 2 * radius] within each context, and [contexts] within each word.
 
         They are the linear path's pooling weights or, without that path, the self-attention
         received in the last block of each stack. `contexts` must be cropped to the radius.
