@@ -25,6 +25,13 @@ def cosines(rows, points):
     return F.normalize(rows) @ F.normalize(points).T
 
 
+SIMILARITIES = {
+    "distance": lambda rows, points: -distances(rows, points),
+    "cosine": cosines,
+    "dot": lambda rows, points: rows @ points.T,
+}
+
+
 def logistic(support, labels, query, head):
     """By L-BFGS on the weights themselves."""
     way = int(labels.max()) + 1
@@ -47,11 +54,12 @@ def soft_kmeans(support, labels, query, head):
     support, query = prepared(support, query, head)
     targets, prior = F.one_hot(labels).double(), 0
     centres = means(support, targets)
+    similarity = SIMILARITIES[getattr(head, "similarity", "distance")]
     for _ in range(head.steps):
-        shares = (prior - head.temperature * distances(query, centres)).softmax(1)
+        shares = (prior + head.temperature * similarity(query, centres)).softmax(1)
         prior = getattr(head, "penalty", 0) * (shares.mean(0) + 1e-6).log()
         centres = means(torch.cat([support, query]), torch.cat([targets, shares]))
-    return prior - head.temperature * distances(query, centres)
+    return prior + head.temperature * similarity(query, centres)
 
 
 def rectified(support, labels, query, temperature):

@@ -40,10 +40,17 @@ def padded_episodes():
     return rows[:, :11], labels, rows[:, 11:], mask
 
 
-@every_head
-@pytest.mark.parametrize("other", [False, True])
-def test_padded_episodes_give_the_plain_forms_probabilities(name, other):
-    head = HEADS[name](**OTHER_SETTINGS[name]) if other else head_of(name)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, SHORT.get(name, {})) for name in ORACLES),
+        *OTHER_SETTINGS.items(),
+        ("soft-kmeans", {"similarity": "dot"}),
+        ("soft-kmeans", {"similarity": "cosine", "normalize": False}),
+    ],
+)
+def test_padded_episodes_give_the_plain_forms_probabilities(name, settings):
+    head = HEADS[name](**settings)
     support, labels, query, mask = padded_episodes()
     wanted = torch.zeros(3, 21, 4, dtype=torch.float64)
     for i, real in enumerate(labels >= 0):
@@ -151,6 +158,7 @@ def test_the_closed_form_heads_take_a_query_mask_too(kind):
     ("name", "setting", "value"),
     [
         ("logistic", "lam", 0),
+        ("soft-kmeans", "similarity", "angle"),
         ("tim", "steps", 1.5),
         ("alpha-tim", "alpha", 1),
         ("paddle", "penalty", -1),
