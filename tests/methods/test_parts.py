@@ -56,6 +56,10 @@ def test_the_cnn_is_conv1d_relu_and_max(corpus, positions):
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), weights) for y in (ours, theirs)))
 
 
+def test_the_cnn_gives_zeros_where_no_document_has_a_word(corpus):
+    assert torch.equal(Convolution(corpus)(torch.tensor([[2, 2]])), torch.zeros(1, 2, 150))
+
+
 def one_at_a_time(weights, support, labels, query, steps, rate, second_order):
     def mlp(x, w):
         return F.linear(F.linear(x, *w[:2]).relu(), *w[2:])
