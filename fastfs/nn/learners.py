@@ -48,7 +48,7 @@ class MAML(nn.Module):
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
         if way != (trained := self.output.out_features):
             raise InputError(f"a MAML model trained {trained}-way cannot take {way} classes")
-        start = (self.hidden, self.output.weight.T, self.output.bias)
+        start = (self.hidden, self.output.weight, self.output.bias)
         return descend(support, labels, query, start, self.steps, self.rate, self.second_order)
 
 
@@ -71,7 +71,7 @@ class FineTuner(nn.Module):
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
         # Half the largest step that is stable for the output layer, whatever the features' scale.
         rate = 2 / (self.hidden(support).relu().square().sum(2).mean(1) + 1)
-        start = (self.hidden, support.new_zeros(_HIDDEN, way), support.new_zeros(way))
+        start = (self.hidden, support.new_zeros(way, _HIDDEN), support.new_zeros(way))
         return descend(support, labels, query, start, self.steps, rate[:, None, None], False)
 
 
@@ -86,25 +86,25 @@ def descend(
 ) -> Tensor:
     """Query logits [B,q,way] after gradient descent on each episode's support [B,n,d].
 
-    `start` is an MLP's hidden layer, output weights [h,way] and output bias. A step adds a
+    `start` is an MLP's hidden layer, output weights [way,h] and output bias. A step adds a
     combination of the n support rows to the hidden layer, so an episode keeps only its [n,h]
     coefficients, not a copy of the layer, and all episodes descend in one batch.
     """
-    hidden, weights, bias = start
+    # Classes come before rows and units: products and softmaxes are slow on a short last dimension.
+    hidden, first_weights, first_bias = start[0], start[1], start[2][:, None]
     with torch.set_grad_enabled(second_order and torch.is_grad_enabled()):
-        targets = F.one_hot(labels, len(bias)).to(support.dtype)
+        targets = F.one_hot(labels, len(first_bias)).mT.to(support.dtype)  # [B,way,n]
         before, gram = hidden(support), support @ support.mT + 1  # the 1 is the layer's bias
-        coefficients = torch.zeros_like(before)
-        weight_change = support.new_zeros(len(support), *weights.shape)
-        bias_change = support.new_zeros(len(support), 1, len(bias))
+        coefficients, pace = torch.zeros_like(before), rate / support.shape[1]
+        weights, bias = (each.repeat(len(support), 1, 1) for each in (first_weights, first_bias))
         for _ in range(steps):
             active = torch.baddbmm(before, gram, coefficients).relu()
-            current = weights + weight_change
-            chances = torch.baddbmm(bias + bias_change, active, current).softmax(2)
-            pull = (targets - chances) * (rate / support.shape[1])
-            coefficients = torch.addcmul(coefficients, pull @ current.mT, active.detach().sign())
-            weight_change = torch.baddbmm(weight_change, active.mT, pull)
-            bias_change = bias_change + pull.sum(1, keepdim=True)
-    rows = support if second_order else support.detach()
-    active = torch.baddbmm(hidden(query), query @ rows.mT + 1, coefficients).relu()
-    return torch.baddbmm(bias + bias_change, active, weights + weight_change)
+            pull = (targets - torch.baddbmm(bias, weights, active.mT).softmax(1)) * pace
+            coefficients = torch.addcmul(coefficients, pull.mT @ weights, active.detach().sign())
+            weights, bias = torch.baddbmm(weights, pull, active), bias + pull.sum(2, keepdim=True)
+    if not second_order:  # the start gets the gradient of the end
+        support = support.detach()
+        weights = weights + (first_weights - first_weights.detach())
+        bias = bias + (first_bias - first_bias.detach())
+    active = torch.baddbmm(hidden(query), query @ support.mT + 1, coefficients).relu_()
+    return torch.baddbmm(bias, weights, active.mT).mT
