@@ -183,7 +183,13 @@ class _Run(Run):
 
     def validate(self) -> bool:
         episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1
-        accuracy = evaluate(self.model, self.validation, episodes=episodes, sharded=sharded).mean
+
+        def measure() -> float:
+            return evaluate(self.model, self.validation, episodes=episodes, sharded=sharded).mean
+
+        # A model may choose among its own settings, and then gives the accuracy of its choice.
+        tune = getattr(self.model, "tune_on_validation", None)
+        accuracy = measure() if tune is None else tune(measure)
         if self.steps == 0 and math.isnan(accuracy):
             raise InputError("no validation episode can be solved: the vectors are too large")
         if gained := accuracy > self.accuracy:

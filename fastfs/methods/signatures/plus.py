@@ -82,6 +82,10 @@ class SignaturesPlus(nn.Module):
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
         """The queries' logits [count, way * query, way] for a batch of episodes."""
+        return self._classify(self.head, self._documents(batch), batch)
+
+    def _documents(self, batch: EpisodeBatch) -> Tensor:
+        """[count,docs,width]: the support, then the queries."""
         way, labels = batch.classes.shape[1], support_labels(batch)
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
         ids, offsets = self.corpus.gather(rows)
@@ -101,13 +105,18 @@ class SignaturesPlus(nn.Module):
         scores = self.scorer(torch.cat(x, 1), offsets) * _SCORE_GAIN + known[:, 2]
         pooled = F.normalize(attention_pool(self.table, scores, offsets, ids=ids), dim=1)
         documents = pooled.unflatten(0, rows.shape)
-        if self.sentences is not None:
-            joined = F.embedding(rows, self.sentences) * 10**self.log_sentence_weight
-            documents = torch.cat([documents, joined], 2)
-        support, query = documents.split([len(labels), batch.query.shape[1]], 1)
+        if self.sentences is None:
+            return documents
+        joined = F.embedding(rows, self.sentences) * 10**self.log_sentence_weight
+        return torch.cat([documents, joined], 2)
+
+    @staticmethod
+    def _classify(head: RidgeHead, documents: Tensor, batch: EpisodeBatch) -> Tensor:
+        support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)
         # Centring on the support is an intercept that favours no class for having more rows.
         centre = support.mean(1, keepdim=True)
-        return self.head(support - centre, labels, query - centre, way=way)
+        way = batch.classes.shape[1]
+        return head(support - centre, support_labels(batch), query - centre, way=way)
 
 
 @register("signatures-plus", kind="whole", takes_positions=True)
@@ -151,7 +160,10 @@ def _sentence_space(vectors: Tensor) -> Tensor:
 
 
 def _whitening(vectors: Tensor, power: float) -> Tensor:
-    """[d,d]: onto the principal directions, each divided by its deviation to the `power`."""
+    """[d,d]: onto the principal directions, each divided by its deviation to the `power`.
+
+    The directions come in order of variance, the largest last.
+    """
     spread = vectors - vectors.mean(0)
     variances, directions = torch.linalg.eigh(spread.T @ spread)
     relative = variances.clamp(min=0) / variances.mean().clamp(min=1e-30)
