@@ -62,7 +62,9 @@ def compare(
     long: Long = None,
     features: Annotated[
         list[str] | None,
-        typer.Option(help="A .npy or .safetensors file with a row a document; repeat to compare."),
+        typer.Option(
+            help="A .npy or .safetensors file with a row per document; repeat to compare."
+        ),
     ] = None,
     variant: Annotated[
         Literal["released", "paper"] | None, typer.Option(help="Of the signature models.")

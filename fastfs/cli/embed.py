@@ -15,7 +15,7 @@ from fastfs.errors import InputError
 
 def embed(
     file: Annotated[
-        str, typer.Argument(help="A table with a text column, or a text a line; - for stdin.")
+        str, typer.Argument(help="A table with a text column, or one text per line; - for stdin.")
     ],
     out: Annotated[Path, typer.Option(dir_okay=False, help="The .npy file to write.")],
     encoder: Annotated[

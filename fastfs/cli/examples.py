@@ -67,7 +67,9 @@ def remove(
     model_dir: ModelDir,
     file: Annotated[
         str | None,
-        typer.Argument(help="The texts to remove: a table with a text column, or a text a line."),
+        typer.Argument(
+            help="The texts to remove: a table with a text column, or one text per line."
+        ),
     ] = None,
     texts: Annotated[
         list[str] | None, typer.Option("--text", help="One text to remove. Repeatable.")

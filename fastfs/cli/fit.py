@@ -56,7 +56,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="Classes, which then need no examples: a name a line, or a table with the "
+            help="Classes, which then need no examples: one name per line, or a table with the "
             "columns label and description.",
         ),
     ] = None,

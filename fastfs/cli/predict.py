@@ -22,7 +22,7 @@ _SEVERAL = ("text", "labels", "probabilities")
 def predict(
     model_dir: ModelDir,
     file: Annotated[
-        str, typer.Argument(help="A table with a text column, or a text a line; - for stdin.")
+        str, typer.Argument(help="A table with a text column, or one text per line; - for stdin.")
     ] = "-",
     out: Annotated[
         Path | None,

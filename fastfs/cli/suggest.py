@@ -17,7 +17,7 @@ def suggest(
     file: Annotated[
         str | None,
         typer.Argument(
-            help="A table with a text column, or a text a line; - for stdin. Default: the "
+            help="A table with a text column, or one text per line; - for stdin. Default: the "
             "classifier's own unlabelled texts."
         ),
     ] = None,

@@ -17,7 +17,7 @@ def add_tokens(
     out: Annotated[Path, typer.Option(help="A new folder for the model and its tokenizer.")],
     words: Annotated[list[str] | None, typer.Argument(help="Words or phrases to add.")] = None,
     words_file: Annotated[
-        str | None, typer.Option(help="More of them, one a line, each up to any tab.")
+        str | None, typer.Option(help="More of them, one per line, each up to any tab.")
     ] = None,
     max_contexts: MaxContexts = 64,
     encoding: Encoding = "utf-8",

@@ -10,7 +10,7 @@ from fastfs.cli.common import emit, pick_device
 
 ModelDir = Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
 Corpus = Annotated[list[str], typer.Argument(help="Text files, or folders of *.txt files.")]
-TextFile = Annotated[str, typer.Argument(help="A sentence or paragraph a line; - for stdin.")]
+TextFile = Annotated[str, typer.Argument(help="One sentence or paragraph per line; - for stdin.")]
 Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
 Moved = Annotated[str | None, typer.Option(help="Where the model's vectors are, if they moved.")]
 Pretokenized = Annotated[
@@ -19,7 +19,7 @@ Pretokenized = Annotated[
 Spelling = Annotated[bool, typer.Option(help="Show the model each word's spelling.")]
 MaxContexts = Annotated[int, typer.Option(help="Use at most this many occurrences of a word.")]
 MaxSteps = Annotated[int, typer.Option(help="Optimiser steps.")]
-BatchSize = Annotated[int, typer.Option(help="Words a step.")]
+BatchSize = Annotated[int, typer.Option(help="Words per step.")]
 Rate = Annotated[float, typer.Option(help="The peak learning rate.")]
 MinCount = Annotated[int, typer.Option(help="Use words that occur at least this often.")]
 Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]

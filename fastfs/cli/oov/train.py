@@ -58,7 +58,7 @@ def train(
     morphology: Annotated[
         Literal["concat", "gate", "none"], typer.Option(help="How spelling joins the contexts.")
     ] = "concat",
-    shots: Annotated[str, typer.Option(help="Contexts a word: a range, or one number.")] = "1-10",
+    shots: Annotated[str, typer.Option(help="Contexts per word: a range, or one number.")] = "1-10",
     blocks: Annotated[int, typer.Option(help="Transformer blocks in each of the 2 stacks.")] = 1,
     heads: Annotated[int, typer.Option(help="Attention heads.")] = 2,
     dropout: Annotated[float, typer.Option(help="Dropout on the residual branches.")] = 0.0,

@@ -40,7 +40,10 @@ class VectorSource(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash that tells these vectors from others. See docs/data.md#vectors for its limits."""
+        """A hash that tells these vectors from others.
+
+        See docs/data.md#if-the-vectors-move-or-change for its limits.
+        """
         return fingerprint_files(self._files)
 
     def lookup(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
