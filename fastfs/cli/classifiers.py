@@ -170,7 +170,7 @@ def fit_summary(report: "FitReport") -> list[str]:
 
     sizes = report.class_sizes
     each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
-    lines = [f"Fitted {report.examples:,} examples in {len(sizes):,} classes ({each} a class)."]
+    lines = [f"Fitted {report.examples:,} examples in {len(sizes):,} classes ({each} per class)."]
     if report.multi_label:
         lines.append("A text may have several labels, or none.")
     old = {str(each).casefold(): each for each in report.classes if each not in report.new_classes}

@@ -96,7 +96,9 @@ def test_every_form_gives_the_clean_files_result(fitted, signatures, name):
 
 def test_a_sentence_model_gives_the_estimators_answers(fitted):
     summary = run(f"fit - --out other --encoder {SENTENCE_MODEL}", Path("clean.csv").read_bytes())
-    assert "9 examples in 3 classes (3 a class)" in summary and "Leave-one-out accuracy" in summary
+    assert (
+        "9 examples in 3 classes (3 per class)" in summary and "Leave-one-out accuracy" in summary
+    )
     found = json.loads(run("predict other clean.csv --json"))
     expected = FewShotClassifier(SENTENCE_MODEL).fit(TEXTS, LABELS).predict_proba(TEXTS).max(1)
     assert [row["probability"] for row in found] == pytest.approx(expected)
