@@ -23,6 +23,10 @@ markdown_extensions:
 nav:
   - Home: README.md
   - docs/install.md
+  - Walk-throughs:
+      - docs/walkthroughs/spreadsheet.md
+      - docs/walkthroughs/benchmark.md
+      - docs/walkthroughs/training-loop.md
   - Classify:
       - docs/labelling.md
       - docs/classifier.md
