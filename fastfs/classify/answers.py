@@ -9,11 +9,11 @@ from fastfs.classify.records import MultiLabelPrediction, Prediction
 from fastfs.classify.scores import Assessment
 from fastfs.text.files.columns import USUAL, added_column
 from fastfs.text.files.label_cells import join_labels
-from fastfs.text.files.labelled import Entry
+from fastfs.text.files.labelled import CORRECTED, FITS_NO_CLASS, UNDER_THRESHOLD, Entry
 from fastfs.text.files.sheet import Sheet
 
 AnyPrediction = Prediction | MultiLabelPrediction
-_REASONS = {"unsure": "unsure", "unfamiliar": "fits no class"}
+_REASONS = {"unsure": UNDER_THRESHOLD, "unfamiliar": FITS_NO_CLASS}
 
 
 class Answer(NamedTuple):
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
         elif found.labels:
             reason, cells = None, (found.labels, certainty(found), found.labels, found.runner_up)
         else:
-            reason, cells = "fits no class", (None, certainty(found), [found.runner_up], None)
+            reason, cells = FITS_NO_CLASS, (None, certainty(found), [found.runner_up], None)
         label, probability, guess, runner_up = cells
         reason = reason or ("unsure" if probability < review_below else None)
         return cls(label, round(probability, 4), guess, runner_up, reason is not None, reason)
@@ -65,11 +65,13 @@ def review(
         given = [own.get(label, label) for label in entry.labels or ()]
         if entry.origin == "correction":
             label = given if several or len(given) != 1 else given[0]
-            answer = answer._replace(label=label, needs_review=False, review_reason=None)
+            answer = answer._replace(label=label, needs_review=False, review_reason=CORRECTED)
         elif entry.origin == "given" and found.text and given and {*given} <= {*classes}:
             agrees = {*given} == {*(answer.best_guess if several else [answer.best_guess])}
             reason = None if agrees else "differs from the label"
-            answer = answer._replace(needs_review=not agrees, review_reason=reason)
+            # A label that stands for "declined" would be read back as a correction.
+            label = answer.label if answer.label == answer.best_guess else None
+            answer = answer._replace(label=label, needs_review=not agrees, review_reason=reason)
         answers.append(answer)
     return answers
 
@@ -79,7 +81,8 @@ def with_answers(
 ) -> Sheet:
     """The user's columns stay as they are. Those of earlier answers are written afresh."""
     places = {name: added_column(sheet.own_header, name) for name in Answer._fields}
-    answered = places["best_guess"] is not None and places["needs_review"] is not None
+    present = {name for name, place in places.items() if place is not None}
+    answered = "best_guess" in present and present & {"needs_review", "review_reason"}
     names = [
         sheet.own_header[place] if answered and place is not None else sheet.free_name(name)
         for name, place in places.items()

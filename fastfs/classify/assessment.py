@@ -29,6 +29,7 @@ def assess(model: Any, settings: Settings, X: Any, y: Any, progress: Progress = 
             raise InputError(
                 "leave-one-out needs a class with two examples; add some, or score labelled texts"
             )
+        familiarity = left.familiarity
     else:
         texts, labels = as_texts(X), _read_labels(model, y)
         check_lengths(texts, labels)
@@ -37,9 +38,10 @@ def assess(model: Any, settings: Settings, X: Any, y: Any, progress: Progress = 
         if model.multi_label:
             probabilities = model.probabilities(texts, progress).numpy()
         else:
-            least = model.cutoff(settings.false_alarms)
             probabilities, familiarity = (each.numpy() for each in model.judge(texts, progress))
-            declined = (probabilities.max(1) < settings.threshold) | (familiarity < least)
+    if not model.multi_label:
+        least = model.cutoff(settings.false_alarms)
+        declined = (probabilities.max(1) < settings.threshold) | (familiarity < least)
     sets = labels if model.multi_label else [[label] for label in labels]
     if not is_one_kind([*classes, *(label for each in sets for label in each)]):
         raise InputError(

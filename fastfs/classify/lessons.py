@@ -9,7 +9,7 @@ from typing import Any
 from fastfs.classify.examples import Label, plain_text
 from fastfs.errors import InputError
 from fastfs.text.files.labelled import Entry, Labelled
-from fastfs.text.labels import unify_labels, warn_of_near_twins
+from fastfs.text.labels import label_key, unify_labels, warn_of_near_twins
 
 
 @dataclass
@@ -30,16 +30,13 @@ class Lessons:
         several: bool,
         classes: Sequence[Label] = (),
         stored: Iterable[tuple[str, Any]] = (),
-        declined: Label | None = None,
         only_corrected: bool = False,
     ) -> "Lessons":
         """For a classifier that has `classes` and the `stored` examples, if it exists yet.
 
         A guess never replaces what a person chose, in this file or before it.
         """
-        own = own_labels(
-            (label for each in file.entries for label in each.labels or ()), classes, declined
-        )
+        own = own_labels((label for each in file.entries for label in each.labels or ()), classes)
         chosen = {plain_text(text): _as_set(labels) for text, labels in stored}
         for origin in ("given", "correction"):
             for entry in file.entries:
@@ -50,14 +47,26 @@ class Lessons:
         for entry in file.entries:
             labels, key = [own[label] for label in entry.labels or ()], plain_text(entry.text)
             is_guess = entry.origin == "guess"
-            is_declined = labels == [declined] and declined not in classes
-            if entry.labels is None or is_declined or (is_guess and only_corrected):
+            if entry.labels is None or (is_guess and only_corrected):
                 found.unlabelled += [entry.text] if entry.text else []
             elif is_guess and chosen.get(key, {*labels}) != {*labels}:
                 found.overruled += 1
             elif entry.origin != "given" or key not in corrected:
                 found._add(file.name, entry, labels, several)
+        if not several:
+            found._warn_of_disagreement(file.name)
         return found
+
+    def _warn_of_disagreement(self, name: str) -> None:
+        first: dict[str, int] = {}
+        places = [first.setdefault(plain_text(text), at) for at, text in enumerate(self.texts)]
+        pairs = [(a, b) for b, a in enumerate(places) if self.labels[a] != self.labels[b]]
+        for a, b in pairs[:1]:
+            logging.getLogger("fastfs").warning(
+                f"{name}: rows {self.numbers[a]} and {self.numbers[b]} give one text the labels "
+                f"{self.labels[a]!r} and {self.labels[b]!r}, and both count (such rows: "
+                f"{len(pairs):,})"
+            )
 
     def _add(self, name: str, entry: Entry, labels: list[Label], several: bool) -> None:
         if not several and len(labels) != 1:
@@ -72,22 +81,19 @@ class Lessons:
         self.guesses += entry.origin == "guess"
 
 
-def unlearned(entries: Iterable[Entry], stored: Iterable[tuple[str, Any]]) -> int:
-    """How many of `entries` have labels that are not those of a `stored` example."""
-    known = {(plain_text(text), frozenset(map(str, _as_set(labels)))) for text, labels in stored}
-    return sum(
-        (plain_text(each.text), frozenset(each.labels)) not in known
-        for each in entries
-        if each.labels is not None
-    )
+def unlearned(entries: Iterable[Entry], stored: Iterable[tuple[str, Any]]) -> list[Entry]:
+    """Those of `entries` whose labels are not those of a `stored` example."""
+
+    def key(text: str, labels: Any) -> tuple[str, frozenset[str]]:
+        return plain_text(text), frozenset(label_key(str(label)) for label in _as_set(labels))
+
+    known = {key(*each) for each in stored}
+    return [e for e in entries if e.labels is not None and key(e.text, e.labels) not in known]
 
 
-def own_labels(
-    labels: Iterable[str], classes: Sequence[Label], declined: Label | None = None
-) -> dict[str, Label]:
+def own_labels(labels: Iterable[str], classes: Sequence[Label]) -> dict[str, Label]:
     """Each of a file's labels as the classifier spells it. From Python, classes may be numbers."""
-    known = [*classes, *([] if declined is None else [declined])]
-    spelled, given = {str(label): label for label in known}, list(dict.fromkeys(labels))
+    spelled, given = {str(label): label for label in classes}, list(dict.fromkeys(labels))
     unified = unify_labels(given, known=spelled)
     if classes and not isinstance(classes[0], str) and (new := set(unified) - set(spelled)):
         raise InputError(

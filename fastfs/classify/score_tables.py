@@ -39,22 +39,26 @@ def as_html(found: Assessment) -> str:
 
 def _summary(found: Assessment) -> list[str]:
     scored = "examples, each left out in turn" if found.leave_one_out else "texts"
-    figures = f"Accuracy: {found.accuracy:.1%}"
+    lines = [f"Scored {found.texts:,} {scored}."]
     if found.multi_label:
-        figures = f"Micro-F1: {_percent(found.micro_f1)}. Exactly right: {found.accuracy:.1%}"
-    lines = [
-        f"Scored {found.texts:,} {scored}.",
-        f"{figures}. Macro-F1: {_percent(found.macro_f1)}.",
-    ]
+        lines += [
+            f"Micro-F1: {_percent(found.micro_f1)}, over all labels together, at the threshold "
+            f"{found.threshold:.2f}.",
+            f"Texts that get exactly their labels: {found.accuracy:.1%}.",
+        ]
+    else:
+        lines.append(f"Accuracy: {found.accuracy:.1%}.")
+    lines.append(f"Macro-F1, the mean of the classes' F1: {_percent(found.macro_f1)}.")
     if found.unknown_labels:
         lines.append(
             f"Texts that count as wrong because the classifier lacks their label: "
             f"{found.unknown_texts:,} ({listed(found.unknown_labels)})."
         )
     if found.declined:
-        among = f", {found.declined_unknown:,} of those among them" if found.unknown_labels else ""
+        lacking = f" ({found.declined_unknown:,} with a label that it lacks)"
         lines.append(
-            f"With its settings it declines {found.declined:,} texts{among}. "
+            f"Texts that its settings decline: {found.declined:,}"
+            f"{lacking if found.unknown_labels else ''}. "
             f"Accuracy on the rest: {_percent(found.answered_accuracy)}."
         )
     return [*lines, f"Probably mislabelled: {len(found.suspects):,}."]
@@ -70,8 +74,8 @@ def _parts(found: Assessment, most: int) -> list[_Part]:
     parts = [
         _Part(
             "Accuracy against coverage",
-            "How many texts have an answer that is at least this probable, and how many of those "
-            "are right.",
+            "Coverage is the share of texts whose answer is at least this probable, and the last "
+            "column is the share of those that are right.",
             ["Probability", "Coverage", "Exactly right" if several else "Accuracy"],
             [[f"{e.threshold:g}", _percent(e.coverage), _percent(e.accuracy)] for e in points],
             0,
@@ -89,7 +93,8 @@ def _parts(found: Assessment, most: int) -> list[_Part]:
         ),
         _Part(
             "Probably mislabelled",
-            f"The classifier finds another answer far likelier.{first(found.suspects)}",
+            "The classifier finds another answer far likelier. Check each, since some are merely "
+            f"hard.{first(found.suspects)}",
             ["Text", "Label", "Guess", "Odds"],
             [
                 [e.text, label_text(e.label), label_text(e.guess), f"{min(e.odds, 1e6):,.0f}:1"]
@@ -114,7 +119,7 @@ def _parts(found: Assessment, most: int) -> list[_Part]:
         _Part(
             "Classes",
             "The weakest first. Precision is how often the label is right when given, and recall "
-            "how many of its texts get it.",
+            "how many of its texts get it. F1 is high only if both are.",
             ["Class", "Texts", "Precision", "Recall", "F1"],
             [
                 [str(e.label), f"{e.texts:,}", *map(_percent, (e.precision, e.recall, e.f1))]
@@ -138,7 +143,7 @@ def _curve(points: list[Coverage]) -> dict[str, Any]:
     return {
         "levels": [(height(level), f"{level:.0%}") for level in levels],
         "points": [
-            (round(45 + 400 * each.coverage), height(accuracy), f"From {each.threshold:g} up")
+            (round(45 + 400 * each.coverage), height(accuracy), f"{each.threshold:g}")
             for each, accuracy in zip(points, accuracies, strict=True)
         ],
     }

@@ -14,7 +14,7 @@ THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SUSPECT_ODDS = 10  # against the label that a text was given
 # With several labels a text has many chances to look wrong, so it takes longer odds, on a class
 # that is mostly right elsewhere. These were chosen on NLU++ rows with some labels changed.
-_SUSPECT_ODDS_OF_SEVERAL, _TRUSTED_RATE = 50, 0.7
+_SUSPECT_ODDS_OF_SEVERAL, _TRUSTED_RATE = 100, 0.7
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ class Cutoff:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A text that is probably mislabelled. With several labels, `label` and `guess` are lists."""
+    """A text that is probably mislabelled.
+
+    With several labels, `label` and `guess` are lists, which differ only in what is doubted.
+    """
 
     text: str
     label: Any
@@ -82,9 +85,10 @@ class Assessment:
     suspects: list[Suspect]  # the likeliest first
     unknown_labels: list[Label]  # which the classifier lacks, so that their texts count as wrong
     unknown_texts: int
-    declined: int = 0  # texts, under the classifier's settings; not counted in leave-one-out
+    declined: int = 0  # texts, under the classifier's settings
     declined_unknown: int = 0  # those among `unknown_texts`
     answered_accuracy: float | None = None  # of the rest, if any text is declined
+    threshold: float | None = None  # with several labels, the probability from which one is given
 
     def as_dict(self) -> dict[str, Any]:
         """In the types of JSON."""
@@ -131,10 +135,13 @@ def from_probabilities(
         given[np.arange(count), probabilities.argmax(1)] = True
         certainty = probabilities.max(1)
         odds = certainty / (probabilities * known).sum(1).clip(1e-12)
+        long_odds, mended = odds >= _SUSPECT_ODDS, given
     else:
         given[:, : len(classes)] = chosen = probabilities >= cutoff
         certainty = np.where(chosen, probabilities, 1 - probabilities).min(1)
-        odds = _odds_against(known, chosen, probabilities)
+        each_odds = _odds_against(known, chosen, probabilities)
+        doubts = each_odds >= _SUSPECT_ODDS_OF_SEVERAL
+        odds, long_odds, mended = each_odds.max(1), doubts.any(1), known ^ doubts
     right, strange = (wanted == given).all(1), wanted[:, len(classes) :].any(1)
 
     def named(marks: np.ndarray) -> list[Any]:
@@ -152,7 +159,6 @@ def from_probabilities(
         ClassScore(label, int(own.sum()), int(theirs.sum()), *_rates(own, theirs))
         for label, own, theirs in zip(names, wanted.T, given.T, strict=True)
     ]
-    long_odds = odds >= (_SUSPECT_ODDS if cutoff is None else _SUSPECT_ODDS_OF_SEVERAL)
     doubted = np.flatnonzero(~right & ~strange & long_odds).tolist()
     declined = np.zeros(count, bool) if declined is None else declined
     padded = np.pad(probabilities, [(0, 0), (0, len(unknown))]) if cutoff is not None else None
@@ -176,7 +182,7 @@ def from_probabilities(
         if padded is not None
         else [],
         suspects=[
-            Suspect(texts[row], shown(wanted[row]), shown(given[row]), float(odds[row]), row)
+            Suspect(texts[row], shown(wanted[row]), shown(mended[row]), float(odds[row]), row)
             for row in sorted(doubted, key=lambda row: -odds[row])
         ],
         unknown_labels=unknown,
@@ -184,15 +190,16 @@ def from_probabilities(
         declined=int(declined.sum()),
         declined_unknown=int((declined & strange).sum()),
         answered_accuracy=_mean(right[~declined]) if declined.any() else None,
+        threshold=cutoff,
     )
 
 
 def _odds_against(wanted: np.ndarray, given: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[texts]: the longest odds against a label that a text has, or for one that it lacks."""
+    """[texts, classes]: the odds against each label that a text has, or for one that it lacks."""
     others = np.where(wanted, wanted.sum(0), given.sum(0)) - 1  # for recall, or for precision
     trusted = (wanted & given).sum(0) >= _TRUSTED_RATE * others.clip(1)
     agreement = np.where(wanted, probabilities, 1 - probabilities)
-    return ((1 - agreement) / agreement.clip(1e-12) * (trusted & (wanted != given))).max(1)
+    return (1 - agreement) / agreement.clip(1e-12) * (trusted & (wanted != given))
 
 
 def _rates(

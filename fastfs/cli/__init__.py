@@ -18,6 +18,7 @@ from fastfs.cli import (
     oov,
     predict,
     profile,
+    remove,
     score,
     suggest,
     train,
@@ -37,7 +38,7 @@ app.command("predict")(predict.predict)
 app.command("suggest")(suggest.suggest)
 app.command("score")(score.score)
 app.command("examples")(examples.examples)
-app.command("remove")(examples.remove)
+app.command("remove")(remove.remove)
 app.command("embed")(embed.embed)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)

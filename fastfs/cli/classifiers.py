@@ -3,7 +3,6 @@
 import io
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -83,32 +82,26 @@ def load(
     return model, replace(settings, **set_options(model.multi_label, **changes))
 
 
-def check_no_work_is_lost(
-    out: Path,
-    model: Any,
-    settings: "Settings",
-    origin: str,
-    text_column: str | None,
-    label_column: str | None,
-    encoding: str,
-) -> None:
-    """Refuse to write over labels of this `origin` that the classifier has not been given."""
-    from fastfs.classify.lessons import unlearned
-    from fastfs.text.files import labelled
-    from fastfs.text.files.sheet import Sheet
+def choices(model: Any) -> list[Any]:
+    """What a workbook's drop-down list offers."""
+    from fastfs.text.files.label_cells import NO_LABELS
 
-    reader = label_reader(text_column, label_column, model.multi_label, model.examples.classes)
-    columns = labelled.LabelColumns(text_column, label_column, labelled=False)
-    entries = []
-    with suppress(InputError), common.without_warnings():  # it may be any file at all
-        if out.is_file():
-            entries = reader.entries(Sheet.read(out, columns, encoding), settings.declined)
-    own = (each for each in entries if each.origin == origin)
-    if count := unlearned(own, model.examples.listed()):
-        raise InputError(
-            f"{out} holds labels of yours that the classifier lacks ({count:,}); give it to "
-            "`fastfs fit --add` first, remove it, or choose another --out"
-        )
+    return [*model.examples.classes, *([NO_LABELS] if model.multi_label else [])]
+
+
+def named_classes(names: list[str], classes: list[Any]) -> list[Any]:
+    """The classes that --class names."""
+    from difflib import get_close_matches
+
+    from fastfs.text.files.columns import listed
+    from fastfs.text.labels import label_key
+
+    own = {label_key(str(label)): label for label in classes}
+    for name in names:
+        if label_key(name) not in own:
+            like = get_close_matches(name, own, 3, 0.0)
+            raise InputError(f"there is no class {name!r}; the nearest are {listed(like)}")
+    return [own[label_key(name)] for name in names]
 
 
 def set_options(several: bool, **options: Any) -> dict[str, Any]:
@@ -133,6 +126,7 @@ def label_reader(
     label_column: str | None,
     several: bool,
     classes: Iterable[Any],
+    declined: Any,
     separator: str | None = None,
     label_columns: str | None = None,
 ) -> "LabelReader":
@@ -144,7 +138,8 @@ def label_reader(
         raise InputError("--separator and --label-columns cannot be empty")
     marked = [name.strip() for name in label_columns.split(",")] if label_columns else []
     several = several or bool(separator or marked)
-    return LabelReader(text_column, label_column, several, separator, marked, {*map(str, classes)})
+    known, unanswered = {*map(str, classes)}, None if declined is None else str(declined)
+    return LabelReader(text_column, label_column, several, separator, marked, known, unanswered)
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

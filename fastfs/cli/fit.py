@@ -48,8 +48,8 @@ def fit(
         bool,
         typer.Option(
             "--only-corrected",
-            help="In a file from `predict --out`, take the answers that you left unchanged for "
-            "unlabelled.",
+            help="In a file from `predict --out`, treat the answers that you left unchanged as "
+            "unlabelled text.",
         ),
     ] = False,
     classes: Annotated[
@@ -155,6 +155,7 @@ def fit(
             label_column,
             several or multi_label,
             [*known, *described],
+            getattr(classifier, "declined", None),
             separator,
             label_columns,
         )
@@ -174,7 +175,6 @@ def fit(
             several=several,
             classes=known,
             stored=classifier.list_examples() if add else (),
-            declined=getattr(classifier, "declined", None),
             only_corrected=only_corrected,
         )
         if not (taught.texts or described or add):
@@ -261,8 +261,8 @@ def _check_enough(described: dict[str, str], least: int) -> None:
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
     """The labelled file's --text-column holds for other tables, but not for a text a line."""
-    from fastfs.text.files.documents import read_texts
+    from fastfs.text.files.labelled import read_stored_texts
     from fastfs.text.files.streams import format_suffix
 
     column = None if format_suffix(path) in (".txt", "") else text_column
-    return list(filter(None, read_texts(path, column, encoding)))
+    return read_stored_texts(path, column, encoding)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import classifiers, common
+from fastfs.cli import classifiers, common, unadded
 from fastfs.cli.classifiers import FalseAlarms, ModelDir, MovedEncoder, Threshold, Vectors
 from fastfs.cli.common import Device, Encoding, Json, Seed, TextColumnName
 
 if TYPE_CHECKING:
+    from fastfs.text.files.labelled import LabelReader
     from fastfs.text.files.sheet import Sheet
 
 _COLUMNS = ("text", "label", "probability")
@@ -51,6 +52,10 @@ def predict(
     encoder: MovedEncoder = None,
     vectors: Vectors = None,
     text_column: TextColumnName = None,
+    label_column: Annotated[
+        str | None,
+        typer.Option(help="A column of your own labels, which --out compares with the answers."),
+    ] = None,
     encoding: Encoding = "utf-8",
     seed: Seed = 0,
     device: Device = "auto",
@@ -73,17 +78,21 @@ def predict(
     if file == "-" and sys.stdin.isatty():
         common.inform("Type a text a line, then Ctrl-D.")
     if out:
-        sheet = Sheet.read(file, LabelColumns(text_column, "label", labelled=False), encoding)
+        columns = LabelColumns(text_column, label_column or "label", labelled=False)
+        sheet = Sheet.read(file, columns, encoding)
         texts = sheet.texts()
+        if label_column and not columns.candidates(sheet.own_header, "label"):
+            common.inform(f"warning: {file} has no column {label_column!r} to compare with")
     else:
         texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
     outputs = {"--out": out, "--html": html}
     changes = {"threshold": threshold, "false_alarms": false_alarms}
     model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
     if out:
-        classifiers.check_no_work_is_lost(
-            out, model, settings, "correction", text_column, None, encoding
+        reader = classifiers.label_reader(
+            text_column, label_column, model.multi_label, model.examples.classes, settings.declined
         )
+        unadded.check_no_work_is_lost(out, model, reader, encoding)
     shown = neighbours if explain or html else None
     predictions = classifiers.predictions(model, settings, texts, neighbours=shown)
 
@@ -92,7 +101,7 @@ def predict(
             page.write(explanations.as_html(predictions))
     classifiers.use_utf8()
     if out:
-        record, summary = _write(out, sheet, model, predictions, review_below, settings.declined)
+        record, summary = _write(out, sheet, model, predictions, review_below, reader)
         if not explain:
             common.emit(record, summary, as_json)
     if explain:
@@ -127,18 +136,14 @@ def _write(
     model: Any,
     predictions: list[Any],
     review_below: float,
-    declined: Any,
+    reader: "LabelReader",
 ) -> tuple[dict[str, Any], str]:
     """Gives a summary, as a record and in words."""
     from fastfs.classify import answers
     from fastfs.text.files.writing import holds_lists, write_table
 
-    classes = model.examples.classes
-    entries = classifiers.label_reader(None, None, model.multi_label, classes).entries(
-        sheet, declined
-    )
-    found = answers.review(predictions, entries, classes, review_below)
-    sheet = answers.with_answers(sheet, found, classes, holds_lists(out))
+    found = answers.review(predictions, reader.entries(sheet), model.examples.classes, review_below)
+    sheet = answers.with_answers(sheet, found, classifiers.choices(model), holds_lists(out))
     write_table(out, sheet)
     reasons = Counter(each.review_reason for each in found if each.needs_review)
     why = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
@@ -147,6 +152,6 @@ def _write(
     lines = [
         f"Wrote {len(found):,} rows to {out}, with the answers in the column {columns['label']!r}.",
         f"Rows that need review: {reasons.total():,}" + (f" ({why})." if why else "."),
-        "Correct that column, and give the file to `fastfs fit --add`.",
+        f"Correct {columns['label']!r} where it is wrong, and give the file to `fastfs fit --add`.",
     ]
     return record | {"reasons": reasons, "columns": columns}, "\n".join(lines)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import classifiers, common
+from fastfs.cli import classifiers, common, unadded
 from fastfs.cli.classifiers import (
     FalseAlarms,
     LabelColumns,
@@ -67,13 +67,23 @@ def score(
     changes = {"threshold": threshold, "false_alarms": false_alarms}
     model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
     classes, several, numbers = model.examples.classes, model.multi_label, None
+    scored = model.examples.listed()
+    if file is not None:
+        reader = classifiers.label_reader(
+            text_column, label_column, several, classes, settings.declined, separator, label_columns
+        )
+        # Whoever names the labels' column does not want the classifier's guesses scored too.
+        named = bool(label_column or label_columns)
+        read = reader.read(file, encoding)
+        rows = Lessons.of(read, several=several, classes=classes, only_corrected=named)
+        scored = [*zip(rows.texts, rows.labels, strict=True)]
+    if out and not unadded.is_outdated(out, model_dir, file):
+        reader = classifiers.label_reader(None, None, several, classes, None)
+        unadded.check_no_work_is_lost(out, model, reader, scored=scored)
+
     if file is None:
         found = assess(model, settings, None, None)
     else:
-        reader = classifiers.label_reader(
-            text_column, label_column, several, classes, separator, label_columns
-        )
-        rows = Lessons.of(reader.read(file, encoding), several=several, classes=classes)
         _warn_of_bias(rows, model)
         with common.progress("predicting", len(rows.texts)) as update:
             found, numbers = assess(model, settings, rows.texts, rows.labels, update), rows.numbers
@@ -82,7 +92,8 @@ def score(
         with storage.atomic_write(html) as page:
             page.write(found.as_html())
     if out:
-        write_table(out, answers.suspects_sheet(found, classes, numbers, holds_lists(out)))
+        offered = classifiers.choices(model)
+        write_table(out, answers.suspects_sheet(found, offered, numbers, holds_lists(out)))
     record = found.as_dict()
     for each in record["suspects"] if numbers else ():
         each["row"] = rows.numbers[each["index"]]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fastfs.cli import classifiers, common
+from fastfs.cli import classifiers, common, unadded
 from fastfs.cli.classifiers import ModelDir, MovedEncoder, Vectors
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
 from fastfs.errors import InputError
@@ -44,10 +44,10 @@ def suggest(
 
     classifiers.check_files(model_dir, file, out)
     model, settings = classifiers.load(model_dir, encoder, vectors, device, {"--out": out})
-    classifiers.check_no_work_is_lost(
-        out, model, settings, "given", text_column, label_column, encoding
+    reader = classifiers.label_reader(
+        text_column, label_column, model.multi_label, model.examples.classes, settings.declined
     )
-    classes = model.examples.classes
+    unadded.check_no_work_is_lost(out, model, reader, encoding)
     if file is None:
         if not (pool := model.pool.unlabelled(model.examples.texts)):
             raise InputError(f"{model_dir} has no unlabelled texts; give a file to choose from")
@@ -55,8 +55,7 @@ def suggest(
     else:
         columns = LabelColumns(text_column, label_column or "label", labelled=False)
         sheet = Sheet.read(file, columns, encoding)
-    reader = classifiers.label_reader(text_column, label_column, model.multi_label, classes)
-    rows = zip(sheet.texts(), reader.entries(sheet, settings.declined), strict=True)
+    rows = zip(sheet.texts(), reader.entries(sheet), strict=True)
     # An empty text is never chosen, so it stands for a row that a person has labelled.
     texts = [text if each.labels is None or each.origin == "guess" else "" for text, each in rows]
     with common.progress("encoding", len(texts)) as update:
@@ -66,7 +65,7 @@ def suggest(
 
     found = classifiers.predictions(model, settings, [texts[place] for place in chosen])
     todo = answers.to_be_labelled(
-        sheet.take(chosen), found, classes, label_column, holds_lists(out)
+        sheet.take(chosen), found, classifiers.choices(model), label_column, holds_lists(out)
     )
     write_table(out, todo)
     [column] = todo.choices

@@ -53,10 +53,11 @@ def test_several_labels_agree_with_scikit_learn():
 def test_with_several_labels_only_a_reliable_class_casts_doubt():
     labels = [["a"]] * 5 + [["b"]] * 5 + [[]]
     probabilities = np.full((11, 2), 0.001)
-    probabilities[[0, 1, 2, 3, 10], 0] = 0.99  # "b" is never found, and "a" nearly always
+    probabilities[[0, 1, 2, 3, 10], 0] = 0.995  # "b" is never found, and "a" nearly always
+    labels[4] = ["a", "b"]
     found = from_probabilities(TEXTS[:11], labels, ["a", "b"], probabilities, cutoff=0.5)
     assert [(e.index, e.label, e.guess) for e in found.suspects] == [
-        (4, ["a"], []),
+        (4, ["a", "b"], ["b"]),
         (10, [], ["a"]),
     ]
 
@@ -83,6 +84,8 @@ def test_leave_one_out_finds_a_wrong_label():
     assert [(e.text, e.label, e.guess) for e in found.suspects] == [(texts[0], "zebra", "apple")]
     test = tickets(["apple", "mango", "zebra"], 5, seed=1, noise=6)
     assert classifier.assess(*test).accuracy == classifier.score(*test)
+    unsure = (classifier.leave_one_out().probabilities.max(1) < 0.9).sum()
+    assert classifier.set_params(threshold=0.9).assess().declined == unsure > 0
 
 
 def test_several_labels_by_leave_one_out_and_as_a_matrix():

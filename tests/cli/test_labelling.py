@@ -124,18 +124,74 @@ def test_the_users_columns_stay_and_a_second_run_keeps_corrections():
     assert found["review_reason"] == ["differs from the label", None, None, "no text"]
     correct("c.xlsx", {1: "apple"}, "predicted_label")
     run("predict model c.xlsx --out d.xlsx")
-    assert columns("d.xlsx") == columns("c.xlsx")
+    reasons = ["differs from the label", "corrected", None, "no text"]
+    assert columns("d.xlsx") == columns("c.xlsx") | {"review_reason": reasons}
     run("fit d.xlsx --out model --add")
     assert [stored()[text] for text in NEW[:3]] == ["zebra", "apple", "zebra"]
 
 
-def test_the_label_for_declined_texts_is_no_class():
-    load_classifier("model").set_params(false_alarms=0.05, declined="unsure").save("model")
+@pytest.mark.parametrize("declined", ["unsure", "zebra"])
+def test_the_label_for_declined_texts_is_no_correction(declined):
+    load_classifier("model").set_params(threshold=1, declined=declined).save("model")
+    table("new.csv", ["text", "label"], [NEW[0], ""], [NEW[1], "mango"])
     run("predict model new.csv --out b.csv")
-    assert columns("b.csv")["label"][3] == "unsure"
+    assert columns("b.csv")["predicted_label"][0] == declined
     run("predict model b.csv --out c.csv")
-    assert columns("c.csv")["review_reason"][3] == "fits no class"
-    assert run("fit c.csv --out model --add --json")["classes"] == CLASSES
+    assert columns("c.csv")["review_reason"] == ["under the threshold", None]
+    assert run("fit c.csv --out model --add --only-corrected --json")["classes"] == CLASSES
+    assert stored() == dict(ROWS) | {NEW[1]: "mango"}
+
+
+@pytest.mark.parametrize("option", ["--threshold 1", "--false-alarms 0.05"])
+def test_a_declined_rows_best_guess_can_be_confirmed(option):
+    run(f"predict model new.csv --out b.csv {option}")
+    guess = columns("b.csv")["best_guess"][3]
+    correct("b.csv", {3: guess})
+    with pytest.raises(InputError, match="the first in row 5"):
+        run("predict model new.csv --out b.csv")
+    run(f"predict model b.csv --out c.csv {option}")
+    run("fit c.csv --out model --add --only-corrected")
+    assert stored() == dict(ROWS) | {NEW[3]: guess}
+
+
+@pytest.mark.parametrize(("column", "option"), [("Category", ""), ("Team", "--label-column team")])
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_own_labels_count_under_any_name(column, option, form):
+    table("b.csv", ["text", column], [NEW[0], "zebra"], [NEW[1], ""], [NEW[2], ""])
+    assert run(f"suggest model b.csv --out todo.csv {option} --json")["rows"] == 2
+    run(f"predict model b.csv --out c.{form} {option}")
+    assert columns(f"c.{form}")["review_reason"] == ["differs from the label", None, None]
+    correct(f"c.{form}", {1: "apple"})
+    assert run(f"score model c.{form} {option} --json")["texts"] == (2 if option else 3)
+    run(f"fit c.{form} --out model --add {option}")
+    assert [stored()[text] for text in NEW[:3]] == ["zebra", "apple", "zebra"]
+
+
+@pytest.mark.parametrize("line", ["examples model", "score model", "predict model new.csv"])
+def test_no_command_writes_over_a_correction(line):
+    table("b.csv", ["text", "label"], [ROWS[0][0] + " é", "zebra"], *ROWS[1:])
+    table("new.csv", ["text"], ["mango é"])
+    run("fit b.csv --out model")
+    run(f"{line} --out c.csv")
+    run(f"{line} --out c.csv")
+    correct("c.csv", {0: "café"})
+    Path("c.csv").write_text(Path("c.csv").read_text("utf-8-sig"), "cp1252")  # as Excel saves it
+    with pytest.raises(InputError, match=r"holds labels of yours that the classifier lacks \(1\)"):
+        run(f"{line} --out c.csv")
+    run("fit c.csv --out model --add --encoding cp1252")
+    run(f"{line} --out c.csv")
+
+
+def test_a_list_that_is_merely_out_of_date_is_written_again():
+    run("examples model --out b.csv")
+    run("remove model --class mango")
+    assert run("examples model --out b.csv --json")["rows"] == 16
+
+
+def test_rows_that_disagree_are_pointed_out(caplog):
+    table("b.csv", ["text", "label"], [NEW[0], "apple"], [NEW[0].upper(), "mango"])
+    run("fit b.csv --out model --add")
+    assert "rows 2 and 3 give one text the labels 'apple' and 'mango'" in caplog.text
 
 
 def test_empty_labels_and_unlabelled_files_are_one_pool():
@@ -210,6 +266,25 @@ def test_several_labels_from_fit_to_score():
     assert run("suggest marks new.csv --out todo.jsonl --json")["rows"] == 2
 
 
+def test_columns_of_marks_count_beside_the_answers():
+    def marks(rows):
+        return ([text, *("x" * (each == own) for each in CLASSES)] for text, own in rows)
+
+    table("b.csv", ["text", *CLASSES], *marks(ROWS))
+    run("fit b.csv --out model --multi-label")
+    table("c.csv", ["text", *CLASSES], *marks([(NEW[0], "zebra"), (NEW[1], ""), (NEW[2], "")]))
+    assert run("suggest model c.csv --out todo.xlsx --json")["rows"] == 2
+    assert openpyxl.load_workbook("todo.xlsx")["fastfs classes"]["A4"].value == "(none)"
+    correct("todo.xlsx", {0: "x"}, "apple")
+    with pytest.raises(InputError, match="holds labels of yours"):
+        run("suggest model c.csv --out todo.xlsx")
+    run("predict model c.csv --out d.csv")
+    assert columns("d.csv")["review_reason"][0] == "differs from the label"
+    correct("d.csv", {1: "(none)"})
+    run("fit d.csv --out model --add")
+    assert [stored()[text] for text in NEW[:3]] == [["zebra"], [], ["zebra"]]
+
+
 def test_a_mislabelled_example_is_found_and_mended():
     table("b.csv", ["text", "label"], [ROWS[0][0], "zebra"], *ROWS[1:], [NEW[0], ""])
     found = run("score model b.csv --json")
@@ -262,6 +337,9 @@ def test_the_examples_in_the_help_work():
         ("fit lists.json --out model --false-alarms 0.1", "--false-alarms is for"),
         ("fit a.csv --out model --bundle", "cannot copy an encoder of your own"),
         ("predict model new.csv --out new.csv", "would replace the input"),
+        ("predict model a.csv --out lists.json", "holds labels of yours"),
+        ("suggest model new.csv --out ./new.csv", "would replace the input"),
+        ("score model a.csv --html a.csv", "would replace the input"),
         ("predict model new.csv --out b.xls", "must end in"),
         ("predict model new.csv --out model/config.json", "would replace"),
         ("fit --class a --out model", "two classes or more"),

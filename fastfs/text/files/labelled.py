@@ -2,19 +2,24 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.files import documents, streams
-from fastfs.text.files.columns import Columns, Row, added_column, listed, log
+from fastfs.text.files.columns import USUAL, Columns, Row, added_column, listed, log
 from fastfs.text.files.label_cells import as_mark, distinct_labels, split_labels
 from fastfs.text.files.sheet import Sheet
 from fastfs.text.files.spreadsheet import without_apostrophes
 from fastfs.text.files.tables import PARQUET_SUFFIXES
 from fastfs.text.labels import label_key, unify_labels
 
+# The reasons for review that say that the classifier did not write the answer beside them.
+FITS_NO_CLASS, UNDER_THRESHOLD, CORRECTED = "fits no class", "under the threshold", "corrected"
+
 _EMPTY = (None, "")
+_GUESSES = ("best_guess", "runner_up", "first_guess", "second_guess")
 _SEVERAL = ", or give `multi_label=True` for columns of 0 and 1"
 
 
@@ -37,14 +42,17 @@ class Labelled:
 
 @dataclass(frozen=True)
 class LabelColumns(Columns):
-    """Also finds a classifier's "answer" and "guess". Only a `labelled` grid needs labels."""
+    """Only a `labelled` grid needs labels.
+
+    Also finds a classifier's "answer", its "guess" and the "reason" for review. Where no column is
+    taken for the label, one with a "usual" name for it, such as "topic", may or may not hold it.
+    """
 
     def locate(
         self, header: Sequence[str], where: str, *, extras: bool = False, advice: str = ""
     ) -> dict[str, int]:
         answer, guess = added_column(header, "label"), added_column(header, "best_guess")
         answered = answer is not None and guess is not None
-        # Beside answers, a column such as "topic" need not hold the classifier's classes.
         own = Columns(self.text, self.label or ("label" if answered else None))
         found = own.candidates(header, "label")
         needed = self.labelled and (bool(found) or not extras)
@@ -55,7 +63,19 @@ class LabelColumns(Columns):
             places |= {"answer": answer, "guess": guess}
             if places.get("label") == answer:
                 del places["label"]
+            if (reason := added_column(header, "review_reason")) is not None:
+                places["reason"] = reason
+        free = ["" if place in places.values() else name for place, name in enumerate(header)]
+        if "label" not in places and len(usual := USUAL.candidates(free, "label")) == 1:
+            places["usual"] = usual[0]
         return places
+
+
+class _Own(NamedTuple):
+    """Where a file has the labels that a person gave: in a cell or, if that is empty, as marks."""
+
+    role: str = "label"
+    marked: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +85,7 @@ class LabelReader:
     several: a cell may hold several, between `separator`s; or there is a 0/1 column for each.
     marked: the names of those columns. By default they are all that hold nothing else.
     classes: labels that are known, and so are never split.
+    declined: the label that the classifier writes for a text that it declines.
     """
 
     text_column: str | None = None
@@ -73,6 +94,7 @@ class LabelReader:
     separator: str | None = None
     marked: Sequence[str] = ()
     classes: Collection[str] = ()
+    declined: str | None = None
 
     def read(self, source: PathLike, encoding: str, *, needs_labels: bool = True) -> Labelled:
         """Without `needs_labels`, a file with no label column is one of unlabelled texts."""
@@ -81,94 +103,125 @@ class LabelReader:
         labelled = needs_labels and not self.several
         columns = LabelColumns(self.text_column, self.label_column, labelled, tabular)
         rows = documents.rows_of(paths, columns, encoding, all_columns=self.several)
-        used: Iterable[tuple[str, Row]] = (each for each in rows if each[1].cells)
-        marked: list[str] = []
-        if self.several:
-            used = list(used)
-            marked = self._marked_columns(name, [row for _, row in used])
-        exact = _is_exact(source)
-        entries, blank, first, has_labels, has_lists, ignored = [], [], None, False, False, []
-        for where, row in used:
+        rest = (each for each in rows if each[1].cells)
+        ahead = list(islice(rest, 1))
+        first = ahead[0] if ahead else None
+        if first and (self.several or "answer" in first[1].places):
+            ahead += rest  # it takes whole columns to tell which of them hold labels
+        own, exact = self._own(name, [row for _, row in ahead]), _is_exact(source)
+        entries, blank, has_labels, has_lists = [], [], False, False
+        for where, row in chain(ahead, rest):
             with documents.blamed_on(where, row):
-                entries.append(entry := self._entry(row, marked, exact))
-                if self.label_column and "label" in row.places and self._corrected(row, exact):
-                    ignored.append(f"{where} {row.number}")
-            first = first or (where, row)
+                entries.append(entry := self._entry(row, own, exact))
             has_labels |= "label" in row.places or "answer" in row.places
-            has_lists |= any(isinstance(row.get(role), list) for role in ("label", "answer"))
+            has_lists |= any(isinstance(row.get(role), list) for role in (own.role, "answer"))
             if not entry.text:
                 blank.append(f"{where} {row.number}")
         documents.check_texts(name, len(entries), blank)
-        if first and (needs_labels or self.label_column) and not (has_labels or marked):
+        if first and (needs_labels or self.label_column) and not (has_labels or own.marked):
             advice = ", or give each label a column of 0 and 1" if self.several else _SEVERAL
             wanted = Columns(self.text_column, self.label_column)
             wanted.locate(first[1].header, f"{first[0]} {first[1].number}", advice=advice)
-        if ignored:
-            log.warning(
-                f"{ignored[0]}: a corrected answer is not read, because `label_column=` names "
-                f"another column (such rows: {len(ignored)})"
-            )
+        if first:
+            self._warn_of_unread_labels(name, [row for _, row in ahead], own)
         entries = _with_one_spelling(entries)
         classes = documents.sort_classes(label for each in entries for label in each.labels or ())
         pairs = zip(classes, documents.class_names(paths[0], classes), strict=True)
         names = {label: words for label, words in pairs if words != label}
         return Labelled(name, entries, self.several or has_lists, names)
 
-    def entries(self, sheet: Sheet, declined: Any) -> list[Entry]:
-        """Of `sheet.used`, which was read with `LabelColumns`. `declined` stands for no label."""
-        found = []
+    def entries(self, sheet: Sheet) -> list[Entry]:
+        """Of `sheet.used`, which was read with `LabelColumns`."""
+        found, own = [], self._own("", sheet.used, only_classes=True)
         for row in sheet.used:
             try:
-                entry = self._entry(row, (), not sheet.is_grid)
+                found.append(self._entry(row, own, not sheet.is_grid))
             except InputError:  # only the text is needed, so the other cells may hold anything
-                entry = Entry(row.number, "", None)
-            unanswered = entry.labels == [str(declined)] and str(declined) not in self.classes
-            found.append(
-                Entry(row.number, "", None) if declined is not None and unanswered else entry
-            )
+                found.append(Entry(row.number, "", None))
         return found
 
-    def _entry(self, row: Row, marked: Sequence[str], exact: bool) -> Entry:
+    def _own(self, name: str, rows: list[Row], *, only_classes: bool = False) -> _Own:
+        usual = [row.get("usual") for row in rows]
+        role = "usual" if not self.label_column and self._are_classes(usual) else "label"
+        only_classes |= any("answer" in row.places for row in rows)
+        return _Own(role, self._marked_columns(name, rows, only_classes) if self.several else ())
+
+    def _are_classes(self, cells: Iterable[Any]) -> bool:
+        """Whether most of those that are filled hold a label that is known."""
+        votes = 0
+        for cell in cells:
+            try:
+                if labels := self._labels(cell, False):
+                    votes += 1 if any(label in self.classes for label in labels) else -1
+            except InputError:
+                votes -= 1
+        return votes > 0
+
+    def _warn_of_unread_labels(self, name: str, rows: list[Row], own: _Own) -> None:
+        """In a table of answers."""
+        header, places = rows[0].header, rows[0].places
+        if "answer" not in places:
+            if "label" in places and added_column(header, "review_reason") is not None:
+                log.warning(
+                    f"{name} has lost its column 'best_guess', so corrections cannot be told from "
+                    f"answers; took all of {header[places['label']]!r} for your own labels"
+                )
+        elif own.role not in places and not own.marked:
+            ours = {places["text"], places["answer"], *(added_column(header, e) for e in _GUESSES)}
+            for column in (each for place, each in enumerate(header) if place not in ours):
+                if self._are_classes(_cell(row, column) for row in rows):
+                    log.warning(
+                        f"{name}: the column {column!r} holds classes, and is not read; if they "
+                        "are your own labels, name it with `label_column=`"
+                    )
+
+    def _entry(self, row: Row, own: _Own, exact: bool) -> Entry:
         text = documents.text_of(row)[1]
         text = text if exact else without_apostrophes(text)
-        own = self._marks(row, marked) if marked else self._labels(row.get("label"), exact)
-        if marked or "answer" not in row.places or (self.label_column and "label" in row.places):
-            return Entry(row.number, text, own)
+        given, place = None, row.places.get(own.role)
+        if not (self.marked or place is None or row.header[place] in own.marked):
+            given = self._labels(row.get(own.role), exact)
+        if given is None and own.marked:
+            given = self._marks(row, own.marked)
         answer = self._labels(row.get("answer"), exact)
-        if self._corrected(row, exact):
+        if answer is not None and self._is_correction(answer, row, exact):
             return Entry(row.number, text, answer, "correction")
-        if own is None and answer is not None:
+        if given is None and answer is not None:
             return Entry(row.number, text, answer, "guess")
-        return Entry(row.number, text, own)
+        return Entry(row.number, text, given)
 
-    def _corrected(self, row: Row, exact: bool) -> bool:
-        answer, guess = (self._labels(row.get(role), exact) for role in ("answer", "guess"))
-        return answer is not None and {*map(label_key, answer)} != {*map(label_key, guess or ())}
+    def _is_correction(self, answer: list[str], row: Row, exact: bool) -> bool:
+        """Any label that a person gives a declined text is one, even the best guess."""
+        if (reason := row.get("reason")) in (FITS_NO_CLASS, UNDER_THRESHOLD, CORRECTED):
+            return reason == CORRECTED or answer != [self.declined]
+        guess = self._labels(row.get("guess"), exact)
+        return {*map(label_key, answer)} != {*map(label_key, guess or ())}
 
     def _labels(self, value: Any, exact: bool) -> list[str] | None:
         if isinstance(value, list):
             return distinct_labels(value)
         cell = documents.as_label(value)
         cell = cell if exact else without_apostrophes(cell)
-        if not cell:
+        if not cell or (cell == self.declined and cell not in self.classes):
             return None
         return split_labels(cell, self.separator, self.classes) if self.several else [cell]
 
-    def _marked_columns(self, name: str, rows: list[Row]) -> list[str]:
-        """The 0/1 columns, where the labels are not in one."""
+    def _marked_columns(self, name: str, rows: list[Row], only_classes: bool) -> list[str]:
+        """The 0/1 columns. Beside cells of labels, they count only if named after known classes."""
         headers = {tuple(row.header): row.places for row in rows}
         names = list(dict.fromkeys(each for header in headers for each in header if each.strip()))
         if self.marked:
             return [_named(names, each, name) for each in self.marked] if rows else []
-        if self.label_column or any("answer" in places for places in headers.values()):
+        if self.label_column:
             return []
         texts = {header[places["text"]] for header, places in headers.items()}
         others = [each for each in names if each not in texts]
-        marked = [each for each in others if _holds_marks(rows, each)]
+        named = [each for each in others if each.strip() in self.classes]
+        marked = [each for each in (named if only_classes else others) if _holds_marks(rows, each)]
         single = {row.header[row.places["label"]] for row in rows if row.get("label") not in _EMPTY}
-        if len(marked) < 2 or single - set(marked):
-            return []
-        if skipped := [each for each in others if each not in marked]:
+        if only_classes or len(marked) < 2 or single - set(marked):
+            return [each for each in marked if each in named] if len(named) > 1 else []
+        if skipped := [each for each in others if each not in (*marked, *named, *_GUESSES)]:
             log.warning(
                 f"{name}: took the columns {listed(marked)} for labels, and not {listed(skipped)}, "
                 "which are empty or hold other values; `label_columns=` names others"
@@ -200,15 +253,19 @@ def _named(names: list[str], asked: str, file: str) -> str:
     return names[found[0]]
 
 
+def _cell(row: Row, column: str) -> Any:
+    place = row.header.index(column) if column in row.header else len(row.cells)
+    return row.cells[place] if place < len(row.cells) else None
+
+
 def _holds_marks(rows: list[Row], column: str) -> bool:
     """Whether most of its filled cells are marks, so that a slip in one is reported."""
     votes = 0
     for row in rows:
-        for name, cell in zip(row.header, row.cells, strict=False):
-            try:
-                votes += name == column and as_mark(cell, column) is not None
-            except InputError:
-                votes -= 1
+        try:
+            votes += as_mark(_cell(row, column), column) is not None
+        except InputError:
+            votes -= 1
     return votes > 0
 
 

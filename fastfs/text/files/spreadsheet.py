@@ -20,8 +20,9 @@ _INNER_FORMULA = {
     for separator, others in {",": ";\t", ";": ",\t", "\t": "\t"}.items()
 }
 _APOSTROPHE = re.compile(rf"""^'(?=[\t\r]|[\s\0]*{_SIGN})|(?<=[,;\t\r\n])'(?=[ "]*{_SIGN})""")
-# Numbers and amounts, and the dash that stands for none.
-_NUMBER = re.compile(r"-|[+-]?[$€£]?[.,]?\d[\d.,]*([eE][+-]?\d+)?( ?[%$€£])?")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+# Numbers and amounts as people type them, and the dash that stands for none.
+_AMOUNT = re.compile(r"-|[+-]?[$€£]?[.,]?\d[\d.,]*([eE][+-]?\d+)?( ?[%$€£])?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
@@ -44,11 +45,14 @@ def write_csv(
         return
     for row in chain([header], rows):
         check_iterable("each row", row)
-        file.write((delimited_line(row) or '""') + "\n")
+        line = ",".join(_cell(value, column, ",", _NUMBER) for column, value in enumerate(row))
+        file.write((line or '""') + "\n")
 
 
-def delimited_line(row: Iterable[Any], separator: str = ",") -> str:
-    return separator.join(_cell(value, column, separator) for column, value in enumerate(row))
+def delimited_line(row: Iterable[Any], separator: str) -> str:
+    """For a user's table that is written again, whose amounts must stay as they were typed."""
+    cells = (_cell(value, column, separator, _AMOUNT) for column, value in enumerate(row))
+    return separator.join(cells)
 
 
 def without_apostrophes(text: str) -> str:
@@ -56,9 +60,9 @@ def without_apostrophes(text: str) -> str:
     return _APOSTROPHE.sub("", text) if "'" in text else text
 
 
-def _cell(value: Any, column: int, separator: str) -> str:
+def _cell(value: Any, column: int, separator: str, harmless: re.Pattern[str]) -> str:
     text = "" if value is None else str(value)
-    if not _NUMBER.fullmatch(text):
+    if not harmless.fullmatch(text):
         text = _FORMULA.sub("'", text)
     if column > 0:
         text = _INNER_FORMULA[separator].sub("'", text)

@@ -11,13 +11,15 @@ from typing import IO, Any
 
 from fastfs.errors import InputError
 from fastfs.text.files.cell_values import as_text, as_value
-from fastfs.text.files.columns import Typed, log
+from fastfs.text.files.columns import Typed
+from fastfs.text.files.formula_results import Results, read_results, save_with_results
 from fastfs.text.files.sheet import Sheet
 from fastfs.text.files.tables import open_binary
 from fastfs.text.files.workbook import Unusable
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARS, _MAX_DIGITS = 2**20, 2**14, 2**15 - 1, 15  # Excel's
 _TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_WIDEST = 70  # a column, in characters
 _CHOICES = "fastfs classes"  # a hidden sheet
 
 
@@ -28,46 +30,48 @@ def write_workbook(file: IO[bytes], sheet: Sheet) -> None:
         raise InputError("the table is too large for a workbook; choose .csv or .parquet")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
-        book, page, columns = (_copy if sheet.whole and sheet.layout.sheet else _new)(sheet, top)
+        page, columns, results = (_copy if sheet.whole and sheet.layout.sheet else _new)(sheet, top)
         for name, choices in sheet.choices.items():
             _offer(page, columns[name], range(top + 1, top + len(sheet.rows) + 1), choices)
-        book.save(file)
+        save_with_results(file, page.parent, results)
 
 
-def _new(sheet: Sheet, top: int) -> tuple[Any, Any, dict[str, int]]:
-    """The workbook, the table's page, and each added column's number."""
+def _new(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
+    """The table's page, each added column's number, and the results of any formulas."""
     from openpyxl import Workbook
-    from openpyxl.styles import Font
+    from openpyxl.styles import Alignment, Font
 
-    book, body = Workbook(), sheet.body()
-    page = book.active
+    page, body, wrapped = Workbook().active, sheet.body(), Alignment(wrap_text=True)
     for number, cells in enumerate([*sheet.layout.title, sheet.header, *body], 1):
         for column, value in enumerate(cells, 1):
             if value is not None and value != "":
-                _put(page.cell(number, column), value)
+                _put(cell := page.cell(number, column), value)
+                if number > top and isinstance(value, str) and len(value) > _WIDEST:
+                    cell.alignment = wrapped  # or the next column hides its end
     for column, name in enumerate(sheet.header, 1):
         page.cell(top, column).font = Font(bold=True)
         _widen(page, column, [name, *(cells[column - 1] for cells in body[:200])])
     page.freeze_panes = f"A{top + 1}"
     page.auto_filter.ref = f"A{top}:{_letter(len(sheet.header))}{top + len(body)}"
-    return book, page, {name: sheet.header.index(name) + 1 for name in sheet.added}
+    return page, {name: sheet.header.index(name) + 1 for name in sheet.added}, {}
 
 
-def _copy(sheet: Sheet, top: int) -> tuple[Any, Any, dict[str, int]]:
+def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
     from openpyxl import load_workbook
 
     with open_binary(sheet.source or "", "xlsx") as stream:
         book = load_workbook(stream)
+        results = read_results(stream, book)
     page, own = book[sheet.layout.sheet], sheet.own_header
-    for row in sheet.used:  # a formula's result is not saved, and the text must be read again
-        if (cell := page.cell(row.number, row.places["text"] + 1)).data_type == "f":
-            _put(cell, row.get("text"))
-    cells = [cell for each in book.worksheets for cell in each._cells.values()]
-    for cell in cells:
-        if cell.data_type == "n" and cell.value is not None:
-            _keep_digits(cell)
-    if any(cell.data_type == "f" for cell in cells):
-        log.warning("the copy of %s has its formulas, to be computed on opening", sheet.source)
+    if results and any(name in own for name in sheet.added):
+        # Any formula may depend on a column that is replaced, but texts and labels are read again.
+        read = ((row.number, place + 1) for row in sheet.used for place in row.places.values())
+        known, places = results[page.title], (page.cell(*each).coordinate for each in read)
+        results = {page.title: {place: known[place] for place in places if place in known}}
+    for each in book.worksheets:
+        for cell in each._cells.values():
+            if cell.data_type == "n" and cell.value is not None:
+                _keep_digits(cell)
 
     merged = (each.max_col for each in page.merged_cells.ranges if each.max_row >= top)
     width = max([len(own), *merged])
@@ -82,7 +86,7 @@ def _copy(sheet: Sheet, top: int) -> tuple[Any, Any, dict[str, int]]:
         for row, value in zip(sheet.used, values, strict=True):
             _put(page.cell(row.number, columns[name]), value)
     _extend_ranges(page, top, width, new)
-    return book, page, columns
+    return page, columns, results
 
 
 def _extend_ranges(page: Any, top: int, width: int, names: list[str]) -> None:
@@ -156,7 +160,7 @@ def _widen(page: Any, column: int, values: Sequence[Any]) -> None:
         (each.min or 0) <= column <= (each.max or 0) for each in page.column_dimensions.values()
     ):
         longest = max(len(as_text(value)) for value in values)
-        page.column_dimensions[_letter(column)].width = min(max(longest + 4, 12), 70)
+        page.column_dimensions[_letter(column)].width = min(max(longest + 4, 12), _WIDEST)
 
 
 def _offer(page: Any, column: int, rows: range, choices: Sequence[str]) -> None:

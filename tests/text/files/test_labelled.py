@@ -59,9 +59,23 @@ def test_a_correction_beats_the_files_own_label_and_that_a_guess(read, caplog):
         (["z"], "guess"),
         (None, "given"),
     ]
-    assert labels(read("\n".join(rows), label_column="label")) == [["x"], ["x"], None, None]
-    assert "line 2: a corrected answer is not read" in caplog.text
-    assert labels(read("text,topic,label,best_guess\na,other,z,z")) == [["z"]]
+    assert read("\n".join(rows), label_column="label") == found
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "warning"),
+    [
+        ("text,topic,label,best_guess\na,x,z,z", "x", None),
+        ("text,topic,label,best_guess\na,other,z,z", "z", None),
+        ("text,team,label,best_guess\na,x,z,z", "z", "'team' holds classes, and is not read"),
+        ("text,label,predicted_label,review_reason\na,x,z,", "x", "lost its column 'best_guess'"),
+    ],
+)
+def test_a_column_beside_answers_holds_labels_if_they_are_classes(
+    read, caplog, content, expected, warning
+):
+    assert labels(read(content, classes={"x", "z"})) == [[expected]]
+    assert warning in caplog.text if warning else not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from fastfs.text import read_documents, write_csv
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "\r=1", "a;=1", 'a;"=1', "a\n-A1"]
+FORMULAS += ["-", "-1,5"]
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

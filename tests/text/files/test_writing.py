@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import re
 import zipfile
 from dataclasses import replace
 from decimal import Decimal
@@ -152,19 +153,38 @@ def test_parquet_keeps_its_types(tmp_path):
     ]
 
 
-def test_a_text_that_is_a_formulas_result_can_be_read_again(tmp_path):
+def test_formulas_keep_their_stored_results(tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["text"])
-    book.active.append(["=1+1"])
+    book.active.append(["text", "sum", "open", "day", "note", "ratio"])
+    book.active.append(["=0", "=1", "=2", "=3", "=4", "=5"])
+    book.active["D2"].number_format = "yyyy-mm-dd"
     book.save(tmp_path / "a.xlsx")
+    results = [("str", "é &amp; b"), ("n", 0.1), ("b", 1), ("n", 45323), ("str", ""), ("e", "#N/A")]
     with (
         zipfile.ZipFile(tmp_path / "a.xlsx") as old,
         zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new,
     ):
         for name in old.namelist():
-            part = old.read(name).replace(b"<v />", b"<v>2</v>").replace(b"<v></v>", b"<v>2</v>")
+            part = old.read(name).decode()
+            for at, (kind, value) in enumerate(results):
+                cell = f' t="{kind}"><f>{at}</f><v>{value}</v></c>'
+                part = re.sub(f"><f>{at}</f>.*?</c>", cell, part)
             new.writestr(name, part)
-    assert Sheet.read(again(tmp_path / "b.xlsx", tmp_path / "c.xlsx"), USUAL_TEXT).texts() == ["2"]
+
+    def computed(path):
+        return [*openpyxl.load_workbook(path, data_only=True).active.values][1]
+
+    out = again(tmp_path / "b.xlsx", tmp_path / "c.xlsx")
+    assert values(out)[1] == ["=0", "=1", "=2", "=3", "=4", "=5", "007"]
+    assert computed(out) == ("é & b", 0.1, True, DAY, None, "#N/A", "007")
+    # Once a column is replaced, a result may be out of date.
+    assert computed(again(out, tmp_path / "d.xlsx")) == ("é & b", *[None] * 5, "007")
+
+
+def test_a_long_text_is_wrapped(tmp_path):
+    source = as_csv(tmp_path / "a.csv", [["text"], ["word " * 20]])
+    page = openpyxl.load_workbook(again(source, tmp_path / "b.xlsx")).active
+    assert page["A2"].alignment.wrap_text
 
 
 def test_what_a_form_cannot_hold_is_refused_and_nothing_is_written(tmp_path):
