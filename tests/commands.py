@@ -2,10 +2,15 @@
 
 import json
 import sys
+from functools import cache
 
 import pytest
+import typer
 
 from fastfs.cli import main
+
+# For `typer.testing._get_command`: building the program takes longer than most of its test runs.
+built_once = cache(typer.main.get_command)
 
 
 def runner(monkeypatch, capsys):

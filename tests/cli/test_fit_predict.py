@@ -12,6 +12,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from commands import built_once
 from fewshot_toy import SENTENCE_MODEL, topic_tickets, train_signatures
 from topics import write_topics
 from typer.testing import CliRunner
@@ -32,12 +33,21 @@ def signatures(tmp_path_factory):
     return train_signatures(write_topics(tmp_path_factory.mktemp("signatures")))
 
 
+@pytest.fixture(scope="module")
+def start(signatures, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("start"))
+        table("clean.csv", ROWS)
+        return folder, json.loads(run(f"fit clean.csv --out model --encoder {signatures} --json"))
+
+
 @pytest.fixture
-def fitted(signatures, tmp_path, monkeypatch):
+def fitted(start, tmp_path, monkeypatch):
     """Works in a folder with clean.csv and the classifier `model`; gives the report of its fit."""
-    monkeypatch.chdir(tmp_path)
-    table("clean.csv", ROWS)
-    return json.loads(run(f"fit clean.csv --out model --encoder {signatures} --json"))
+    folder, report = start
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path, dirs_exist_ok=True))
+    monkeypatch.setattr("typer.testing._get_command", built_once)
+    return report
 
 
 def run(line, stdin=None):

@@ -3,13 +3,13 @@
 import csv
 import json
 import shlex
+import shutil
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import openpyxl
 import pytest
-import typer
+from commands import built_once
 from fewshot_toy import NamedBagOfWords, tickets
 from typer.testing import CliRunner
 
@@ -22,7 +22,6 @@ from fastfs.text.files.writing import write_table
 
 CLASSES = ["apple", "mango", "zebra"]
 ROWS = [*zip(*tickets(CLASSES, 8, noise=1), strict=True)]
-_built_once = cache(typer.main.get_command)
 NEW = ["=apple applex", "mango mangoy", "zebraz zebra", "lorem ipsum dolor"]
 
 
@@ -32,16 +31,28 @@ class Words(NamedBagOfWords):
     prompt, precision, long = None, "auto", "truncate"
 
 
+def work_in(folder, patch):
+    """With a bag of words for every encoder."""
+    patch.chdir(folder)
+    patch.setattr("typer.testing._get_command", built_once)
+    patch.setattr(base, "open_encoder", lambda *_, **__: Words())
+    patch.setattr(saved_encoder, "_open", lambda *_: Words())
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        work_in(folder := tmp_path_factory.mktemp("start"), patch)
+        table("a.csv", ["text", "label"], *ROWS)
+        table("new.csv", ["id", "text"], *((f"00{i}", text) for i, text in enumerate(NEW)))
+        run("fit a.csv --out model")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    """Works in a folder with a.csv, new.csv and `model`, and a bag of words for every encoder."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("typer.testing._get_command", _built_once)
-    monkeypatch.setattr(base, "open_encoder", lambda *_, **__: Words())
-    monkeypatch.setattr(saved_encoder, "_open", lambda *_: Words())
-    table("a.csv", ["text", "label"], *ROWS)
-    table("new.csv", ["id", "text"], *((f"00{i}", text) for i, text in enumerate(NEW)))
-    run("fit a.csv --out model")
+def model(start, tmp_path, monkeypatch):
+    """Works in a folder with a.csv, new.csv and `model`."""
+    work_in(shutil.copytree(start, tmp_path, dirs_exist_ok=True), monkeypatch)
 
 
 def run(line):
