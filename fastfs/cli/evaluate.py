@@ -167,7 +167,7 @@ def evaluate(
                 predictions=receive,
                 resamples=resamples or 0,
             )
-    more, text = _details(documents, found.evaluation) if details else ({}, "")
+    more, text = _details(documents, found, trained.training) if details else ({}, "")
     common.emit(found.to_json() | more, f"{found}{text}", as_json)
 
 
@@ -176,12 +176,13 @@ def _is_given(context: typer.Context, name: str) -> bool:
     return source is not None and source.name != "DEFAULT"
 
 
-def _details(documents: Any, result: Any) -> tuple[dict[str, Any], str]:
+def _details(documents: Any, tested: Any, training: Any) -> tuple[dict[str, Any], str]:
     """For JSON, and as tables."""
     from fastfs.compare import details, markup
+    from fastfs.compare.results import stopped_at_cap
 
+    result, transductive = tested.evaluation, tested.conditions["transductive"]
     accuracies = result.accuracies[None, None]
     found = details.gathered(documents, [result.sampler], accuracies, [result.counts.table()])
-    return found, "".join(
-        f"\n\n{markup.terminal(each).rstrip()}" for each in details.run_tables(found)
-    )
+    tables = details.run_tables(found, transductive=transductive, capped=stopped_at_cap(training))
+    return found, "".join(f"\n\n{markup.terminal(each).rstrip()}" for each in tables)

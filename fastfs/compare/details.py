@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastfs.compare.markup import Table, spreadsheet
 from fastfs.compare.results import Row
-from fastfs.compare.tables import flags, grouped, marks, method_name, percent, task_name
+from fastfs.compare.tables import comparisons, flags, marks, method_name, percent, task_name
 from fastfs.episodes import contents
 from fastfs.episodes.contents import Sampler
 from fastfs.episodes.counts import ClassCounts
@@ -86,13 +86,18 @@ def hardest_table(records: Sequence[Row]) -> Table | None:
 
 
 def tables(records: Sequence[Row]) -> list[Table]:
-    groups = grouped(records, "dataset", "way", "shot")
+    groups = comparisons(records, "way", "shot")
     made = (make(group) for group in groups for make in (class_table, hardest_table))
     return [table for table in made if table is not None]
 
 
-def run_tables(found: Mapping[str, Any]) -> list[Table]:
+def run_tables(found: Mapping[str, Any], *, transductive: bool, capped: bool) -> list[Table]:
     """Of one run alone, from what `gathered` gave."""
+    notes = {
+        "The model sees the episode's other queries.": transductive,
+        "Training stopped at its step cap, perhaps too soon.": capped,
+    }
+    note = " ".join(text for text, holds in notes.items() if holds)
     classes = [
         [each["class"], f"{each['queries']:,}", percent(each["accuracy"])]
         for each in sorted(found["class_accuracies"], key=lambda each: each["accuracy"])
@@ -102,8 +107,8 @@ def run_tables(found: Mapping[str, Any]) -> list[Table]:
         for each in found["hardest"]
     ]
     return [
-        Table("Accuracy for each class", ["Class", "Queries", "Accuracy, %"], classes, ""),
-        Table("Hardest episodes", ["Classes", "Episode", "Accuracy, %"], hardest, ""),
+        Table("Accuracy for each class", ["Class", "Queries", "Accuracy, %"], classes, note),
+        Table("Hardest episodes", ["Classes", "Episode", "Accuracy, %"], hardest, note),
     ]
 
 

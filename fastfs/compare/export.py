@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.task import Task
 from fastfs.methods.wording import span
+from fastfs.text import ClassSplit
 
 _REPORTS = {
     "results.csv": tables.FORMATS["csv"],
@@ -27,12 +28,14 @@ _REPORTS = {
 _MARK = ".fastfs-compare"
 
 
-def check_folder(folder: Path, data: Sequence[str]) -> None:
-    """Raise if the reports would replace one of the `data` files, or what no comparison wrote."""
+def check_folder(folder: Path, inputs: Sequence[str], exported: Iterable[str] = ()) -> None:
+    """Raise if a report would replace what no comparison wrote, or if a report or one of the
+    `exported` files would replace one of the `inputs`."""
     storage.check_folder(folder)
-    read = set(map(os.path.realpath, data))
-    for path in (folder / name for name in (RESULTS_FILE, *_REPORTS)):
-        if path.exists() and (os.path.realpath(path) in read or not (folder / _MARK).exists()):
+    read, reports = set(map(os.path.realpath, inputs)), (RESULTS_FILE, *_REPORTS)
+    for name in (*reports, *exported):
+        path, foreign = folder / name, name in reports and not (folder / _MARK).exists()
+        if path.exists() and (foreign or os.path.realpath(path) in read):
             raise InputError(f"{path} would be replaced; give `out=` a new folder")
 
 
@@ -46,12 +49,18 @@ def write_reports(results: Sequence[Result], folder: Path) -> None:
             file.write(render(rows))
 
 
+def episode_files(study: Study) -> dict[str, tuple[Task, ClassSplit]]:
+    """The name of each task's and split's file in the comparison's folder."""
+    return {
+        f"episodes/{_stem(study.name)}-split{number}-{_sizes(task)}.jsonl": (task, split)
+        for (number, split), task in product(enumerate(study.splits), study.tasks)
+    }
+
+
 def write_episodes(study: Study, folder: Path) -> None:
-    """JSON Lines for each split and task."""
-    for (number, split), task in product(enumerate(study.splits), study.tasks):
-        sampler = study.sampler(task, split)
-        path = folder / f"{_stem(study.name)}-split{number}-{_sizes(task)}.jsonl"
-        lists.write_episodes(path, sampler, study.documents, episodes=study.episodes)
+    for name, drawn in episode_files(study).items():
+        sampler = study.sampler(*drawn)
+        lists.write_episodes(folder / name, sampler, study.documents, episodes=study.episodes)
 
 
 def predictions_name(study: Study, fitting: Fitting) -> str:

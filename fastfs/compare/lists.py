@@ -89,7 +89,7 @@ def read_episodes(
     data lacks or labels otherwise, or has a row twice, is refused.
     """
     known, name, lines = _Data(data), display_name(path), Lines(path, "utf-8")
-    where = name
+    where: str | None = name  # None while the file is read, whose errors say where they are
 
     def entries() -> Iterator[tuple[str, Any]]:
         if "".join(lines.first(1)).startswith("["):
@@ -100,9 +100,11 @@ def read_episodes(
 
     def checked() -> Iterator[Any]:
         nonlocal where
+        where = None
         for where, episode in entries():
             yield _for_this_data(episode, known)
-            where = name  # an error in reading the next line says where it is
+            where = None
+        where = name
 
     try:
         labels = data.labels if isinstance(data, Documents) else data
@@ -110,7 +112,7 @@ def read_episodes(
             labels, checked(), seed=seed, names=known.called, row_numbers=known.numbers
         )
     except InputError as error:
-        if name in str(error).partition(":")[0]:
+        if where is None:
             raise
         raise InputError(f"{where}: {error}") from None
 
@@ -150,7 +152,10 @@ def _for_this_data(episode: Any, known: _Data) -> Any:
     """The episode, with the classes that a ListSampler must check named as it knows them."""
     if not isinstance(episode, dict):
         return episode
-    if episode.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
+    version = episode.get("format_version", 1)
+    if not isinstance(version, int | float) or not version >= 1:
+        raise InputError(f'"format_version" must be a number from 1; got {version!r:.40}')
+    if version > FORMAT_VERSION:
         raise InputError("the episodes have a newer format than this fastfs reads; upgrade fastfs")
     for key, ours in known.fingerprints.items():
         if episode.get(key, ours) != ours:
@@ -159,7 +164,7 @@ def _for_this_data(episode: Any, known: _Data) -> Any:
             )
             raise InputError(
                 f"the episodes are of other data, whose {what} differ: their {key} is "
-                f"{episode[key]!s:.40}, and this data's is {ours}"
+                f"{episode[key]!r:.40}, and this data's is {ours!r}"
             )
     if "labels_fingerprint" in episode:  # the classes are the same, whatever they are called
         return episode | {"classes": None}

@@ -20,7 +20,7 @@ def html(records: Sequence[Row]) -> str:
         finalize=lambda value: markup.printable(value) if type(value) is str else value,
     )
     return environment.get_template("page.html").render(
-        sections=[_section(group) for group in tables.grouped(records, "dataset", "way", "shot")],
+        sections=[_section(group) for group in tables.comparisons(records, "way", "shot")],
         tables=tables,
         markup=markup,
     )

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import msgspec.toml
+import numpy as np
+import torch
 
 from fastfs.encoders.contextual import PREFIX
 from fastfs.errors import InputError
@@ -26,6 +29,7 @@ _Filled = msgspec.Meta(min_length=1)
 # Low and high. As a tuple in a union with a bounded number, it would crash msgspec 0.23.
 _Range = msgspec.Meta(min_length=2, max_length=2)
 _FILES = ("splits", "groups", "episode_list")
+_ARRAYS = ("path", "features", "groups")  # in Python, these may hold a value for each row
 _SIZES = ("ways", "shots", "query", "queries", "dirichlet", "unseen", "groups")
 _Settings = TypeVar("_Settings", bound="ModelSettings")
 
@@ -135,10 +139,8 @@ class Plan(DataSettings, kw_only=True):
             for entry in [level, *(level["models"] or [])]:
                 if isinstance(entry, dict):
                     entry.update({key: others[key] for key in others if key in entry})
-        for level in [plain, *plain["data"]] if head else []:
-            for entry in [level, *(level["models"] or [])]:
-                if isinstance(entry, dict):
-                    entry["head"] = _merged(flattened(entry.get("head") or {}), head)
+                    if head:
+                        entry["head"] = _merged(flattened(entry.get("head") or {}), head)
         return Plan.from_dict(plain)
 
     def studies(self) -> list[tuple[Any, list[Any]]]:
@@ -198,21 +200,31 @@ def read_plan(path: PathLike) -> Plan:
     return plan
 
 
+def named_files(data: DataEntry) -> list[str]:
+    """Whatever a data set's entry gives as text, and may therefore be a file that is read."""
+    values = (getattr(data, key) for key in ("path", *_FILES))
+    found = [data.splits] if isinstance(data.splits, list) else []
+    return [each for each in chain(values, *found) if isinstance(each, str)]
+
+
 def _as_written(value: Any, key: str = "") -> Any:
-    """With dicts for structs and splits, and strings for paths. Arrays and objects are kept."""
+    """The `value` of `key` in the types that TOML has, but for the data's arrays and for code."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if key in (*_ARRAYS, "model", "head"):
+        return value
     if isinstance(value, ModelSettings):
         value = msgspec.structs.asdict(value)
-    if isinstance(value, Mapping) and key in ("", "data", "models"):
+    if isinstance(value, Mapping):
         return {name: _as_written(each, name) for name, each in value.items()}
-    if isinstance(value, list | tuple) and key in ("data", "models", "splits"):
-        found = [_as_written(each, key if key == "splits" else "") for each in value]
-        return [
-            {"model": each} if key == "models" and not isinstance(each, str | dict) else each
-            for each in found
-        ]
-    if isinstance(value, ClassSplit):
-        return value.to_dict()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, list | tuple) and key == "models":
+        entries = str | Mapping | ModelEntry | os.PathLike
+        value = [each if isinstance(each, entries) else {"model": each} for each in value]
+    if isinstance(value, list | tuple | range):
+        return [_as_written(each) for each in value]
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    return value.to_dict() if isinstance(value, ClassSplit) else value
 
 
 def _for_any_head(settings: Mapping[str, Any] | None) -> dict[str, Any]:

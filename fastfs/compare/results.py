@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,12 +85,7 @@ class Row:
     @property
     def capped(self) -> bool:
         """Whether any run was ended by its limit on steps, and not by its validation."""
-        return any(
-            0 < run["max_steps"] <= run["steps"]
-            and run["steps"] - run["best_step"] < run["patience"] * run["validate_every"]
-            for run in self.training
-            if run is not None
-        )
+        return any(stopped_at_cap(run) for run in self.training if run is not None)
 
     @property
     def transductive(self) -> bool:
@@ -211,6 +206,12 @@ def _same(what: str, *both: Any) -> None:
         raise InputError(
             f"these results cannot be paired: they differ in {what} ({both[0]} and {both[1]})"
         )
+
+
+def stopped_at_cap(run: Mapping[str, Any]) -> bool:
+    """Whether a training run, as results and saved models record it, ran out of steps."""
+    stalled = run["steps"] - run["best_step"] >= run["patience"] * run["validate_every"]
+    return 0 < run["max_steps"] <= run["steps"] and not stalled
 
 
 def row_gaps(stored: list[Any] | None) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from fastfs.arguments import as_device, explains_types
 from fastfs.compare import export, markup, tables
 from fastfs.compare.details import gathered
 from fastfs.compare.details import tables as detail_tables
-from fastfs.compare.plan import Plan
+from fastfs.compare.plan import Plan, named_files
 from fastfs.compare.results import Result, Row, difference, pair_with_best, plain, row_gaps
 from fastfs.compare.runs import Outcome, Runs
 from fastfs.compare.study import Contender, Study, refuse_repeats
@@ -47,11 +48,15 @@ def run(
     and only the first gets the results. `progress` is told the runs done, their total and a note.
     """
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
+    entries = plan.studies()
+    inputs = [file for data, _ in entries for file in named_files(data)]
     if folder is not None:
-        export.check_folder(folder, [each.path for each in plan.data if isinstance(each.path, str)])
+        export.check_folder(folder, inputs)
     elif export_episodes or export_predictions:
         raise InputError("exported episodes and predictions need a folder: give `out=`")
-    studies = [Study(data, models, device) for data, models in plan.studies()]
+    studies = [Study(data, models, device) for data, models in entries]
+    if folder is not None and export_episodes:
+        export.check_folder(folder, inputs, chain(*map(export.episode_files, studies)))
     refuse_repeats([study.name for study in studies], "data sets")
     _refuse_unused([each for study in studies for each in study.settings])
     work = [_fittings(study) for study in studies]
@@ -73,7 +78,7 @@ def run(
             for task in study.tasks:
                 found += _results(study, task, outcomes, export_predictions)
             if folder is not None and export_episodes:
-                export.write_episodes(study, folder / "episodes")
+                export.write_episodes(study, folder)
     if folder is not None and ranks.first:
         export.write_reports(found, folder)
     return found

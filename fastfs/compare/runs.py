@@ -145,10 +145,8 @@ class Runs:
         journal, file = self._journal(key), self._file(fitting)
         if journal is None or not self._notes(journal).exists() or (file and not file.exists()):
             return None
-        unseen, counts = (
-            bool(fitting.task.unseen),
-            ClassCounts(len(self.study.documents.labels.unique())),
-        )
+        unseen = bool(fitting.task.unseen)
+        counts = ClassCounts(len(self.study.documents.labels.unique()))
         found = torch.empty(self.study.episodes, 1 + unseen, dtype=torch.float32)
         if Journals(journal, Ranks()).restore(found, counts) == len(found):
             with suppress(InputError, TypeError):  # notes that cannot be read are made again

@@ -13,6 +13,7 @@ from fastfs.encoders.contextual import open_word_vectors
 from fastfs.episodes import ListSampler, Schedule
 from fastfs.episodes.halves import halves
 from fastfs.errors import InputError
+from fastfs.methods import sweep
 from fastfs.methods.data import open_documents, open_groups, open_splits
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.inputs import Inputs
@@ -79,9 +80,7 @@ class Study:
             sampler = self.sampler(task, split)
             if self.resamples:
                 halves(sampler, 0)
-            fittings = [
-                self.fitting(each, task, split, self.seed).examined() for each in self.contenders
-            ]
+            fittings = [self._examined(each, task, split) for each in self.contenders]
             pairs = zip(self.contenders, fittings, strict=True)
             self.contenders = [replace(each, method=fitting.method) for each, fitting in pairs]
             if trained := next((each for each in fittings if each.trains), None):
@@ -113,6 +112,17 @@ class Study:
         """Split by split, and within each seed by seed."""
         for split, seeds in zip(self.splits, self.seeds, strict=True):
             yield from (self.fitting(contender, task, split, seed) for seed in seeds)
+
+    def _examined(self, contender: Contender, task: Task, split: ClassSplit) -> Fitting:
+        """Refuses now, and under the model's name, what would fail after others have trained."""
+        fitting = self.fitting(contender, task, split, self.seed)
+        if not (split.train or contender.method.code) and "vectors" in contender.method.reads:
+            try:
+                sweep.candidates(fitting)[0].build()  # it may need the training classes' words
+            except InputError as error:
+                cause = f"{contender.name}, on a split with no training classes: {error}"
+                raise InputError(cause) from None
+        return fitting.examined()
 
     def _open_list(self, path: str) -> None:
         listed = self.listed = lists.read_episodes(path, self.documents, seed=self.seed)

@@ -1,6 +1,7 @@
 """Results as tables."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from fastfs.compare.results import Row
 from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
 
 _FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
+# The records of one table agree in these.
+_SHARED = ("dataset", "splits", "training_seeds", "episodes", "query", "uneven", "episode_list")
 
 
 def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -26,6 +29,23 @@ def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for record in records:
         groups.setdefault(tuple(getattr(record, key) for key in keys), []).append(record)
+    return list(groups.values())
+
+
+def comparisons(records: Iterable[Row], *keys: str) -> list[list[Row]]:
+    """The records that can share a table and its note, parted further by `keys`.
+
+    Those of several runs may be given together. A method that comes twice starts a new table.
+    """
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    repeats: Counter[tuple[Any, ...]] = Counter()
+    for record in records:
+        baseline = record.difference["baseline"] if record.difference else record.name
+        shared = [baseline, record.data["fingerprint"], len((record.row_gaps or [[[]]])[0][0])]
+        shared += [getattr(record, key) for key in (*_SHARED, *keys)]
+        cell = (table := repr(shared), record.name, record.way, record.shot)
+        repeats[cell] += 1
+        groups.setdefault((table, repeats[cell]), []).append(record)
     return list(groups.values())
 
 
@@ -59,13 +79,11 @@ def accuracy(record: Row) -> str:
     return percent(record.accuracy, interval(vars(record))) + (CAPPED if record.capped else "")
 
 
-def paired(record: Row) -> str:
-    found = record.difference
-    return "baseline" if found is None else percent(found["mean"], interval(found), sign="+")
-
-
-def marked_paired(record: Row) -> str:
-    return paired(record) + (SIGNIFICANT if significant(record.difference) else "")
+def paired(gap: Mapping[str, Any] | None) -> str:
+    """A difference from the baseline, with its mark."""
+    if gap is None:
+        return "baseline"
+    return percent(gap["mean"], interval(gap), sign="+") + (SIGNIFICANT if significant(gap) else "")
 
 
 def standing(record: Row, rivals: Sequence[Row]) -> str | None:
@@ -120,7 +138,7 @@ def accuracy_table(records: Sequence[Row]) -> Table:
         by_name = {each.name: each for each in task}
         for place, group in enumerate(methods):
             record = by_name.get(group[0].name)
-            rows[place] += [accuracy(record), marked_paired(record)] if record else ["", ""]
+            rows[place] += [accuracy(record), paired(record.difference)] if record else ["", ""]
             if style := record and standing(record, task):
                 styles[place, len(header)] = style
         header += [task_name(task[0]), "Paired difference"]
@@ -133,11 +151,8 @@ def auroc_table(records: Sequence[Row]) -> Table | None:
     for each in records:
         if each.auroc is None:
             return None
-        gain = each.auroc.get("difference")
-        against = "baseline" if gain is None else percent(gain["mean"], gain["ci95"], sign="+")
-        against += SIGNIFICANT if significant(gain) else ""
-        found = percent(each.auroc["mean"], each.auroc["ci95"])
-        rows.append([method_name(each), task_name(each), found, against])
+        found, gain = percent(each.auroc["mean"], each.auroc["ci95"]), each.auroc.get("difference")
+        rows.append([method_name(each), task_name(each), found, paired(gain)])
     return Table(
         f"{records[0].dataset}: AUROC, %",
         ["Method", "Task", "AUROC", "Paired difference"],
@@ -178,8 +193,8 @@ def variation_table(records: Sequence[Row]) -> Table | None:
 
 
 def tables(records: Sequence[Row], *keys: str) -> list[Table]:
-    """The tables of each data set, parted further by `keys`."""
-    groups = grouped(records, "dataset", *keys)
+    """The tables of each of the `comparisons`."""
+    groups = comparisons(records, *keys)
     kinds = (accuracy_table, auroc_table, settings_table, variation_table)
     made = ((make(group), marks(group)) for group in groups for make in kinds)
     return [table._replace(note=table.note + more) for table, more in made if table is not None]
@@ -188,7 +203,7 @@ def tables(records: Sequence[Row], *keys: str) -> list[Table]:
 def csv(records: Sequence[Row]) -> str:
     """A row for each result, with fractions in full."""
     rows = [_flat(record) for record in records]
-    return spreadsheet(list(rows[0]), [list(row.values()) for row in rows])
+    return spreadsheet(list(rows[0]), [list(row.values()) for row in rows]) if rows else ""
 
 
 FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {

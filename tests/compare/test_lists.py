@@ -68,6 +68,8 @@ def test_other_data_is_refused(name, data, message):
     [
         ('{"support": [0, 1], "query": [0]}', "line 3: episode 1: row 0 is in both"),
         ('{"support": [0, 1], "query": [3], "format_version": 3}', "line 3: .*upgrade fastfs"),
+        ('{"format_version": "2"}', "line 3: .* must be a number from 1; got '2'"),
+        ('{"labels_fingerprint": "a\\nb"}', r"line 3: .*fingerprint is 'a\\nb'"),
         ('{"support": [0, 1], "que', "line 3: not JSON"),
         ("7", 'line 3: episode 1: it must have the keys "support"'),
     ],
@@ -96,6 +98,17 @@ def test_a_comparison_on_its_exported_episodes_is_the_same(command, sizes):
     assert torch.equal(edited.accuracies, listed.accuracies.flip(2))
     with pytest.raises(InputError, match="cannot be paired"):
         difference(edited, listed)
+
+
+def test_an_export_never_replaces_the_list_that_is_read(command):
+    line = f"{COMPARE} --model avg+nearest --splits splits.json --export-episodes --out out"
+    command(f"{line} --query 4 --episodes 9")
+    (path,) = Path("out/episodes").iterdir()
+    assert "would be replaced" in command(f"{line} --episode-list {path} --episodes 2", status=2)
+    assert len(path.read_text().splitlines()) == 9
+    Path("splits.json").replace("out/results.json")
+    line = line.replace("splits.json", "out/results.json")
+    assert "results.json would be replaced" in command(line, status=2)
 
 
 def test_models_never_train_on_a_lists_classes(command):
@@ -127,6 +140,14 @@ def test_eval_exports_and_takes_episodes_and_predictions(command):
         right = [row["label"] == row["predicted"] for row in csv.DictReader(file)]
     assert len(right) == 240 and np.mean(right) == pytest.approx(drawn["accuracy"])
     assert drawn["ci95_rows"] >= drawn["ci95"]
-    assert "Hardest episodes" in command(f"{line} --episode-list e.jsonl --episodes 3")
+    printed = command(f"{line} --episode-list e.jsonl --episodes 3")
+    assert "Hardest episodes" in printed and "step cap" not in printed
     assert "leave out --way" in command(f"{line} --episode-list e.jsonl --way 2", status=2)
     assert "replace the input" in command(f"{line} --export-predictions data.jsonl", status=2)
+
+
+def test_evals_tables_mark_the_step_cap_and_a_transductive_head(command):
+    settings = "--vectors vectors.txt --splits splits.json --model cnn+soft-kmeans --query 2"
+    command(f"train data.jsonl {settings} --shot 1 --max-steps 1 --episodes 2 --out model")
+    printed = command("eval model data.jsonl --episodes 2 --details")
+    assert printed.count("step cap") == printed.count("other queries") == 2

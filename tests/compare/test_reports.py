@@ -127,13 +127,19 @@ def marked_rows():
     run = {"max_steps": 500, "steps": 500, "best_step": 300, "validate_every": 100, "patience": 3}
     return [
         replace(plain, name="low", accuracy=0.5, from_best=gap(-0.1, best="top")),
-        replace(plain, name="top", accuracy=0.6, difference=gap(0.1), training=[None, run]),
+        replace(
+            plain,
+            name="top",
+            accuracy=0.6,
+            difference=gap(0.1, baseline="low"),
+            training=[None, run],
+        ),
         replace(
             plain,
             name="near",
             model="avg+tim",
             accuracy=0.58,
-            difference=gap(-0.02, ci95_rows=0.03),
+            difference=gap(-0.02, baseline="low", ci95_rows=0.03),
             from_best=gap(-0.02, best="top", ci95_rows=0.03),
             training=[run | {"patience": 2}, run | {"steps": 400}],
         ),
@@ -165,3 +171,20 @@ def test_every_form_marks_the_capped_and_the_transductive():
     assert '<td class="figure best">60.00 ± 1.00†' in forms["page"]
     seeds = [replace(each, training_seeds=[[0, 1]]) for each in rows]
     assert "top†" in tables.FORMATS["markdown"](seeds).split("sources of variation")[1]
+
+
+def test_results_share_a_table_only_if_its_note_holds_for_them_all():
+    def results(*models, **settings):
+        settings = SIZES | {"episodes": 9, "splits": "all"} | settings
+        return run(Plan.of(LABELS, features=FEATURES, models=models, **settings))
+
+    def count(found):
+        return table(found, "latex").count("labels: accuracy")
+
+    first = results("ridge", "nearest", ways=[3, 4])
+    assert count(first) == 1 and table([], "csv") == ""
+    assert count(first + results("prototype", "nearest")) == 2  # another baseline
+    assert count(first + results("ridge", "prototype", episodes=8)[1:]) == 2
+    assert count(first + results("ridge", head={"lam": 9})) == 2  # a name that comes twice
+    written = table(results("ridge", ways=[3, 4], dirichlet=2), "latex")
+    assert "has 9 queries" in written and "has 12 queries" in written

@@ -155,6 +155,21 @@ def test_test_classes_alone_serve_what_needs_no_others():
         compared("ridge", head={"lam": [1, 2]}, **only)
 
 
+@pytest.mark.parametrize("model", ["idf+nearest", "idf+ridge"])
+def test_a_model_that_needs_training_classes_is_named_before_any_work(command, model):
+    line = f"compare data.jsonl --vectors vectors.txt --splits all {SIZES} --out out"
+    err = command(f"{line} --model avg+nearest,{model}", status=2)
+    assert f"{model}, on a split with no training classes" in err and not Path("out").exists()
+
+
+def test_a_plans_numbers_may_come_from_numpy_or_a_range():
+    given = {"ways": range(2, 4), "shots": np.array([[1, 5]]), "episodes": np.int64(9)}
+    given |= {"dirichlet": np.float32(2), "splits": [{"test": torch.arange(3)}]}
+    plain = {"ways": [2, 3], "shots": [[1, 5]], "episodes": 9}
+    plain |= {"dirichlet": 2.0, "splits": [{"test": [0, 1, 2]}]}
+    assert Plan.of("demo", **given) == Plan.of(Path("demo"), **plain)
+
+
 def test_labels_in_any_form_give_the_result_of_the_arrays(command):
     (wanted,) = compared("ridge", splits="all", features=torch.from_numpy(FEATURES))
     np.save("y.npy", LABELS)
