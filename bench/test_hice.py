@@ -1,9 +1,10 @@
-"""HiCE's training and evaluation steps, beside a padded nn.TransformerEncoder form of it.
+"""HiCE's training and evaluation steps.
 
     pytest bench/test_hice.py
 
-Both forms get the same drawn batches, loss and optimiser. "padded" runs every word at the batch's
-largest K. "packed" is a stronger baseline that first drops the empty contexts.
+The default network is timed beside the one with the character CNN. That one is timed beside two
+nn.TransformerEncoder forms of itself, with the same batches, loss and optimiser. "padded" runs
+every word at the batch's largest K. "packed" is stronger: it first drops the empty contexts.
 """
 
 from dataclasses import replace
@@ -17,14 +18,14 @@ from torch import nn
 from fastfs.oov import HiCE, HiCEConfig
 from fastfs.oov.hice.characters import CharacterCNN
 from fastfs.oov.hice.optimizer import Optimizer
-from fastfs.oov.hice.synthetic import synthetic_episodes
+from fastfs.oov.hice.synthetic import spellings_of, synthetic_episodes
 from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import Recipe, batch_at
 
 WORDS, DIM = 20_000, 100
 CONFIGS = {
-    "default": HiCEConfig(),
-    "released": HiCEConfig(blocks=2, heads=10, linear_path=False),
+    "character CNN": HiCEConfig(ngrams=False),
+    "authors'": HiCEConfig(blocks=2, heads=10, linear_path=False),
 }
 LAYER_NAMES = {
     "attention_norm.": "norm1.",
@@ -126,7 +127,8 @@ def draw(model, episodes, shots):
 
 forms = pytest.mark.parametrize("form", ["fastfs", "padded", "packed"])
 cases = pytest.mark.parametrize(
-    ("config", "shots"), [("default", "mixed"), ("default", "fixed"), ("released", "mixed")]
+    ("config", "shots"),
+    [("character CNN", "mixed"), ("character CNN", "fixed"), ("authors'", "mixed")],
 )
 
 
@@ -142,7 +144,18 @@ def test_hice_forms_agree(episodes, form, config):
 @cases
 def test_hice_training_step(benchmark, episodes, form, config, shots):
     benchmark.group = f"hice training step, {config}, {shots} K"
-    model = build(form, config)
+    time_steps(benchmark, build(form, config), episodes, shots)
+
+
+@pytest.mark.parametrize("form", ["fastfs", "character CNN"])
+@pytest.mark.parametrize("dim", [100, 300])
+def test_hice_default_step(benchmark, episodes, form, dim):
+    benchmark.group = f"hice training step, default, {dim} wide"
+    config, words = HiCEConfig(ngrams=form == "fastfs"), spellings_of(episodes, WORDS)
+    time_steps(benchmark, HiCE(torch.randn(WORDS, dim), config, words=words), episodes, "mixed")
+
+
+def time_steps(benchmark, model, episodes, shots):
     optimizer, batches = Optimizer(model), draw(model, episodes, shots)
 
     def step():
@@ -163,6 +176,6 @@ def test_hice_evaluation_step(benchmark, episodes, form, config, shots):
 
 
 def test_hice_sample_and_gather(benchmark, episodes):
-    benchmark.group = "hice training step, default, mixed K"
-    model, steps = build("fastfs", "default"), cycle(range(1000))
+    benchmark.group = "hice training step, character CNN, mixed K"
+    model, steps = build("fastfs", "character CNN"), cycle(range(1000))
     benchmark(lambda: batch_at(model, episodes, next(steps)))

@@ -21,6 +21,7 @@ from fastfs.oov.contexts import Contexts, TextIndex
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
+from fastfs.oov.hice.targets import shown_to_ngrams
 from fastfs.oov.hice.training import History
 from fastfs.oov.jargon import new_words
 from fastfs.oov.saving import KIND, VERSION
@@ -97,6 +98,8 @@ class Embedder:
         contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
         parts = [self.network(batch) for batch in contexts.batches(size)]
+        if self.network.ngrams is not None:
+            parts = [self.network.ngrams.with_common(part) for part in parts]
         return self._space.rescale(torch.cat(parts) if parts else self._space.table[:0])
 
     def new_words(
@@ -224,7 +227,7 @@ class Embedder:
         )
         shots = contexts.crop(radius).shots.tolist()
         if lone := [word for word, k in zip(contexts.spellings, shots, strict=True) if not k]:
-            spelled = spelled and self.network.characters is not None
+            spelled = spelled and self.network.spells
             result = "comes from its spelling alone" if spelled else "is a blind guess"
             message = f"no known word stands near {listed(lone)}: the vector {result}"
             warnings.warn(message, stacklevel=3)
@@ -276,14 +279,16 @@ class Embedder:
             if len(tensors["counts"]) != len(known):
                 raise ValueError(f"it was trained with other vectors than {source.name}")
             space = Space(known, tensors["counts"], _with_prefix(tensors, "baselines."))
-            network = HiCE(space.table, config.network)
+            excluded = frozenset(unpack_words(tensors["excluded"]))
+            words = shown_to_ngrams(known.words, excluded) if config.network.ngrams else None
+            network = HiCE(space.table, config.network, words=words)
             network.load_state_dict(_with_prefix(tensors, "network."))
             replay = _with_prefix(tensors, "replay.")
             past = Provenance(
                 config.objective,
                 config.shots,
                 frozenset(unpack_words(tensors["trained"])),
-                frozenset(unpack_words(tensors["excluded"])),
+                excluded,
                 Contexts(unpack_words(replay["words"]), replay["ids"].long(), replay["offsets"]),
                 config.history,
             )

@@ -2,7 +2,9 @@
 
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex, mean_pool, offsets_of
+from fastfs.oov.hice.pace import duration, log
 from fastfs.oov.space import Space, fit_linear_map
 from fastfs.text import Vectors
 
@@ -20,7 +23,7 @@ EPOCHS, SUBWORD_EPOCHS = 5, 2  # which take about the same time
 def import_gensim() -> Any:
     """`gensim.models`, or an error that says how to get it."""
     try:
-        import gensim.models
+        import gensim.models.callbacks
     except ImportError as error:
         raise InputError("this needs gensim: pip install 'fastfs-torch[gensim]'") from error
     return gensim.models
@@ -50,8 +53,22 @@ def train_gensim(lines: Iterable[Sequence[str]], *, subwords: bool, dim: int, se
         if not len(model.wv):
             raise InputError(f"no word occurs {MIN_COUNT} times: too little text to train vectors")
         epochs = SUBWORD_EPOCHS if subwords else EPOCHS
-        model.train(corpus_file=str(path), total_words=model.corpus_total_words, epochs=epochs)
+        total, reports = model.corpus_total_words, [_epoch_reports(models, epochs)]
+        model.train(corpus_file=str(path), total_words=total, epochs=epochs, callbacks=reports)
     return model
+
+
+def _epoch_reports(models: Any, epochs: int) -> Any:
+    """A gensim callback that logs the time that is left."""
+    callback, began, done = models.callbacks.CallbackAny2Vec(), monotonic(), count(1)
+
+    def report(model: Any) -> None:
+        if (epoch := next(done)) < epochs:
+            left = (monotonic() - began) * (epochs - epoch) / epoch
+            log.info(f"Epoch {epoch} of {epochs}; about {duration(left)} left.")
+
+    callback.on_epoch_end = report
+    return callback
 
 
 def skip_gram(text: TextIndex, *, dim: int = 100, seed: int = 0) -> tuple[Vectors, Tensor]:

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,9 @@ from fastfs.storage import PathLike
 from fastfs.text import Vectors
 from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE
 
-KIND, VERSION = "oov", 1
+KIND, VERSION = "oov", 2
 OWN_VECTORS = "vectors"
+SINCE_VERSION_2 = {"ngrams", "width"}  # of the network's settings
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,12 @@ def read_folder(folder: PathLike) -> tuple[Config, dict[str, Tensor]]:
     saved, tensors = storage.load_folder(folder, kind=KIND, version=VERSION)
     with blamed_on(folder):
         config = msgspec.convert(saved, Config)
+        settings = saved["network"].keys()
+        if settings.isdisjoint(SINCE_VERSION_2):  # version 1 spelled by the character CNN
+            config = replace(config, network=replace(config.network, ngrams=False))
+            settings |= SINCE_VERSION_2
         # A setting that was lost or misspelled would silently take its default.
-        if odd := vars(config.network).keys() ^ saved["network"].keys():
+        if odd := vars(config.network).keys() ^ settings:
             raise ValueError(f"config.json lacks or adds the network's {', '.join(sorted(odd))}")
     return config, tensors
 

@@ -90,7 +90,9 @@ class Space:
         ranks = []
         for part, truth in zip(vectors.split(size), rows.split(size), strict=True):
             scores = part @ self.unit.T
-            ranks.append(len(self.unit) - (scores < scores.gather(1, truth[:, None])).sum(1))
+            ranks.append(
+                len(self.unit) - scores.lt_(scores.gather(1, truth[:, None])).sum(1).long()
+            )
         return torch.cat(ranks)
 
     def neighbours(self, vector: Tensor, count: int) -> list[tuple[str, float]]:

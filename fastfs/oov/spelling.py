@@ -24,25 +24,31 @@ class Ngrams:
     owners: np.ndarray
     starts: np.ndarray  # 0 is the opening mark
     lengths: np.ndarray
+    sizes: np.ndarray  # of the whole word, with its marks
 
     @classmethod
-    def of(cls, words: Sequence[str]) -> "Ngrams":
-        """An empty word has none."""
+    def of(cls, words: Sequence[str], longest: int = LONGEST, edges: int = 0) -> "Ngrams":
+        """Those that begin or end a word may be as long as `edges`. An empty word has none."""
         marked = [f"\x02{word[:MAX_CHARACTERS]}\x03" for word in words]
         sizes = np.fromiter(map(len, marked), np.int64, len(marked))
         codes = np.frombuffer("".join(marked).encode("utf-32-le", "surrogatepass"), "<u4")
         owners = np.repeat(np.arange(len(words)), sizes)
-        starts = np.arange(len(codes)) - (sizes.cumsum() - sizes)[owners]
-        padded = np.pad(codes, (0, LONGEST)).astype(np.uint64)
-        hashes = np.empty((len(codes), LONGEST), np.uint64)
-        rolling = np.zeros(len(codes), np.uint64)
-        for step in range(LONGEST):
-            rolling = (rolling + padded[step : step + len(codes)]) * _MULTIPLIER
-            hashes[:, step] = rolling = rolling ^ (rolling >> np.uint64(29))
-        lengths = np.arange(1, LONGEST + 1)
-        fits = (lengths >= SHORTEST) & (lengths <= (sizes[owners] - starts)[:, None])
-        places, steps = fits.nonzero()
-        return cls(hashes[fits], owners[places], starts[places], steps + 1)
+        places = np.arange(len(codes))
+        room = sizes.cumsum()[owners] - places  # characters from here to the word's end
+        starts, rolling, found = sizes[owners] - room, np.zeros(len(codes), np.uint64), []
+        for length in range(1, max(longest, edges) + 1):
+            fits = room[places] >= length
+            places = places[fits]
+            rolling = (rolling[fits] + codes[places + length - 1]) * _MULTIPLIER
+            rolling ^= rolling >> np.uint64(29)
+            if length >= SHORTEST:
+                kept = (length <= longest) | (starts[places] == 0) | (room[places] == length)
+                found.append((rolling[kept], places[kept], np.full(kept.sum(), length)))
+        hashes, places, lengths = map(np.concatenate, zip(*found, strict=True))
+        order = places.argsort(kind="stable")
+        places = places[order]
+        owners = owners[places]
+        return cls(hashes[order], owners, starts[places], lengths[order], sizes[owners])
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 import inspect
 import json
+import re
+from itertools import count
 
 import oov_toy as toy
 import pytest
@@ -36,11 +38,24 @@ def test_train_then_adapt(home, tmp_path):
     )
     report = json.loads(result.stdout)
     assert report["best_loss"] < report["first_loss"] and "train the model" in result.stderr
+    assert report["mrr"].keys() >= {"HiCE", "a la carte"} and 0 < report["mrr"]["HiCE"] <= 1
     result = run("adapt", tmp_path / "m", home / "corpus.txt", "--out", tmp_path / "a", *options)
     assert json.loads(result.stdout)["steps"] == 4
     record = oov.Embedder.load(tmp_path / "a").provenance
     assert record.shots == (3, 3) and record.objective.contrastive == 0
     assert record.excluded == {"baax", "caax"} and not record.excluded & record.trained
+
+
+def test_training_to_a_time_limit_reports_to_a_log_and_closes_with_the_baselines(home, monkeypatch):
+    monkeypatch.setattr("fastfs.oov.hice.pace.monotonic", count(0, 20).__next__)
+    options = ("--vectors", home / "toy.vec", "--out", home / "quick", "--batch", 8)
+    result = run("train", home / "corpus.txt", *options, "--max-minutes", 1)
+    assert "about 40 s left." in result.stderr and " of 3. " in result.stdout
+    assert re.search(r"rank .*HiCE 0\.\d{3}", closing := result.stdout.splitlines()[-1])
+    assert "a la carte 0." in closing
+    assert (
+        "--max-minutes sets" in run("train", home / "corpus.txt", *options, "--max-steps", 5).stderr
+    )
 
 
 def test_embed_prints_word2vec_text_and_warns(home, tmp_path):

@@ -18,7 +18,7 @@ from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS, Method
 from fastfs.nn import RidgeHead
 from fastfs.oov import HiCE, HiCEConfig
-from fastfs.oov.hice.synthetic import synthetic_episodes
+from fastfs.oov.hice.synthetic import spellings_of, synthetic_episodes
 from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import Recipe, batch_at
 
@@ -60,15 +60,19 @@ def test_no_method_waits_in_a_training_step(name, tmp_path):
     assert (watch.waits, watch.uploads) == ([], 0)
 
 
-@pytest.mark.parametrize("morphology", ["concat", "gate", "none"])
-def test_hice_sends_its_indices_without_waiting(morphology):
-    model = HiCE(torch.ones(50, 8), HiCEConfig(morphology=morphology)).to("meta")
+@pytest.mark.parametrize(
+    ("options", "uploads"),  # contexts, rivals, and the characters or the n-grams' rows and weights
+    [({}, 4), ({"ngrams": False}, 3), ({"morphology": "gate"}, 3), ({"morphology": "none"}, 2)],
+)
+def test_hice_sends_its_indices_without_waiting(options, uploads):
     episodes = synthetic_episodes(50, Draws(batch=4))
+    words = [f"{word}s" for word in spellings_of(episodes, 50)]
+    model = HiCE(torch.ones(50, 8), HiCEConfig(**options), words=words).to("meta")
     with watching() as watch:
         batch = batch_at(model, episodes, 0)
         Recipe().objective(model(batch.contexts), batch, model.table).backward()
     assert watch.waits == []
-    assert watch.uploads == (2 if morphology == "none" else 3)  # contexts, spellings and rivals
+    assert watch.uploads == uploads
 
 
 def corpus_of(lengths):

@@ -55,6 +55,15 @@ def test_a_stored_checkpoint_resumes_to_the_unbroken_runs_loss(tmp_path, stored)
     )
 
 
+def test_a_run_from_before_the_ngrams_resumes_with_its_character_network(tmp_path, monkeypatch):
+    options = {"out": tmp_path, "checkpoint_every": 2}
+    earlier = replace(toy.TINY, ngrams=False)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("fastfs.oov.hice.fitting.asdict", lambda settings: {})
+        toy.train(config=earlier, **options, progress=toy.interrupt_at(3))
+    assert toy.same_weights(toy.train(**options), toy.train(config=earlier, checkpoint_every=2))
+
+
 def test_version_1_keeps_its_skip_gram_vectors(tmp_path, monkeypatch):
     shutil.copytree(FIXTURES / "skip-gram-v1", tmp_path / FOLDER)
     monkeypatch.delattr("fastfs.oov.pretrain.skip_gram")

@@ -26,10 +26,11 @@ def test_the_default_model_finds_each_topic_at_the_length_of_real_vectors():
 
 
 def test_a_word_without_context_is_placed_by_its_spelling_with_a_warning():
-    words = [f"zu{ending}" for ending in toy.ENDINGS]
+    # Toy sentences give the topic away, so a long run has no use for the spelling, and it drifts.
+    model, words = toy.train(max_steps=40), [f"zu{ending}" for ending in toy.ENDINGS]
     with pytest.warns(UserWarning, match="'zuax'.* and 1 more.*spelling alone"):
-        found = toy.trained().embed(words)
-    assert [toy.topic_of(toy.trained(), vector) for vector in found.table] == list(range(6))
+        found = model.embed(words)
+    assert [toy.topic_of(model, vector) for vector in found.table] == list(range(6))
 
 
 def test_words_are_found_whatever_their_case_or_hyphens():

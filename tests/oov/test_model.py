@@ -12,8 +12,10 @@ from fastfs.oov.hice.synthetic import training_step
 from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import Recipe
 
+SPELLINGS = ["", "ab", "a", "東京都", "слова", "xxxx"] * 5
 VARIANTS = [
     {},
+    {"ngrams": False},
     {"morphology": "gate", "linear_path": False, "blocks": 2, "heads": 10},
     {"morphology": "none", "linear_path": False},
 ]
@@ -21,7 +23,8 @@ VARIANTS = [
 
 def build(dim=7, dtype=torch.float32, **options):
     torch.manual_seed(0)
-    model = HiCE(torch.randn(30, dim), HiCEConfig(**{"radius": 3, "filters": 4, **options}))
+    config = HiCEConfig(**{"radius": 3, "filters": 4, "width": 6, **options})
+    model = HiCE(torch.randn(30, dim), config, words=SPELLINGS)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -80,8 +83,9 @@ def test_the_character_network_is_a_convolution_and_tells_scripts_apart():
     assert len(network(["слово", "право", "東京", "大阪"]).unique(dim=0)) == 4
 
 
-def test_bfloat16_with_its_filler_rows_stays_near_float32():
-    model, contexts = build(20), contexts_of([1, 4, 0, 9, 2])
+@pytest.mark.parametrize("ngrams", [True, False])
+def test_bfloat16_with_its_filler_rows_stays_near_float32(ngrams):
+    model, contexts = build(20, ngrams=ngrams), contexts_of([1, 4, 0, 9, 2])
     with torch.autocast("cpu", torch.bfloat16):
         rounded = model(contexts)
     assert torch.cosine_similarity(rounded.float(), model(contexts)).min() > 0.999
@@ -100,15 +104,17 @@ def test_the_contrastive_loss_is_a_softmax_over_the_table_and_the_context_words(
     torch.testing.assert_close(loss, 3 * cosine + 0.5 * contrastive)
 
 
-def test_only_second_order_maml_has_the_true_gradient():
-    model = build(dtype=torch.float64)
+@pytest.mark.parametrize("ngrams", [True, False])
+def test_only_second_order_maml_has_the_true_gradient(ngrams):
+    model = build(dtype=torch.float64, ngrams=ngrams)
     batches = [
         Batch(contexts_of([2, 1, 3], s), torch.arange(3), torch.arange(30)) for s in range(3)
     ]
     parameters = list(model.parameters())
     direction = [torch.randn_like(parameter) for parameter in parameters]
-    names = [name for name, _ in model.named_parameters()]
-    direction[names.index("characters.characters.weight")][CharacterCNN.PAD] = 0  # never trained
+    if not ngrams:
+        names = [name for name, _ in model.named_parameters()]
+        direction[names.index("characters.characters.weight")][CharacterCNN.PAD] = 0  # frozen
 
     def loss(second_order):
         return maml_loss(

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fastfs import InputError, oov
 from fastfs.oov.contexts import Contexts
 from fastfs.oov.embedder import Provenance
+from fastfs.oov.hice.targets import shown_to_ngrams
 from fastfs.oov.hice.training import History
 from fastfs.oov.space import Space
 from fastfs.text import Vectors, open_vectors
@@ -34,6 +35,7 @@ CONFIGS = st.builds(
     **dict.fromkeys(["radius", "blocks", "heads", "filters", "character_dim"], st.integers(1, 3)),
     morphology=st.sampled_from(["concat", "gate", "none"]),
     linear_path=st.booleans(),
+    ngrams=st.sampled_from([None, False]),
 )
 
 
@@ -51,10 +53,11 @@ def test_a_saved_model_is_read_back_whole(tmp_path_factory, words, config, losse
     sets = frozenset(words[1:]), frozenset(words[:1])
     past = Provenance(oov.Objective(cosine=0.3), (1, 1), *sets, contexts, history)
     space = Space(Vectors(words, table), torch.arange(count), {"alacarte": torch.randn(3, 3)})
-    model, folder = oov.Embedder(oov.HiCE(table, config), space, past), tmp_path_factory.mktemp("m")
+    network = oov.HiCE(table, config, words=shown_to_ngrams(words, past.excluded))
+    model, folder = oov.Embedder(network, space, past), tmp_path_factory.mktemp("m")
     model.save(folder)
     read = oov.Embedder.load(folder)
-    assert read.vectors.words == words and read.network.config == config
+    assert read.vectors.words == words and read.network.config == network.config
     assert replace(read.provenance, replay=None) == replace(past, replay=None)
     assert torch.equal(read.infer(read.provenance.replay), model.infer(contexts))
     torch.testing.assert_close(read._space.extras, space.extras, rtol=0, atol=0)
@@ -76,11 +79,16 @@ def test_a_users_own_vectors_folder_is_not_replaced(tmp_path):
         toy.train(out=tmp_path)
 
 
-def test_version_1_of_the_model_still_gives_its_vectors():
-    found = oov.Embedder.load(FIXTURES / "model-v1").embed(["baax caax zorb daax"])
-    expected = open_vectors(FIXTURES / "model-v1.vec").load()
-    assert found.words == expected.words
-    torch.testing.assert_close(found.table, expected.table)
+@pytest.mark.parametrize(
+    ("name", "text"), [("model-v1", "baax caax zorb daax"), ("model-v2", "baax caax zaax daax")]
+)
+def test_each_version_of_the_model_still_gives_its_vectors_when_saved_anew(tmp_path, name, text):
+    stored = oov.Embedder.load(FIXTURES / name)
+    stored.save(tmp_path)
+    expected = open_vectors(FIXTURES / f"{name}.vec").load()
+    for found in (stored.embed([text]), oov.Embedder.load(tmp_path).embed([text])):
+        assert found.words == expected.words
+        torch.testing.assert_close(found.table, expected.table)
 
 
 def test_the_vectors_that_a_model_was_given_are_not_taken_for_its_own(tmp_path):
@@ -120,6 +128,7 @@ def test_a_save_cut_short_at_any_file_leaves_one_whole_model(tmp_path, monkeypat
         ("network.heads", 0),
         ("network.heads", ...),
         ("network.depth", 1),
+        ("network.ngrams", False),
         ("network.linear_path", False),
         ("objective.cosine", float("nan")),
         ("shots", [3]),

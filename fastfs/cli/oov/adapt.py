@@ -18,12 +18,14 @@ from fastfs.cli.oov.common import (
     Pretokenized,
     Rate,
     load_model,
+    notes,
     report_training,
 )
 from fastfs.cli.outputs import check_outputs
 
 
 def adapt(
+    context: typer.Context,
     model_dir: ModelDir,
     new_corpus: Corpus,
     out: Out,
@@ -55,7 +57,7 @@ def adapt(
 
     check_outputs({"--out": out}, [model_dir])
     model = load_model(model_dir, vectors, device)
-    with progress("Adapting", max_steps) as update:
+    with notes(context), progress("Adapting", max_steps) as update:
         model = fastfs.oov.adapt(
             model,
             read_texts(new_corpus, encoding=encoding, pretokenized=pretokenized),

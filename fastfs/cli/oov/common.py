@@ -1,12 +1,17 @@
 """Options and steps that the `oov` commands share."""
 
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import fastfs
-from fastfs.cli.common import emit, pick_device
+from fastfs.cli.common import emit, inform, pick_device
+from fastfs.cli.flags import flags_of, with_flags
 
 ModelDir = Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
 Corpus = Annotated[list[str], typer.Argument(help="Text files, or folders of *.txt files.")]
@@ -25,6 +30,25 @@ MinCount = Annotated[int, typer.Option(help="Use words that occur at least this 
 Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]
 
 
+@contextmanager
+def notes(context: typer.Context) -> Iterator[None]:
+    """Show the library's notes on its stages as plain lines on stderr, not as warnings."""
+
+    def divert(note: logging.LogRecord) -> bool:
+        inform(with_flags(note.getMessage(), flags_of(context.command, [])))
+        return False
+
+    log = logging.getLogger("fastfs.oov")
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addFilter(divert)
+    try:
+        yield
+    finally:
+        log.removeFilter(divert)
+        log.setLevel(level)
+
+
 def load_model(folder: Path, vectors: str | None, device: str) -> "fastfs.oov.Embedder":
     return fastfs.oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
 
@@ -33,8 +57,12 @@ def report_training(model: "fastfs.oov.Embedder", out: Path, as_json: bool) -> N
     history = model.provenance.history
     first, best = history.losses[0][1], history.best_loss
     value = {"out": str(out), "steps": history.step, "best_step": history.best_step}
-    text = (
+    lines = [
         f"Validation loss {first:.4f} at the start, {best:.4f} at step {history.best_step} "
-        f"of {history.step}. Saved in {out}."
-    )
-    emit({**value, "first_loss": first, "best_loss": best}, text, as_json)
+        f"of {history.step}. Saved in {out}.",
+        "Mean reciprocal rank of the validation words: "
+        + "; ".join(f"{name} {mrr:.3f}" for name, mrr in Counter(history.mrr).most_common())
+        + ".",
+    ]
+    value |= {"first_loss": first, "best_loss": best, "mrr": history.mrr}
+    emit(value, "\n".join(lines), as_json)

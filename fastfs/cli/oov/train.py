@@ -1,16 +1,13 @@
 """fastfs oov train: train HiCE on a corpus."""
 
-import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import fastfs
-from fastfs.cli.common import Device, Encoding, Json, Seed, inform, pick_device, progress
+from fastfs.cli.common import Device, Encoding, Json, Seed, pick_device, progress
 from fastfs.cli.oov.common import (
     BatchSize,
     Bf16,
@@ -20,6 +17,7 @@ from fastfs.cli.oov.common import (
     Out,
     Pretokenized,
     Rate,
+    notes,
     report_training,
 )
 from fastfs.errors import InputError
@@ -27,30 +25,17 @@ from fastfs.errors import InputError
 _WEIGHTS = {"mixed": {}, "cosine": {"contrastive": 0.0}, "contrastive": {"cosine": 0.0}}
 
 
-@contextmanager
-def _notes() -> Iterator[None]:
-    """Show the library's notes on its stages as plain lines on stderr, not as warnings."""
-
-    def divert(note: logging.LogRecord) -> bool:
-        inform(note.getMessage())
-        return False
-
-    log = logging.getLogger("fastfs.oov")
-    log.setLevel(logging.INFO)
-    log.addFilter(divert)
-    try:
-        yield
-    finally:
-        log.removeFilter(divert)
-
-
 def train(
+    context: typer.Context,
     corpus: Corpus,
     out: Out,
     vectors: Annotated[
         str | None, typer.Option(help="A vector file or folder. Default: train skip-gram first.")
     ] = None,
     max_steps: MaxSteps = 10_000,
+    max_minutes: Annotated[
+        float | None, typer.Option(help="End the steps after this long, with a finished model.")
+    ] = None,
     loss: Annotated[
         Literal["mixed", "cosine", "contrastive"], typer.Option(help="The paper's is cosine.")
     ] = "mixed",
@@ -58,6 +43,14 @@ def train(
     morphology: Annotated[
         Literal["concat", "gate", "none"], typer.Option(help="How spelling joins the contexts.")
     ] = "concat",
+    ngrams: Annotated[
+        bool | None,
+        typer.Option(
+            help="Spell by the known words' n-grams, or by the paper's character CNN. "
+            "Default: n-grams, with the linear path and --morphology concat."
+        ),
+    ] = None,
+    width: Annotated[int, typer.Option(help="Of the transformer blocks, with n-grams.")] = 32,
     shots: Annotated[str, typer.Option(help="Contexts per word: a range, or one number.")] = "1-10",
     blocks: Annotated[int, typer.Option(help="Transformer blocks in each of the 2 stacks.")] = 1,
     heads: Annotated[int, typer.Option(help="Attention heads.")] = 2,
@@ -90,9 +83,15 @@ def train(
     if not (limits := re.fullmatch(r"(\d+)(?:-(\d+))?", shots)):
         raise InputError(f"--shots must be a number or a range such as 1-10; got {shots!r}")
     config = fastfs.oov.HiCEConfig(
-        blocks=blocks, heads=heads, dropout=dropout, morphology=morphology, linear_path=linear_path
+        blocks=blocks,
+        heads=heads,
+        dropout=dropout,
+        morphology=morphology,
+        linear_path=linear_path,
+        ngrams=ngrams,
+        width=width,
     )
-    with _notes(), progress("Training", max_steps) as update:
+    with notes(context), progress("Training", max_steps) as update:
         model = fastfs.oov.train(
             read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
             vectors=vectors,
@@ -100,6 +99,7 @@ def train(
             config=config,
             objective=fastfs.oov.Objective(**_WEIGHTS[loss]),
             max_steps=max_steps,
+            max_minutes=max_minutes,
             batch=batch,
             rate=rate,
             shots=(int(limits[1]), int(limits[2] or limits[1])),

@@ -13,12 +13,15 @@ from fastfs.oov.benchmarks import baselines, intrinsic
 from fastfs.oov.benchmarks.intrinsic import Benchmark, HeldOut, Predictor, Setup
 from fastfs.oov.benchmarks.scores import Score
 from fastfs.oov.benchmarks.tagging import Tagging
+from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import index_texts, read_texts
+from fastfs.oov.hice.targets import Draws, Episodes
 from fastfs.oov.hice.training import Progress
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike
 
+VALIDATED = 400  # words that are ranked at the end of training
 _FROM_ONE_PATH: dict[str, Callable[[Setup, PathLike], Benchmark]] = {
     "chimera": intrinsic.Chimera,
     "nonce": intrinsic.Nonce,
@@ -40,9 +43,9 @@ def no_vectors(space: Space) -> Predictor:
     return lambda contexts: torch.zeros(len(contexts), space.table.shape[1])
 
 
-def available_baselines(setup: Setup, of: Benchmark) -> tuple[dict[str, Predictor], dict[str, str]]:
+def available_baselines(setup: Setup, spelled: bool) -> tuple[dict[str, Predictor], dict[str, str]]:
     space, seed = setup.space, setup.seed
-    methods: dict[str, Predictor] = {"zeros": no_vectors(space)} if isinstance(of, Tagging) else {}
+    methods: dict[str, Predictor] = {}
     missing = {}
     if "output" in space.extras:
         methods["word2vec"] = baselines.Word2Vec(space, seed=seed)
@@ -50,7 +53,7 @@ def available_baselines(setup: Setup, of: Benchmark) -> tuple[dict[str, Predicto
     else:
         reason = "it needs skip-gram's output vectors; train without `vectors=`"
         missing = {"word2vec": reason, "nonce2vec": reason}
-    if not of.spelled:
+    if not spelled:
         missing["FastText"] = "this task shows no spelling"
     elif "subwords" not in space.extras:
         missing["FastText"] = "train with `fasttext=True`"
@@ -63,6 +66,19 @@ def available_baselines(setup: Setup, of: Benchmark) -> tuple[dict[str, Predicto
     methods["additive, no stop words"] = baselines.Additive(space, **baselines.NO_STOP_WORDS)
     methods["a la carte"] = baselines.ALaCarte(space, space.extras["alacarte"])
     return methods, missing
+
+
+def validation_mrr(
+    model: Embedder, text: TextIndex, words: Sequence[str], shots: int, **others: Predictor
+) -> dict[str, float]:
+    """The mean reciprocal rank of some of `words`, from up to 4 of their `shots` contexts."""
+    space, sizes = model._space, Draws(VALIDATED, shots=min(shots, 4), radius=baselines.RADIUS)
+    contexts, rows = Episodes.of_text(text, words, space.index, sizes).draw(0)
+    methods, _ = available_baselines(Setup(space, model.provenance.trained), spelled=True)
+    return {
+        name: float((1 / space.ranks(predict(contexts), rows)).mean())
+        for name, predict in {"HiCE": model.infer, **others, **methods}.items()
+    }
 
 
 def evaluate(
@@ -103,8 +119,10 @@ def evaluate(
         raise InputError(f"{task} takes one path, not {len(paths)}")
     else:
         prepared = _FROM_ONE_PATH[task](setup, paths[0])
-    methods, missing = available_baselines(setup, prepared)
-    if model.network.characters is not None and prepared.spelled:
+    methods, missing = available_baselines(setup, prepared.spelled)
+    if isinstance(prepared, Tagging):
+        methods = {"zeros": no_vectors(setup.space)} | methods
+    if model.network.spells and prepared.spelled:
         methods["HiCE, no spelling"] = partial(model.infer, morphology=False)
     methods["HiCE"] = model.infer
     scores: dict[str, dict[str, Score]] = {}

@@ -51,10 +51,10 @@ def spearman(pairs: np.ndarray) -> float:
     return float(ranks[:, 0] @ ranks[:, 1] / scale) if scale else 0.0
 
 
-def markdown_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+def markdown_table(rows: Mapping[str, Mapping[str, Any]], heading: str = "Method") -> str:
     """`rows[method][column]` in aligned columns; a missing cell is a dash."""
     from fastfs.tables import aligned
 
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     cells = [[name, *(str(row.get(c, "-")) for c in columns)] for name, row in rows.items()]
-    return aligned(["Method", *columns], cells) + "\n"
+    return aligned([heading, *columns], cells) + "\n"

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fastfs.arguments import at_least, check_progress, check_type
 from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
+from fastfs.oov.benchmarks.evaluation import validation_mrr
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.files import Texts, index_texts
@@ -96,7 +97,9 @@ def adapt(
     if method == "maml":
         run.loss = after_source_steps
     trained = past.trained | {word.lower() for word in words + held}
-    adapted.provenance = replace(past, trained=trained, history=run.fit(progress))
+    history = run.fit(progress)
+    mrr = validation_mrr(adapted, text, held, most, unadapted=model.infer)
+    adapted.provenance = replace(past, trained=trained, history=replace(history, mrr=mrr))
     if out is not None:
         adapted.save(out)
     return adapted

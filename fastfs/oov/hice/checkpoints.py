@@ -24,6 +24,12 @@ def open_checkpoint(out: PathLike | None, stage: str, settings: dict) -> Checkpo
     return replace(checkpoint, strict=begun)
 
 
+def has_character_cnn(checkpoint: Checkpoint | None) -> bool:
+    """Whether the unfinished run's network has one, as every default run of 0.1.0 did."""
+    saved = checkpoint.load() if checkpoint else None
+    return saved is not None and any(name.startswith("now/characters.") for name in saved[1])
+
+
 def remove_checkpoints(out: PathLike) -> None:
     """The folder goes too, unless it holds other files."""
     folder = Path(out) / FOLDER

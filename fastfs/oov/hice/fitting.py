@@ -13,13 +13,20 @@ from fastfs.episodes.resume import Checkpoint
 from fastfs.errors import InputError
 from fastfs.oov import pretrain
 from fastfs.oov.benchmarks.baselines import A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS, ALaCarte
+from fastfs.oov.benchmarks.evaluation import validation_mrr
 from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder, Provenance
 from fastfs.oov.files import Texts, index_texts
-from fastfs.oov.hice.checkpoints import open_checkpoint, remove_checkpoints
+from fastfs.oov.hice.checkpoints import has_character_cnn, open_checkpoint, remove_checkpoints
 from fastfs.oov.hice.model import HiCE, HiCEConfig
 from fastfs.oov.hice.objective import Objective
-from fastfs.oov.hice.targets import Draws, Episodes, split_targets, unseen_by_fasttext
+from fastfs.oov.hice.targets import (
+    Draws,
+    Episodes,
+    shown_to_ngrams,
+    split_targets,
+    unseen_by_fasttext,
+)
 from fastfs.oov.hice.training import Progress, Recipe, Training, seeded
 from fastfs.oov.saving import check_destination
 from fastfs.oov.space import Space
@@ -39,6 +46,7 @@ def train(
     config: HiCEConfig | None = None,
     objective: Objective | None = None,
     max_steps: int = Recipe.max_steps,
+    max_minutes: float | None = None,
     batch: int = Draws.batch,
     rate: float = Recipe.rate,
     shots: int | tuple[int, int] = (1, 10),
@@ -55,7 +63,9 @@ def train(
     """Train HiCE to predict the vectors of well-observed words; docs/oov.md lists the options.
 
     With no `vectors`, gensim first trains skip-gram ones of width `dim`. With `out`, the model is
-    saved there, and a run that was interrupted resumes from its last checkpoint.
+    saved there, and a run that was interrupted resumes from its last checkpoint. The steps end
+    after `max_minutes`, if that comes before `max_steps`. The logger "fastfs.oov" gets the stages
+    and the time that is left, at level INFO.
     """
     check_type("config", config, HiCEConfig | None, "a HiCEConfig")
     check_type("vectors", vectors, str | os.PathLike | Vectors | None, "a path or Vectors")
@@ -66,7 +76,7 @@ def train(
     fewest, most = shots if isinstance(shots, tuple | list) else (shots, shots)
     draws = Draws(batch, fewest, most, config.radius, at_least("seed", seed, 0))
     every = at_least("checkpoint_every", checkpoint_every, 1)
-    recipe = Recipe(objective, max_steps, rate, every, bf16)
+    recipe = Recipe(objective, max_steps, rate, every, bf16, max_minutes)
     at_least("dim", dim, 1)
     min_count, device = max(at_least("min_count", min_count, 0), most), as_device(device)
     excluded = frozenset(word.lower() for word in as_list("exclude", exclude, str, "a string"))
@@ -90,16 +100,21 @@ def train(
         return ALaCarte.fit(space, text, frequent_words(text, words, count), radius=radius).matrix
 
     space.extras["alacarte"] = alacarte(A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS)
+    run |= asdict(objective) | {"batch": batch, "rate": rate}
+    run |= {"shots": [fewest, most], "vectors": space.digest(), "targets": len(words)}
+    checkpoint = open_checkpoint(out, "training", run | asdict(config.settled(True)))
+    if config.settled(True).ngrams and has_character_cnn(checkpoint):
+        log.warning("the unfinished run in %s began without n-grams, and goes on so", out)
+        config = replace(config, ngrams=False)
+        checkpoint = open_checkpoint(out, "training", run | asdict(config))
     with seeded(seed, device):
-        network = HiCE(space.table, config)
+        network = HiCE(space.table, config, words=shown_to_ngrams(space.vectors.words, excluded))
     network.start_from(alacarte(config.radius, START_WORDS))
     network.to(device)
     episodes = Episodes.of_text(text, words, space.index, draws)
     validation = Episodes.of_text(text, held, space.index, replace(draws, batch=128))
-    run |= asdict(config) | asdict(objective) | {"batch": batch, "rate": rate}
-    run |= {"shots": [fewest, most], "vectors": space.digest(), "targets": len(words)}
     training = Training(network, recipe, episodes, validation, batches=16)
-    history = training.fit(progress, open_checkpoint(out, "training", run))
+    history = training.fit(progress, checkpoint)
     if fasttext:
         log.info("Training FastText.")
         hidden = unseen_by_fasttext(text, space.index, excluded)
@@ -112,6 +127,8 @@ def train(
         (hub.place_of(identity(source)), source.fingerprint) if source else (None, None)
     )
     model = Embedder(network, space, past, source=name, fingerprint=fingerprint)
+    mrr = validation_mrr(model, text, held, most)
+    model.provenance = replace(past, history=replace(history, mrr=mrr))
     if out is not None:
         model.save(out)
         remove_checkpoints(out)

@@ -44,16 +44,21 @@ class Objective:
             return loss
         # The rivals: a uniform sample that stands for the whole table, and the word's own context
         # words, which sit close to any prediction and are too few to be met by sampling.
-        sampled = vectors @ F.normalize(table.index_select(0, negatives), dim=1).T
-        sampled = sampled.masked_fill(negatives == rows[:, None], -torch.inf)
-        weight = np.log(len(table) / len(negatives))
-        rivals = F.normalize(F.embedding(ids.clamp_min(0), table), dim=2)
-        near = (rivals * vectors.index_select(0, owners)[:, None]).sum(2)
+        # Their scores are divided by their lengths, which is cheaper than dividing their rows.
+        rivals = table.index_select(0, negatives)
+        sampled = (vectors @ rivals.T * _scale_of(rivals)).exp()  # at most exp(SCALE) each
+        sampled = torch.where(negatives == rows[:, None], 0, sampled).sum(1)
+        rivals = F.embedding(ids.clamp_min(0), table)
+        near = (vectors.index_select(0, owners)[:, None] @ rivals.mT)[:, 0] * _scale_of(rivals)
         own = (ids == ABSENT) | (ids == rows[owners, None])
-        near = (SCALE * near).masked_fill(own, -torch.inf).exp().sum(1)  # at most exp(SCALE) each
-        total = (SCALE * sampled + weight).exp().sum(1) + (SCALE * true).exp()
+        near = torch.where(own, 0, near.exp()).sum(1)
+        total = sampled * (len(table) / len(negatives)) + (SCALE * true).exp()
         total = total.index_add(0, owners, near)
         return loss + self.contrastive * (total.log() - SCALE * true).mean()
+
+
+def _scale_of(rivals: Tensor) -> Tensor:
+    return SCALE / rivals.norm(dim=-1).clamp_min(1e-12)
 
 
 @dataclass(frozen=True)

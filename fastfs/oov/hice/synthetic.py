@@ -24,6 +24,12 @@ def synthetic_episodes(words: int, draws: Draws) -> Episodes:
     return Episodes.of_text(text, well_observed(text, index, draws.shots), index, draws)
 
 
+def spellings_of(episodes: Episodes, words: int) -> list[str]:
+    """Each row's word, or "" where a later row has the same."""
+    word_at = {row: word for word, row in episodes.index.items()}
+    return [word_at.get(row, "") for row in range(words)]
+
+
 def training_step(
     draws: Draws, *, dim: int, words: int, bf16: bool = False, device: torch.device | str = "cpu"
 ) -> Callable[[], None]:
@@ -32,8 +38,8 @@ def training_step(
     Its stages are the profiler ranges "hice.sample", gather, encode, aggregate, morphology,
     linear_path, loss, backward and update.
     """
-    with seeded(draws.seed, torch.device("cpu")):
-        model = HiCE(torch.randn(words, dim)).to(device)
     episodes = synthetic_episodes(words, draws)
+    with seeded(draws.seed, torch.device("cpu")):
+        model = HiCE(torch.randn(words, dim), words=spellings_of(episodes, words)).to(device)
     run = Training(model, Recipe(bf16=bf16), episodes, episodes, batches=0)
     return lambda: run.advance(run.steps + 1)

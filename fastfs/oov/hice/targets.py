@@ -19,7 +19,7 @@ TEST, VALIDATION = range(10), range(10, 13)  # buckets; the others train
 
 def bucket(word: str) -> int:
     """A word's place in the split, 0 to 99. It is the same in every corpus and for every seed."""
-    return zlib.crc32(word.lower().encode()) % 100
+    return zlib.crc32(word.lower().encode("utf-8", "surrogatepass")) % 100
 
 
 def well_observed(text: TextIndex, index: Mapping[str, int], min_count: int) -> list[str]:
@@ -51,6 +51,11 @@ def unseen_by_fasttext(text: TextIndex, index: Mapping[str, int], hidden: Set[st
     # Rare words too, as they may be evaluated on another text.
     observed = well_observed(text, index, 1)
     return {word for word in observed if bucket(word) in (*TEST, *VALIDATION)} | hidden
+
+
+def shown_to_ngrams(words: Sequence[str], excluded: Set[str]) -> list[str]:
+    """`words`, with "" in place of each that is for testing or validation, or is excluded."""
+    return ["" if bucket(w) < VALIDATION.stop or w.lower() in excluded else w for w in words]
 
 
 @dataclass(frozen=True)

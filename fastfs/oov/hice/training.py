@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from fastfs.errors import InputError
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective
 from fastfs.oov.hice.optimizer import Optimizer
+from fastfs.oov.hice.pace import Pace
 from fastfs.oov.hice.targets import Episodes
 
 Progress = Callable[[int, str], None]
@@ -38,13 +38,16 @@ class Recipe:
     rate: float = 4e-3
     validate_every: int = 500
     bf16: bool = False
+    max_minutes: float | None = None
 
     def __post_init__(self) -> None:
         at_least("max_steps", self.max_steps, 1)
         check_rate("rate", self.rate)
+        if self.max_minutes is not None:
+            check_rate("max_minutes", self.max_minutes)
         check_type("objective", self.objective, Objective, "an Objective")
 
-    def rate_at(self, step: int) -> float:
+    def rate_at(self, step: float) -> float:
         steps = self.max_steps
         return self.rate * min((step + 1) / (0.03 * steps), 1.0, (steps - step) / (0.7 * steps))
 
@@ -61,11 +64,15 @@ class Recipe:
 
 @dataclass(frozen=True)
 class History:
-    """Validation losses by step. The model keeps the weights of `best_step`."""
+    """Validation losses by step. The model keeps the weights of `best_step`.
+
+    `mrr` is the validation words' mean reciprocal rank at the end, for HiCE and the baselines.
+    """
 
     step: int
     best_step: int
     losses: list[tuple[int, float]]
+    mrr: dict[str, float] = field(default_factory=dict)
 
     @property
     def best_loss(self) -> float:
@@ -85,7 +92,7 @@ def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -
         kept = choices[bounds.searchsorted(random.random(episodes.batch) * bounds[-1])]
         rivals = np.arange(words) if words <= NEGATIVES else random.integers(0, words, NEGATIVES)
         chance = random.random(episodes.batch)
-        hide = hide and model.characters is not None
+        hide = hide and model.spells
         if hide:
             kept[chance > 1 - HIDE_CONTEXTS] = 0
     contexts, rows = episodes.draw(step, kept)
@@ -119,12 +126,24 @@ class Training(Run):
         self.validation = [batch_at(model, validation, step, hide=False) for step in range(batches)]
         self.optimizer = Optimizer(model, bf16=recipe.bf16)
         self.losses: list[tuple[int, float]] = []
+        self.pace = Pace(recipe.max_steps, 60 * float(recipe.max_minutes or math.inf))
         self.loss: Callable[[Batch], Tensor] = partial(recipe.loss, model)  # MAML puts its own here
 
     def fit(self, progress: Progress | None, checkpoint: Checkpoint | None = None) -> History:
-        for step in islice(self.stages(checkpoint), 1, None):
+        stages = self.stages(checkpoint)
+        self.pace.start(next(stages))
+        for step in stages:
+            note = f"validation loss {self.losses[-1][1]:.4f}"
+            if self.pace.tick() and not self.finished():
+                self.pace.report(step, note)
+                if checkpoint is not None:
+                    self.save(checkpoint)
+            if self.pace.spent >= self.pace.limit:
+                self.max_steps = step
             if progress:
-                progress(step, f"validation loss {self.losses[-1][1]:.4f}")
+                progress(step, note)
+        if self.losses[-1][0] != self.steps:  # it stopped between two validations
+            self._review(None)
         self.keep_best()
         return History(self.steps, self.best_step, self.losses)
 
@@ -134,7 +153,7 @@ class Training(Run):
             with record_function("hice.backward"):
                 loss.backward()
         with record_function("hice.update"):
-            self.optimizer.step(self.recipe.rate_at(self.steps))
+            self.optimizer.step(self.recipe.rate_at(self.pace.position(self.steps)))
         self.steps += 1
 
     @torch.no_grad()
@@ -152,9 +171,11 @@ class Training(Run):
             super().save(checkpoint)
 
     def state(self) -> tuple[dict[str, Any], Moments]:
-        return asdict(History(self.steps, self.best_step, self.losses)), self.optimizer.state()
+        notes = {"step": self.steps, "best_step": self.best_step, "losses": self.losses}
+        return notes | {"seconds": self.pace.spent}, self.optimizer.state()
 
     def restore(self, notes: dict[str, Any], moments: Moments) -> None:
         self.steps, self.best_step = notes["step"], notes["best_step"]
         self.losses = [(step, loss) for step, loss in notes["losses"]]
+        self.pace.spent = notes.get("seconds", 0.0)
         self.optimizer.load(moments)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def upload(device: torch.device, *indices: Tensor) -> list[Tensor]:
-    """Integer tensors on `device`. The host's travel in one copy, which nothing waits for."""
+    """Tensors of one dtype on `device`. The host's travel in one copy, which nothing waits for."""
     if device.type == "cpu" or not all(each.is_cpu for each in indices):
         return [each.to(device) for each in indices]
     flat = torch.cat([each.flatten() for each in indices])
