@@ -1,6 +1,7 @@
-"""Make the tables of docs/oov-results.md: every method by every evaluation.
+"""Make the tables of docs/oov-results.md.
 
-    python bench/oov_table.py DATA WORK > tables.md
+    python bench/oov_table.py DATA WORK > tables.md                  # the headline tables
+    python bench/oov_table.py DATA WORK --also tagging paper         # and slower ones
 
 DATA holds the sets that docs/oov-results.md lists. Each finished stage is kept in WORK, so a run
 that was stopped goes on where it was. Delete a stage's file or folder to make it again.
@@ -8,7 +9,7 @@ that was stopped goes on where it was. Delete a stage's file or folder to make i
 
 import argparse
 import json
-import sys
+import logging
 import time
 from functools import cache, cached_property, partial
 from itertools import product
@@ -30,18 +31,21 @@ from fastfs.oov.space import Space
 from fastfs.storage import atomic_write, load_folder, save_folder
 from fastfs.text import Tokenizer, open_vectors, read_lines
 
+HEADLINE, QUICK = "HiCE", "HiCE, 200 steps"
+# Each model trains on the fresh shard. What is not named here is the default.
+MODELS = {QUICK: {"max_steps": 200}, HEADLINE: {}}
+CNN_MODELS = {"HiCE, character CNN": {"config": oov.HiCEConfig(ngrams=False)}}
 PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}
-MODELS = {
-    "paper, no morphology": {
+PAPER_MODELS = {
+    "HiCE paper, no morphology": {
         **PAPER,
         "config": oov.HiCEConfig(linear_path=False, morphology="none"),
     },
-    "paper": {**PAPER, "config": oov.HiCEConfig(linear_path=False)},
-    "default": {},
+    "HiCE paper": {**PAPER, "config": oov.HiCEConfig(linear_path=False)},
 }
 ADAPTATIONS = {"fine-tuned": {"method": "finetune"}, "MAML": {"method": "maml"}}
-ADAPTED, ADAPTATION_STEPS = ("paper", "default"), 64
-# Each baseline's settings are chosen from these on the validation words.
+ADAPTED, ADAPTATION_STEPS = ("HiCE paper", HEADLINE), 64
+# With `--also tuning`, each baseline's settings are chosen from these on the validation words.
 GRIDS = {
     "word2vec": {"radius": [5, 12], "rate": [0.025, 0.1, 0.2, 0.4, 0.8]},
     "FastText": {},
@@ -51,14 +55,37 @@ GRIDS = {
     "nonce2vec": {"rate": [1.0, 3.0, 6.0, 12.0, 24.0], "threshold": [1000, 10_000]},
     "a la carte": {"radius": [8, 12, 15], "words": [3000, 8000]},
 }
+SETTINGS = {  # chosen from those grids on seen text, and used without `--also tuning`
+    "word2vec": {"radius": 12, "rate": 0.4},
+    "FastText": {},
+    "FastText, fitted for rank": {"words": 8000},
+    "additive": {"radius": 5},
+    "additive, no stop words": {"radius": 15, "stop_words": 1000},
+    "nonce2vec": {"rate": 6.0, "threshold": 10_000},
+    "a la carte": {"radius": 8, "words": 3000},
+}
+FASTTEXT = ["FastText", "FastText, fitted for rank"]
 # The held-out cosine is also contested with the settings that are best for it.
 BY_COSINE = {f"{name}, set for cosine": name for name in ("word2vec", "nonce2vec", "a la carte")}
+FRESH, SEEN, BIOMEDICAL = "Held-out words, fresh text", "Held-out words, seen text", "JNLPBA words"
 TAGGING = {"WNUT-17": "wnut17", "JNLPBA": "jnlpba", "Twitter POS": "ritter_pos"}
-TASKS = ["Held-out", "JNLPBA held-out", "Chimera", "Nonce", "CRW", *TAGGING]
+COMPARED = {  # the columns with paired differences
+    FRESH: [f"MRR K={k}" for k in SHOTS],
+    SEEN: [],
+    BIOMEDICAL: [f"MRR K={k}" for k in SHOTS],
+    "Definitions": ["MRR"],
+    "CRW": [f"Spearman K={k}" for k in RareWords.SHOTS],
+    "Chimera": ["test mean", "all mean"],
+    "WNUT-17": ["F1"],
+    "JNLPBA": ["F1"],
+    "Twitter POS": ["accuracy"],
+}
+EXTRAS = ["tagging", "paper", "cnn", "adaptation", "tuning"]
+log = logging.getLogger("fastfs.oov")
 
 
 def note(message):
-    print(f"[{time.process_time() / 60:5.1f} CPU min] {message}", file=sys.stderr, flush=True)
+    log.info(f"[{time.process_time() / 60:.1f} CPU min] {message}")
 
 
 def slug(name):
@@ -66,8 +93,10 @@ def slug(name):
 
 
 class Run:
-    def __init__(self, data, work, bf16):
-        self.data, self.work, self.bf16 = data, work, bf16
+    def __init__(self, data, work, bf16=False, also=()):
+        self.data, self.work, self.bf16, self.also = data, work, bf16, also
+        self.models = (PAPER_MODELS if "paper" in also else {}) | MODELS
+        self.models |= CNN_MODELS if "cnn" in also else {}
         for name in ("model", "task", "adapted", "baseline"):
             setattr(self, name, cache(getattr(self, name)))
 
@@ -87,9 +116,19 @@ class Run:
             save_folder(folder, **form, config={}, tensors={name: make()})
         return load_folder(folder, **form)[1][name]
 
+    def shards(self, which):
+        files = matching(self.data / "enwiki2015", "*.txt*")[which]
+        return index_texts(read_texts(files, pretokenized=True), Tokenizer())
+
     @cached_property
-    def text(self):
-        return index_texts(read_texts([self.data / "enwiki2015"], pretokenized=True), Tokenizer())
+    def seen(self):
+        """The text that skip-gram learns the vectors from."""
+        return self.shards(slice(-1))
+
+    @cached_property
+    def fresh(self):
+        """The last shard, which the vectors never see."""
+        return self.shards(slice(-1, None))
 
     @cached_property
     def rare_words(self):
@@ -109,13 +148,13 @@ class Run:
     @cached_property
     def space(self):
         def skip_gram():
-            vectors, output = pretrain.skip_gram(self.text)
+            vectors, output = pretrain.skip_gram(self.seen)
             vectors.save(self.work / "vectors")
             return output
 
         output = self.kept_tensor("output", skip_gram)
         vectors = open_vectors(self.work / "vectors").load()
-        counts = self.kept_tensor("counts", lambda: Space.counted(vectors, self.text).counts)
+        counts = self.kept_tensor("counts", lambda: Space.counted(vectors, self.seen).counts)
         return Space(vectors, counts, {"output": output})
 
     def model(self, name):
@@ -123,18 +162,14 @@ class Run:
         if (folder / "config.json").exists():
             return oov.Embedder.load(folder)
         self.space  # noqa: B018 (trains the vectors)
-        return oov.train(
-            self.text,
-            vectors=self.work / "vectors",
-            out=folder,
-            exclude=self.excluded,
-            bf16=self.bf16,
-            progress=lambda step, loss: step % 500 or note(f"{name}: step {step}, {loss}"),
-            **MODELS[name],
-        )
+        note(name)
+        options = {"vectors": self.work / "vectors", "exclude": self.excluded, "bf16": self.bf16}
+        model = oov.train(self.fresh, out=folder, **options, **self.models[name])
+        note(f"{name}: validation MRR {model.provenance.history.mrr}")
+        return model
 
     def adapted(self, name, how, task):
-        task = "JNLPBA" if task == "JNLPBA held-out" else task
+        task = "JNLPBA" if task == BIOMEDICAL else task
         folder = self.work / "models" / slug(f"{name} {how} {task}")
         if not (folder / "config.json").exists():
             options = {**ADAPTATIONS[how], "max_steps": ADAPTATION_STEPS, "bf16": self.bf16}
@@ -146,27 +181,30 @@ class Run:
         if name in TAGGING:
             return Tagging(setup, self.data / TAGGING[name])
         if name == "Validation":
-            return HeldOut(setup, self.text, min_count=50, buckets=VALIDATION)
-        if name == "Held-out":
-            return HeldOut(setup, self.text, min_count=50)
-        if name == "JNLPBA held-out":
+            return HeldOut(setup, self.fresh, min_count=6, buckets=VALIDATION)
+        if name == FRESH:
+            return HeldOut(setup, self.fresh, min_count=6)
+        if name == SEEN:
+            return HeldOut(setup, self.seen, min_count=50)
+        if name == BIOMEDICAL:
             return HeldOut(setup, self.task("JNLPBA").text, min_count=6, draws=5)
         if name == "Chimera":
             return Chimera(setup, self.data / "chimera")
-        if name == "Nonce":
+        if name == "Definitions":
             return Nonce(setup, self.data / "nonce_definitions")
         return RareWords(setup, self.data / "crw_dev")
 
     def frequent_targets(self, count):
-        words, _ = split_targets(self.text, self.space.index, 16, self.excluded)
-        return frequent_words(self.text, words, count)
+        words, _ = split_targets(self.seen, self.space.index, 16, self.excluded)
+        return frequent_words(self.seen, words, count)
 
     def build_baseline(self, name, settings):
         if name.startswith("FastText"):
 
             def fasttext():
-                hidden = unseen_by_fasttext(self.text, self.space.index, self.rare_words)
-                return pretrain.fasttext(self.text, self.space, hidden)
+                text = self.shards(slice(None))
+                hidden = unseen_by_fasttext(text, self.space.index, self.rare_words)
+                return pretrain.fasttext(text, self.space, hidden)
 
             self.space.extras["subwords"] = self.kept_tensor("subwords", fasttext)
             if name == "FastText":
@@ -177,7 +215,7 @@ class Run:
 
             def fit():
                 words = self.frequent_targets(count)
-                return baselines.ALaCarte.fit(self.space, self.text, words, radius=radius).matrix
+                return baselines.ALaCarte.fit(self.space, self.seen, words, radius=radius).matrix
 
             matrix = self.kept_tensor(f"alacarte-{radius}-{count}", fit)
             return baselines.ALaCarte(self.space, matrix, radius)
@@ -186,6 +224,8 @@ class Run:
 
     def settings(self, name, measure=None):
         """The best by mean MRR, or by cosine for the additive methods, whose MRR is near zero."""
+        if "tuning" not in self.also or not GRIDS[name]:
+            return SETTINGS[name]
         measure = measure or ("cosine" if name.startswith("additive") else "MRR")
 
         def trial(values):
@@ -203,36 +243,43 @@ class Run:
         return max(tried, key=lambda each: each[measure])["settings"]
 
     def baseline(self, name, measure=None):
-        return self.build_baseline(name, self.settings(name, measure) if GRIDS[name] else {})
+        return self.build_baseline(name, self.settings(name, measure))
+
+    def spelling_alone(self, contexts):
+        return self.model(HEADLINE).infer(contexts.first(0))
+
+    def sentences_alone(self, contexts):
+        return self.model(HEADLINE).infer(contexts, morphology=False)
 
     def methods(self, task):
         """Each row's name, and a function that makes its method."""
+        names = {SEEN: ["a la carte"]} | dict.fromkeys(TAGGING, FASTTEXT)
         rows = {"zeros": lambda: no_vectors(self.space)} if task in TAGGING else {}
-        rows |= {name: partial(self.baseline, name) for name in GRIDS}
-        if task == "Held-out":
+        rows |= {name: partial(self.baseline, name) for name in names.get(task, GRIDS)}
+        if task == FRESH and "tuning" in self.also:
             rows |= {row: partial(self.baseline, name, "cosine") for row, name in BY_COSINE.items()}
-        for name in MODELS:
-            if name == "default":
-                rows["HiCE default, spelling off"] = lambda: partial(
-                    self.model("default").infer, morphology=False
-                )
-            rows[f"HiCE {name}"] = lambda name=name: self.model(name).infer
-            for how in ADAPTATIONS if task != "Held-out" and name in ADAPTED else ():
-                rows[f"HiCE {name}, {how}"] = lambda n=name, h=how: self.adapted(n, h, task).infer
-        if task == "Chimera":  # it shows no spelling
-            del (
-                rows["FastText"],
-                rows["FastText, fitted for rank"],
-                rows["HiCE default, spelling off"],
-            )
-        return rows
+        adapting = "adaptation" in self.also and task not in (FRESH, SEEN)
+        for name in self.models:
+            if task in TAGGING and name == QUICK:
+                continue
+            if name == HEADLINE and task not in (SEEN, "Chimera", *TAGGING):
+                rows[f"{name}, spelling alone"] = lambda: self.spelling_alone
+                rows[f"{name}, sentences alone"] = lambda: self.sentences_alone
+            rows[name] = lambda name=name: self.model(name).infer
+            for how in ADAPTATIONS if adapting and name in ADAPTED else ():
+                rows[f"{name}, {how}"] = lambda n=name, h=how: self.adapted(n, h, task).infer
+        spelled = task != "Chimera"
+        return {row: make for row, make in rows.items() if spelled or row not in FASTTEXT}
 
     def scores(self, task, row):
         def measure():
             scores = self.task(task).score(self.methods(task)[row]())
             return {column: [s.value, s.resampled.tolist()] for column, s in scores.items()}
 
-        kept = self.kept_json(f"scores/{slug(task)}/{slug(row)}", measure)
+        name = slug(row)
+        if row in GRIDS and (settings := self.settings(row)) != SETTINGS[row]:
+            name += f" {list(settings.values())}"
+        kept = self.kept_json(f"scores/{slug(task)}/{name}", measure)
         return {column: Score(value, np.array(draws)) for column, (value, draws) in kept.items()}
 
 
@@ -241,30 +288,33 @@ def difference(score):
     return f"{score.value:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
+def paired_differences(table):
+    """The headline model less the better FastText row, and less the best of the other baselines."""
+    rivals = {"FastText": FASTTEXT, "Other": ["zeros", *(n for n in GRIDS if n not in FASTTEXT)]}
+    pairs = {}
+    for task, rows in table.items():
+        for column in COMPARED[task]:
+            scores, cells = {name: row[column] for name, row in rows.items()}, {}
+            for heading, names in rivals.items():
+                if present := [name for name in names if name in scores]:
+                    best = max(present, key=lambda name: scores[name].value)
+                    cells[f"From {heading}"] = difference(scores[HEADLINE] - scores[best])
+            pairs[f"{task}, {column}"] = cells | {"Other": best}
+    first, last = (table[BIOMEDICAL][HEADLINE][f"MRR K={k}"] for k in (SHOTS[0], SHOTS[-1]))
+    gain = f"On JNLPBA's words, MRR at K={SHOTS[-1]} less that at K={SHOTS[0]}"
+    return f"{markdown_table(pairs, 'Score')}\n{gain}: {difference(last - first)}.\n"
+
+
 def report(run):
-    table = {task: {row: run.scores(task, row) for row in run.methods(task)} for task in TASKS}
-    for task in TASKS:
+    tasks = [task for task in COMPARED if task not in TAGGING or "tagging" in run.also]
+    table = {task: {row: run.scores(task, row) for row in run.methods(task)} for task in tasks}
+    for task in tasks:
         summary = run.kept_json(f"summaries/{slug(task)}", lambda task=task: run.task(task).summary)
         print(f"### {task}\n\n{summary}.\n\n{markdown_table(table[task])}")
-
-    def compare(task, column, row, rivals):
-        scores = {name: cells[column] for name, cells in table[task].items()}
-        rival = max((name for name in rivals if name in scores), key=lambda n: scores[n].value)
-        gap = difference(scores[row] - scores[rival])
-        return f"{row}: {task}, {column}", {"Against": rival, "Difference": gap}
-
-    pairs = [compare("Held-out", f"cosine K={k}", "HiCE paper", GRIDS | BY_COSINE) for k in SHOTS]
-    columns = [("Held-out", f"MRR K={k}") for k in SHOTS]
-    columns += [("Chimera", "test mean"), ("Chimera", "all mean"), ("Nonce", "MRR")]
-    columns += [("CRW", "Spearman K=4"), ("WNUT-17", "F1"), ("JNLPBA", "F1")]
-    columns += [("Twitter POS", "accuracy")]
-    pairs += [compare(*column, "HiCE default", ["zeros", *GRIDS]) for column in columns]
-    for how, k in product(ADAPTATIONS, SHOTS):
-        row = f"HiCE default, {how}"
-        pairs.append(compare("JNLPBA held-out", f"MRR K={k}", row, ["HiCE default"]))
-    print(f"### Paired differences\n\n{markdown_table(dict(pairs))}")
+    print(f"### Paired differences\n\n{paired_differences(table)}")
     chosen = {name: run.settings(name) for name in GRIDS if GRIDS[name]}
-    chosen |= {row: run.settings(name, "cosine") for row, name in BY_COSINE.items()}
+    if "tuning" in run.also:
+        chosen |= {row: run.settings(name, "cosine") for row, name in BY_COSINE.items()}
     chosen = {row: {"Settings": json.dumps(settings)} for row, settings in chosen.items()}
     print(f"### Baselines' settings\n\n{markdown_table(chosen)}")
 
@@ -273,9 +323,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--also", nargs="+", choices=EXTRAS, default=[], help="slower parts")
     parser.add_argument("--bf16", action="store_true", help="train in bfloat16")
     arguments = parser.parse_args()
-    report(Run(arguments.data, arguments.work, arguments.bf16))
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    log.setLevel(logging.INFO)
+    report(Run(arguments.data, arguments.work, arguments.bf16, arguments.also))
 
 
 if __name__ == "__main__":
