@@ -44,6 +44,7 @@ nav:
       - docs/jargon.md
       - docs/new-tokens.md
       - docs/oov-results.md
+      - docs/oov-paper.md
   - PyTorch:
       - docs/integration.md
       - docs/migrating.md
