@@ -221,8 +221,9 @@ def fit(
 def _rows_taken(taught: "Lessons") -> list[str]:
     lines = [f"Labelled rows: {len(taught.texts):,}."] if taught.texts or taught.unlabelled else []
     if taught.corrections or taught.guesses:
-        lines[0] += f" Corrected answers: {taught.corrections:,}. Unchanged: {taught.guesses:,}."
+        lines[0] += f" Corrected answers: {taught.corrections:,}."
     if taught.guesses:
+        lines[0] += f" Unchanged: {taught.guesses:,}."
         lines.append("Unchanged answers count as checked; --only-corrected leaves them out.")
     if taught.overruled:
         lines.append(f"Unchanged answers that yield to your own label: {taught.overruled:,}.")

@@ -20,6 +20,7 @@ from fastfs.text.files.workbook import Unusable
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARS, _MAX_DIGITS = 2**20, 2**14, 2**15 - 1, 15  # Excel's
 _TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _WIDEST = 70  # a column, in characters
+_LINE, _TALLEST = 15, 409  # a row, in points
 _CHOICES = "fastfs classes"  # a hidden sheet
 
 
@@ -41,19 +42,30 @@ def _new(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Font
 
-    page, body, wrapped = Workbook().active, sheet.body(), Alignment(wrap_text=True)
+    page, body = Workbook().active, sheet.body()
+    wrapped = Alignment(wrap_text=True, vertical="top")
     for number, cells in enumerate([*sheet.layout.title, sheet.header, *body], 1):
+        height = _LINE
         for column, value in enumerate(cells, 1):
             if value is not None and value != "":
                 _put(cell := page.cell(number, column), value)
-                if number > top and isinstance(value, str) and len(value) > _WIDEST:
-                    cell.alignment = wrapped  # or the next column hides its end
+                if number > top and isinstance(value, str) and (lines := _lines(value)) > 1:
+                    cell.alignment, height = wrapped, max(height, _LINE * lines)
+        if height > _LINE:  # not every program fits a row to its text
+            page.row_dimensions[number].height = min(height, _TALLEST)
     for column, name in enumerate(sheet.header, 1):
         page.cell(top, column).font = Font(bold=True)
-        _widen(page, column, [name, *(cells[column - 1] for cells in body[:200])])
+        _widen(
+            page, column, [name, *sheet.choices.get(name, ()), *(c[column - 1] for c in body[:200])]
+        )
     page.freeze_panes = f"A{top + 1}"
     page.auto_filter.ref = f"A{top}:{_letter(len(sheet.header))}{top + len(body)}"
     return page, {name: sheet.header.index(name) + 1 for name in sheet.added}, {}
+
+
+def _lines(text: str) -> int:
+    """About how many it takes in the widest column."""
+    return sum(len(line) // _WIDEST + 1 for line in text.splitlines())
 
 
 def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
@@ -121,6 +133,8 @@ def _put(cell: Any, given: Any) -> None:
         cell.value = value
         if type(value) is int and abs(value) >= 10**11:
             cell.number_format = "0"  # or it is shown as 1.2E+11
+        elif type(value) is bool:
+            cell.number_format = '"TRUE";"TRUE";"FALSE"'  # or LibreOffice may show 1
         elif type(value) is float:
             _keep_digits(cell)
     else:

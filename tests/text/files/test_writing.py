@@ -184,7 +184,7 @@ def test_formulas_keep_their_stored_results(tmp_path):
 def test_a_long_text_is_wrapped(tmp_path):
     source = as_csv(tmp_path / "a.csv", [["text"], ["word " * 20]])
     page = openpyxl.load_workbook(again(source, tmp_path / "b.xlsx")).active
-    assert page["A2"].alignment.wrap_text
+    assert page["A2"].alignment.wrap_text and page.row_dimensions[2].height == 30
 
 
 def test_what_a_form_cannot_hold_is_refused_and_nothing_is_written(tmp_path):
