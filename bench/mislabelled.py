@@ -1,0 +1,68 @@
+"""The figures of docs/labelling.md: how well `fastfs score` finds labels that were made wrong.
+
+python bench/mislabelled.py banking77/train_10.csv
+python bench/mislabelled.py nlupp/banking.jsonl --folds 4 5 6 7
+"""
+
+import argparse
+import json
+import random
+from pathlib import Path
+
+from sklearn.base import clone
+
+from fastfs import FewShotClassifier, MultiLabelClassifier
+from fastfs.text import read_documents
+
+WRONG_SHARE, DRAWS = 0.05, 5
+
+
+def read(source, folds):
+    """With `folds`, NLU++ as JSON Lines, whose texts have several labels."""
+    if folds:
+        rows = map(json.loads, Path(source).read_text("utf-8").splitlines())
+        return zip(
+            *((r["text"].strip(), r["labels"]) for r in rows if r["fold"] in folds), strict=True
+        )
+    documents = read_documents(source)
+    return documents.raw, [[documents.classes[code]] for code in documents.labels.tolist()]
+
+
+def spoiled(labels, classes, several, rng):
+    """One label is swapped for another or, with `several`, may instead be dropped or added."""
+    change = "add" if not labels else rng.choice(["add", "drop", "swap"]) if several else "swap"
+    kept = list(labels) if change == "add" else rng.sample(labels, len(labels) - 1)
+    other = rng.choice([each for each in classes if each not in labels])
+    return kept if change == "drop" else [*kept, other]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("--folds", type=int, nargs="+")
+    arguments = parser.parse_args()
+    texts, labels = read(arguments.source, arguments.folds)
+    several, classes = bool(arguments.folds), sorted({each for own in labels for each in own})
+    original = MultiLabelClassifier() if several else FewShotClassifier()
+
+    def listed(given):
+        fitted = clone(original).fit(texts, given if several else [own for (own,) in given])
+        return {each.text for each in fitted.assess().suspects}
+
+    print(
+        f"{len(texts)} texts; listed with no label changed: {len(listed(labels)) / len(texts):.1%}"
+    )
+    wrong = shown = found = 0
+    for rng in map(random.Random, range(DRAWS)):
+        rows, given = rng.sample(range(len(texts)), round(WRONG_SHARE * len(texts))), list(labels)
+        for row in rows:
+            given[row] = spoiled(labels[row], classes, several, rng)
+        doubted = listed(given)
+        wrong, shown = wrong + len(rows), shown + len(doubted)
+        found += sum(texts[row] in doubted for row in rows)
+    print(f"changed rows that are listed: {found / wrong:.0%}")
+    print(f"listed rows that were changed: {found / shown:.0%}")
+
+
+if __name__ == "__main__":
+    main()
