@@ -70,8 +70,8 @@ def review(
             agrees = {*given} == {*(answer.best_guess if several else [answer.best_guess])}
             reason = None if agrees else "differs from the label"
             # A label that stands for "declined" would be read back as a correction.
-            label = answer.label if answer.label == answer.best_guess else None
-            answer = answer._replace(label=label, needs_review=not agrees, review_reason=reason)
+            kept = answer.label if answer.label == answer.best_guess else None
+            answer = answer._replace(label=kept, needs_review=not agrees, review_reason=reason)
         answers.append(answer)
     return answers
 

@@ -1,6 +1,5 @@
 """The guard that keeps --out off labels that a person typed, and has not yet added."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
@@ -43,8 +42,9 @@ def check_no_work_is_lost(
 
 def is_outdated(out: Path, model_dir: Path, file: str | None = None) -> bool:
     """Whether a list of labels is older than its sources, and so may differ without an edit."""
-    sources = [*storage.model_files(model_dir), *filter(os.path.isfile, [file or ""])]
-    return out.is_file() and out.stat().st_mtime < max(map(os.path.getmtime, sources))
+    sources = [*storage.model_files(model_dir), Path(file or "")]
+    changed = max(each.stat().st_mtime for each in sources if each.is_file())
+    return out.is_file() and out.stat().st_mtime < changed
 
 
 def _typed_in(out: Path, reader: "LabelReader", encoding: str) -> list["Entry"]:
