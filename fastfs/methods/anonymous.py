@@ -56,7 +56,7 @@ class AnonymousInputs:
         contextual = whole.word_of_row is not None
         return EmbeddedCorpus(
             Corpus(whole.words, whole.word_ids(ids), offsets),
-            whole.table[ids] if contextual else whole.table,
+            whole.table[ids] if contextual else whole.table.clone(),
             spans=None if whole.spans is None else whole.spans[order],
             contextual=contextual,
         )

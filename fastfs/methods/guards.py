@@ -38,7 +38,8 @@ class GuardedHead(_Guard):
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
         def logits_of(episodes: Tensor, slots: Tensor, classes: int) -> Tensor:
-            rows, queries = support[episodes, : len(slots)], query[episodes]
+            # Training is in float32, so testing is too, whatever the features' file holds.
+            rows, queries = support[episodes, : len(slots)].float(), query[episodes].float()
             logits = self.own(rows, slots.repeat(len(rows), 1), queries, way=classes)
             check_logits(f"the head {self.__name__}", logits, [*queries.shape[:2], classes])
             if (spoiled := logits.isnan().flatten(1).any(1).to(query.device)).any():

@@ -54,7 +54,6 @@ class Inputs:
     min_count: int = 1
     device: torch.device | str = "cpu"  # where encoders run
     encoder_settings: dict[str, Any] = field(default_factory=dict)  # for a name or folder
-    _anonymous: dict[tuple[str, ...], AnonymousInputs] = field(default_factory=dict, init=False)
 
     @cached_property
     def corpus(self) -> EmbeddedCorpus:
@@ -70,10 +69,8 @@ class Inputs:
         return self._features.encode(self.documents.raw)
 
     def anonymous(self, reads: tuple[str, ...]) -> AnonymousInputs:
-        """What a user's method that `reads` those inputs is given."""
-        if reads not in self._anonymous:
-            self._anonymous[reads] = AnonymousInputs(self, reads)
-        return self._anonymous[reads]
+        """What a user's method that `reads` those inputs is given: a copy that it may change."""
+        return AnonymousInputs(self, reads)
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""

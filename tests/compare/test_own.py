@@ -232,6 +232,7 @@ def test_code_without_a_file_is_fingerprinted_by_all_that_it_would_run():
 
 FAULTS = """
 import torch
+def wayless(support, labels, query): return query
 def flat(support, labels, query, *, way): return query[..., 0]
 def nan(support, labels, query, *, way): return query[..., :way] * torch.nan
 def short(parts): return torch.ones(7, 3)
@@ -258,11 +259,12 @@ number = 3
         ("bad.py:wide", "the model bad.py:wide must give logits of shape"),
         ("bad.py:lost", "the model bad.py:lost gave NaN"),
         ("bad.py:greedy", "bad.py:greedy: it needs --encoder"),
+        ("bad.py:wayless", "or if it is a head, (support, labels, query, *, way)"),
         ("bad.py:wide+tim", "takes no learner"),
         ("bad.py:flat+ridge", "is a head, so it comes after the +"),
         ("avg+bad.py:short", "bad.py:short is not a head"),
         ("bad.py:number", "must be a name, a class or a function"),
-        ("bad.py:Absent", "bad.py has no Absent; it defines flat, nan"),
+        ("bad.py:Absent", "bad.py has no Absent; it defines wayless, flat"),
         ("bad.py", "as in bad.py:Name"),
         ("absent.py:Name", "there is no file absent.py"),
         ("broken.py:Name", "cannot load broken.py, line 2: ZeroDivisionError"),
@@ -273,6 +275,35 @@ def test_a_fault_is_one_message_that_names_the_method(command, model, cause):
     Path("broken.py").write_text("\n1 / 0")
     err = command(f"{BASE} --model {model}", status=2)
     assert cause in err and err.count("\n") == 1
+
+
+def test_a_head_gets_float32_from_float64_features():
+    plan = Plan.of(LABELS, features=FEATURES.astype("d"), models=[cosine], splits="all", episodes=5)
+    (wanted,) = on_arrays(cosine, shots=[5], query=25, episodes=5)
+    assert torch.equal(run(plan)[0].accuracies, wanted.accuracies)
+
+
+def test_a_method_that_changes_its_inputs_changes_no_others(command):
+    def plain(parts):
+        return parts.inputs.corpus.means()
+
+    def careless(parts):
+        parts.inputs.corpus.table[:, 1:] = 0
+        return plain(parts)
+
+    (wanted,) = on_topics("avg", max_steps=0)
+    changed, *others = on_topics(careless, plain, "avg", max_steps=0)
+    assert not torch.equal(changed.accuracies, wanted.accuracies)
+    assert all(torch.equal(each.accuracies, wanted.accuracies) for each in others)
+
+
+def test_two_folders_modules_of_one_name_are_not_confused(command):
+    for folder in map(Path, "ab"):
+        folder.mkdir()
+        (folder / "utils_of_test_own.py").write_text("from own_methods import cosine")
+        (folder / f"{folder}.py").write_text("from utils_of_test_own import cosine")
+    err = command(f"{BASE} --model a/a.py:cosine,b/b.py:cosine", status=2)
+    assert "b.py imports utils_of_test_own, but that is" in err
 
 
 def test_a_built_module_is_refused_as_a_representation():

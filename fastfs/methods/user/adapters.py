@@ -158,7 +158,8 @@ def _representation(own: _Own, given: tuple[str, ...]) -> Representation:
             "takes `parts`, not a module that is already built"
         )
     try:
-        inspect.signature(own.made).bind_partial(None)
+        takes = inspect.signature(own.made)
+        (takes.bind_partial if kind == "whole" else takes.bind)(None)  # only it has settings
     except (TypeError, ValueError):
         raise InputError(
             f"{name} must take `parts`, from which it is built; or if it is a head, "

@@ -1,10 +1,13 @@
 """Names that hold code, as in "mine.py:Rep+ridge". Only `load` runs any of it."""
 
+import ast
+import importlib.util
 import os
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -45,6 +48,7 @@ def load(part: str) -> tuple[Any, str, str]:
     if not path.is_file():
         raise InputError(f"{part}: there is no file {path}")
     fingerprint, module = fingerprint_files([path]), _run(path)
+    _check_imports(path, path.parent, set())
     if name not in vars(module):
         own = [key for key, each in vars(module).items() if _made_in(module, each)]
         raise InputError(f"{path} has no {name}; it defines {', '.join(own) or 'nothing to call'}")
@@ -66,6 +70,35 @@ def _run(path: Path) -> ModuleType:
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"cannot load {path}{''.join(lines[-1:])}: {cause}") from error
     return module
+
+
+def _check_imports(file: Path, folder: Path, checked: set[Path]) -> None:
+    """Python keeps one module of each name, so two methods' utils.py would silently be one."""
+    checked.add(file)
+    for name in _imported(file):
+        stem = folder.joinpath(*name.split("."))
+        for beside in filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")):
+            origin = None
+            with suppress(ImportError, ValueError):
+                origin = getattr(importlib.util.find_spec(name), "origin", None)
+            if beside in checked or origin is None:
+                continue
+            if os.path.realpath(origin) != os.path.realpath(beside):
+                raise InputError(
+                    f"{file} imports {name}, but that is {origin} here, and not {beside}; "
+                    "give yours another name"
+                )
+            _check_imports(beside, folder, checked)
+
+
+def _imported(file: Path) -> Iterator[str]:
+    """The names in its absolute imports that may be modules."""
+    with suppress(SyntaxError):  # Python reports it, if the import ever runs
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield from (node.module, *(f"{node.module}.{each.name}" for each in node.names))
 
 
 def _made_in(module: ModuleType, value: Any) -> bool:
