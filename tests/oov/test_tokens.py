@@ -37,7 +37,8 @@ def tokenizer_of(kind):
         return transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=2)
     splitter = tokenizers.pre_tokenizers.ByteLevel()
     if kind == "llama":
-        special, whole = ["<unk>", "<s>", "</s>", "▁", *letters], [f"▁{word}" for word in KNOWN]
+        special = ["<unk>", "<s>", "</s>", "▁", "\n", *letters]
+        whole = [f"▁{word}" for word in KNOWN]
     else:
         special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
         special += sorted(splitter.alphabet())
@@ -123,6 +124,33 @@ def test_only_the_new_words_change_and_all_of_it_is_saved(kind, settings, dtype,
         assert each.decode(found) == (text.lower().replace("é", "e") if kind == "bert" else text)
     assert torch.equal(logits(type(model).from_pretrained(tmp_path), found), logits(model, found))
     assert logits(model, found).shape[-1] == model.config.vocab_size
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bart", "llama"])
+def test_a_new_token_leaves_line_breaks_and_indents_alone(kind, tmp_path):
+    model, tokenizer = build(kind, spare=1)
+    if kind == "gpt2":  # GPT-NeoX has such tokens for indents
+        tokenizer.add_tokens(["  "])
+    old = copy.deepcopy(tokenizer)
+    ids = oov.add_tokens(model, tokenizer, ["zorb"], TEXTS)
+    ids |= oov.add_tokens(model, tokenizer, ["IL-2"], TEXTS)
+    tokenizer.save_pretrained(tmp_path)
+    for each in (tokenizer, transformers.AutoTokenizer.from_pretrained(tmp_path)):
+        for gap, kept in [("\n", "\n"), ("\r\n\t", "\r\n\t"), ("\n   ", "\n  "), (" ", "")]:
+            for word, row in ids.items():
+                assert split(each, f"baax{gap}{word}") == [*split(old, f"baax{kept}"), row]
+            assert split(each, f"baax{gap}zorbs") == split(old, f"baax{gap}zorbs")
+        assert (5, 9) in each("baax\nzorb", return_offsets_mapping=True).offset_mapping
+
+
+def test_training_goes_on_while_an_earlier_loss_is_held():
+    model, tokenizer = build("gpt2")
+    ids = torch.tensor([[1, 2, 3]])
+    losses = [model(ids, labels=ids).loss]
+    oov.add_tokens(model, tokenizer, WORDS, TEXTS)
+    losses.append(model(ids, labels=ids).loss)
+    losses[1].backward()
+    assert model.lm_head.weight.grad[-3:].any(1).all()
 
 
 def with_topics(kind):
@@ -253,7 +281,7 @@ def test_the_command_saves_what_the_function_makes(notes, tmp_path):
     model.generation_config.max_new_tokens = 7
     for part in (model.bfloat16(), tokenizer):
         part.save_pretrained(tmp_path / "old")
-    (tmp_path / "words").write_text("IL-2\t4\r\n\r\ncafé au lait \r\n", encoding="utf-8-sig")
+    (tmp_path / "words").write_text("IL-2\t4\r\n\r\ncafe\u0301 au lait \r\n", "utf-8-sig")
     given = (tmp_path / "old", notes, "zorb", "--words-file", tmp_path / "words", "--out")
     report = json.loads(run(*given, tmp_path / "new", "--json").stdout)
     assert report["ids"] == oov.add_tokens(model, tokenizer, WORDS, TEXTS) and report["added"] == 3
@@ -267,6 +295,34 @@ def test_the_command_saves_what_the_function_makes(notes, tmp_path):
     with pytest.raises(InputError, match="cannot load the transformer"):
         run(tmp_path, notes, "zorb", "--out", tmp_path / "other")
     assert {path.name for path in tmp_path.iterdir()} == {"old", "new", "notes", "words"}
+
+
+@pytest.mark.parametrize("saved", ["BertForPreTraining", "BertModel"])
+def test_the_saved_weights_count_for_more_than_the_class_in_the_config(saved, notes, tmp_path):
+    """The configs of bert-base-uncased and all-mpnet-base-v2 name a masked language model."""
+    masked, tokenizer = build("bert")
+    model = getattr(transformers, saved)(masked.config)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "old")
+    model.config.architectures = ["BertForMaskedLM"]
+    model.config.save_pretrained(tmp_path / "old")
+    run(tmp_path / "old", notes, "zorb", "--out", tmp_path / "new")
+    after = type(model).from_pretrained(tmp_path / "new").state_dict()
+    for name, before in model.state_dict().items():
+        assert torch.equal(after[name][: len(before)], before), name
+    model.save_pretrained(tmp_path / "old", state_dict=dict(list(model.state_dict().items())[:5]))
+    with pytest.raises(InputError, match=r"lack encoder\.layer"):
+        run(tmp_path / "old", notes, "zorb", "--out", tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    "line", ["zorb,4", "zorb;;", "zorb, IL-2", "zorb   4", "- zorb", "1. zorb"]
+)
+def test_a_row_of_a_table_does_not_become_a_token(line, notes, tmp_path):
+    notes.write_text("baax 2,4-D zorb", encoding="utf-8")
+    (tmp_path / "words").write_text(f"2,4-d\n{line}", encoding="utf-8")
+    with pytest.raises(InputError, match=f"^{line!r} is not in the text"):
+        run("model", notes, "--words-file", tmp_path / "words", "--out", tmp_path / "new")
 
 
 def test_a_sentence_model_stays_one(notes, tmp_path):

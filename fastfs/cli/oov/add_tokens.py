@@ -1,5 +1,7 @@
 """fastfs oov add-tokens: new tokens for a transformer."""
 
+import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +45,7 @@ def add_tokens(
         raise InputError("there are no words to add; name some, or list them in --words-file")
     check_destination(out)
     texts, chosen = list(read_lines(text_file, encoding=encoding)), pick_device(device)
+    words = [_as_meant(word, texts) for word in words]
     loaded = Pretrained.load(model)
     before = len(loaded.tokenizer)
     inform("Inferring the new rows.")
@@ -53,3 +56,17 @@ def add_tokens(
     added = len(loaded.tokenizer) - before
     text = f"Tokens added: {added:,}, to the {before:,} that there were. Saved in {out}."
     emit({"out": str(out), "added": added, "ids": ids}, text, as_json)
+
+
+def _as_meant(word: str, texts: list[str]) -> str:
+    """With its accents as the text has them. A table's row, such as zorb,4, is not 2,4-D."""
+    composed = unicodedata.normalize("NFC", word)
+    if composed != word and not any(word in text for text in texts):
+        word = composed
+    suspect = re.search(r"[,;|]|\S {2,}\S|^([-*•#]|\d+[.)]) ", word)
+    if suspect and not any(word.lower() in text.lower() for text in texts):
+        raise InputError(
+            f"{word!r} is not in the text, and looks like more than one word or phrase; "
+            "give each one alone, without a bullet, and put other columns after a tab"
+        )
+    return word

@@ -32,7 +32,8 @@ def add_tokens(
     from up to `max_contexts` of its uses in `texts`. Other rows stay bit for bit, and text without
     the words is split as before. A word that is a token already is left alone, and one that no
     text uses is inferred from its spelling; both get a warning. If the call fails or is
-    interrupted, both objects stay as they were.
+    interrupted, both objects stay as they were. The tokenizer's class may become
+    `PreTrainedTokenizerFast`, so that it keeps the spaces around the new words once it is saved.
     """
     from transformers import PreTrainedModel, PreTrainedTokenizerFast
 

@@ -2,13 +2,16 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor, contiguous_format
+
 from fastfs import storage
-from fastfs.encoders.folders import find_model
-from fastfs.encoders.library import load_whole
+from fastfs.encoders.folders import find_model, model_files
 from fastfs.errors import InputError
 from fastfs.text import hub
 from fastfs.text.files.streams import read_json
@@ -19,9 +22,13 @@ _SENTENCE_FILES = ("modules.json", "config_sentence_transformers.json")
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`modules` are a sentence model's folders within `source`, the transformer's first."""
+    """`modules` are a sentence model's folders within `source`, the transformer's first.
+
+    `unused` are the source's weights that the model's class has no place for, as BERT's pooler.
+    """
 
     model: Any
+    unused: dict[str, Tensor]
     tokenizer: Any
     source: Path
     modules: list[str]
@@ -43,7 +50,7 @@ class Pretrained:
             if found.commit and issubclass(kind, transformers.GenerationMixin):
                 hub.fetch(name, [_GENERATION], lambda cached: (cached / _GENERATION).is_file())
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            return cls(load_whole(kind, folder), tokenizer, found.path, modules)
+            return cls(*_load_weights(kind, Path(folder)), tokenizer, found.path, modules)
 
     def save(self, out: Path) -> None:
         """`out` appears whole or not at all."""
@@ -53,7 +60,8 @@ class Pretrained:
             out.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=out.parent, prefix=".fastfs-") as temporary:
                 draft = Path(temporary, "model")
-                self.model.save_pretrained(draft / self.modules[0])
+                weights = self.model.state_dict() | self.unused
+                self.model.save_pretrained(draft / self.modules[0], state_dict=weights)
                 self.tokenizer.save_pretrained(draft / self.modules[0])
                 for file in self._sentence_files():
                     copy = draft / file.relative_to(self.source)
@@ -66,6 +74,44 @@ class Pretrained:
         found += (self.source / self.modules[0]).glob("sentence_*_config.json")
         found += [file for each in self.modules[1:] for file in (self.source / each).rglob("*")]
         return [file for file in found if file.is_file()]
+
+
+def _load_weights(kind: Any, folder: Path) -> tuple[Any, dict[str, Tensor]]:
+    """The model, and the weights that it does not use. One with a row a token would go stale."""
+    from transformers import AutoModel, modeling_utils
+
+    # A config may name a head that was not saved, as all-mpnet-base-v2's does.
+    for each in dict.fromkeys([kind, AutoModel]):
+        with _without_reports():
+            model, report = each.from_pretrained(
+                folder, local_files_only=True, output_loading_info=True
+            )
+        if not (absent := sorted(k for k in report["missing_keys"] if not k.startswith("pooler"))):
+            break
+    else:
+        raise InputError(f"the weights in {folder} lack {absent[0]}; fetch or save the model again")
+    names, tokens = set(report["unexpected_keys"]), len(model.get_input_embeddings().weight)
+    files = model_files(folder, sentences=False) if names else []
+    return model, {
+        name: tensor.clone(memory_format=contiguous_format)
+        for file in files
+        if file.suffix != ".json"
+        for name, tensor in modeling_utils.load_state_dict(str(file)).items()
+        if name in names and tokens not in tensor.shape
+    }
+
+
+@contextmanager
+def _without_reports() -> Iterator[None]:
+    """transformers would warn of the very weights that are dealt with here."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
 
 
 def check_destination(out: Path) -> None:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ _MATCHING = (
     {"normalized": True, "lstrip": True},
     {"normalized": False, "lstrip": True, "rstrip": True},
 )
+_BARRIER = "\ufdd0"  # a noncharacter, which Unicode keeps for a program's own use
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def extend(tokenizer: Any, extension: Extension, undo: ExitStack) -> None:
     if extension.decoder is not None:
         backend.decoder = extension.decoder
         if only_builds(tokenizer):
+            _keep_line_breaks(backend, extension)
             _generalise(tokenizer, undo)
 
 
@@ -145,8 +147,32 @@ def _decoder(backend: Any, words: list[str]) -> Any:
         return None
     # Before a real space, a byte-level decoder also leaves letters such as é as they are.
     space = "▁" if backend.decoder.decode(["a", "▁a"]).strip() == "a a" else " "
-    start = Regex(rf"\A(?=(?:{'|'.join(map(re.escape, words))})\z)")
+    start = Regex(rf"\A(?={_any_of(words)}\z)")
     return decoders.Sequence([decoders.Replace(start, space), backend.decoder])
+
+
+def _keep_line_breaks(backend: Any, extension: Extension) -> None:
+    """Let a new token take one space at most, where it would take all the white space before it.
+
+    The normalizer puts a barrier in its way, and the pre-tokenizer removes that again.
+    """
+    from tokenizers import Regex, normalizers, pre_tokenizers
+
+    word, before = next(iter(extension.new)), extension.before
+    if not extension.tokens[0].normalized or _ids(before, "a\na") == _ids(before, "a a"):
+        return  # the barrier would come too late, or the model never sees a line break
+    ahead = rf"{_any_of(extension.new)}(?!\w)"
+    put = normalizers.Replace(Regex(rf"(?<=\s)(?= {ahead})|(?<=[^\S ])(?={ahead})"), _BARRIER)
+    remove = pre_tokenizers.Split(Regex(rf"(?<!\S){_BARRIER}"), "removed")
+    first, then = backend.normalizer, backend.pre_tokenizer
+    backend.normalizer = put if first is None else normalizers.Sequence([first, put])
+    backend.pre_tokenizer = remove if then is None else pre_tokenizers.Sequence([remove, then])
+    if _ids(backend, f"a\n{word}") != [*_ids(before, "a\n"), extension.new[word]]:
+        backend.normalizer, backend.pre_tokenizer = first, then
+
+
+def _any_of(words: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(re.escape, words))})"
 
 
 def only_builds(tokenizer: Any) -> bool:

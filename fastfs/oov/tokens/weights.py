@@ -64,6 +64,9 @@ class TokenWeights:
             grown = torch.cat([old, old.new_zeros(count - self.count, *old.shape[1:])])
             grown[ids.to(old.device)] = new.to(old).reshape(len(ids), *old.shape[1:])
             assign(tensor, "grad", None)
+            # While an earlier loss lives, autograd expects the old shape; a new dtype resets that.
+            other = torch.float32 if old.dtype == torch.float64 else torch.float64
+            assign(tensor, "data", old.new_empty(0, dtype=other))
             assign(tensor, "data", grown.movedim(0, axis).contiguous())
         for layer in self.layers:
             size = "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features"
