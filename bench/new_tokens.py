@@ -31,6 +31,7 @@ from fastfs.text import read_lines
 MODELS = [
     "distilbert/distilgpt2",
     "HuggingFaceTB/SmolLM2-135M",
+    "EleutherAI/pythia-70m",
     "sentence-transformers/all-MiniLM-L6-v2",
 ]
 EXAMPLES, BEFORE, AFTER = 6, 8, 5  # sentences a word; tokens around it where it is scored
@@ -107,19 +108,37 @@ def draw(tokenizer, halves, count, tests, development):
     return taken, examples, torch.tensor(windows)
 
 
+def tables_of(model):
+    """The input table, and the output layer's if it is untied."""
+    layers = (model.get_input_embeddings(), model.get_output_embeddings())
+    return list(dict.fromkeys(layer.weight for layer in layers if layer is not None))
+
+
+def rows_of(model):
+    """A copy of `tables_of`, side by side: [tokens, width]."""
+    return torch.cat(tables_of(model), 1)
+
+
+def put_last(model, rows):
+    tables = tables_of(model)
+    for table, part in zip(tables, rows.chunk(len(tables), 1), strict=True):
+        table[-len(rows) :] = part
+
+
 def take_out(model, tokenizer, gone):
     """Remove the tokens `gone` from the model. Gives a tokenizer without them, and the ids left."""
     state = json.loads(tokenizer.backend_tokenizer.to_str())
-    old = state["model"]["vocab"]
+    old = tokenizer.get_vocab()
     kept = sorted(old.keys() - set(gone), key=old.get)
-    state["model"]["vocab"] = new = {token: row for row, token in enumerate(kept)}
+    new = {token: row for row, token in enumerate(kept)}
+    state["model"]["vocab"] = {t: new[t] for t in state["model"]["vocab"] if t in new}
     if merges := merges_of(state):
         state["model"]["merges"] = [merge for merge in merges if "".join(merge) in new]
     for added in state["added_tokens"]:
         added["id"] = new[added["content"]]
     rows = torch.tensor([old[token] for token in kept])
-    table = model.get_input_embeddings().weight
-    table.data[: len(rows)] = table.data[rows]
+    for table in tables_of(model):
+        table[: len(rows)] = table[rows]
     model.resize_token_embeddings(len(rows))
     backend = tokenizers.Tokenizer.from_str(json.dumps(state))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend), rows
@@ -127,23 +146,25 @@ def take_out(model, tokenizer, gone):
 
 def language_losses(model, windows, choices):
     """For each choice of the last rows, [windows, 2]: the loss after the word, and on the word."""
-    table, found = model.get_input_embeddings().weight, defaultdict(list)
+    output, found = model.get_output_embeddings().weight, defaultdict(list)
+    old = len(output) - len(choices["true row"])
     for batch in windows.split(100):
-        old = len(table) - len(choices["true row"])
-        table[old:] = choices["true row"]  # for other such words on the left
+        put_last(model, choices["true row"])  # for other such words on the left
         left = model.base_model(batch[:, :BEFORE], use_cache=True)
         # The other rows' share of the word's softmax is the same for every choice.
         last = left.last_hidden_state[:, -1]
-        rest = (last @ table[:old].T).logsumexp(1, keepdim=True)
+        rest = (last @ output[:old].T).logsumexp(1, keepdim=True)
         for name, rows in choices.items():
-            table[old:] = rows
+            put_last(model, rows)
             cache = copy.deepcopy(left.past_key_values)
             logits = model(batch[:, BEFORE:-1], past_key_values=cache).logits
             after = F.cross_entropy(
                 logits.flatten(0, 1), batch[:, -AFTER:].flatten(), reduction="none"
             )
             own = F.cross_entropy(
-                torch.cat([last @ rows.T, rest], 1), batch[:, BEFORE] - old, reduction="none"
+                torch.cat([last @ output[old:].T, rest], 1),
+                batch[:, BEFORE] - old,
+                reduction="none",
             )
             found[name].append(torch.stack([after.view(-1, AFTER).mean(1), own], 1))
     return {name: torch.cat(parts) for name, parts in found.items()}
@@ -151,9 +172,9 @@ def language_losses(model, windows, choices):
 
 def sentence_cosines(model, windows, choices):
     """For each choice of the last rows, [windows, 1]: the mean state against the true one."""
-    table, vectors = model.get_input_embeddings().weight, {}
+    vectors = {}
     for name, rows in choices.items():
-        table[-len(rows) :] = rows
+        put_last(model, rows)
         states = (model(batch).last_hidden_state.mean(1) for batch in windows.split(100))
         vectors[name] = torch.cat(list(states))
     true = vectors["true row"]
@@ -191,9 +212,9 @@ def measure(name, halves, count, tests, development):
     model, whole = loaded.model.float(), loaded.tokenizer
     taken, examples, windows = draw(whole, halves, count, tests, development)
     words, gone = list(taken), torch.tensor(whole.convert_tokens_to_ids(list(taken.values())))
-    table = model.get_input_embeddings().weight
-    truth = table[gone]
+    truth = rows_of(model)[gone]
     tokenizer, kept = take_out(model, whole, taken.values())
+    table = rows_of(model)
     pieces = [tokenizer.encode(" " + word, add_special_tokens=False) for word in words]
     assert len(table) == len(tokenizer) == len(whole) - count and min(map(len, pieces)) > 1
     hard = strangers(words, tokenizer)
@@ -204,13 +225,13 @@ def measure(name, halves, count, tests, development):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "no sentence")
         oov.add_tokens(model, copy.deepcopy(tokenizer), words, [])
-    choices["add_tokens, no sentences"] = table[len(kept) :].clone()
+    choices["add_tokens, no sentences"] = rows_of(model)[len(kept) :]
     model.resize_token_embeddings(len(kept))
     start = time.process_time()
     ids = oov.add_tokens(model, tokenizer, words, examples, max_contexts=EXAMPLES)
     seconds = time.process_time() - start
-    assert list(ids.values()) == list(range(len(kept), len(table)))
-    choices |= {f"add_tokens, {EXAMPLES} sentences": table[len(kept) :].clone(), "true row": truth}
+    assert list(ids.values()) == list(range(len(kept), len(whole)))
+    choices |= {f"add_tokens, {EXAMPLES} sentences": rows_of(model)[len(kept) :], "true row": truth}
 
     windows = torch.cat([kept, gone]).argsort()[windows.flatten(0, 1)]  # in the new numbering
     if model.can_generate():
