@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from msgspec import Meta
@@ -23,6 +24,7 @@ _SHARPNESS = 1.75  # the kernel is exp(-this) at the mean distance between examp
 _LEAST_SPREAD = 0.1  # or a few near-twins would make every other text look unrelated
 _KNEE = 0.125
 _USUAL_TEMPERATURE = 0.25
+_MOST_OUTWEIGHED = 20  # examples a class, for `class_gains`; CLINC150's rows helped choose its rule
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
@@ -49,6 +51,12 @@ class Tested(NamedTuple):
     rows: Tensor  # [t]: their places among the examples
     scores: Tensor  # [t,classes]
     familiarity: Tensor  # [t]
+
+    def cutoff(self, share: float) -> float:
+        """The familiarity that about this share of new texts like the examples falls short of."""
+        # A new text is as likely to fall in any of the t + 1 gaps that the examples leave.
+        found = self.familiarity.double().numpy(force=True)
+        return float(np.quantile(found, share, method="weibull"))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,11 +90,15 @@ class KernelHead:
         return scores.amax(1) + torch.cat(nearest)
 
 
-def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> KernelHead:
+def fit_head(
+    examples: Rows, names: Rows, way: int, use_names: bool | None, described: int = 0
+) -> KernelHead:
     """`examples` take the classes in turn, so that any first part of them is a fair sample.
 
-    `names` has a row for each class whose name could mean something.
+    `names` has a row for each class whose name could mean something. The last `described`
+    examples are the names of classes that have nothing else.
     """
+    gains = class_gains(examples.labels, way, described)
     readable = examples.features.any(1).nonzero()[:, 0]
     examples, names = examples.take(readable), names.take(names.features.any(1))
     gamma = width_for(examples.features)
@@ -107,6 +119,7 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
         len(names.labels) + testable.nonzero()[:, 0],
         lam,
     )
+    coefficients, scores = coefficients * gains, scores * gains
     cosines = rows.features[tested] @ centres.T
     cosines[tested[:, None] == torch.arange(len(centres), device=tested.device)] = -1
     correct = scores.argmax(1) == rows.labels[tested]
@@ -122,6 +135,13 @@ def fit_head(examples: Rows, names: Rows, way: int, use_names: bool | None) -> K
             readable[tested - len(names.labels)], scores, scores.amax(1) + cosines.amax(1)
         ),
     )
+
+
+def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
+    """[way]: what scores are multiplied by, or a name alone would lose to classes with examples."""
+    count, gains = len(labels) - described, torch.ones(way, device=labels.device)
+    shot = min(count / max(way - described, 1), _MOST_OUTWEIGHED)
+    return gains.index_fill_(0, labels[count:], math.sqrt(1 + 2 * shot))
 
 
 def width_for(features: Tensor) -> float:

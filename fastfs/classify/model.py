@@ -1,11 +1,11 @@
 """A fitted classifier that gives each text one label."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -85,17 +85,15 @@ class Classifier(Fitted):
         if not 0 <= false_alarms <= 0.5:
             raise InputError(f"`false_alarms=` is a share from 0 to 0.5, not {false_alarms}")
         if not false_alarms:
-            return -np.inf
-        found = self._tested.familiarity.double().numpy(force=True)
-        if not len(found):
+            return -math.inf
+        if not (count := len(self._tested.rows)):
             raise InputError(NOTHING_TO_LEAVE_OUT)
-        if false_alarms * (len(found) + 1) < 1:
+        if false_alarms * (count + 1) < 1:
             _log.warning(
-                f"`false_alarms=` is {false_alarms:g}, but with {len(found):,} examples to leave "
-                f"out the rate may be as high as {1 / (len(found) + 1):.2g}"
+                f"`false_alarms=` is {false_alarms:g}, but with {count:,} examples to leave out "
+                f"the rate may be as high as {1 / (count + 1):.2g}"
             )
-        # A new text is as likely to fall in any of the n + 1 gaps that the examples leave.
-        return float(np.quantile(found, false_alarms, method="weibull"))
+        return self._tested.cutoff(false_alarms)
 
     def leave_one_out(self) -> LeftOut:
         head = self._answering_head()
@@ -119,7 +117,8 @@ class Classifier(Fitted):
     def _fit_head(
         examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
     ) -> KernelHead:
-        return fit_head(*_rows(examples, names, features), len(examples.classes), use_names)
+        rows, way = _rows(examples, names, features), len(examples.classes)
+        return fit_head(*rows, way, use_names, len(examples.described))
 
     def _with_pool(
         self,
@@ -138,15 +137,19 @@ class Classifier(Fitted):
             return replace(self, pool_report=PoolReport(len(texts), 0, note))
         sample = texts[: pool.MAX_POOL]
         encoded = reader.features(self.encoder, sample)
-        head, used, note = self_train(self.head, *_rows(self.examples, names, features), encoded)
+        rows, described = _rows(self.examples, names, features), len(self.examples.described)
+        head, used, cause = self_train(self.head, *rows, described, encoded)
+        note = None
         if head is None:
-            _log.warning(note)
-        elif len(sample) < len(texts):
-            note = f"A sample of {len(sample):,} stood for the unlabelled texts. {note or ''}"
+            _log.warning(note := f"The unlabelled texts are kept, but were not used: {cause}.")
+        elif used < len(texts):
+            causes = [f"a sample of {len(sample):,} stood for them"] * (len(sample) < len(texts))
+            causes += [cause] if cause else []
+            note = f"Not all unlabelled texts were used: {'; '.join(causes)}."
         return replace(
             self,
             pool=self.pool.with_features(sample, None if adapts(self.encoder) else encoded),
-            pool_report=PoolReport(len(texts), used, note and note.strip()),
+            pool_report=PoolReport(len(texts), used, note),
             pool_head=head,
         )
 

@@ -1,77 +1,216 @@
 """Learning from unlabelled text: the classifier labels it, and is fitted again to those labels."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.classify.head import MAX_CENTRES, KernelHead, Rows, calibrate, gaussian, link
+from fastfs.classify.head import (
+    MAX_CENTRES,
+    KernelHead,
+    Rows,
+    Tested,
+    calibrate,
+    class_gains,
+    gaussian,
+    link,
+)
 
+# These were chosen on held-out rows of Banking77's and CLINC150's training files, and HuffPost.
 _ROUNDS = 3
 _NEIGHBOURS = 10
-_EVENNESS = 0.8
-_TEMPERATURE = 0.2
+_TEMPERATURE = 0.25  # of the soft labels
 _PENALTY = 0.1
-_POOL_CENTRES = 1536
+_POOL_CENTRES = 2048
+_EVENNESS = 0.8  # 0 leaves the classes' sizes as predicted, and 1 makes them equal
+_TRUSTED_SHOT = 5  # past this many examples a class, the predicted sizes are believed more
+_HARMLESS_SKEW = 0.3
+_MOST_SPREAD = 0.7  # the predicted sizes' standard deviation, over their mean
+_LEAST_A_CLASS = 5
+_STRANGE = 0.02  # of the left-out examples are less familiar than a stranger may be
+_MANY_STRANGERS = 0.15  # of the pool
+_LEAST_TESTED = 20
+_CAUTION = 1.1  # on a temperature that no example has checked
+
 _FOLDS = 5
-_MOST_SPREAD = 0.5
-_LEAST_A_CLASS = 3
+_JITTER = 0.01  # centres may repeat
+
+
+class Outcome(NamedTuple):
+    head: KernelHead | None  # None where learning backed off
+    used: int  # rows of the pool
+    cause: str | None = None  # of using fewer than all, as the end of a sentence
 
 
 def self_train(
-    head: KernelHead, examples: Rows, names: Rows, pool: Tensor
-) -> tuple[KernelHead | None, int, str | None]:
-    """A head that has learned from `pool` [n,d] too, the count of rows used, and a note."""
-    pool, way, tested = pool[pool.any(1)], head.coefficients.shape[1], head.tested
+    head: KernelHead, examples: Rows, names: Rows, described: int, pool: Tensor
+) -> Outcome:
+    """Improve `head`, which `fit_head` made from the next three, with `pool` [n,d]."""
+    way, tested = head.coefficients.shape[1], head.tested
     assert tested is not None
-    rows = examples.join(names) if head.uses_names else examples
-    if len(rows.labels) > MAX_CENTRES or len(pool) < _LEAST_A_CLASS * way:
-        return None, 0, "The unlabelled texts were not used: they are too few to add anything."
-    sizes = head.probabilities(pool).mean(0)
-    if sizes.std(correction=0) * way > _MOST_SPREAD:
-        return None, 0, "The unlabelled texts were not used: their classes look uneven."
-    nodes, count = torch.cat([rows.features, pool]), len(rows.labels)
-    k = min(_NEIGHBOURS + 1, len(nodes))
-    near = torch.cat([(part @ nodes.T).topk(k).indices for part in nodes.split(1024)])
-    centres = nodes[: count + _POOL_CENTRES].clone()
-    kernel = gaussian(nodes, centres, head.gamma)
-    eye = torch.eye(len(centres), device=pool.device)
-    root = torch.linalg.cholesky(kernel[: len(centres)] + 1e-2 * eye)
-    whitened = torch.linalg.solve_triangular(root.T, kernel, upper=True, left=False)
-    factor = torch.linalg.cholesky(whitened.T @ whitened + _PENALTY * eye)
-    targets = F.one_hot(rows.labels, way).float()
+    taught = examples.join(names) if head.uses_names else examples
+    scores = head.scores(pool)
+    usable = pool.any(1) & ~_strangers(head, tested, examples.labels[tested.rows], pool, scores)
+    pool, scores, unusable = pool[usable], scores[usable], int((~usable).sum())
+    aside = f"{unusable:,} seem to fit no class" if unusable else None
+    if cause := _objection(way, len(taught.labels), len(pool)):
+        return Outcome(None, 0, f"{aside}, and {cause}" if aside else cause)
+    sizes = torch.stack([head.from_scores(part).sum(0) for part in scores.split(1024)]).sum(0)
+    if (spread := _spread(sizes)) > _MOST_SPREAD:
+        cause = f"the classes' shares of them seem too uneven (they vary by {spread:.0%})"
+        return Outcome(None, 0, cause)
 
-    def learn(kept: Tensor) -> Tensor:
-        system = kernel[kept][:, kept] + head.lam * eye[kept][:, kept]
-        scores = kernel[:, kept] @ torch.linalg.solve(system, targets[kept])
-        for _ in range(_ROUNDS):
-            soft = (link(scores) / _TEMPERATURE).softmax(1)
-            soft[kept] = targets[kept]
-            soft = F.embedding_bag(near, soft, mode="mean")
-            scale = soft.new_ones(way)
-            for _ in range(10):
-                mass = scale * (soft.T @ (1 / (soft @ scale)))
-                scale = (scale * mass.mean() / mass) ** _EVENNESS
-            soft = F.normalize(soft * scale, p=1)
-            soft[kept] = targets[kept]
-            weights = torch.cholesky_solve(whitened.T @ soft, factor)
-            scores = whitened @ weights
-        return weights
+    evenness = _evenness(spread, way, len(examples.labels) / way)
+    learner = _Learner(head, taught, pool, class_gains(examples.labels, way, described), evenness)
+    labels = examples.labels[tested.rows]
+    before, after = learner.hold_out(tested.rows, labels)
+    was_right, is_right = before.argmax(1) == labels, after.argmax(1) == labels
+    lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    if lost - won > math.sqrt(lost + won) / 2:  # half a standard error
+        return Outcome(None, 0, "they made the answers for held-out examples worse")
 
-    every, scores = torch.arange(count, device=pool.device), tested.scores.clone()
-    labels = rows.labels[tested.rows]
-    folds = (labels[:, None] == labels).tril(-1).sum(1) % _FOLDS
-    for fold in folds.unique():
-        held = tested.rows[folds == fold]
-        scores[folds == fold] = whitened[held] @ learn(every[~torch.isin(every, held)])
+    coefficients, first, last = learner.run(without=tested.rows[:0])
+    if len(labels):
+        temperature = 1 / float(calibrate(after, labels)[0])
+    else:  # how often the answers have changed hints at how often they are wrong
+        sample = slice(len(taught.labels), len(taught.labels) + MAX_CENTRES)
+        temperature = _CAUTION / float(calibrate(last[sample], first[sample].argmax(1))[0])
+        temperature = max(temperature, head.temperature)
     learned = replace(
         head,
-        centres=centres,
-        coefficients=torch.linalg.solve_triangular(root.T, learn(every), upper=True).contiguous(),
-        lam=_PENALTY,
-        temperature=1 / float(calibrate(scores, labels)[0]),
-        loo_accuracy=float((scores.argmax(1) == labels).double().mean()) if len(labels) else None,
-        tested=tested._replace(scores=scores),
+        centres=learner.centres,
+        coefficients=coefficients,
+        temperature=temperature,
+        loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
+        tested=tested._replace(scores=after),
     )
-    return learned, len(pool), None
+    return Outcome(learned, len(pool), aside)
+
+
+def _strangers(
+    head: KernelHead, tested: Tested, labels: Tensor, pool: Tensor, scores: Tensor
+) -> Tensor:
+    """[n]: the rows that are less familiar than nearly all examples, if they are not just a few.
+
+    A few are only the hard texts of the classes, which teach the most. A class with no example
+    among the `tested`, whose `labels` are given, has no measure of what is familiar.
+    """
+    if len(labels) < _LEAST_TESTED:
+        return pool.new_zeros(len(pool), dtype=torch.bool)
+    found = head.familiarity(pool, scores) < tested.cutoff(_STRANGE)
+    found &= torch.isin(scores.argmax(1), labels)
+    return found & (found.sum() > _MANY_STRANGERS * len(pool))
+
+
+def _objection(way: int, taught: int, pool: int) -> str | None:
+    if way < 2:
+        return "only one class has examples"
+    if taught > MAX_CENTRES:
+        return f"they add little to more than {MAX_CENTRES:,} examples"
+    if pool < _LEAST_A_CLASS * way:
+        return f"{way:,} classes need {_LEAST_A_CLASS * way:,} of them or more"
+    return None
+
+
+def _evenness(spread: float, way: int, shot: float) -> float:
+    """Predicted sizes that differ a little are mostly the head's error; if much, they are real."""
+    # Few classes cannot spread as far as many, so the measure is sizes of 1, 1/2, 1/3 and so on.
+    skew = spread / min(_spread(1 / torch.arange(1, way + 1)), 2 * _MOST_SPREAD)
+    doubt = min(1, max(0, 1 - skew) / (1 - _HARMLESS_SKEW))
+    return _EVENNESS * doubt * min(1, _TRUSTED_SHOT / max(shot, 1))
+
+
+def _spread(sizes: Tensor) -> float:
+    return float(sizes.std(correction=0) / sizes.mean())
+
+
+class _Learner:
+    """What every run shares: the neighbours, and two factored ridge problems.
+
+    The nodes are the taught rows and then the pool. One ridge fits all their soft labels, on a
+    sample of the pool as centres (Nystrom's method). The other fits what that leaves of the true
+    labels.
+    """
+
+    def __init__(
+        self, head: KernelHead, taught: Rows, pool: Tensor, gains: Tensor, evenness: float
+    ) -> None:
+        nodes, count = torch.cat([taught.features, pool]), len(taught.labels)
+        way = head.coefficients.shape[1]
+        self.lam, self.gains, self.evenness = head.lam, gains, evenness
+        self.readable = taught.features.any(1)
+        self.targets = F.one_hot(taught.labels, way).to(pool.dtype)
+        self.centres = nodes[: count + _POOL_CENTRES].clone()
+        self.links, self.offsets = _graph(nodes, min(_NEIGHBOURS, len(nodes) // (3 * way)))
+        self.kernel = gaussian(nodes, taught.features, head.gamma)  # [nodes,taught]
+
+        # In this basis the normal equations keep their digits in float32.
+        sampled = gaussian(nodes, self.centres[count:], head.gamma)
+        self.root = _factor(sampled[count : len(self.centres)], _JITTER).T
+        self.basis = torch.linalg.solve_triangular(self.root, sampled, upper=True, left=False)
+        self.factor = _factor(self.basis.T @ self.basis, _PENALTY)
+
+    def hold_out(self, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores [rows,classes] of taught `rows` before the rounds and after them, in folds.
+
+        An example shapes the pool's labels, so to judge it fairly all rounds are run without it.
+        """
+        folds = (labels[:, None] == labels).tril(-1).sum(1) % _FOLDS
+        before, after = (torch.empty_like(self.targets[rows]) for _ in range(2))
+        for fold in folds.unique():
+            held = rows[folds == fold]
+            _, first, last = self.run(without=held)
+            before[folds == fold], after[folds == fold] = first[held], last[held]
+        return before, after
+
+    def run(self, without: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Coefficients [centres,classes]; the nodes' scores before the rounds, and after them.
+
+        The taught rows `without` lose their labels.
+        """
+        kept = self.readable.index_fill(0, without, False).nonzero()[:, 0]
+        targets, factor = self.targets[kept], _factor(self.kernel[kept[:, None], kept], self.lam)
+        own = torch.zeros_like(self.targets)
+
+        def correction(scores: Tensor | float) -> Tensor:
+            own[kept] = torch.cholesky_solve(targets - scores, factor)
+            return self.kernel @ own
+
+        first = scores = correction(0.0) * self.gains
+        for _ in range(_ROUNDS):
+            soft = (link(scores) / _TEMPERATURE).softmax(1).index_copy_(0, kept, targets)
+            soft = F.embedding_bag(self.links, soft, self.offsets, mode="mean")
+            soft = _evened(soft, self.evenness).index_copy_(0, kept, targets)
+            weights = torch.cholesky_solve(self.basis.T @ soft, self.factor)
+            scores = self.basis @ weights
+            scores += correction(scores[kept])
+        shared = torch.linalg.solve_triangular(self.root, weights, upper=True)
+        return torch.cat([own, shared]), first, scores
+
+
+def _graph(nodes: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
+    """A ragged list for each node: itself, its nearest, and those that have it among theirs."""
+    nearest = torch.cat([(x @ nodes.T).topk(neighbours + 1).indices for x in nodes.split(1024)])
+    own = torch.arange(len(nodes), device=nodes.device).repeat_interleave(neighbours + 1)
+    starts, ends = torch.cat([own, nearest.flatten()]), torch.cat([nearest.flatten(), own])
+    counts = starts.bincount()
+    return ends[starts.argsort(stable=True)], counts.cumsum(0) - counts
+
+
+def _evened(soft: Tensor, evenness: float) -> Tensor:
+    """Rows of probabilities, with the classes scaled toward equal sizes (damped Sinkhorn steps).
+
+    A classifier with few examples favours some classes, and its own labels would feed that.
+    """
+    scale = soft.new_ones(soft.shape[1])
+    for _ in range(8):
+        inverse_sizes = 1 / (soft.T @ (1 / (soft @ scale)))
+        scale = (inverse_sizes * len(soft) / len(scale)) ** evenness
+    return F.normalize(soft * scale, p=1)
+
+
+def _factor(system: Tensor, penalty: float) -> Tensor:
+    return torch.linalg.cholesky(system + penalty * torch.eye(len(system), device=system.device))

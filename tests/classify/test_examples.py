@@ -41,6 +41,11 @@ def test_described_classes_mix_with_others_and_can_get_examples(caplog):
     assert model.report_.described == model.report_.new_classes == []
 
 
+def test_a_name_is_not_outvoted_by_many_examples():
+    model = new().fit(*tickets(FRUIT[:2], 20), names={"zebra": DESCRIPTIONS[2]})
+    assert model.score(*tickets(FRUIT, 30, seed=1, noise=3)) > 0.93
+
+
 @pytest.mark.parametrize("kind", ["sentences", "static"])
 def test_described_classes_survive_saving(kind, signatures, tmp_path):
     texts, labels = topic_tickets(1)

@@ -3,7 +3,7 @@ import pytest
 from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
 
 from fastfs import FewShotClassifier
-from fastfs.classify import pool
+from fastfs.classify import pool, self_training
 
 CLASSES = ["apple", "kiwi", "mango", "zebra"]
 TEXTS, LABELS = tickets(CLASSES, 3, noise=3)
@@ -37,6 +37,34 @@ def test_a_pool_that_is_too_small_changes_nothing_and_says_so(caplog):
     assert plain.report_.pool is None
 
 
+def test_a_very_uneven_pool_changes_nothing_and_says_so():
+    model = new().fit(TEXTS, LABELS, unlabelled=[*tickets(["apple"], 200, noise=1)[0], *POOL[::20]])
+    assert model.report_.pool.used == 0 and "too uneven" in model.report_.pool.note
+    plain = new().fit(TEXTS, LABELS)
+    np.testing.assert_array_equal(model.predict_proba(POOL), plain.predict_proba(POOL))
+
+
+def test_a_large_class_of_the_pool_is_not_shared_out():
+    large = tickets(["apple"], 80, seed=3)[0]
+    model = new().fit(TEXTS, LABELS, unlabelled=[*large, *POOL[::2]])
+    assert model.report_.pool.used and model.score(large, ["apple"] * 80) > 0.97
+
+
+def test_texts_of_no_class_are_set_aside():
+    strange, examples = tickets(["other", "alien"], 100)[0], tickets(CLASSES, 8)
+    model = new().fit(*examples, unlabelled=[*strange, *POOL])
+    assert len(POOL) <= model.report_.pool.used < len(POOL) + len(strange) / 2
+    assert "fit no class" in model.report_.pool.note
+    plain = new().fit(*examples)
+    np.testing.assert_array_equal(model.score_samples(strange), plain.score_samples(strange))
+
+
+def test_a_pool_that_misleads_on_held_out_examples_is_not_used(monkeypatch):
+    monkeypatch.setattr(self_training, "_evened", lambda soft, _: soft.roll(1, 1))
+    report = new().fit(TEXTS, LABELS, unlabelled=POOL).report_.pool
+    assert report.used == 0 and "held-out examples worse" in report.note
+
+
 def test_the_pool_outlives_additions_and_saving_and_is_encoded_once(tmp_path):
     first = new().fit(TEXTS[::2], LABELS[::2], unlabelled=POOL[::2])
     first.save(tmp_path)
@@ -66,7 +94,7 @@ def test_a_sample_stands_for_a_large_pool(monkeypatch):
     counts = []
     model = new().fit(TEXTS, LABELS, unlabelled=["", *POOL, *POOL], progress=counts.append)
     report = model.report_.pool
-    assert (report.texts, report.used) == (240, 200) and "A sample of 200" in report.note
+    assert (report.texts, report.used) == (240, 200) and "a sample of 200" in report.note
     assert counts[-1] == len(model.encoder.seen) == 200 + len(TEXTS) + len(CLASSES)
 
 
