@@ -5,8 +5,8 @@ import warnings
 import torch
 from torch import Tensor
 
-# Chosen on held-out rows of Banking77's and CLINC150's training files.
-_CANDIDATES_A_PICK = 5
+# Chosen on held-out rows of Banking77's training file.
+_CANDIDATES_A_PICK = 10
 
 
 def choose(features: Tensor, margins: Tensor, count: int, seed: int) -> list[int]:

@@ -67,7 +67,7 @@ def test_an_earlier_format_can_leave_out_too():
 
 def test_suggestions_are_close_calls_that_differ(model):
     easy = tickets(CLASSES, 10, seed=1, noise=0)[0]
-    torn = [f"class{i} class{i + 1} word{j}" for i in (0, 2, 4) for j in range(5)]
+    torn = [f"class{i} class{i + 1} word{j}" for i in (0, 2, 4) for j in range(10)]
     texts = easy + torn
     chosen = [texts[place] for place in model.suggest(texts, 3)]
     assert set(chosen) <= set(torn) and len({text.split()[0] for text in chosen}) == 3
