@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 
-from fastfs import FewShotClassifier, InputError
+from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
+from fastfs.classify import load_classifier
 
 TEXTS, LABELS = topic_tickets(4)
 NEW = topic_tickets(3, seed=1, labels=("zebra", "apple", "mango", "kiwi"))
@@ -130,11 +131,16 @@ def places(value, path=()):
         yield from places(part, (*path, key))
 
 
-@pytest.mark.parametrize("kind", ["static", "own"])
+@pytest.mark.parametrize("kind", ["static", "own", "pool", "labels"])
 def test_any_edit_gives_a_message_or_a_working_classifier(kind, signatures, tmp_path):
-    own = NamedBagOfWords() if kind == "own" else None
-    model = FewShotClassifier(own or signatures, declined="other")
-    model.partial_fit(TEXTS, LABELS, ["kiwi"], names={"apple": "filler1"}).save(tmp_path)
+    own = None if kind == "static" else NamedBagOfWords()
+    model, labels = FewShotClassifier(own or signatures, declined="other"), LABELS
+    if kind == "labels":
+        model, labels = MultiLabelClassifier(own), [[each] for each in LABELS]
+    pool = topic_tickets(10, seed=2)[0] if kind == "pool" else None
+    model.partial_fit(TEXTS, labels, ["kiwi"], names={"apple": "filler1"}, unlabelled=pool)
+    model.save(tmp_path)
+    assert not pool or model.report_.pool.used
     written, refused = (tmp_path / "config.json").read_text(), set()
     for *parents, key in places(json.loads(written)):
         for value in (None, True, 0, -1, 1e300, float("nan"), "", "/absent", [], {"a": 1}, ...):
@@ -146,11 +152,12 @@ def test_any_edit_gives_a_message_or_a_working_classifier(kind, signatures, tmp_
                 del part[key]
             (tmp_path / "config.json").write_text(json.dumps(config))
             try:
-                loaded = FewShotClassifier.load(tmp_path, encoder=own)
+                loaded = load_classifier(tmp_path, encoder=own)
             except InputError:
                 refused.add((key, str(value)))
             else:
-                np.testing.assert_allclose(loaded.predict_proba(TEXTS[:1]).sum(), 1)
+                total = loaded.predict_proba(TEXTS[:1]).sum()
+                assert np.isfinite(total) if kind == "labels" else total == pytest.approx(1, 1e-7)
                 assert len(loaded.predict([""])) == 1
     assert {("temperature", "0"), ("gamma", "nan"), ("threshold", "-1")} <= refused
 
@@ -173,6 +180,18 @@ def test_format_version_2_still_loads():
     assert model.classes_.tolist() == ["apple", "kiwi", "mango", "zebra"]
     assert model.predict([""]).tolist() == ["unsure"]
     assert model._model.encoder.fingerprint == expected["fingerprint"]
+
+
+@pytest.mark.parametrize("kind", ["pool", "labels"])
+def test_format_version_3_still_loads(kind):
+    expected = json.loads((FIXTURES / f"{kind}-v3" / "expected.json").read_text())
+    model = load_classifier(FIXTURES / f"{kind}-v3", encoder=SENTENCE_MODEL)
+    found = model.predict_proba(expected["texts"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(model.leave_one_out().probabilities, expected["left_out"], atol=1e-5)
+    assert list(model.predict(expected["texts"])) == expected["labels"]
+    assert model.report_.described == ["kiwi"]
+    assert model.partial_fit([], []).report_.pool.texts == 40
 
 
 def test_an_encoder_of_ones_own_must_be_given_again(tmp_path):
