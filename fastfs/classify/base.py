@@ -189,6 +189,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         check_path("the folder", folder)
+        check_type("`bundle=`", bundle, bool | np.bool_, "True or False")
         settings = self._settings(self._model.examples)
         saving.save(folder, self._model, settings, keep_previous, bundle)
 

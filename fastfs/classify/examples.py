@@ -184,7 +184,7 @@ class Examples:
     @staticmethod
     def _check_count(classes: list[Label]) -> None:
         if len(classes) == 1:
-            raise InputError(f"every example has the label {classes[0]!r}; two classes are needed")
+            raise InputError(f"the only label is {classes[0]!r}; two classes are needed")
         check_limit(classes)
 
     @staticmethod
@@ -237,8 +237,20 @@ def as_labels(given: Any, known: Iterable[Label] = (), role: str = "labels") -> 
 def as_label(given: Any, role: str) -> Label:
     label = given.item() if isinstance(given, np.generic) else given
     if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())):
-        raise InputError(f"{role} is {str(label)[:40]}; a label is a string or a whole number")
+        hint = _hint(label) if role.startswith("labels[") else ""
+        raise InputError(
+            f"{role} is {str(label)[:40]}; a label is a string or a whole number{hint}"
+        )
     return label
+
+
+def _hint(label: Any) -> str:
+    """What someone who gave this as a text's label was probably after."""
+    if isinstance(label, list | tuple | Set | np.ndarray):
+        return ". For several labels a text, use MultiLabelClassifier"
+    if label is None or (isinstance(label, float) and np.isnan(label)):
+        return ". To learn from texts that have none, give them as `unlabelled=`"
+    return ""
 
 
 def is_one_kind(labels: list[Label]) -> bool:

@@ -95,7 +95,7 @@ class Fitted(ABC):
         self, texts: list[str], n: int, *, seed: int = 0, progress: Progress = None
     ) -> list[int]:
         """The places of up to `n` texts to label next: none that is empty, stored or a repeat."""
-        n, seed = at_least("`n=`", n, 0), at_least("`seed=`", seed, 0)
+        n, seed = int(at_least("`n=`", n, 0)), at_least("`seed=`", seed, 0)
         first: dict[str, int] = {}
         for place, text in enumerate(texts):
             first.setdefault(plain_text(text), place)
@@ -154,7 +154,7 @@ class Fitted(ABC):
     def _known(self) -> dict[str, Tensor]:
         if adapts(self.encoder):
             return {}
-        return self.pool.known | dict(zip(self.examples.texts, self.features, strict=True))
+        return self.pool.known() | dict(zip(self.examples.texts, self.features, strict=True))
 
     def _read(self, texts: list[str], progress: Progress) -> Iterator[tuple[list[str], Tensor]]:
         """The texts in parts, each with its features."""

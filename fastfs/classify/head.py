@@ -139,7 +139,7 @@ def fit_head(
 
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
     """[way]: what scores are multiplied by, or a name alone would lose to classes with examples."""
-    count, gains = len(labels) - described, torch.ones(way, device=labels.device)
+    count, gains = len(labels) - described, labels.new_ones(way, dtype=torch.float32)
     shot = min(count / max(way - described, 1), _MOST_OUTWEIGHED)
     return gains.index_fill_(0, labels[count:], math.sqrt(1 + 2 * shot))
 

@@ -100,6 +100,8 @@ def read_targets(
         rows = np.asarray(given).tolist()
         if all(isinstance(each, str) for row in rows for each in row) and rows:
             return rows, None
+        if rows and all(len(row) == 1 and _is_list(row[0]) for row in rows):  # a column of lists
+            return read_targets([row[0] for row in rows], columns, expects_lists)
         if not all(map(_is_binary, rows)):
             raise InputError(
                 "a matrix of labels may hold only 0 and 1; or give a list for each text"

@@ -86,7 +86,8 @@ class MultiLabelClassifier(TextEstimator):
         expects_lists = bool(earlier) and earlier.columns is None
         rows, columns = read_targets(y, list(known or declared) or None, expects_lists)
         found = LabelSets.collect(X, rows, names, declared + (columns or []), earlier, replace)
-        if expects_lists or not (columns := columns or known):
+        columns = list(dict.fromkeys([*(known or ()), *(columns or ())]))  # none ever moves
+        if expects_lists or not columns:
             return found
         others = sorted({*found.classes, *found.declared} - set(columns))
         return dataclasses.replace(found, columns=(*columns, *others))

@@ -1,7 +1,6 @@
 """The unlabelled texts that a classifier keeps, so that every later fit can use them too."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from torch import Tensor
 
@@ -36,6 +35,6 @@ class Pool:
     def with_features(self, texts: list[str], features: Tensor | None) -> "Pool":
         return replace(self, encoded=() if features is None else tuple(texts), features=features)
 
-    @cached_property
     def known(self) -> dict[str, Tensor]:
+        """Not to be kept: pickle would write all of `features` once for each of these rows."""
         return {} if self.features is None else dict(zip(self.encoded, self.features, strict=True))

@@ -213,4 +213,4 @@ def _evened(soft: Tensor, evenness: float) -> Tensor:
 
 
 def _factor(system: Tensor, penalty: float) -> Tensor:
-    return torch.linalg.cholesky(system + penalty * torch.eye(len(system), device=system.device))
+    return torch.linalg.cholesky(system.diagonal_scatter(system.diagonal() + penalty))

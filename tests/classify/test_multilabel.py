@@ -60,6 +60,19 @@ def test_a_data_frame_names_its_columns_and_keeps_their_order(tmp_path):
     assert model.remove_examples(labels=["kiwi"]).predict(["apple"]).tolist() == [[0, 0, 1]]
 
 
+def test_an_addition_moves_no_column():
+    model = new().fit(TEXTS, pd.DataFrame(MATRIX, columns=TAGS))
+    model.partial_fit(["fig"], pd.DataFrame({"fig": [1], TAGS[-1]: [0]}))
+    assert model.classes_.tolist() == [*TAGS, "fig"]
+    assert model.predict(["fig"]).tolist() == [[0] * len(TAGS) + [1]]
+
+
+def test_a_table_whose_one_column_holds_lists():
+    lists = [["apple"], [], ["apple", "kiwi"]]
+    texts = ["apple", "hello", "apple kiwi"]
+    assert new().fit(texts, pd.DataFrame({"tags": lists})).predict(texts) == lists
+
+
 def test_scikit_learn_tools():
     assert cross_val_score(new(), TEXTS, MATRIX, cv=2, scoring="f1_micro").min() > 0.9
     assert cross_val_score(new(), TEXTS, LABELS, cv=KFold(2)).min() > 0.8

@@ -1,5 +1,9 @@
+import pickle
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
 
 from fastfs import FewShotClassifier
@@ -77,6 +81,26 @@ def test_the_pool_outlives_additions_and_saving_and_is_encoded_once(tmp_path):
     assert model.report_.pool.used == len(POOL) - 1
     whole = new().fit([*TEXTS, POOL[0]], [*LABELS, "apple"], unlabelled=POOL[::-1])
     np.testing.assert_array_equal(model.predict_proba(TEST[0]), whole.predict_proba(TEST[0]))
+
+
+def test_suggesting_does_not_swell_the_pickle():
+    model = new().fit(TEXTS, LABELS, unlabelled=POOL)
+    size = len(pickle.dumps(model))
+    model.suggest(POOL, 2)
+    assert len(pickle.dumps(model)) < 1.1 * size
+
+
+def test_torchs_default_type_changes_nothing():
+    rows = dict(zip(TEXTS + POOL, NamedBagOfWords().encode(TEXTS + POOL), strict=True))
+    encoder = SimpleNamespace(encode=lambda texts: torch.stack([rows[text] for text in texts]))
+    model = FewShotClassifier(encoder, use_names=False)
+    expected = model.fit(TEXTS, LABELS, unlabelled=POOL).predict_proba(POOL)
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = model.fit(TEXTS, LABELS, unlabelled=POOL).predict_proba(POOL)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_the_pool_can_be_set_aside_or_forgotten(tmp_path):
