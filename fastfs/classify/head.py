@@ -25,6 +25,7 @@ _LEAST_SPREAD = 0.1  # or a few near-twins would make every other text look unre
 _KNEE = 0.125
 _USUAL_TEMPERATURE = 0.25
 _MOST_OUTWEIGHED = 20  # examples a class, for `class_gains`; CLINC150's rows helped choose its rule
+_MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
@@ -99,6 +100,7 @@ def fit_head(
     examples are the names of classes that have nothing else.
     """
     gains = class_gains(examples.labels, way, described)
+    caution = mix_caution(examples.labels, way, described)
     readable = examples.features.any(1).nonzero()[:, 0]
     examples, names = examples.take(readable), names.take(names.features.any(1))
     gamma = width_for(examples.features)
@@ -128,7 +130,7 @@ def fit_head(
         coefficients=coefficients.contiguous(),
         gamma=gamma,
         lam=lam,
-        temperature=1 / float(calibrate(scores, rows.labels[tested])[0]),
+        temperature=caution / float(calibrate(scores, rows.labels[tested])[0]),
         uses_names=uses_names,
         loo_accuracy=float(correct.double().mean()) if len(correct) and way > 1 else None,
         tested=Tested(
@@ -139,9 +141,22 @@ def fit_head(
 
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
     """[way]: what scores are multiplied by, or a name alone would lose to classes with examples."""
-    count, gains = len(labels) - described, labels.new_ones(way, dtype=torch.float32)
-    shot = min(count / max(way - described, 1), _MOST_OUTWEIGHED)
-    return gains.index_fill_(0, labels[count:], math.sqrt(1 + 2 * shot))
+    gain = math.sqrt(1 + 2 * min(_shot(labels, way, described), _MOST_OUTWEIGHED))
+    gains = labels.new_ones(way, dtype=torch.float32)
+    return gains.index_fill_(0, labels[len(labels) - described :], gain)
+
+
+def mix_caution(labels: Tensor, way: int, described: int) -> float:
+    """What the temperature is multiplied by, since no described class is among those tested.
+
+    They are wrong more often than a class that has two examples or more beside the one left out.
+    """
+    return 1 + _MIX_CAUTION * described / way * (1 - 2 / max(_shot(labels, way, described), 2))
+
+
+def _shot(labels: Tensor, way: int, described: int) -> float:
+    """The mean count of examples in the classes that have any."""
+    return (len(labels) - described) / max(way - described, 1)
 
 
 def width_for(features: Tensor) -> float:
@@ -199,24 +214,27 @@ def _tuning_sample(labels: Tensor, way: int) -> Tensor:
     return torch.cat([by_class[label][:shot] for label in largest])[:_TUNING_ROWS]
 
 
-def calibrate(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def calibrate(
+    scores: Tensor, labels: Tensor, usual: float = _USUAL_TEMPERATURE
+) -> tuple[Tensor, Tensor]:
     """The best inverse temperature [...] for scores [...,n,classes], and its penalised log loss.
 
-    The loss is convex in it, so a few of Newton's steps, each within a factor of two, settle it.
+    The penalty draws it toward the `usual` temperature. The loss is convex in it, so a few of
+    Newton's steps, each within a factor of two, settle it.
     """
     logits = link(scores)
     logits = logits - logits.take_along_dim(labels.expand(scores.shape[:-1])[..., None], -1)
-    scale = logits.new_full(scores.shape[:-2], 1 / _USUAL_TEMPERATURE)
+    scale = logits.new_full(scores.shape[:-2], 1 / usual)
     for _ in range(20):
         weighted = (logits * scale[..., None, None]).softmax(-1).mul_(logits)
         mean = weighted.sum(-1)
         variance = weighted.mul_(logits).sum(-1) - mean.square()
-        slope = mean.sum(-1) + _PRIOR_WEIGHT * (_USUAL_TEMPERATURE - 1 / scale)
+        slope = mean.sum(-1) + _PRIOR_WEIGHT * (usual - 1 / scale)
         step = slope / (variance.sum(-1) + _PRIOR_WEIGHT / scale.square())
         scale = (scale - step).clamp(scale / 2, scale * 2)
         if (step.abs() < 0.02 * scale).all():
             break
-    ratio = scale * _USUAL_TEMPERATURE
+    ratio = scale * usual
     loss = (logits * scale[..., None, None]).logsumexp(-1).sum(-1)
     return scale, loss + _PRIOR_WEIGHT * (ratio - 1 - ratio.log())
 

@@ -17,6 +17,7 @@ from fastfs.classify.head import (
     class_gains,
     gaussian,
     link,
+    mix_caution,
 )
 
 # These were chosen on held-out rows of Banking77's and CLINC150's training files, and HuffPost.
@@ -33,7 +34,7 @@ _LEAST_A_CLASS = 5
 _STRANGE = 0.02  # of the left-out examples are less familiar than a stranger may be
 _MANY_STRANGERS = 0.15  # of the pool
 _LEAST_TESTED = 20
-_CAUTION = 1.1  # on a temperature that no example has checked
+_CAUTION = 1.55  # on a temperature that no example has checked
 
 _FOLDS = 5
 _JITTER = 0.01  # centres may repeat
@@ -73,17 +74,13 @@ def self_train(
         return Outcome(None, 0, "they made the answers for held-out examples worse")
 
     coefficients, first, last = learner.run(without=tested.rows[:0])
-    if len(labels):
-        temperature = 1 / float(calibrate(after, labels)[0])
-    else:  # how often the answers have changed hints at how often they are wrong
-        sample = slice(len(taught.labels), len(taught.labels) + MAX_CENTRES)
-        temperature = _CAUTION / float(calibrate(last[sample], first[sample].argmax(1))[0])
-        temperature = max(temperature, head.temperature)
+    sample = slice(len(taught.labels), len(taught.labels) + MAX_CENTRES)
+    scale = float(calibrate(after, labels, _likely_temperature(first[sample], last[sample]))[0])
     learned = replace(
         head,
         centres=learner.centres,
         coefficients=coefficients,
-        temperature=temperature,
+        temperature=mix_caution(examples.labels, way, described) / scale,
         loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
         tested=tested._replace(scores=after),
     )
@@ -103,6 +100,16 @@ def _strangers(
     found = head.familiarity(pool, scores) < tested.cutoff(_STRANGE)
     found &= torch.isin(scores.argmax(1), labels)
     return found & (found.sum() > _MANY_STRANGERS * len(pool))
+
+
+def _likely_temperature(first: Tensor, last: Tensor) -> float:
+    """A guess without labels, from the pool's scores [n,classes] before the rounds and after.
+
+    The less clearly the first scores foretold the last answers, the more of those are wrong.
+    """
+    answers = last.argmax(1)
+    unchanged = max(float((first.argmax(1) == answers).double().mean()), 1 / last.shape[1])
+    return _CAUTION / float(calibrate(first, answers)[0]) / unchanged**2
 
 
 def _objection(way: int, taught: int, pool: int) -> str | None:

@@ -46,6 +46,14 @@ def test_a_name_is_not_outvoted_by_many_examples():
     assert model.score(*tickets(FRUIT, 30, seed=1, noise=3)) > 0.93
 
 
+def test_described_classes_make_a_classifier_less_sure_than_its_examples_alone_would(monkeypatch):
+    examples, names = tickets(FRUIT[:2], 10), {"zebra": DESCRIPTIONS[2]}
+    mixed, plain = new().fit(*examples, names=names), new().fit(*examples)
+    monkeypatch.setattr("fastfs.classify.head._MIX_CAUTION", 0)
+    assert mixed.report_.temperature > 1.1 * new().fit(*examples, names=names).report_.temperature
+    assert plain.report_.temperature == new().fit(*examples).report_.temperature
+
+
 @pytest.mark.parametrize("kind", ["sentences", "static"])
 def test_described_classes_survive_saving(kind, signatures, tmp_path):
     texts, labels = topic_tickets(1)

@@ -130,3 +130,19 @@ def test_an_example_does_not_vouch_for_itself_through_the_pool():
     assert found.probabilities[found.texts.index("odd one out"), 1] < 0.6
     guesses = model.classes_[found.probabilities.argmax(1)]
     assert model.loo_accuracy_ == pytest.approx(np.mean(guesses == found.labels))
+
+
+def test_two_examples_do_not_overrule_what_the_pool_says_of_the_temperature():
+    texts, labels = tickets(CLASSES, 1, noise=3)
+    model = new().fit(texts, labels, unlabelled=POOL)
+    unchecked = model.report_.temperature
+    report = model.partial_fit(*tickets(["kiwi"], 1, seed=4)).report_
+    assert report.pool.used and report.temperature == pytest.approx(unchecked, rel=0.25)
+
+
+def test_answers_that_the_rounds_changed_are_trusted_less():
+    first = 0.3 * torch.eye(4).repeat(25, 1)
+    changed = torch.cat([first[:60], first[60:].roll(1, 1)])
+    steady, unsteady = (self_training._likely_temperature(first, last) for last in (first, changed))
+    assert unsteady > 3 * steady
+    assert np.isfinite(self_training._likely_temperature(first, first.roll(1, 1)))
