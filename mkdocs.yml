@@ -27,6 +27,7 @@ nav:
       - docs/walkthroughs/spreadsheet.md
       - docs/walkthroughs/benchmark.md
       - docs/walkthroughs/training-loop.md
+      - docs/walkthroughs/new-words.md
   - Classify:
       - docs/labelling.md
       - docs/classifier.md
