@@ -31,6 +31,7 @@ nav:
   - Classify:
       - docs/labelling.md
       - docs/classifier.md
+      - docs/classifier-results.md
       - docs/encoder.md
       - docs/data.md
   - Compare:

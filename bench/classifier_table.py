@@ -1,4 +1,4 @@
-"""The figures of docs/classifier.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
+"""For docs/classifier-results.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
 
     python bench/classifier_table.py banking77 [--signatures DIR] [--time]
     python bench/classifier_table.py clinc150.jsonl --methods setfit --draws 1

@@ -1,0 +1,251 @@
+"""The figures of docs/classifier-results.md beyond plain accuracy, on the published fixed draws.
+
+    python bench/classifier_tasks.py [pool] [hazards] [mix] [declining] [labels] [suggest]
+    python bench/classifier_tasks.py time
+    python bench/classifier_tasks.py memory
+
+It reads Banking77, CLINC150, NLU++ and HuffPost from FASTFS_DATA, and keeps their vectors in
+FASTFS_CACHE. Without a name it makes all the tables, but neither the time nor the memory.
+"""
+
+import argparse
+import json
+import os
+import resource
+import sys
+import time
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from classifier_table import calibration_error
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import MultiLabelBinarizer
+from tabulate import tabulate
+
+from fastfs import FewShotClassifier, MultiLabelClassifier, SentenceEncoder
+from fastfs.classify.examples import plain_text
+from fastfs.encoders.cache import sentence_vectors
+from fastfs.text import read_documents
+
+SETS = {"Banking77": "banking77", "CLINC150": "clinc150"}
+TUNING_FOLDS = 8  # NLU++ has no training file, so the settings were chosen on its first folds
+
+
+class Vectors:
+    """The default encoder, with whole files encoded once and kept on disk."""
+
+    def __init__(self):
+        self.encoder, self.rows = SentenceEncoder(), {}
+
+    def prepare(self, texts):
+        self.rows.update(zip(texts, sentence_vectors(self.encoder, texts), strict=True))
+        return np.array(texts, object)
+
+    def encode(self, texts):
+        if new := [text for text in texts if text not in self.rows]:
+            self.rows.update(zip(new, self.encoder.encode(new), strict=True))
+        return torch.stack([self.rows[text] for text in texts])
+
+
+vectors = cache(Vectors)
+
+
+def path(*parts):
+    return Path(os.environ["FASTFS_DATA"], "classification", *parts)
+
+
+@cache
+def read(folder, name):
+    documents = read_documents(path(folder, f"{name}.csv"))
+    texts = [text.strip() for text in documents.raw]
+    is_draw = name.startswith("train_")  # few, and encoded when they are asked for
+    labels = np.array(documents.classes)[documents.labels]
+    return np.array(texts, object) if is_draw else vectors().prepare(texts), labels
+
+
+@cache
+def headlines():
+    texts = read_documents(path("huffpost", "data.jsonl.gz")).raw
+    rows = np.random.default_rng(0).permutation(len(texts))[:7500]
+    return vectors().prepare([texts[row] for row in rows])
+
+
+def draw(folder, shot):
+    """The examples, and the rest of the training file."""
+    texts, labels = read(folder, f"train_{max(shot, 5)}")
+    if shot < 5:
+        rows = np.unique(labels, return_index=True)[1][: shot * len(labels)]
+        texts, labels = texts[rows], labels[rows]
+    given, train = set(map(plain_text, texts)), read(folder, "train")
+    rest = [plain_text(text) not in given for text in train[0]]
+    return (texts, labels), (train[0][rest], train[1][rest])
+
+
+def fit(folder, examples, unlabelled=None):
+    """Any class that has no example is known by its label's words."""
+    names = dict.fromkeys(set(read(folder, "train_5")[1]) - set(examples[1]), "")
+    return FewShotClassifier(vectors()).fit(*examples, names=names, unlabelled=unlabelled)
+
+
+def scored(model, folder):
+    """Accuracy in percent, and calibration error."""
+    texts, labels = read(folder, "test")
+    probabilities = model.predict_proba(texts)
+    correct = model.classes_[probabilities.argmax(1)] == labels
+    return 100 * correct.mean(), calibration_error(probabilities.max(1), correct)
+
+
+def pool():
+    yield "Data", "Examples per class", "Without", "With the pool", "ECE without", "ECE with", "LOO"
+    for name, folder in SETS.items():
+        for shot in (0, 1, 5, 10):
+            examples, rest = draw(folder, shot)
+            models = fit(folder, examples), fit(folder, examples, rest[0])
+            (before, error), (after, new_error) = (scored(each, folder) for each in models)
+            estimate = f"{100 * models[1].loo_accuracy_:.1f}" if shot > 1 else ""
+            figures = f"{before:.2f}", f"{after:.2f}", f"{error:.3f}", f"{new_error:.3f}"
+            yield name, shot, *figures, estimate
+
+
+def hazards():
+    yield "Data", "Pool", "Texts", "Without", "With", "ECE with", "Backed off"
+    for name, folder in SETS.items():
+        examples, (texts, labels) = draw(folder, 5)
+        classes = np.random.default_rng(0).permutation(np.unique(labels))
+        ranked = list(enumerate((texts[labels == each] for each in classes), 1))
+        most = len(ranked[0][1])
+        pools = {
+            "sizes as 1 / rank": [own[: max(1, most // rank)] for rank, own in ranked],
+            "the same, times 10 where there are enough": [
+                own[: 10 * most // rank] for rank, own in ranked
+            ],
+            "a third is headlines": [texts, headlines()[: len(texts) // 2]],
+        }
+        before = scored(fit(folder, examples), folder)[0]
+        for kind, parts in pools.items():
+            model = fit(folder, examples, np.concatenate(parts))
+            (after, error), report = scored(model, folder), model.report_.pool
+            figures = f"{before:.2f}", f"{after:.2f}", f"{error:.3f}"
+            yield name, kind, f"{report.texts:,}", *figures, "no" if report.used else "yes"
+
+
+def mix():
+    yield "Data", "All", "Classes with 5 examples", "Classes with a name alone", "ECE"
+    for name, folder in SETS.items():
+        (texts, labels), test = draw(folder, 5)[0], read(folder, "test")
+        taught = np.unique(labels)[::2]
+        model = fit(folder, (texts[np.isin(labels, taught)], labels[np.isin(labels, taught)]))
+        correct, has = model.predict(test[0]) == test[1], np.isin(test[1], taught)
+        shares = (f"{100 * each.mean():.1f}" for each in (correct, correct[has], correct[~has]))
+        yield name, *shares, f"{scored(model, folder)[1]:.3f}"
+
+
+def declining():
+    rates = (0.01, 0.05, 0.1)
+    yield "Data", "Examples per class", "AUROC", "by probability", *(f"{r:.0%}" for r in rates)
+    for name, folder in SETS.items():
+        usual = read(folder, "test")[0]
+        strange = read(folder, "oos_test")[0] if folder == "clinc150" else headlines()[:1000]
+        texts = np.concatenate([usual, strange])
+        fits = np.arange(len(texts)) < len(usual)
+        for shot in (5, 10):
+            model = fit(folder, draw(folder, shot)[0])
+            scores = model.score_samples(texts), model.predict_proba(texts).max(1)
+            row = [f"{100 * roc_auc_score(fits, each):.1f}" for each in scores]
+            for rate in rates:
+                declined = model.set_params(false_alarms=rate, declined="?").predict(texts) == "?"
+                row.append(f"{declined[fits].mean():.1%} / {declined[~fits].mean():.1%}")
+            yield name, shot, *row
+
+
+def labels():
+    yield "NLU++", "fastfs", "on the untuned folds", "logistic regression", "ECE", "of those given"
+    warnings.filterwarnings("ignore", "Label not")  # the baseline's, of a label that a fold lacks
+    for name in ("banking", "hotels"):
+        rows = list(map(json.loads, path("nlupp", f"{name}.jsonl").read_text().splitlines()))
+        texts = vectors().prepare([row["text"].strip() for row in rows])
+        folds, lists = np.array([row["fold"] for row in rows]), [row["labels"] for row in rows]
+        binarizer, features = MultiLabelBinarizer().fit(lists), vectors().encode(texts).numpy()
+        truth, results, untuned = binarizer.transform(lists), [], []
+        for pair in range(10):
+            train = folds // 2 == pair
+            model = MultiLabelClassifier(vectors())
+            model.fit(texts[train], [lists[row] for row in np.flatnonzero(train)])
+            found = np.zeros(truth.shape)
+            found[:, np.isin(binarizer.classes_, model.classes_)] = model.predict_proba(texts)
+            given = found >= model.threshold_
+            baseline = OneVsRestClassifier(LogisticRegression(C=100, class_weight="balanced"))
+            theirs = baseline.fit(features[train], truth[train]).predict(features)
+            tested = np.broadcast_to(~train[:, None], truth.shape)
+            errors = [calibration_error(found[at], truth[at]) for at in (tested, tested & given)]
+            results.append([micro_f1(truth, each, ~train) for each in (given, theirs)] + errors)
+            if 2 * pair >= TUNING_FOLDS:
+                untuned.append(micro_f1(truth, given, ~train & (folds >= TUNING_FOLDS)))
+        ours, theirs, *errors = np.mean(results, 0)
+        scores = (f"{each:.1f}" for each in (ours, np.mean(untuned), theirs))
+        yield name, *scores, *(f"{each:.3f}" for each in errors)
+
+
+def micro_f1(truth, given, rows):
+    return 100 * f1_score(truth[rows], given[rows], average="micro")
+
+
+def suggest():
+    yield "Chosen", "Mean", "Each of 3 seeds"
+    examples, (texts, labels) = draw("banking77", 1)
+    for way in ("by suggest", "at random"):
+        results = []
+        for seed in range(3):
+            model, order = fit("banking77", examples), np.random.default_rng(seed)
+            for rows in order.permutation(len(texts))[: 4 * 77].reshape(4, 77):
+                rows = model.suggest(texts, 77, seed=seed) if way == "by suggest" else rows
+                model.partial_fit(texts[rows], labels[rows])
+            results.append(scored(model, "banking77")[0])
+        yield way, f"{np.mean(results):.1f}", " ".join(f"{each:.1f}" for each in results)
+
+
+def seconds():
+    yield "Data", "Examples per class", "Unlabelled", "Seconds", "CPU seconds"
+    torch.set_num_threads(2)
+    for name, folder in SETS.items():
+        examples, rest = draw(folder, 5)
+        texts = np.concatenate([rest[0], read(folder, "test")[0]])
+        texts = np.random.default_rng(0).permutation(texts)[:10_000]
+        fit(folder, examples)  # encodes the examples and the names
+        start, spent = time.perf_counter(), time.process_time()
+        used = fit(folder, examples, texts).report_.pool.used
+        took = time.perf_counter() - start, time.process_time() - spent
+        yield name, 5, f"{used:,}", *(f"{each:.1f}" for each in took)
+
+
+def memory():
+    """The whole process, with the real encoder and no cache. Run it by itself."""
+    yield "Unlabelled", "Learned from", "Peak GB"
+    texts = read_documents(path("clinc150", "train.csv")).raw
+    many = [f"{texts[row % len(texts)]} {row // len(texts)}" for row in range(100_000)]
+    report = FewShotClassifier().fit(*read("clinc150", "train_5"), unlabelled=many).report_.pool
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    yield f"{report.texts:,}", f"{report.used:,}", f"{peak / 1e9:.2f}"
+
+
+def main():
+    tables = {each.__name__: each for each in (pool, hazards, mix, declining, labels, suggest)}
+    known = tables | {"time": seconds, "memory": memory}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="*", help=", ".join(known))
+    chosen = parser.parse_args().tables or tables
+    if unknown := set(chosen) - set(known):
+        parser.error(f"no table is named {min(unknown)}")
+    for name in chosen:
+        headers, *rows = known[name]()
+        print(tabulate(rows, headers, "pipe", disable_numparse=True), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
