@@ -19,12 +19,12 @@ from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.stock import is_hooked, is_stock
 from fastfs.episodes.variable import VariableBatch, VariableSampler
 from fastfs.errors import InputError
 
 Optimizer = torch.optim.Optimizer | Adam
 _EPISODES_A_DRAW = 100
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +144,7 @@ class _Run(Run):
             return None
         if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
             return None
-        if not all(map(_stock, (sampler, *model.modules()))) or _hooked(model):
+        if not all(map(is_stock, (sampler, *model.modules()))) or is_hooked(model):
             return None
         self.optimizer.admit()
         if sampler.device.type == "cuda":
@@ -173,7 +173,7 @@ class _Run(Run):
 
     def sample(self, first: int, count: int) -> Any:
         """A call of our VariableSampler costs more than a step, so it draws for many at once."""
-        if not (isinstance(self.sampler, VariableSampler) and _stock(self.sampler)):
+        if not (isinstance(self.sampler, VariableSampler) and is_stock(self.sampler)):
             return self.sampler.sample(first, count)
         held, batch = self.drawn
         if first not in held or first + count > held.stop:
@@ -213,26 +213,6 @@ class _Run(Run):
         self.optimizer.load(moments)
         self.seed, at = notes["seed"], TrainingReport(**notes["report"])
         self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
-
-
-def _stock(part: object) -> bool:
-    """Whether its methods are all ours or PyTorch's. A user's must run at every step."""
-    ours = type(part).__module__.startswith(("fastfs.", "torch.nn.modules."))
-    guard = getattr(part, "runs_users_code", False)
-    return ours and not guard and not any(map(callable, vars(part).values()))
-
-
-def _hooked(model: nn.Module) -> bool:
-    """Whether a hook is set on one of its modules or parameters, or on all modules."""
-    return (
-        any(getattr(each, name) for each in model.modules() for name in _HOOKS)
-        or any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
-        or any(
-            getattr(parameter, name)
-            for parameter in model.parameters()
-            for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
-        )
-    )
 
 
 def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:

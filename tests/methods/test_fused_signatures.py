@@ -3,6 +3,7 @@
 import pytest
 import torch
 from oracles import offsets_of
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastfs
 from fastfs import text
@@ -66,6 +67,27 @@ def test_what_the_kernel_does_not_cover_stays_with_the_module():
         assert model.for_evaluation(SAMPLER) is model
     with fastfs.backend("reference"):
         assert (model := model_of()).for_evaluation(SAMPLER) is model
+
+
+def test_a_users_code_and_training_mode_stay_with_the_module():
+    patched, extended = model_of(), model_of()
+    patched.head.forward = lambda *_, **__: None
+    extended.corpus.__class__ = type("Own", (EmbeddedCorpus,), {})
+    for model in (patched, extended, model_of().train()):
+        assert model.for_evaluation(SAMPLER) is model
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert (model := model_of()).for_evaluation(SAMPLER) is model
+
+
+def test_a_flop_counter_sees_the_work_of_every_fused_evaluation():
+    def flops(source, **options):
+        with FlopCounterMode(display=False) as counter:
+            fastfs.evaluate(source, SAMPLER, episodes=3, **options)
+        return counter.get_total_flops()
+
+    model, features = model_of(), torch.randn(200, 16)
+    assert flops(model) == flops(model.forward) > 0
+    assert flops(features, by_class=True) == flops(features) > 0
 
 
 @torch.no_grad()

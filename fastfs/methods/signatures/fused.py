@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.stock import is_hooked, is_stock
 from fastfs.methods.composed import support_labels
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import backends, native
@@ -33,7 +34,7 @@ class FusedSignatures:
     def covers(model: "Signatures") -> bool:
         if type(model.scorer) is not BiLSTMScorer or type(model.head) is not RidgeHead:
             return False
-        if any(each._forward_hooks or each._forward_pre_hooks for each in model.modules()):
+        if is_hooked(model) or not all(is_stock(m) and not m.training for m in model.modules()):
             return False
         tensors = (model.corpus.table, model.general, *model.parameters())
         if not all(each.is_cpu and each.dtype == torch.float32 for each in tensors):

@@ -10,6 +10,8 @@ from fastfs.ops.tensors import compute_dtype
 
 def available(features: Tensor) -> bool:
     """Whether the C++ kernel would run. Elsewhere a caller gathers the rows for a head."""
+    if torch._C._len_torch_dispatch_stack():  # a mode such as FlopCounterMode sees only operators
+        return False
     kernel = backends.describe("episodes", features.device, features.dtype, 1, 1, 1)
     return kernel.startswith("cpu") and hasattr(extension, "choices_forward")
 
