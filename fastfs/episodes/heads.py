@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fastfs.episodes.contents import Batch, Sampler, labelled, sizes
 from fastfs.episodes.sampler import EpisodeBatch
+from fastfs.episodes.stock import is_hooked, is_stock
 from fastfs.errors import InputError, InputTypeError
 from fastfs.nn import RidgeHead
 from fastfs.nn.names import HEADS
@@ -52,8 +53,9 @@ class FixedFeatures(NamedTuple):
             raise InputTypeError(f"`head=` must be a name, a module or a function, not {given}")
         if lam is not None:
             raise InputError(f"`lam=` is for a head given by name; set it in {name_of(head)}")
+        plain = isinstance(head, torch.nn.Module) and is_stock(head) and not is_hooked(head)
         for name in FUSED:
-            if type(head) is HEADS[name]:
+            if plain and type(head) is HEADS[name]:
                 return FixedFeatures(features, name, _as_penalty(getattr(head, "lam", None)))
         return FixedFeatures(features, head)
 

@@ -79,6 +79,13 @@ def test_a_users_code_and_training_mode_stay_with_the_module():
         assert (model := model_of()).for_evaluation(SAMPLER) is model
 
 
+def test_a_hook_on_a_head_of_fixed_features_runs_too():
+    features, head = torch.eye(20)[LABELS], PrototypeHead()
+    assert fastfs.evaluate(features, SAMPLER, episodes=3, head=head).mean == 1
+    head.register_forward_hook(lambda _, __, logits: -logits)
+    assert fastfs.evaluate(features, SAMPLER, episodes=3, head=head).mean == 0
+
+
 def test_a_flop_counter_sees_the_work_of_every_fused_evaluation():
     def flops(source, **options):
         with FlopCounterMode(display=False) as counter:
