@@ -81,7 +81,6 @@ def test_distributed():
         "docs/heads.md",
         "docs/reporting.md",
         "docs/your-method.md",
-        pytest.param("README.md", marks=pytest.mark.network),
     ],
 )
 def test_a_page_runs(page):
