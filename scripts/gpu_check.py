@@ -38,20 +38,26 @@ COMMANDS = (
         "fit": "fit data.jsonl --encoder ENCODER --out classifier",
         "embed": "embed data.jsonl --encoder ENCODER --out features.npy",
         "oov train": "oov train corpus.txt --vectors toy.vec --max-steps 20 --out hice",
+        "oov add-tokens": "oov add-tokens ENCODER new.txt zorb --out tokens",
     },
     {
         "eval": "eval signatures data.jsonl --episodes 100",
         "predict": "predict classifier data.jsonl",
+        "suggest": "suggest classifier unlabelled.txt --count 2 --out suggested.csv",
+        "score": "score classifier",
+        "examples": "examples classifier --out examples.csv",
         "oov adapt": "oov adapt hice corpus.txt --max-steps 2 --out adapted",
         "oov embed": "oov embed hice new.txt",
         "oov explain": "oov explain hice new.txt zorb",
         "oov eval": "oov eval hice held-out corpus.txt --min-count 6",
     },
+    {"remove": "remove classifier --class 0"},
 )
 WRITE_INPUTS = """
 import oov_toy, pathlib, topics, torch
 from fastfs import text
 here = topics.write_topics(pathlib.Path())
+(here / "unlabelled.txt").write_text("\\n".join(topics.FILLER), encoding="utf-8")
 words = text.Corpus.from_texts(text.read_documents("demo").texts, text.Tokenizer()).words
 text.Vectors(words, torch.randn(len(words), 16)).save_word2vec(here / "demo.vec")
 oov_toy.vectors().save_word2vec(here / "toy.vec")

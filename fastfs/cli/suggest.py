@@ -61,7 +61,10 @@ def suggest(
     with common.progress("encoding", len(texts)) as update:
         chosen = model.suggest(texts, count, seed=seed, progress=update) if any(texts) else []
     if not chosen:
-        raise InputError(f"every text in {file} has a label already, or is one of the examples")
+        raise InputError(
+            f"every text in {file or 'the classifier'} has a label already, is one of the "
+            "examples, or has no word that the encoder knows"
+        )
 
     found = classifiers.predictions(model, settings, [texts[place] for place in chosen])
     todo = answers.to_be_labelled(
