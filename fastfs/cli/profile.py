@@ -14,10 +14,11 @@ from fastfs.errors import InputError
 from fastfs.ops import backends
 from fastfs.profiling import measure, report
 from fastfs.profiling.data import TARGETS, RandomData, shape_for
+from fastfs.profiling.workloads import WORKLOADS
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PICTURES = (".png", ".svg", ".pdf")
-_WITH_ROOFLINE = ("ridge", "path", "pool", "attention", "bilstm", "signal", "episodes")
+_WITH_ROOFLINE = tuple(op for op in WORKLOADS if op not in ("draw", "gather"))  # do no arithmetic
 
 
 def _size(text: str) -> Any:

@@ -80,13 +80,13 @@ def _product(a: Shape, b: Shape) -> int:
     return 2 * math.prod(torch.broadcast_shapes(a[:-2], b[:-2])) * a[-2] * a[-1] * b[-1]
 
 
-def _logistic(support: Shape, members: Shape, query: Shape, *rest: Any) -> int:
+def logistic(support: Shape, members: Shape, query: Shape, steps: int) -> int:
     """The Gram matrix, a product with it for each step allowed, the weights and the logits."""
-    (batch, n, d), way, steps = support, members[2], int(rest[2])
+    (batch, n, d), way = support, members[2]
     return batch * (n * (n + 1) * d + 2 * steps * way * n**2 + 2 * way * (n + query[1]) * d)
 
 
-def _iterated(support: Shape, members: Shape, query: Shape, moving: int, steps: int) -> int:
+def iterated(support: Shape, members: Shape, query: Shape, moving: int, steps: int) -> int:
     """The class means and the logits. Each step scores `moving` rows, and then adds them up."""
     return 2 * support[0] * members[2] * support[2] * (support[1] + query[1] + 2 * steps * moving)
 
@@ -110,11 +110,13 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "bilstm_backward": _bilstm_backward,
     "signal": lambda table, ids, offsets, probes, _: 2 * ids[0] * probes[1] * probes[2],
     "episodes": _episodes,
-    "logistic": _logistic,
-    "soft_kmeans": lambda support, members, query, *rest: _iterated(
+    "logistic": lambda support, members, query, *rest: logistic(
+        support, members, query, int(rest[2])
+    ),
+    "soft_kmeans": lambda support, members, query, *rest: iterated(
         support, members, query, query[1], rest[3]
     ),
-    "tim": lambda support, members, query, *rest: _iterated(
+    "tim": lambda support, members, query, *rest: iterated(
         support, members, query, support[1] + query[1], rest[5]
     ),
 }

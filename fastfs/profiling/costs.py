@@ -106,6 +106,18 @@ def episodes(shape: Shape, size: int) -> Cost:
     return Cost(flops, shape.documents * row, round(distinct) * row)
 
 
+def head(shape: Shape, size: int, name: str, steps: int) -> Cost:
+    """Of an iterative head. TIM scores the support at each step too."""
+    n, d, c, q = _ridge_sizes(shape)
+    shapes = (shape.batch, n, d), (shape.batch, n, c), (shape.batch, q, d)
+    if name == "logistic":
+        flops = formulas.logistic(*shapes, steps)
+    else:
+        flops = formulas.iterated(*shapes, q + n * (name == "tim"), steps)
+    traffic = shape.batch * ((n + q) * d + q * c) * size
+    return Cost(flops, traffic, traffic)
+
+
 def _ridge_sizes(shape: Shape) -> tuple[int, int, int, int]:
     return shape.way * shape.shot, shape.width, shape.way, shape.way * shape.query
 

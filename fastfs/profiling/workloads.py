@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastfs import ops
+from fastfs import nn, ops
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import one_hot_targets
@@ -145,6 +146,27 @@ def _episodes(data: RandomData) -> Workload:
     )
 
 
+def _head(name: str, make: Callable[[], Any], data: RandomData) -> Workload:
+    s, head = data.shape, make()
+    centres = data.normal(s.batch, s.way, 1, s.width)
+    support, query = (
+        (data.normal(s.batch, s.way, rows, s.width) + centres / 2).flatten(1, 2)
+        for rows in (s.shot, s.query)
+    )
+    labels = torch.arange(s.way * s.shot, device=data.device).expand(s.batch, -1) // s.shot
+    return Workload(
+        partial(head, way=s.way),
+        (support, labels, query),
+        lambda _: costs.head(s, support.itemsize, name, head.steps),
+    )
+
+
+# The logistic head takes a fixed number of steps here, so that its arithmetic can be counted.
+_HEADS: dict[str, Callable[[], Any]] = {
+    "logistic": partial(nn.LogisticHead, steps=10, tolerance=1e-30),
+    "soft-kmeans": nn.SoftKMeansHead,
+    "tim": nn.TIMHead,
+}
 WORKLOADS: dict[str, Callable[[RandomData], Workload]] = {
     "ridge": _ridge,
     "path": _path,
@@ -155,4 +177,5 @@ WORKLOADS: dict[str, Callable[[RandomData], Workload]] = {
     "draw": _draw,
     "gather": _gather,
     "episodes": _episodes,
+    **{name: partial(_head, name, make) for name, make in _HEADS.items()},
 }

@@ -7,10 +7,11 @@ from typer.testing import CliRunner
 
 from fastfs.cli import app
 from fastfs.errors import InputError
-from fastfs.ops import backends, native
+from fastfs.ops import native
 from fastfs.ops.ridge import reference
 from fastfs.profiling import limits
 from fastfs.profiling.report import scaled
+from fastfs.profiling.workloads import WORKLOADS
 
 RATE, BANDWIDTH = 1e11, 1e10
 
@@ -34,7 +35,7 @@ def record(line):
 
 
 @pytest.mark.parametrize(
-    "line", [*backends.OPS, "ridge --backward", "pool --backward", "bilstm --backward"]
+    "line", [*WORKLOADS, "ridge --backward", "pool --backward", "bilstm --backward"]
 )
 def test_an_op_is_measured_against_the_slower_limit(line):
     found = record(line)
