@@ -4,6 +4,7 @@ from itertools import count
 import oov_toy as toy
 import pytest
 
+from fastfs import oov
 from fastfs.oov.hice.optimizer import Optimizer
 
 
@@ -30,6 +31,14 @@ def test_the_time_left_is_logged_early_and_then_now_and_again(caplog):
         ("Step 4", "about 40 s left."),
         ("Step 7", "about 10 s left."),
     ]
+    assert all(start.endswith("as of step 0") for start, _ in lines)  # the only validation so far
+
+
+def test_a_long_adaptation_advises_an_argument_that_it_takes(caplog):
+    model = toy.train(max_steps=1)
+    with caplog.at_level(logging.INFO, "fastfs.oov"):
+        oov.adapt(model, toy.shifted_corpus(), method="finetune", max_steps=8, batch=8)
+    assert "`max_steps=` sets a limit." in caplog.text and "max_minutes" not in caplog.text
 
 
 def test_a_checkpoint_is_written_by_the_clock_and_keeps_the_time_spent(tmp_path):

@@ -87,6 +87,7 @@ def adapt(
     adapted.network = network = copy.deepcopy(model.network, {id(table): table})  # all but that
     episodes, validation = (Episodes.of_text(text, part, index, draws) for part in (words, held))
     run = Training(network, recipe, episodes, validation, batches=8)
+    run.pace.shortened_by = "max_steps"
     replay = Episodes.of_contexts(past.replay, index, Draws(batch, *past.shots, seed=seed))
 
     def after_source_steps(new: Batch) -> Tensor:

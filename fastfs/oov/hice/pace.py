@@ -22,6 +22,7 @@ class Pace:
     max_steps: int
     limit: float = inf
     spent: float = 0.0
+    shortened_by: str = "max_minutes"  # the caller's argument, which a long run advises
     _reported: float | None = field(default=None, init=False)
 
     def start(self, step: int) -> None:
@@ -43,6 +44,6 @@ class Pace:
         each = (self.spent - self._first_spent) / (step - self._first_step)
         left = max(min(each * (self.max_steps - step), self.limit - self.spent), 0.0)
         advise = self._reported is None and self.limit == inf and left > 60
-        advice = " `max_minutes=` sets a limit." if advise else ""
+        advice = f" `{self.shortened_by}=` sets a limit." if advise else ""
         log.info(f"Step {step:,}, {note}; about {duration(left)} left.{advice}")
         self._reported = self.spent

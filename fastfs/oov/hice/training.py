@@ -133,7 +133,8 @@ class Training(Run):
         stages = self.stages(checkpoint)
         self.pace.start(next(stages))
         for step in stages:
-            note = f"validation loss {self.losses[-1][1]:.4f}"
+            validated, loss = self.losses[-1]
+            note = f"validation loss {loss:.4f} as of step {validated:,}"
             if self.pace.tick() and not self.finished():
                 self.pace.report(step, note)
                 if checkpoint is not None:
