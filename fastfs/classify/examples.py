@@ -247,7 +247,7 @@ def as_label(given: Any, role: str) -> Label:
 def _hint(label: Any) -> str:
     """What someone who gave this as a text's label was probably after."""
     if isinstance(label, list | tuple | Set | np.ndarray):
-        return ". For several labels a text, use MultiLabelClassifier"
+        return ". For several labels per text, use MultiLabelClassifier"
     if label is None or (isinstance(label, float) and np.isnan(label)):
         return ". To learn from texts that have none, give them as `unlabelled=`"
     return ""

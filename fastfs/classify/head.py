@@ -24,7 +24,7 @@ _SHARPNESS = 1.75  # the kernel is exp(-this) at the mean distance between examp
 _LEAST_SPREAD = 0.1  # or a few near-twins would make every other text look unrelated
 _KNEE = 0.125
 _USUAL_TEMPERATURE = 0.25
-_MOST_OUTWEIGHED = 20  # examples a class, for `class_gains`; CLINC150's rows helped choose its rule
+_MOST_OUTWEIGHED = 20  # examples per class, for `class_gains`; CLINC150 helped choose its rule
 _MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
@@ -200,7 +200,7 @@ def _tune(
     uses_names = choices[0]
     if len(choices) > 1:
         uses_names = bool(losses(True, (_USUAL_PENALTY,)) < losses(False, (_USUAL_PENALTY,)))
-    if count == targets.shape[1]:  # one example a class
+    if count == targets.shape[1]:  # one example per class
         return _USUAL_PENALTY, uses_names
     return _PENALTIES[int(losses(uses_names, _PENALTIES).argmin())], uses_names
 

@@ -85,7 +85,7 @@ class MultiLabelModel(Fitted):
         settings: Settings,
         reader: Reader,
     ) -> "MultiLabelModel":
-        note = "With several labels a text, unlabelled texts serve only to infer words."
+        note = "With several labels per text, unlabelled texts serve only to infer words."
         if not settings.oov_model:
             note += " They are kept, but change nothing without `oov_model=`."
             logging.getLogger("fastfs").warning(note)

@@ -10,7 +10,7 @@ from fastfs.classify.examples import Label
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A stored example. With several labels a text, `label` is a list of them."""
+    """A stored example. With several labels per text, `label` is a list of them."""
 
     text: str
     label: Label | list[Label]
@@ -90,7 +90,7 @@ class FitReport:
     removed: int
     pool: PoolReport | None
     multi_label: bool = False
-    loo_f1: float | None = None  # with several labels a text: micro-F1, and the threshold for it
+    loo_f1: float | None = None  # with several labels per text: micro-F1, and the threshold for it
     threshold: float | None = None
 
 
@@ -102,4 +102,4 @@ class LeftOut:
     labels: list[Any]  # a label for each text, or a list of labels
     classes: list[Label]
     probabilities: np.ndarray  # [texts,classes]
-    familiarity: np.ndarray | None  # [texts]; None with several labels a text
+    familiarity: np.ndarray | None  # [texts]; None with several labels per text

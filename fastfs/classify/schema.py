@@ -19,7 +19,7 @@ class Settings:
 
     oov_model: _Name | None
     use_names: bool | None
-    threshold: Annotated[float, Meta(ge=0, le=1)] | None  # None only with several labels a text
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None  # None only with several labels per text
     declined: Label | None = None  # from version 2
     false_alarms: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # from version 3, as is the next
     self_training: bool | None = None

@@ -12,7 +12,7 @@ from fastfs.classify.examples import Label
 
 THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SUSPECT_ODDS = 10  # against the label that a text was given
-# With several labels a text has many chances to look wrong, so it takes longer odds, on a class
+# With several labels per text has many chances to look wrong, so it takes longer odds, on a class
 # that is mostly right elsewhere. These were chosen on NLU++ rows with some labels changed.
 _SUSPECT_ODDS_OF_SEVERAL, _TRUSTED_RATE = 100, 0.7
 

@@ -176,7 +176,7 @@ def fit_summary(report: "FitReport") -> list[str]:
     counts = {
         "Examples whose label was replaced": report.replaced,
         "Examples that were removed": report.removed,
-        "Rows that repeat an example, which counts once": report.repeated,
+        "Rows that repeat an example, and so add nothing": report.repeated,
         "Missing words that were inferred": report.inferred_words,
     }
     lines += [f"{what}: {count:,}." for what, count in counts.items() if count]

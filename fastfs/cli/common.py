@@ -37,7 +37,7 @@ LabelColumnName = Annotated[
 ]
 Precision = Annotated[
     Literal["auto", "float32", "int8"] | None,
-    typer.Option(help="Of the sentence model. Default: auto, which is int8 where that serves."),
+    typer.Option(help="The sentence model's arithmetic. Default: auto, which prefers int8."),
 ]
 Long = Annotated[
     Literal["truncate", "mean"] | None,

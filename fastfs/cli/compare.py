@@ -24,10 +24,11 @@ from fastfs.cli.train import EncoderName, SkipSmall
 from fastfs.errors import InputError
 
 _WITH_VECTORS = ["avg+ridge", "idf+ridge", "signatures", "signatures-plus"]
-_Sizes = Annotated[
-    list[str] | None,
-    typer.Option(metavar="N,...", help="Numbers, or ranges such as 2-5 to draw from. Default: 5."),
-]
+
+
+def _sizes(what: str) -> Any:
+    forms = "numbers, or ranges such as 2-5 to draw from"
+    return typer.Option(metavar="N,...", help=f"{what}: {forms}. Default: 5.")
 
 
 def _count(text: str, least: int = 1) -> Any:
@@ -45,8 +46,8 @@ def compare(
     model: Annotated[
         list[str] | None,
         typer.Option(
-            help="Repeat it, or part names by commas. Either side of a + may be your own "
-            f"file.py:Name. Default: {', '.join(_WITH_VECTORS)}."
+            help="The methods to compare, separated by commas. Either side of a + may be your "
+            f"own file.py:Name. Default: {', '.join(_WITH_VECTORS)}."
         ),
     ] = None,
     head: HeadSettings = None,
@@ -67,7 +68,7 @@ def compare(
         ),
     ] = None,
     variant: Annotated[
-        Literal["released", "paper"] | None, typer.Option(help="Of the signature models.")
+        Literal["released", "paper"] | None, typer.Option(help="The signature models' form.")
     ] = None,
     splits: Annotated[
         list[str] | None,
@@ -76,8 +77,8 @@ def compare(
             "A number draws that many from --seed, and all tests on every class. Default: 1."
         ),
     ] = None,
-    way: _Sizes = None,
-    shot: _Sizes = None,
+    way: Annotated[list[str] | None, _sizes("Classes per episode")] = None,
+    shot: Annotated[list[str] | None, _sizes("Labelled rows per class")] = None,
     query: Annotated[int | None, _count("Query rows of each class. Default: 25.")] = None,
     queries: Queries = None,
     dirichlet: Dirichlet = None,
@@ -89,8 +90,8 @@ def compare(
     resamples: Resamples = None,
     seeds: Annotated[int | None, _count("How many times to train each model. Default: 1.")] = None,
     max_steps: Annotated[int | None, _count("Stop training by this step.", 0)] = None,
-    batch_size: Annotated[int | None, _count("Episodes in a step.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Adam's.")] = None,
+    batch_size: Annotated[int | None, _count("Episodes per step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Adam's learning rate.")] = None,
     patience: Annotated[int | None, _count("Validations without gain before stopping.")] = None,
     max_tokens: Annotated[int | None, _count("Cut documents at this length.")] = None,
     min_count: Annotated[int | None, _count("Rarer words get a zero vector.")] = None,
@@ -105,18 +106,24 @@ def compare(
     ] = False,
     details: Details = False,
     form: Annotated[
-        Literal["table", "markdown", "latex", "csv"], typer.Option("--format", help="Of stdout.")
+        Literal["table", "markdown", "latex", "csv"],
+        typer.Option("--format", help="The form of the printed tables."),
     ] = "table",
     text_column: TextColumnName = None,
     label_column: LabelColumnName = None,
-    encoding: Annotated[str | None, typer.Option(help="Of the data files. Default: utf-8.")] = None,
-    seed: Annotated[int | None, _count("Of the episodes, and the first training seed.", 0)] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The data files' text encoding. Default: utf-8.")
+    ] = None,
+    seed: Annotated[
+        int | None, _count("The episodes' seed, and the first training seed.", 0)
+    ] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Compare methods on the same episodes, with 95% intervals and paired differences.
+    """Compare methods on the same episodes.
 
-    A flag replaces what a plan says.
+    An episode is a small task with --way classes and --shot labelled rows per class.
+    The table has 95% intervals and paired differences. A flag replaces what a plan says.
 
     \b
     Example:
@@ -164,7 +171,7 @@ def compare(
             results.to_json(found), table(found, form, details=details).rstrip("\n"), as_json
         )
     if out is not None:
-        common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables")
+        common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables.")
 
 
 def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:

@@ -19,7 +19,9 @@ def demo(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train and test the signature model on a small, model-written sample of support messages.
+    """Train and test the signature model on a small sample.
+
+    The sample is 750 model-written support messages that come with fastfs.
 
     \b
     Example:

@@ -20,7 +20,9 @@ _GPU_LIMITS = (
 
 
 def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> None:
-    """Show the set-up and each op's kernel, and check every backend against float64.
+    """Check the installation.
+
+    This shows the set-up and each op's kernel, and checks every backend against float64.
 
     \b
     Example:
@@ -34,7 +36,7 @@ def doctor(seed: Seed = 0, device: Device = "auto", as_json: Json = False) -> No
     }
     checks = {name: _check(name, chosen, seed) for name in ("reference", "native", "triton")}
     healthy = all(check["status"] != "FAILED" for check in checks.values())
-    lines = [f"{key.replace('_', ' '):18}{value}" for key, value in setup.items()]
+    lines = [f"{key.replace('_', ' '):18}{_in_words(value)}" for key, value in setup.items()]
     lines += ["", "Kernels for float32 at the usual sizes:"]
     lines += [f"  {op:16}{kernel}" for op, kernel in kernels.items()]
     if chosen.type == "cuda":
@@ -60,6 +62,12 @@ def _setup(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads() if not built or native.extension.threaded else 1,
         "cuda_sampler": native.has_cuda(),
     }
+
+
+def _in_words(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "built" if value else "not built"
+    return "not installed" if value is None else value
 
 
 def _check(name: str, device: torch.device, seed: int) -> dict[str, Any]:

@@ -33,7 +33,9 @@ def embed(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write each text's sentence vector, as a row of a float32 table.
+    """Write each text's sentence vector as a row of a table.
+
+    The table is a .npy file of float32 numbers.
 
     \b
     Example:

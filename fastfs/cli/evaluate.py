@@ -25,9 +25,10 @@ from fastfs.errors import InputError
 
 _AS_TRAINED = "Default: as in training."
 _DRAWING = ("splits", "part", "way", "shot", "query", "queries", "dirichlet", "unseen", "groups")
-_Size = Annotated[
-    str | None, typer.Option(metavar="N", help=f"A number, or a range such as 2-5. {_AS_TRAINED}")
-]
+
+
+def _size(what: str) -> Any:
+    return typer.Option(metavar="N", help=f"{what}, or a range such as 2-5. {_AS_TRAINED}")
 
 
 def evaluate(
@@ -43,9 +44,11 @@ def evaluate(
     episodes: Episodes = 1000,
     episode_list: EpisodeList = None,
     resamples: Resamples = None,
-    way: _Size = None,
-    shot: _Size = None,
-    query: Annotated[int | None, typer.Option(min=1, help=_AS_TRAINED)] = None,
+    way: Annotated[str | None, _size("Classes per episode")] = None,
+    shot: Annotated[str | None, _size("Labelled rows per class")] = None,
+    query: Annotated[
+        int | None, typer.Option(min=1, help=f"Query rows per class. {_AS_TRAINED}")
+    ] = None,
     queries: Queries = None,
     dirichlet: Dirichlet = None,
     unseen: Unseen = None,
@@ -86,9 +89,9 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Report a trained model's accuracy over episodes, with a 95% interval.
+    """Report a trained model's accuracy, with a 95% interval.
 
-    Episodes are as in training, but for the flags that you give.
+    Episodes are as in training, except for the flags that you give.
 
     \b
     Example, after the one in `fastfs train --help`:

@@ -17,10 +17,10 @@ def examples(
     ] = None,
     classes: Annotated[
         list[str] | None,
-        typer.Option("--class", metavar="NAME", help="Only this class's. Repeatable."),
+        typer.Option("--class", metavar="NAME", help="List only this class. Repeatable."),
     ] = None,
     unlabelled: Annotated[
-        bool, typer.Option("--unlabelled", help="Also its unlabelled texts, with empty labels.")
+        bool, typer.Option("--unlabelled", help="List the unlabelled texts too.")
     ] = False,
     encoder: MovedEncoder = None,
     vectors: Vectors = None,

@@ -62,7 +62,11 @@ def fit(
     ] = None,
     one_class: Annotated[
         list[str] | None,
-        typer.Option("--class", metavar="NAME[=DESCRIPTION]", help="One such class. Repeatable."),
+        typer.Option(
+            "--class",
+            metavar="NAME[=DESCRIPTION]",
+            help="A class that needs no examples. Repeatable.",
+        ),
     ] = None,
     unlabelled: Annotated[
         list[str] | None,
@@ -114,7 +118,9 @@ def fit(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Fit a classifier to a few labelled examples per class, or to class names, and save it.
+    """Fit a classifier to a few labelled examples per class.
+
+    The names of the classes alone will also do. The classifier is saved in --out.
 
     \b
     Examples:
@@ -261,7 +267,7 @@ def _check_enough(described: dict[str, str], least: int) -> None:
 
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
-    """The labelled file's --text-column holds for other tables, but not for a text a line."""
+    """The labelled file's --text-column holds for other tables, but not for one text per line."""
     from fastfs.text.files.labelled import read_stored_texts
     from fastfs.text.files.streams import format_suffix
 

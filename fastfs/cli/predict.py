@@ -76,7 +76,7 @@ def predict(
     common.pick_device(device)
     classifiers.check_files(model_dir, file, out, html)
     if file == "-" and sys.stdin.isatty():
-        common.inform("Type a text a line, then Ctrl-D.")
+        common.inform("Type one text per line, and then press Ctrl-D.")
     if out:
         columns = LabelColumns(text_column, label_column or "label", labelled=False)
         sheet = Sheet.read(file, columns, encoding)

@@ -49,7 +49,8 @@ def profile(
     dtype: Annotated[str, typer.Option(help=f"{', '.join(_DTYPES)}.")] = "float32",
     backend: Annotated[str, typer.Option(help=f"{', '.join(backends.BACKENDS)}.")] = "auto",
     threads: Annotated[
-        int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads; torch's default.")
+        int | None,
+        typer.Option(min=1, max=1024, metavar="N", help="CPU threads. Default: torch's."),
     ] = None,
     seconds: Annotated[float, typer.Option(help="How long to keep timing calls.")] = 1.0,
     roofline: Annotated[
@@ -65,7 +66,9 @@ def profile(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure an op against this machine's limits, or split a model's step by stage.
+    """Measure the speed of an op or a model.
+
+    An op is set against this machine's limits, and a model's step is split by stage.
 
     \b
     Examples:

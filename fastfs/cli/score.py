@@ -50,7 +50,9 @@ def score(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Show how good a classifier is: each class, confusions, thresholds and doubtful labels.
+    """Show how good a classifier is.
+
+    The tables cover each class, the commonest confusions, thresholds and doubtful labels.
 
     \b
     Example, after `fastfs fit demo --out model`:

@@ -31,7 +31,9 @@ def suggest(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write the rows that are most worth labelling next, to fill in and give to `fit --add`.
+    """Write the rows that are most worth labelling next.
+
+    Fill in their labels, and give the file to `fit --add`.
 
     \b
     Example, after `fastfs fit --class refund --class delivery --unlabelled demo --out named`:

@@ -84,10 +84,12 @@ def train(
     batch_size: Annotated[
         int | None,
         typer.Option(
-            min=1, max=2**16, metavar="N", help="Episodes in a step. Default: 1; 10 for MAML."
+            min=1, max=2**16, metavar="N", help="Episodes per step. Default: 1; 10 for MAML."
         ),
     ] = None,
-    learning_rate: Annotated[float, typer.Option(help="Adam's.")] = Schedule.learning_rate,
+    learning_rate: Annotated[
+        float, typer.Option(help="Adam's learning rate.")
+    ] = Schedule.learning_rate,
     patience: Annotated[
         int, typer.Option(min=1, help="Stop after this many validations without gain.")
     ] = Schedule.patience,
@@ -101,9 +103,10 @@ def train(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Meta-train a classifier, save it, and report its accuracy on the test classes.
+    """Train a model on episodes, and test it on other classes.
 
-    A run that was killed resumes when it is started again.
+    An episode is a small task with --way classes and --shot labelled rows per class.
+    The model is saved in --out. A run that was killed resumes when it is started again.
 
     \b
     Example:

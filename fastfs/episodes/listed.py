@@ -104,7 +104,7 @@ class _Data:
         self.numbers = range(len(codes)) if numbers is None else _as_list(numbers)
         self.places = {number: place for place, number in enumerate(self.numbers)}
         if len(self.places) != len(codes):
-            raise InputError(f"`row_numbers=` must be {len(codes)} distinct numbers, one a label")
+            raise InputError(f"`row_numbers=` must be {len(codes)} distinct numbers, one per label")
         if len(self.names) != len(classes):
             raise InputError(f"`names=` must have one name for each of {len(classes)} labels")
 

@@ -30,7 +30,7 @@ class Evaluation:
     """
 
     accuracies: Tensor
-    aurocs: Tensor | None = None  # one an episode, where some queries are of unseen classes
+    aurocs: Tensor | None = None  # one per episode, where some queries are of unseen classes
     _: KW_ONLY
     backend: str | None = None
     sampler: Sampler | None = None

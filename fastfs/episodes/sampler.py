@@ -166,7 +166,7 @@ def _encode(labels: Labels) -> tuple[list[Any], Tensor]:
     if values.dtype.kind in "USf" and not isinstance(labels, Tensor | np.ndarray):
         values = np.asarray(labels, dtype=object)  # numpy would turn NaN into "nan", and 1 into "1"
     if values.ndim != 1:
-        raise InputError(f"labels must hold one label a row; got shape {list(values.shape)}")
+        raise InputError(f"labels must hold one label per row; got shape {list(values.shape)}")
     if len(values) == 0:
         raise InputError("labels is empty: there are no rows to draw from")
     try:

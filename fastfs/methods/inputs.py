@@ -97,7 +97,7 @@ class Inputs:
     @cached_property
     def _features(self) -> StoredFeatures:
         if self.features is None:
-            raise InputError("this model needs a row of features a document: give `features=`")
+            raise InputError("this model needs a row of features per document: give `features=`")
         kind = StoredFeatures if isinstance(self.features, str | os.PathLike) else _ArrayFeatures
         features = kind(self.features)
         features.encode(self.documents.raw)  # a wrong count of rows is refused before any work

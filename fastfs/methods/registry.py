@@ -65,7 +65,7 @@ class Learner:
     trains: bool = True  # training can change its answers
     pretrains: bool = False  # on ordinary batches, rather than on episodes
     transductive: bool = False  # a query's logits depend on the episode's other queries
-    batch_size: int = 1  # episodes a step, by default
+    batch_size: int = 1  # episodes per step, by default
     paper_name: str | None = None
     fixed_way: bool = False  # it takes only episodes of the way that it was built for
     settings: dict[str, Any] = field(default_factory=dict)  # the keywords of `build`, by default

@@ -36,7 +36,7 @@ class AttentionPool(nn.Module):
         for name, given in (("mask", mask), ("scores", scores)):
             if given is not None and given.shape != hidden.shape[:-1]:
                 raise ValueError(
-                    f"{name} must be {list(hidden.shape[:-1])}, one entry a token; "
+                    f"{name} must be {list(hidden.shape[:-1])}, one entry per token; "
                     f"got {list(given.shape)}"
                 )
         dtype = common_dtype(hidden=hidden)

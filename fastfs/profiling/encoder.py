@@ -64,7 +64,7 @@ def profile_encoder(
 def _split(
     model: NativeModel, texts: list[str], calls: int
 ) -> tuple[dict[str, float], torch.Tensor]:
-    """Mean seconds a call in each stage, and the texts' lengths in tokens."""
+    """Mean seconds per call in each stage, and the texts' lengths in tokens."""
     threads, outer = (
         torch.zeros(len(STAGES), dtype=torch.float64),
         torch.zeros(3, dtype=torch.float64),

@@ -15,7 +15,7 @@ _FEWEST_CALLS = 3
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds a call."""
+    """Seconds per call."""
 
     median: float
     lower_quartile: float

@@ -83,7 +83,7 @@ def table(record: Figures) -> str:
     times, batch = record["seconds"], record["shape"]["batch"]
     middle = " to ".join(scaled(times[f"{end}_quartile"], "s") for end in ("lower", "upper"))
     threads = f", {record['threads']} thread(s)" * (record["device"] == "cpu")
-    each = {"hice": "a word", "encoder": "a text"}.get(record["target"], "an episode")
+    each = {"hice": "per word", "encoder": "per text"}.get(record["target"], "per episode")
     rows = {
         "shape": ", ".join(f"{name} {size}" for name, size in record["shape"].items()),
         "device": record["device"] + threads,

@@ -30,7 +30,7 @@ _TORCH_STAGES = {"autograd::engine::evaluate_function": "backward", "Optimizer."
 
 @dataclass(frozen=True)
 class Part:
-    """A stage or an operator: its mean seconds a step, under the profiler."""
+    """A stage or an operator: its mean seconds per step, under the profiler."""
 
     name: str
     seconds: float

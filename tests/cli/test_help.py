@@ -32,3 +32,11 @@ def test_the_help_has_examples_that_parse(name):
         words = takewhile(lambda word: word not in (">", "|"), shlex.split(example, comments=True))
         called, arguments = find(list(words))
         called.make_context(name, arguments)
+
+
+@pytest.mark.parametrize("name", ["fastfs", "fastfs oov"])
+def test_the_list_of_commands_cuts_no_summary_short(name):
+    group, _ = find(name.split())
+    shown = group.get_help(group.context_class(group, info_name=name, terminal_width=78))
+    summaries = shown.partition("Commands:")[2]
+    assert summaries and "..." not in summaries

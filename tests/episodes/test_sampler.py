@@ -86,7 +86,7 @@ def test_a_small_class_is_refused_or_skipped():
     [
         ([0, 1] * 40, {}, "way 5 needs 5 classes, but there are 2"),
         ([], {}, "no rows"),
-        (torch.zeros(9, 3), {}, r"one label a row; got shape \[9, 3\]"),
+        (torch.zeros(9, 3), {}, r"one label per row; got shape \[9, 3\]"),
         ([0.0, float("nan")], {}, "row 1 has no label"),
         (["a", None], {}, "none missing"),
         (["a", float("nan")], {}, "row 1 has no label"),

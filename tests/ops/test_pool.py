@@ -121,7 +121,7 @@ def test_empty_inputs(device, lengths, width):
 
 def test_mistakes_are_named():
     table, scores, offsets, ids = problem([3, 4])
-    with pytest.raises(ValueError, match="one entry a token"):
+    with pytest.raises(ValueError, match="one entry per token"):
         pool(table, scores, offsets)
     with pytest.raises(TypeError, match="ids must be an int64"):
         pool(table, scores, offsets, ids.float())

@@ -137,7 +137,7 @@ def test_lookup_keeps_only_the_wanted_rows(tmp_path):
         ("a.vec", b"b 1 2\nc 1 2 3\n", "line 2: expected a word and 2 numbers, found 3"),
         ("a.vec", b"b 1 2\na 1 2 3\nc 1 2", "line 2: expected a word and 2 numbers, found 3"),
         ("a.vec", b"b 1 2\n a 1\nc 1 2", "line 2: expected a word and 2 numbers, found 1"),
-        ("a.vec", b"2 2\na 1 2 3\nb 4 5 6", "promises 2 numbers a word, but the rows have 3"),
+        ("a.vec", b"2 2\na 1 2 3\nb 4 5 6", "promises 2 numbers per word, but the rows have 3"),
         ("a.vec", b"b 1 2\na 1 x\n", "line 2: could not convert"),
         ("a.vec", b"b 1 2\na 1 nan\n", "line 2: 'a' does not have 2 finite"),
         ("a.vec", b"b 1 2\na 1 1e99\n", "line 2: 'a' does not have 2 finite"),

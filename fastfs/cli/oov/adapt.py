@@ -37,7 +37,9 @@ def adapt(
     batch: BatchSize = 64,
     rate: Rate = 5e-4,
     inner_steps: Annotated[int, typer.Option(help="MAML's steps on source episodes.")] = 4,
-    inner_rate: Annotated[float, typer.Option(min=0, help="Their learning rate.")] = 5e-4,
+    inner_rate: Annotated[
+        float, typer.Option(min=0, help="The learning rate of MAML's inner steps.")
+    ] = 5e-4,
     min_count: MinCount = 6,
     bf16: Bf16 = False,
     vectors: Moved = None,

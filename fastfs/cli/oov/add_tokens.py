@@ -19,7 +19,7 @@ def add_tokens(
     out: Annotated[Path, typer.Option(help="A new folder for the model and its tokenizer.")],
     words: Annotated[list[str] | None, typer.Argument(help="Words or phrases to add.")] = None,
     words_file: Annotated[
-        str | None, typer.Option(help="More of them, one per line, each up to any tab.")
+        str | None, typer.Option(help="A file of words, one per line. Text after a tab is ignored.")
     ] = None,
     max_contexts: MaxContexts = 64,
     encoding: Encoding = "utf-8",
@@ -27,7 +27,9 @@ def add_tokens(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Give a transformer a token for each word, inferred from its spelling and its uses.
+    """Give a transformer a token for each new word.
+
+    The token's vector is inferred from the word's spelling and from the sentences that use it.
 
     \b
     Examples:

@@ -17,10 +17,14 @@ def evaluate(
         Literal["held-out", "chimera", "nonce", "crw", "tagging"], typer.Argument(metavar="TASK")
     ],
     path: Annotated[list[str], typer.Argument(help="The task's folder or file.")],
-    min_count: Annotated[int, typer.Option(help="held-out: the rarest words to test.")] = 50,
+    min_count: Annotated[
+        int, typer.Option(help="For held-out, test words that occur at least this often.")
+    ] = 50,
     vectors: Moved = None,
     pretokenized: Pretokenized = False,
-    encoding: Annotated[str | None, typer.Option(help="Default: UTF-8; chimera: Latin-1.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="Text encoding. Default: UTF-8, or Latin-1 for chimera.")
+    ] = None,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,

@@ -35,7 +35,9 @@ def explain(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Show the known and the new words nearest to a word, and where the model looked.
+    """Show a word's neighbours, and where the model looked.
+
+    The neighbours are the nearest known words, and the nearest of the text's new words.
 
     \b
     Example, with a model from `fastfs oov train`, and notes that use the word IL-2:

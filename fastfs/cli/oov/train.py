@@ -50,7 +50,7 @@ def train(
             "Default: n-grams, with the linear path and --morphology concat."
         ),
     ] = None,
-    width: Annotated[int, typer.Option(help="Of the transformer blocks, with n-grams.")] = 32,
+    width: Annotated[int, typer.Option(help="Width of the transformer blocks, with n-grams.")] = 32,
     shots: Annotated[str, typer.Option(help="Contexts per word: a range, or one number.")] = "1-10",
     blocks: Annotated[int, typer.Option(help="Transformer blocks in each of the 2 stacks.")] = 1,
     heads: Annotated[int, typer.Option(help="Attention heads.")] = 2,
@@ -59,7 +59,8 @@ def train(
     rate: Rate = 4e-3,
     min_count: MinCount = 16,
     exclude: Annotated[
-        list[Path] | None, typer.Option(help="Never train on a word that begins a line here.")
+        list[Path] | None,
+        typer.Option(help="Never train on the first word of any line of this file."),
     ] = None,
     dim: Annotated[int, typer.Option(help="Width of the skip-gram vectors.")] = 100,
     fasttext: Annotated[

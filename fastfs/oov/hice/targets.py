@@ -60,7 +60,7 @@ def shown_to_ngrams(words: Sequence[str], excluded: Set[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Draws:
-    """`batch` words a step, each with `shots` contexts, of which it keeps `fewest` or more."""
+    """`batch` words per step, each with `shots` contexts, of which it keeps `fewest` or more."""
 
     batch: int = 64
     fewest: int = 1

@@ -77,7 +77,7 @@ class Pretrained:
 
 
 def _load_weights(kind: Any, folder: Path) -> tuple[Any, dict[str, Tensor]]:
-    """The model, and the weights that it does not use. One with a row a token would go stale."""
+    """The model, and the weights that it does not use. One with a row per token would go stale."""
     from transformers import AutoModel, modeling_utils
 
     # A config may name a head that was not saved, as all-mpnet-base-v2's does.

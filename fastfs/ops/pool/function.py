@@ -49,7 +49,7 @@ def attention_pool(
     name, tokens = ("values", values.shape[:1]) if ids is None else ("ids", ids.shape)
     if scores.dim() != 1 or scores.shape != tokens:
         raise ValueError(
-            f"scores and {name} must have one entry a token; "
+            f"scores and {name} must have one entry per token; "
             f"got {list(scores.shape)} and {list(tokens)}"
         )
     inputs = (as_stored(values, compute), cast(scores, compute), offsets, ids)

@@ -84,7 +84,7 @@ class Columns:
     text: str | None = None
     label: str | None = None
     labelled: bool = True
-    tabular: bool = False  # not a text a line, even if it is not `labelled`
+    tabular: bool = False  # not one text per line, even if it is not `labelled`
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return all(self.candidates(cells, role) for role in self._roles())

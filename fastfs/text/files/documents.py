@@ -203,7 +203,7 @@ def text_of(row: Row) -> tuple[str | list[str], str]:
     value, raw = row.get("text"), row.get("raw")
     if isinstance(value, list):
         try:
-            text = list(map(sys.intern, value))  # one string a word, not one a token
+            text = list(map(sys.intern, value))  # one string per word, not one per token
         except TypeError:
             raise InputError("a token list must hold strings only") from None
         plain = _scalar(" ".join(text), "text")

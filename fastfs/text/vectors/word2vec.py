@@ -56,7 +56,7 @@ class VectorFile:
             sample = [line for _, line in islice(self._data_lines(), _SAMPLE_ROWS)]
             if sample and all(_last_numbers(line) > self.dim for line in sample):
                 raise InputError(
-                    f"{path}, line 1: the header promises {self.dim} numbers a word, "
+                    f"{path}, line 1: the header promises {self.dim} numbers per word, "
                     f"but the rows have {_last_numbers(sample[0])}; correct the header"
                 )
 
