@@ -4,13 +4,16 @@ import dataclasses
 
 import pytest
 import torch
+import torch.nn.functional as F
 from fewshot_toy import NamedBagOfWords
 from topics import write_topics
 
 from fastfs import VariableSampler, text
 from fastfs.classify import Task, TrainedModel
 from fastfs.episodes import Schedule
+from fastfs.methods import EmbeddedCorpus
 from fastfs.methods.signatures import joint
+from fastfs.methods.signatures.overlap import overlap_features
 
 TASK = Task(shot=2, query=4)
 
@@ -45,12 +48,14 @@ def always_gaining(monkeypatch):
     monkeypatch.setattr("fastfs.episodes.training.evaluate", evaluate)
 
 
-def test_with_its_map_off_it_is_signatures_plus_sentence(topics, monkeypatch):
+def test_with_no_strength_it_is_signatures_plus_sentence(topics, monkeypatch):
     always_gaining(monkeypatch)
     ours, theirs = trained(topics)[1], trained(topics, "signatures-plus-sentence")[1]
     batch = episodes(topics)
-    assert ours.strengths.tolist() == [1, 1] and ours.change.any()
-    assert not torch.allclose(ours(batch), theirs(batch), atol=1e-2)
+    assert ours.strengths.tolist() == [1, 1, 1]
+    for strengths in torch.eye(3):
+        ours.strengths.copy_(strengths)
+        assert not torch.allclose(ours(batch), theirs(batch), atol=1e-2)
     ours.strengths.zero_()
     torch.testing.assert_close(ours(batch), theirs(batch), atol=1e-4, rtol=0)
 
@@ -58,12 +63,24 @@ def test_with_its_map_off_it_is_signatures_plus_sentence(topics, monkeypatch):
 @pytest.mark.parametrize(("scores", "chosen"), [([7, 7, 7], 0), ([1, 3, 2], 0.5), ([1, 2, 3], 1)])
 def test_validation_keeps_the_weakest_strength_that_does_best(topics, scores, chosen):
     module = trained(topics)[1]
-    for place, change in enumerate((0.0, 0.1)):
+    for place, change in enumerate((0.0, 0.0, 0.1)):
         module.change.data.fill_(change)
         module.strengths.fill_(0.5)
         best = module.tune_on_validation(lambda at=place: scores[int(2 * module.strengths[at])])
-        assert best == max(scores)
-        assert (module.strengths[place], module.strengths[1 - place]) == (chosen, 0.5)
+        assert (best, module.strengths[place]) == (max(scores), chosen)
+        assert (module.strengths[:2] if change else module.strengths[2]).eq(0.5).all()
+
+
+@pytest.mark.parametrize("rows", [[[0, 1, 1, 2, 3, 0], [3, 2, 4, 0, 1, 2]], [[2] * 6]])
+def test_overlap_features_have_the_dot_products_of_a_column_per_word(rows):
+    texts = ["a b b c", "c d", "", "e a d a", "f"]
+    words = text.Corpus.from_texts(texts, text.Tokenizer())
+    corpus = EmbeddedCorpus(words, torch.zeros(len(words.words), 1))
+    weights, rows = torch.arange(len(words.words)).float(), torch.tensor(rows)
+    has = torch.tensor([[word in each.split() for word in words.words] for each in texts])
+    plain, ours = F.normalize(has * weights)[rows], overlap_features(corpus, weights, rows, 3)
+    expected = plain @ plain[:, :3].mT + 1e-4 * torch.eye(6, 3)
+    torch.testing.assert_close(ours @ ours[:, :3].mT, expected)
 
 
 def test_whitening_shrinks_what_varies_within_classes_and_nothing_else():

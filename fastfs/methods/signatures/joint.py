@@ -10,6 +10,7 @@ from fastfs.episodes import EpisodeBatch, VariableBatch
 from fastfs.episodes.training import batch_loss
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.registry import Parts, register
+from fastfs.methods.signatures.overlap import overlap_features
 from fastfs.methods.signatures.plus import SignaturesPlus
 from fastfs.methods.source import SourcePool
 from fastfs.methods.unpadded import without_padding
@@ -19,6 +20,7 @@ from fastfs.nn import RidgeHead
 _DIRECTIONS = 96  # of the words' space and of the sentences'; a map of all did no better
 _PACE = 0.2  # of the map under Adam, against the other weights
 _SHRINKAGE = 4.0  # added to each variance within classes, in units of their mean
+_OVERLAP_GAIN = 3.0  # the cosines of sets of words are small beside those of vectors
 _STRENGTHS = (0.0, 0.5, 1.0)
 
 
@@ -27,13 +29,15 @@ class SignaturesJoint(SignaturesPlus):
 
     The map mixes the main directions of both spaces, and keeps each document's length. It is the
     identity plus two changes: one shrinks what varies within the training classes, which `labels`
-    [docs] give, and one is learned. Validation sets the `strengths` of both. The map's loss reaches
-    no other weight, so where it only fits the training classes it is turned off without a trace.
+    [docs] give, and one is learned. Ridge also reads which words a query shares with the support.
+    Validation sets the `strengths` of all three. The map's loss reaches no other weight, so where
+    it only fits the training classes it is turned off without a trace.
     """
 
     mixed: Tensor  # the columns of a document that the map reads and writes
     whitening: Tensor  # [mixed,mixed]
-    strengths: Tensor  # [2]: of `whitening` and of `change`
+    rarity: Tensor  # [words]: the inverse document frequency
+    strengths: Tensor  # [3]: of `whitening`, of the shared words and of `change`
 
     def __init__(
         self,
@@ -56,13 +60,19 @@ class SignaturesJoint(SignaturesPlus):
             return _within_class_whitening(documents, labels[rows], mixed)
 
         self.register_buffer("whitening", source.summary("class_space", whiten), persistent=False)
-        self.register_buffer("strengths", torch.zeros(2))
+        rarity = source.inverse_document_frequency(corpus).to(self.table)
+        self.register_buffer("rarity", rarity, persistent=False)
+        self.register_buffer("strengths", torch.zeros(3))
         self.change = nn.Parameter(torch.zeros(len(mixed), len(mixed)))
         self.map_head = RidgeHead(lam=0.5, scale=8.0)  # only trains the map
 
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
-        documents = self._mapped(self._documents(batch), self.strengths[1])
+        documents = self._mapped(self._documents(batch), self.strengths[2])
+        if self.strengths[1]:
+            rows = torch.cat([batch.support, batch.query], 1)
+            shared = overlap_features(self.corpus, self.rarity, rows, batch.support.shape[1])
+            documents = torch.cat([documents, shared * (_OVERLAP_GAIN * self.strengths[1])], 2)
         return self._classify(self.head, documents, batch)
 
     def training_loss(self, batch: EpisodeBatch | VariableBatch) -> Tensor:
@@ -70,16 +80,17 @@ class SignaturesJoint(SignaturesPlus):
         return batch_loss(plain, batch) + batch_loss(mapped, batch)
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
-        """Keep the weakest strength that `measure`s best, and give its accuracy.
+        """Keep the weakest strengths that `measure` best, and give their accuracy.
 
-        That is the whitening's before training, and afterwards the learned change's.
+        Before training those are the first two, in turn. Afterwards it is the learned change's.
         """
-        tuned, accuracies = self.strengths[int(self.change.any())], {}
-        for strength in _STRENGTHS:
-            tuned.fill_(strength)
-            accuracies[strength] = measure()
-        best = max(accuracies, key=accuracies.__getitem__)
-        tuned.fill_(best)
+        for tuned in self.strengths[2:] if self.change.any() else self.strengths[:2]:
+            accuracies = {}
+            for strength in _STRENGTHS:
+                tuned.fill_(strength)
+                accuracies[strength] = measure()
+            best = max(accuracies, key=accuracies.__getitem__)
+            tuned.fill_(best)
         return accuracies[best]
 
     @without_padding
