@@ -1,16 +1,32 @@
-"""Runs results.toml and writes docs/results.md. If it is killed, run it again to resume."""
+"""Runs results.toml, or a part of it, and rewrites results.csv and the tables of docs/results.md.
+
+    python bench/results.py --data "Banking77, three seeds" --model cnn+proto --shot 1
+
+Rows that are not run keep their figures, and one with no figures is left off the page.
+If it is killed, run it again to resume.
+"""
 
 import argparse
+import csv
+import gzip
 import os
+import random
+import re
 import sys
 from pathlib import Path
 
-from fastfs import compare
-from fastfs.compare import tables
+from msgspec.structs import replace
+
+from fastfs import compare, storage
 from fastfs.tables import aligned
 
 ROOT = Path(__file__).resolve().parent.parent
+PLAN, FIGURES = ROOT / "bench" / "results.toml", ROOT / "bench" / "results.csv"
+PAGE = ROOT / "docs" / "results.md"
+SHOTS = (1, 5)
 SETS = ("HuffPost", "Banking77", "CLINC150", "FewRel16", "Reuters", "20 Newsgroups")
+JOINT, RIVALS = "signatures-joint", ("signatures-plus-sentence", "sentence+ridge")
+SAMPLED_POSTS = 4000
 # What Bao et al.'s released code scored with the same data and vectors: 1-shot, 5-shot.
 AUTHORS = {
     ("HuffPost", "avg+ridge"): (35.6, 56.1),
@@ -19,125 +35,171 @@ AUTHORS = {
     ("Banking77", "signatures"): (67.2, 89.9),
 }
 
-PAGE = """\
-# Accuracy
 
-5-way accuracy on test classes, in percent, with 300-dimensional GloVe vectors.
-[compare.md](compare.md) describes the models and the statistics. This command wrote the page:
-
-```sh
-FASTFS_DATA=/path/to/data python bench/results.py
-```
-
-## The signature models
-
-{summary}
-
-Each ± is a 95% interval over {episodes:,} test episodes, which all models of a data set share. It
-is for one training seed and one class split: another seed can move a trained model, and another
-split moves every model. Differences are paired. No model here reads class names or other queries.
-
-## Beside the authors' code
-
-{authors}
-
-The authors' released code was run on the same data and vectors, for at most 4,000 steps, with one
-seed and 1,000 episodes of its own. Its intervals are about ±0.5.
-
-## Every model
-
-{details}
-## Method
-
-The plan is [bench/results.toml](../bench/results.toml). It ran on {backend} kernels, one thread of
-an AMD EPYC, with fastfs {version}. Episodes have 25 queries a class, and 15 on Reuters.
-
-Every model has its default settings but for its step limit, which the tables give. The limits are
-low so that the page takes about half an hour of one core. The CNN, MAML and `signatures-words`
-rows have the lowest, and are lower bounds on those methods, not their converged accuracy. A best
-step at or near the limit marks a run that was still improving. The weights are those that
-validated best. The design of `signatures-plus` was fixed on training and validation classes,
-starting from earlier trials of centring, normalising and joined sentence vectors on HuffPost's
-test classes; its other five sets had no such trial.
-
-## The data
-
-The repository holds none of it. `FASTFS_DATA` names a folder with `vectors/glove300/`
-(`vectors.npy` and `vocab.txt`) and, for each set, `classification/FOLDER/` with `data.jsonl.gz`,
-`labels.json` and `splits.json`. [data.md](data.md) describes these forms. The texts are lower-case
-tokens from third parties' copies, which were not checked against the authors' archive.
-
-| Set | Folder | Rows | Classes: train, validation, test | Credit; licence |
-| --- | --- | ---: | --- | --- |
-| HuffPost | `huffpost` | 36,900 | 20, 5, 16 (Bao's) | Misra 2018; none stated |
-| Banking77 | `banking77` | 13,083 | 25, 25, 27 (ProtAugment's) | Casanueva et al. 2020; CC BY 4.0 |
-| CLINC150 | `clinc150` | 22,500 | 50, 50, 50 (ProtAugment's) | Larson et al. 2019; CC BY 3.0 |
-| FewRel16 | `fewrel16` | 11,200 | 6, 5, 5 (ours) | Han et al. 2018; MIT |
-| Reuters | `reuters` | 620 | 15, 5, 11 (Bao's) | Lewis, Reuters-21578; research use only |
-| 20 Newsgroups | `20news` | 18,846 | 8, 5, 7 (Bao's) | Lang 1995; none stated |
-
-FewRel16 is FewRel's 16 `val_wiki` relations; the signature models read its spans. 20 Newsgroups is
-the "bydate" release, where Bao used the 18828 one. The vectors are 73,500 words from spaCy's
-`en_core_web_lg` 3.8.0 (Explosion, CC0), which appear to be GloVe's Common Crawl vectors
-(Pennington, Socher and Manning).
-"""
+def planned(plan):
+    """The data set, model and shot of every row, in the page's order."""
+    return [
+        (data.name, entry.model, shot)
+        for data, models in plan.studies()
+        for entry in models
+        for shot in data.shots
+    ]
 
 
-def accuracy(record):
-    return tables.percent(record.accuracy, record.ci95)
+def parts(plan, names, models, shots):
+    """A plan for each data set in `names`, with `models` and the baseline. None chooses all."""
+    for data, entries in plan.studies():
+        chosen = {each.model for each in entries if not models or each.model in models}
+        if chosen and (not names or data.name in names):
+            entries = [each for each in entries if each.model in {data.baseline, *chosen}]
+            yield replace(plan, data=[replace(data, models=entries, shots=shots or data.shots)])
 
 
-def summary(found):
-    """Only the differences: each accuracy stands in its data set's table."""
-    rows = [[name, *map(tables.paired, found[name, "signatures-plus"])] for name in SETS]
+def figures_of(record):
+    """A row of results.csv, in percent. Steps are given for each seed."""
+    paired, runs = record.difference or {}, [run for run in record.training if run]
+    shares = {"accuracy": record.accuracy, "ci95": record.ci95}
+    shares |= {"difference": paired.get("mean"), "difference_ci95": paired.get("ci95")}
+    return {
+        **{"dataset": record.dataset, "model": record.name, "shot": record.shot},
+        **{key: "" if value is None else f"{100 * value:.2f}" for key, value in shares.items()},
+        **{key: " ".join(str(run[key]) for run in runs) for key in ("best_step", "steps")},
+        **{key: str(runs[0][key]) if runs else "" for key in ("max_steps", "patience")},
+        **{"backend": record.backend, "version": record.fastfs_version},
+    }
+
+
+def read_figures():
+    with FIGURES.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return {(row["dataset"], row["model"], int(row["shot"])): row for row in rows}
+
+
+def capped(row):
+    """Whether a seed reached the step limit, where the others ran out of patience."""
+    return row["max_steps"] in row["steps"].split()
+
+
+def accuracy(row):
+    return f"{row['accuracy']} ± {row['ci95']}" + " †" * capped(row) if row else ""
+
+
+def difference(row, sign=1):
+    if row is None or not row["difference"]:
+        return "baseline" if row else ""
+    return f"{sign * float(row['difference']) + 0:+.2f} ± {row['difference_ci95']}"
+
+
+def best_without_encoder(found, name, shot):
+    tables = (name, f"{name}, three seeds")
+    rows = [row for key, row in found.items() if key[0] in tables and key[2] == shot]
+    best = max(rows, key=lambda row: float(row["accuracy"]))
+    return f"{accuracy(best)} (`{best['model']}`)"
+
+
+def joint(found):
+    rows = []
+    for name, shot in ((name, shot) for name in SETS for shot in SHOTS):
+        ours, *others = (found.get((f"{name}, encoder", each, shot)) for each in (JOINT, *RIVALS))
+        if ours:
+            leads = (difference(each, -1) + " †" * capped(each) if each else "" for each in others)
+            without = best_without_encoder(found, name, shot)
+            rows.append([name, str(shot), accuracy(ours), *leads, without])
+    over = (f"Lead over `{each}`" for each in RIVALS)
+    return aligned(["Set", "Shot", f"`{JOINT}`", *over, "Best without an encoder"], rows)
+
+
+def plus(found):
+    rows = [
+        [name, *(difference(found.get((name, "signatures-plus", shot))) for shot in SHOTS)]
+        for name in SETS
+    ]
     return aligned(["`signatures-plus` less `signatures`", "1-shot", "5-shot"], rows)
 
 
 def authors(found):
     rows = []
     for (name, model), theirs in AUTHORS.items():
-        pairs = zip(found[name, model], theirs, strict=True)
-        cells = [cell for ours, their in pairs for cell in (accuracy(ours), f"{their:.1f}")]
+        ours = (accuracy(found.get((name, model, shot))) for shot in SHOTS)
+        cells = [cell for pair in zip(ours, map(str, theirs), strict=True) for cell in pair]
         rows.append([name, f"`{model}`", *cells])
     return aligned(["Set", "Model", "1-shot", "Authors'", "5-shot", "Authors'"], rows, names=2)
 
 
-def details(records):
-    rows = []
-    for shots in tables.grouped(records, "name"):
-        cells = [cell for each in shots for cell in (accuracy(each), tables.paired(each))]
-        runs = [each.training[0] for each in shots]
-        steps = "none" if runs[0] is None else ", ".join(str(run["best_step"]) for run in runs)
-        limit = "" if runs[0] is None else f" of {runs[0]['max_steps']}"
-        rows.append([f"`{shots[0].name}`", *cells, steps + limit])
+def details(found, keys):
+    sets = {}
+    for name, model in dict.fromkeys(key[:2] for key in keys if key in found):
+        shots = [found.get((name, model, shot)) for shot in SHOTS]
+        cells = [cell for each in shots for cell in (accuracy(each), difference(each))]
+        trained = [each for each in shots if each and each["steps"]]
+        steps = ", ".join(each["best_step"].replace(" ", "/") for each in trained)
+        steps += f" of {trained[0]['max_steps']}" if trained else ""
+        sets.setdefault(name, []).append([f"`{model}`", *cells, steps])
     header = ["Model", "1-shot", "Difference", "5-shot", "Difference", "Best steps"]
-    return f"### {records[0].dataset}\n\n{aligned(header, rows)}\n"
+    return "\n\n".join(f"### {name}\n\n{aligned(header, rows)}" for name, rows in sets.items())
+
+
+def page_with(found, keys):
+    """The page, with what follows each `<!-- table NAME -->` made anew up to `<!-- end -->`."""
+    made = {make.__name__: make(found) for make in (joint, plus, authors)}
+    seeded = [key for key in keys if key[0].endswith("three seeds")]
+    made["seeds"] = details(found, seeded)
+    made["details"] = details(found, [key for key in keys if key not in seeded])
+    return re.sub(
+        r"(?s)(<!-- table (\w+) -->).*?(<!-- end -->)",
+        lambda match: f"{match[1]}\n\n{made[match[2]]}\n\n{match[3]}",
+        PAGE.read_text("utf-8"),
+    )
+
+
+def publish(records, keys):
+    found = read_figures()
+    found |= {(each.dataset, each.name, each.shot): figures_of(each) for each in records}
+    rows, page = [found[key] for key in keys if key in found], page_with(found, keys)
+    with storage.atomic_write(FIGURES) as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    with storage.atomic_write(PAGE) as file:
+        file.write(page)
+
+
+def sample_posts(data, path):
+    """A seeded draw from 20 Newsgroups, which takes a fifth of the time to encode."""
+    with gzip.open(Path(data, "classification", "20news", "data.jsonl.gz")) as file:
+        posts = file.readlines()
+    with storage.atomic_write(path, "wb") as file:
+        drawn = random.Random(0).sample(range(len(posts)), SAMPLED_POSTS)
+        file.writelines(posts[row] for row in sorted(drawn))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", default=ROOT / "build" / "results", help="for the runs' files")
-    out = parser.parse_args().out
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, default=ROOT / "build" / "results", help="for the runs")
+    keys = planned(compare.read_plan(PLAN))
+    for flag, values in zip(("data", "model", "shot"), zip(*keys, strict=True), strict=True):
+        choices = list(dict.fromkeys(values))
+        kind = {"type": type(choices[0]), "choices": choices, "metavar": flag.upper()}
+        parser.add_argument(f"--{flag}", action="append", help="only this; may be repeated", **kind)
+    options = parser.parse_args()
     if "FASTFS_DATA" not in os.environ:
         parser.error("set FASTFS_DATA to the folder that docs/results.md describes")
+    os.environ["SAMPLED_POSTS"] = str(sampled := options.out.resolve() / "20news-sample.jsonl")
+    if not sampled.exists():
+        sample_posts(os.environ["FASTFS_DATA"], sampled)
+    plans = list(parts(compare.read_plan(PLAN), options.data, options.model, options.shot))
+    if not plans:
+        parser.error("the plan has none of these models on these data sets")
 
     def progress(done, total, note):
         if not note:
-            print(f"{done} of {total} runs", file=sys.stderr)
+            print(f"{plan.data[0].name}: {done} of {total} runs", file=sys.stderr)
 
-    plan = compare.read_plan(ROOT / "bench" / "results.toml")
-    records = [result.row for result in compare.run(plan, out=out, progress=progress)]
-    by_model = tables.grouped(records, "dataset", "name")
-    found = {(shots[0].dataset, shots[0].name): shots for shots in by_model}
-    page = PAGE.format(
-        summary=summary(found),
-        authors=authors(found),
-        details="\n".join(map(details, tables.grouped(records, "dataset"))),
-        episodes=records[0].episodes,
-        backend=f"`{records[0].backend}`",
-        version=records[0].fastfs_version,
-    )
-    (ROOT / "docs" / "results.md").write_text(page, "utf-8")
+    for plan in plans:
+        results = compare.run(plan, out=options.out, progress=progress)
+        publish([result.row for result in results], keys)
 
 
 if __name__ == "__main__":
