@@ -46,6 +46,8 @@ class Checks:
         require((package / "_native.pyi").exists(), "the extension's stub is missing")
         self.demo()
         self.run("python", "-c", "\n".join(EXAMPLES))
+        self.run("fastfs", "fit", "demo", "--out", "classifier")
+        self.run("fastfs", "score", "classifier", "--html", "scores.html")  # reads a packaged page
 
     def no_deps(self) -> None:
         """Before the checks that install the other dependencies."""
