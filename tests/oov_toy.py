@@ -1,6 +1,7 @@
 """A toy language for the HiCE tests: a sentence keeps to one topic, and so does a word's ending."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -73,3 +74,8 @@ def interrupt_at(last):
 @functools.cache
 def trained():
     return train(max_steps=150)
+
+
+@functools.cache
+def trained_without_ngrams():
+    return train(config=replace(TINY, ngrams=False), max_steps=150)

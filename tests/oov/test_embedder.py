@@ -25,9 +25,11 @@ def test_the_default_model_finds_each_topic_at_the_length_of_real_vectors():
     torch.testing.assert_close(found.table.norm(dim=1), median.expand(6))
 
 
-def test_a_word_without_context_is_placed_by_its_spelling_with_a_warning():
-    # Toy sentences give the topic away, so a long run has no use for the spelling, and it drifts.
-    model, words = toy.train(max_steps=40), [f"zu{ending}" for ending in toy.ENDINGS]
+@pytest.mark.parametrize("ngrams", [True, False])
+def test_a_word_without_context_is_placed_by_its_spelling_with_a_warning(ngrams):
+    # A longer run overfits the n-grams' map to the toy's 200 words.
+    model = toy.train(max_steps=40) if ngrams else toy.trained_without_ngrams()
+    words = [f"zu{ending}" for ending in toy.ENDINGS]
     with pytest.warns(UserWarning, match="'zuax'.* and 1 more.*spelling alone"):
         found = model.embed(words)
     assert [toy.topic_of(model, vector) for vector in found.table] == list(range(6))
@@ -94,10 +96,19 @@ def test_keyed_vectors_hold_known_and_new_words():
     [{"method": "finetune"}, {"inner_steps": 1}, {"inner_steps": 1, "second_order": True}],
 )
 def test_adaptation_learns_the_new_domain_and_leaves_the_original(options):
-    model = toy.trained()
+    model = toy.trained_without_ngrams()
     before = [parameter.clone() for parameter in model.network.parameters()]
     adapted = oov.adapt(model, toy.shifted_corpus(), max_steps=16, batch=16, rate=2e-2, **options)
     history = adapted.provenance.history
     assert history.best_loss < 0.7 * history.losses[0][1]
     assert all(map(torch.equal, before, model.network.parameters()))
     assert adapted.network.table is model.network.table
+
+
+def test_ngrams_resist_misleading_sentences_and_still_gain_from_adaptation():
+    options = {"method": "finetune", "max_steps": 4, "batch": 24, "rate": 2e-2}
+    ours, cnn = (
+        oov.adapt(model, toy.shifted_corpus(), **options).provenance.history
+        for model in (toy.trained(), toy.trained_without_ngrams())
+    )
+    assert ours.best_loss < ours.losses[0][1] < 0.7 * cnn.losses[0][1]

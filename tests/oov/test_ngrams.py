@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from fastfs import InputError, oov
+from fastfs.oov.contexts import TextIndex
 from fastfs.oov.hice.ngrams import NgramIndex
-from fastfs.oov.hice.targets import TEST, VALIDATION, bucket
+from fastfs.oov.hice.targets import TEST, VALIDATION, Draws, Episodes, bucket
+from fastfs.oov.hice.training import MISLEAD, batch_at
 
 WORDS = ["walk", "Walks", "walks", "", "talks", "東京"]
 
@@ -75,3 +77,15 @@ def test_ngrams_are_the_default_where_they_are_possible(options, ngrams):
 def test_there_is_a_word_for_each_row():
     with pytest.raises(InputError, match="6 entries for 5 rows"):
         oov.HiCE(torch.randn(5, 3), words=WORDS)
+
+
+@pytest.mark.parametrize("ngrams", [True, False])
+def test_some_spelled_words_train_on_another_words_contexts(ngrams):
+    vectors, text = toy.vectors(), TextIndex(toy.corpus())
+    model = oov.HiCE(vectors.table, oov.HiCEConfig(ngrams=ngrams), words=vectors.words)
+    episodes = Episodes.of_text(text, vectors.words, vectors.index, Draws(batch=200, shots=2))
+    plain, batch = (batch_at(model, episodes, 0, hide=hide) for hide in (False, True))
+    misled = (batch.rows != plain.rows).tolist()
+    assert sum(misled) / 200 == pytest.approx(MISLEAD * ngrams, abs=0.05 * ngrams)
+    for word, row, moved in zip(batch.contexts.spellings, batch.rows, misled, strict=True):
+        assert word == vectors.words[row] or not (word or moved)

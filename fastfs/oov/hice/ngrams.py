@@ -22,7 +22,7 @@ from fastfs.oov.spelling import MAX_CHARACTERS, Ngrams
 LONGEST, EDGES = 6, 16  # characters; an n-gram at either end of the word may be longer
 HOLDERS = 32  # known words in an n-gram's mean: the first in the table, so the most frequent
 TRAITS = 14
-COMMON_SHARE = 1.0  # chosen on validation words: more helps similarity ratings, and costs rank
+COMMON_SHARE = 0.75  # chosen on validation words: more helps similarity ratings, and costs rank
 _BLOCK = 1 << 15  # words that are hashed at a time
 
 

@@ -27,6 +27,7 @@ from fastfs.oov.hice.targets import Episodes
 Progress = Callable[[int, str], None]
 NEGATIVES = 4096
 HIDE_SPELLING, HIDE_CONTEXTS = 0.25, 0.03  # shares of words, so that each part can stand alone
+MISLEAD = 0.12  # the share of words that get another's contexts, as if from another domain
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class History:
 
 
 def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -> Batch:
-    """One step's batch, on the CPU. `hide` takes some words' spellings or contexts.
+    """One step's batch, on the CPU. `hide` takes some words' spellings or contexts, or swaps them.
 
     Each word has its own K, with a chance in proportion to 1 / K: few contexts are the harder
     case, and the cheaper one.
@@ -98,7 +99,13 @@ def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -
     contexts, rows = episodes.draw(step, kept)
     if hide:
         shown = zip(contexts.spellings, chance > HIDE_SPELLING, strict=True)
-        contexts = replace(contexts, spellings=[word if show else "" for word, show in shown])
+        spellings = [word if show else "" for word, show in shown]
+        if model.ngrams is not None:  # or the gate would trust any contexts that are many
+            misled = np.flatnonzero((chance > HIDE_SPELLING) & (chance < HIDE_SPELLING + MISLEAD))
+            order = np.arange(len(rows))
+            order[misled] = np.roll(misled, 1)
+            spellings, rows = [spellings[place] for place in order], rows[order]
+        contexts = replace(contexts, spellings=spellings)
     return Batch(contexts, rows, torch.from_numpy(rivals))
 
 
