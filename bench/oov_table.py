@@ -34,6 +34,8 @@ from fastfs.text import Tokenizer, open_vectors, read_lines
 HEADLINE, QUICK = "HiCE", "HiCE, 200 steps"
 # Each model trains on the fresh shard. What is not named here is the default.
 MODELS = {QUICK: {"max_steps": 200}, HEADLINE: {}}
+# But this one trains on the vectors' own text, as the models of docs/oov-paper.md do.
+SEEN_MODELS = {"HiCE, 2,000 steps on seen text": {"max_steps": 2000}}
 CNN_MODELS = {"HiCE, character CNN": {"config": oov.HiCEConfig(ngrams=False)}}
 PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}
 PAPER_MODELS = {
@@ -164,7 +166,8 @@ class Run:
         self.space  # noqa: B018 (trains the vectors)
         note(name)
         options = {"vectors": self.work / "vectors", "exclude": self.excluded, "bf16": self.bf16}
-        model = oov.train(self.fresh, out=folder, **options, **self.models[name])
+        text = self.seen if name in SEEN_MODELS else self.fresh
+        model = oov.train(text, out=folder, **options, **(self.models | SEEN_MODELS)[name])
         note(f"{name}: validation MRR {model.provenance.history.mrr}")
         return model
 
@@ -259,7 +262,7 @@ class Run:
         if task == FRESH and "tuning" in self.also:
             rows |= {row: partial(self.baseline, name, "cosine") for row, name in BY_COSINE.items()}
         adapting = "adaptation" in self.also and task not in (FRESH, SEEN)
-        for name in self.models:
+        for name in self.models | (SEEN_MODELS if task == SEEN else {}):
             if task in TAGGING and name == QUICK:
                 continue
             if name == HEADLINE and task not in (SEEN, "Chimera", *TAGGING):
