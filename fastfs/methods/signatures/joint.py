@@ -110,9 +110,10 @@ class SignaturesJoint(SignaturesPlus):
 
 @register("signatures-joint", kind="whole", takes_positions=True, reads=("vectors", "encoder"))
 def _build(parts: Parts) -> nn.Module:
-    inputs = parts.inputs
-    given = {"sentences": inputs.sentences, "labels": inputs.documents.labels}
-    return SignaturesJoint(inputs.corpus, parts.source, **given, **parts.options)
+    inputs, labels = parts.inputs, parts.inputs.documents.labels
+    return SignaturesJoint(
+        inputs.corpus, parts.source, sentences=inputs.sentences, labels=labels, **parts.options
+    )
 
 
 def _within_class_whitening(documents: Tensor, labels: Tensor, columns: Tensor) -> Tensor:
