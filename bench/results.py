@@ -155,7 +155,8 @@ def page_with(found, keys):
 def publish(records, keys):
     found = read_figures()
     found |= {(each.dataset, each.name, each.shot): figures_of(each) for each in records}
-    rows, page = [found[key] for key in keys if key in found], page_with(found, keys)
+    found = {key: found[key] for key in keys if key in found}  # less what has left the plan
+    rows, page = list(found.values()), page_with(found, keys)
     with storage.atomic_write(FIGURES) as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
