@@ -35,7 +35,7 @@ HEADLINE, QUICK = "HiCE", "HiCE, 200 steps"
 # Each model trains on the fresh shard. What is not named here is the default.
 MODELS = {QUICK: {"max_steps": 200}, HEADLINE: {}}
 # But this one trains on the vectors' own text, as the models of docs/oov-paper.md do.
-SEEN_MODELS = {"HiCE, 2,000 steps on seen text": {"max_steps": 2000}}
+SEEN_MODELS = {f"HiCE, {n:,} steps on seen text": {"max_steps": n} for n in (2000, 6000)}
 CNN_MODELS = {"HiCE, character CNN": {"config": oov.HiCEConfig(ngrams=False)}}
 PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}
 PAPER_MODELS = {
@@ -112,7 +112,8 @@ class Run:
         return json.loads(path.read_text())
 
     def kept_tensor(self, name, make):
-        folder, form = self.work / name, {"kind": "oov-table", "version": 1}
+        # Release 0.1.0 kept the kind "oov-table", from vectors that had seen the fresh shard.
+        folder, form = self.work / name, {"kind": "oov-fresh-table", "version": 1}
         if not (folder / "config.json").exists():
             note(name)
             save_folder(folder, **form, config={}, tensors={name: make()})

@@ -15,7 +15,7 @@ TOPICS = [
     [f"{'bcdfghjk'[i % 8]}{'aeiou'[i // 8]}{ending}" for i in range(TOPIC_SIZE)]
     for ending in ENDINGS
 ]
-TINY = oov.HiCEConfig(radius=4, heads=3, filters=8)
+TINY = oov.HiCEConfig(radius=4, heads=3)
 
 
 def vectors(seed=0):
@@ -78,4 +78,4 @@ def trained():
 
 @functools.cache
 def trained_without_ngrams():
-    return train(config=replace(TINY, ngrams=False), max_steps=150)
+    return train(config=replace(TINY, ngrams=False, filters=8), max_steps=150)

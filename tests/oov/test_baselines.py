@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import oov_toy as toy
 import pytest
@@ -90,7 +92,7 @@ def test_fasttext_never_sees_evaluated_words(space, lines):
     assert hidden >= {word for word in space.index if bucket(word) in TEST} | {"baax"}
 
 
-def test_without_vectors_gensim_trains_them_and_every_baseline_runs(tmp_path):
+def test_without_vectors_gensim_trains_them_and_every_baseline_runs(tmp_path, monkeypatch):
     pytest.importorskip("gensim")
     (tmp_path / "text").write_text("\n".join(map(" ".join, toy.corpus())), encoding="utf-8")
     toy.train(vectors=None, dim=4, fasttext=True, out=tmp_path / "m")
@@ -100,3 +102,8 @@ def test_without_vectors_gensim_trains_them_and_every_baseline_runs(tmp_path):
     assert not report.missing
     assert {"word2vec", "nonce2vec", "FastText", "a la carte", "HiCE"} < set(report.scores)
     assert "FastText, fitted for rank" in report.scores
+
+    for name in [name for name in sys.modules if name.partition(".")[0] == "gensim"]:
+        monkeypatch.setitem(sys.modules, name, None)
+    adapted = oov.adapt(oov.Embedder.load(tmp_path / "m"), toy.corpus(), max_steps=1)
+    assert {"HiCE", "FastText"} & set(adapted.provenance.history.mrr) == {"HiCE"}

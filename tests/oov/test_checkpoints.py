@@ -61,6 +61,8 @@ def test_a_run_from_before_the_ngrams_resumes_with_its_character_network(tmp_pat
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("fastfs.oov.hice.fitting.asdict", lambda settings: {})
         toy.train(config=earlier, **options, progress=toy.interrupt_at(3))
+    with pytest.raises(KeyboardInterrupt):  # by now the checkpoint records its choice
+        toy.train(**options, progress=toy.interrupt_at(5))
     assert toy.same_weights(toy.train(**options), toy.train(config=earlier, checkpoint_every=2))
 
 

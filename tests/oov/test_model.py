@@ -149,3 +149,9 @@ def test_a_step_names_its_stages_for_the_profiler():
 def test_a_bad_config_is_refused(options):
     with pytest.raises(InputError, match=next(iter(options))):
         HiCEConfig(**options)
+
+
+@pytest.mark.parametrize("sizes", [{}, {"filters": 8}, {"character_dim": 8}])
+def test_sizing_the_character_network_chooses_it(sizes):
+    model = HiCE(torch.randn(2, 4), HiCEConfig(**sizes), words=["a", "b"])
+    assert model.config.ngrams == (not sizes) == (model.characters is None)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 
 import torch
 
@@ -74,7 +75,9 @@ def validation_mrr(
     """The mean reciprocal rank of some of `words`, from up to 4 of their `shots` contexts."""
     space, sizes = model._space, Draws(VALIDATED, shots=min(shots, 4), radius=baselines.RADIUS)
     contexts, rows = Episodes.of_text(text, words, space.index, sizes).draw(0)
-    methods, _ = available_baselines(Setup(space, model.provenance.trained), spelled=True)
+    fitted = model.provenance.trained - {word.lower() for word in words}
+    # Only FastText reads spellings, through gensim, which a model that has been saved may lack.
+    methods, _ = available_baselines(Setup(space, fitted), spelled=bool(find_spec("gensim")))
     return {
         name: float((1 / space.ranks(predict(contexts), rows)).mean())
         for name, predict in {"HiCE": model.infer, **others, **methods}.items()

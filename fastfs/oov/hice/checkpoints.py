@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fastfs.episodes.resume import Checkpoint, remove_checkpoint
+from fastfs.errors import InputError
 from fastfs.storage import PathLike, check_writable, load_folder
 
 FOLDER, VERSION = "fastfs-checkpoint", 2
@@ -24,9 +25,12 @@ def open_checkpoint(out: PathLike | None, stage: str, settings: dict) -> Checkpo
     return replace(checkpoint, strict=begun)
 
 
-def has_character_cnn(checkpoint: Checkpoint | None) -> bool:
-    """Whether the unfinished run's network has one, as every default run of 0.1.0 did."""
-    saved = checkpoint.load() if checkpoint else None
+def has_character_cnn(out: PathLike | None, settings: dict) -> bool:
+    """Whether an unfinished run with these settings has one, as every default run of 0.1.0 did."""
+    checkpoint = open_checkpoint(out, "training", settings | {"ngrams": False})
+    saved = None
+    with suppress(InputError):  # a run with n-grams, or one that its caller will refuse
+        saved = checkpoint.load() if checkpoint else None
     return saved is not None and any(name.startswith("now/characters.") for name in saved[1])
 
 

@@ -102,11 +102,11 @@ def train(
     space.extras["alacarte"] = alacarte(A_LA_CARTE_RADIUS, A_LA_CARTE_WORDS)
     run |= asdict(objective) | {"batch": batch, "rate": rate}
     run |= {"shots": [fewest, most], "vectors": space.digest(), "targets": len(words)}
-    checkpoint = open_checkpoint(out, "training", run | asdict(config.settled(True)))
-    if config.settled(True).ngrams and has_character_cnn(checkpoint):
+    config = config.settled(True)
+    if config.ngrams and has_character_cnn(out, run | asdict(config)):
         log.warning("the unfinished run in %s began without n-grams, and goes on so", out)
         config = replace(config, ngrams=False)
-        checkpoint = open_checkpoint(out, "training", run | asdict(config))
+    checkpoint = open_checkpoint(out, "training", run | asdict(config))
     with seeded(seed, device):
         network = HiCE(space.table, config, words=shown_to_ngrams(space.vectors.words, excluded))
     network.start_from(alacarte(config.radius, START_WORDS))

@@ -35,7 +35,7 @@ class HiCEConfig:
       needs `linear_path` and `"concat"`, and `None` chooses it wherever it is possible.
     - `width` is that of the blocks, with `ngrams`. Without, they are as wide as the vectors.
     - `filters`, of each width, and `character_dim` size the character CNN, which reads the
-      spelling without `ngrams`.
+      spelling without `ngrams`. Changing either makes `ngrams=None` choose that network.
     """
 
     radius: int = 12  # tokens on each side of the word
@@ -67,7 +67,9 @@ class HiCEConfig:
     def settled(self, has_words: bool) -> "HiCEConfig":
         """Internal: the same, with `ngrams` either True or False."""
         if self.ngrams is None:
-            return replace(self, ngrams=has_words and self._admits_ngrams)
+            sizes = self.filters, self.character_dim
+            wants_cnn = sizes != (HiCEConfig.filters, HiCEConfig.character_dim)
+            return replace(self, ngrams=has_words and self._admits_ngrams and not wants_cnn)
         if self.ngrams and not has_words:
             raise InputError("`ngrams=True` needs the spellings of the table's rows, as `words=`")
         return self
