@@ -38,7 +38,7 @@ check-compilers: $(VENV)/.developing
 # Every extra must resolve beside PyPI's torch, which is a CUDA build. uv reads only the metadata.
 check-extras: $(VENV)/.developing
 	mkdir -p build
-	$(BIN)/uv pip compile --quiet --native-tls --all-extras --python-platform x86_64-manylinux_2_28 pyproject.toml \
+	$(BIN)/uv pip compile --quiet --system-certs --all-extras --python-platform x86_64-manylinux_2_28 pyproject.toml \
 		> build/resolved.txt
 
 # The Triton tests again, with the release that torch's CUDA build pins.
