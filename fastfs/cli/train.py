@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.cli.common import (
+    Device,
+    Encoding,
+    Json,
+    LabelColumnName,
+    Long,
+    Precision,
+    Seed,
+    TextColumnName,
+)
 from fastfs.cli.episodes import (
     Dirichlet,
     GroupsName,
@@ -19,6 +28,7 @@ from fastfs.cli.episodes import (
 )
 from fastfs.cli.outputs import check_outputs
 from fastfs.episodes import Schedule
+from fastfs.errors import InputError
 
 Data = Annotated[
     str, typer.Argument(help="A file of texts and labels, or the name banking77 or demo.")
@@ -102,6 +112,8 @@ def train(
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
+    precision: Precision = None,
+    long: Long = None,
 ) -> None:
     """Train a model on episodes, and test it on other classes.
 
@@ -114,6 +126,7 @@ def train(
     """
     from fastfs import storage
     from fastfs.encoders.contextual import PREFIX, open_word_vectors
+    from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
     from fastfs.episodes.ranks import Ranks
     from fastfs.episodes.resume import remove_checkpoint
     from fastfs.methods import Task, TrainedModel, report
@@ -127,6 +140,8 @@ def train(
         storage.check_writable(out, KIND)
         method = as_method(model, vectors=vectors, encoder=encoder, features=features)
         method, ranks = method.with_only(head_settings(head, lam)), Ranks.of(True)
+        if (precision or long) and "encoder" not in method.reads:
+            raise InputError(f"{method.name} reads no encoder, so leave out --precision and --long")
         task = Task(
             way=size("--way", way, 2),
             shot=size("--shot", shot, 1),
@@ -162,6 +177,14 @@ def train(
             from fastfs.oov.filling import fill_missing_words
 
             words = fill_missing_words(words, oov_model, documents.texts, chosen)
+        sentences: str | SentenceEncoder | None = encoder
+        if precision or long:
+            sentences = SentenceEncoder(
+                encoder or DEFAULT_SENTENCE_MODEL,
+                precision=precision or "auto",
+                long=long or "truncate",
+                device=chosen,
+            )
 
         with common.progress("training", max_steps) as update:
             trained, module = TrainedModel.train(
@@ -170,7 +193,7 @@ def train(
                 words,
                 model=method,
                 options={"variant": variant},
-                encoder=encoder,
+                encoder=sentences,
                 features=features,
                 task=task,
                 schedule=schedule,

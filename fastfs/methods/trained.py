@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fastfs import storage
 from fastfs.arguments import as_device, explains_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
+from fastfs.encoders.protocol import Encoder
 from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
 from fastfs.episodes.training import TrainingReport
@@ -107,7 +108,7 @@ class TrainedModel:
         model: Any = "signatures",
         head: dict[str, Any] | None = None,
         options: dict[str, Any] | None = None,
-        encoder: PathLike | None = None,
+        encoder: Encoder | PathLike | None = None,
         features: Any = None,
         task: Task | None = None,
         schedule: Schedule | None = None,

@@ -1,7 +1,9 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from topics import write_topics
@@ -36,6 +38,17 @@ def test_eval_repeats_what_train_reported(fastfs, options):
     assert status == 0 and json.loads(out) == trained
 
 
+def test_the_encoders_settings_are_saved_and_used_again(fastfs, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTFS_CACHE", str(tmp_path / "cache"))
+    encoder = Path(__file__).parents[1] / "classify" / "fixtures" / "sentence-model"
+    shutil.copytree(encoder, "encoder")
+    options = "--model signatures-joint --encoder encoder --precision int8 --long mean"
+    status, trained, _ = fastfs(f"{TRAIN} {options} --episodes 20 --json")
+    saved = TrainedModel.load("model").encoder
+    assert (status, saved["precision"], saved["long"]) == (0, "int8", "mean")
+    assert fastfs("eval model data.jsonl --episodes 20 --json")[:2] == (0, trained)
+
+
 def test_eval_takes_other_sizes_and_warns_of_training_classes(fastfs, caplog):
     fastfs(f"{TRAIN} --episodes 1")
     status, out, _ = fastfs("eval model data.jsonl --way 7 --shot 1 --part all --episodes 9")
@@ -52,6 +65,7 @@ def test_eval_takes_other_sizes_and_warns_of_training_classes(fastfs, caplog):
         (f"{TRAIN} --way 6", "need 18 classes"),
         (f"{TRAIN} --variant draft", "unknown variant"),
         (f"{TRAIN} --model oracle", "unknown model"),
+        (f"{TRAIN} --long mean", "signatures reads no encoder, so leave out"),
         (f"{TRAIN} --device cuda:99", "GPUs"),
         (f"{TRAIN} --out splits.json", "is not a folder"),
         (f"{TRAIN} --out data.jsonl", "would replace the input data.jsonl"),

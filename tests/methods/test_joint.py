@@ -1,6 +1,8 @@
 """signatures-joint: its map, and how validation turns that on and off."""
 
 import dataclasses
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -103,6 +105,18 @@ def test_it_loads_with_its_map_whatever_the_labels_and_takes_uneven_episodes(top
     uneven = VariableSampler(other.labels, way=(2, 4), shot=(1, 3), queries=8).sample(0, 3)
     loaded.training_loss(uneven).backward()
     assert loaded.change.grad.isfinite().all() and loaded.change.grad.any()
+
+
+def test_a_saved_model_gives_the_logits_that_it_gave(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTFS_CACHE", str(tmp_path))
+    fixtures = Path(__file__).parent / "fixtures"
+    inputs, saved = fixtures / "signatures-v1", TrainedModel.load(fixtures / "joint-v1")
+    documents = text.read_documents(inputs / "data.jsonl")
+    module = saved.bind(documents, vectors=inputs / "vectors.txt", encoder=NamedBagOfWords())
+    assert module.strengths.all() and module.change.any()
+    batch = Task(way=2, shot=1, query=1).sampler(documents, saved.split, "test", 0).sample(0, 2)
+    wanted = json.loads((fixtures / "joint-v1" / "logits.json").read_text())
+    torch.testing.assert_close(module(batch), torch.tensor(wanted), atol=1e-4, rtol=0)
 
 
 def test_an_interrupted_run_ends_as_a_whole_one(topics, monkeypatch):
