@@ -138,4 +138,4 @@ def test_the_encoder_is_split_by_stage():
         stages[name]["seconds"] > 0 for name in ("tokenising", "linear layers", "quantising")
     )
     assert sum(stage["share"] for stage in stages.values()) == pytest.approx(1)
-    assert "a text" in profile("encoder", "--encoder", SENTENCE_MODEL)
+    assert "per text" in profile("encoder", "--encoder", SENTENCE_MODEL)

@@ -106,7 +106,7 @@ def test_adaptation_learns_the_new_domain_and_leaves_the_original(options):
 
 
 def test_ngrams_resist_misleading_sentences_and_still_gain_from_adaptation():
-    options = {"method": "finetune", "max_steps": 4, "batch": 24, "rate": 2e-2}
+    options = {"method": "finetune", "max_steps": 16, "batch": 24, "rate": 2e-3}
     ours, cnn = (
         oov.adapt(model, toy.shifted_corpus(), **options).provenance.history
         for model in (toy.trained(), toy.trained_without_ngrams())
