@@ -8,9 +8,7 @@ If it is killed, run it again to resume.
 
 import argparse
 import csv
-import gzip
 import os
-import random
 import re
 import sys
 from pathlib import Path
@@ -26,7 +24,6 @@ PAGE = ROOT / "docs" / "results.md"
 SHOTS = (1, 5)
 SETS = ("HuffPost", "Banking77", "CLINC150", "FewRel16", "Reuters", "20 Newsgroups")
 JOINT, RIVALS = "signatures-joint", ("signatures-plus-sentence", "sentence+ridge")
-SAMPLED_POSTS = 4000
 # What Bao et al.'s released code scored with the same data and vectors: 1-shot, 5-shot.
 AUTHORS = {
     ("HuffPost", "avg+ridge"): (35.6, 56.1),
@@ -165,15 +162,6 @@ def publish(records, keys):
         file.write(page)
 
 
-def sample_posts(data, path):
-    """A seeded draw from 20 Newsgroups, which takes a fifth of the time to encode."""
-    with gzip.open(Path(data, "classification", "20news", "data.jsonl.gz")) as file:
-        posts = file.readlines()
-    with storage.atomic_write(path, "wb") as file:
-        drawn = random.Random(0).sample(range(len(posts)), SAMPLED_POSTS)
-        file.writelines(posts[row] for row in sorted(drawn))
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -187,9 +175,6 @@ def main():
     options = parser.parse_args()
     if "FASTFS_DATA" not in os.environ:
         parser.error("set FASTFS_DATA to the folder that docs/results.md describes")
-    os.environ["SAMPLED_POSTS"] = str(sampled := options.out.resolve() / "20news-sample.jsonl")
-    if not sampled.exists():
-        sample_posts(os.environ["FASTFS_DATA"], sampled)
     plans = list(parts(compare.read_plan(PLAN), options.data, options.model, options.shot))
     if not plans:
         parser.error("the plan has none of these models on these data sets")
