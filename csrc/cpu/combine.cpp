@@ -4,9 +4,10 @@
 FASTFS_ISA_BEGIN
 namespace {
 
-constexpr int kAccumulators = kRegisters == 32 ? 25 : 12;
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = kAccumulators / kTileRows;
+
+// The widest tile whose sums stay in registers. Too few sums would wait for one another.
+constexpr int tile_vectors(int rows) { return kRegisters == 32 ? 4 : rows <= 4 ? 3 : 2; }
 
 template <class T, int R, int V, bool Partial>
 __attribute__((noinline)) void combine_tile(const T* const* a, int64_t step, Rows<T> b, Rows<T> out,
@@ -73,10 +74,10 @@ void combine_block(const Coefficients<T>& a, const Rows<T>& b, const Rows<T>& ou
       }
       int64_t column = how.upper ? std::max(begin, row / kLanes<T> * kLanes<T>) : begin;
       for (int vectors; column < end; column += vectors * kLanes<T>) {
-        vectors = next_part(divide_up(end - column, kLanes<T>), kTileVectors);
+        vectors = next_part(divide_up(end - column, kLanes<T>), tile_vectors(height));
         const int last = lanes_left<T>(column + (vectors - 1) * kLanes<T>, end);
         with_constant<kTileRows>(height, [&](auto r) {
-          with_constant<kTileVectors>(vectors, [&](auto v) {
+          with_constant<tile_vectors(decltype(r)::value)>(vectors, [&](auto v) {
             constexpr int R = decltype(r)::value, V = decltype(v)::value;
             (last < kLanes<T> ? combine_tile<T, R, V, true>
                               : combine_tile<T, R, V, false>)(left, a.step, b.from(k, column),

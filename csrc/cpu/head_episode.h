@@ -32,9 +32,16 @@ FASTFS_INLINE void each_part(int64_t count, const Body& body) {
 // Of rows of a Matrix, whose last vector ends in zeros in `a` and is finite in `b`.
 template <class T>
 FASTFS_INLINE T dot(const T* a, const T* b, int64_t count) {
-  Vec<T> total{};
-  each_vector<T>(count, [&](int64_t j) { total = fma<T>(load(a + j), load(b + j), total); });
-  return sum<T>(total);
+  Vec<T> totals[4] = {};  // one sum would wait for itself
+  int64_t j = 0;
+  for (; j + 4 * kLanes<T> <= count; j += 4 * kLanes<T>) {
+    FASTFS_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      totals[i] = fma<T>(load(a + j + i * kLanes<T>), load(b + j + i * kLanes<T>), totals[i]);
+    }
+  }
+  for (; j < count; j += kLanes<T>) totals[0] = fma<T>(load(a + j), load(b + j), totals[0]);
+  return sum<T>((totals[0] + totals[1]) + (totals[2] + totals[3]));
 }
 
 // to = kept * to + weight * from, over whole vectors.

@@ -24,6 +24,8 @@ FASTFS_INLINE Vec<T> square_root(Vec<T> value) {
 
 // Adam scales each feature by itself, which takes the weights out of the span of the rows. So
 // these steps run on the features. `rows_` are the queries, and then the support.
+// A softmax sees only differences, and its derivatives add up to zero. So both of a step's
+// products leave out the first class.
 template <class T>
 class Tim {
  public:
@@ -31,6 +33,7 @@ class Tim {
       : settings_(settings),
         rows_(most.n + most.q, most.width),
         weights_(most.way, most.width),
+        contrasts_(most.way, most.width),
         gradient_(most.way, most.width),
         first_(most.way, most.width),
         second_(most.way, most.width),
@@ -45,24 +48,29 @@ class Tim {
     start(episode);
     double first_decay = 1, second_decay = 1;
     for (int64_t step = 0; step < settings_.steps; ++step) {
-      find_logits(episode);
+      find_differences(episode);
       differentiate(episode);
-      combine<T>({by_logit_}, rows_, gradient_, {way, width, m});
+      combine<T>({by_logit_.from(1)}, rows_, gradient_.from(1), {way - 1, width, m});
+      std::fill_n(gradient_[0], width, T(0));
+      for (int64_t k = 1; k < way; ++k) blend<T>(gradient_[0], 1, gradient_[k], -1, width);
       first_decay *= kFirstDecay, second_decay *= kSecondDecay;
-      for (int64_t k = 0; k < way; ++k) {
-        descend(k, m, width, settings_.rate / (1 - first_decay), 1 / (1 - second_decay));
-      }
+      const double root = std::sqrt((1 - second_decay) / (1 - kSecondDecay));
+      const double rate = settings_.rate * root * (1 - kFirstDecay) / (1 - first_decay);
+      for (int64_t k = 0; k < way; ++k) descend(k, m, width, rate, kEpsilon * root);
     }
-    find_logits(episode);
+    find_squares(episode);
+    dots<T>(rows_, weights_, logits_, {q, way, width}, kByClass);
     for (int64_t i = 0; i < q; ++i) {
       const T own =
           settings_.cosine ? 0 : settings_.temperature / 2 * dot(rows_[i], rows_[i], width);
-      for (int64_t k = 0; k < way; ++k) episode.logit(i, k) = logits_[k][i] - own;
+      for (int64_t k = 0; k < way; ++k)
+        episode.logit(i, k) = slope(k) * logits_[k][i] + bias(k) - own;
     }
   }
 
  private:
   static constexpr double kFirstDecay = 0.9, kSecondDecay = 0.999, kEpsilon = 1e-8;
+  static constexpr Product<T> kByClass = {Write::set, 1, nullptr, false, true};
 
   void start(const Episode<T>& episode) const {
     const int64_t n = episode.n, q = episode.q, width = episode.width;
@@ -86,15 +94,31 @@ class Tim {
                             : settings_.temperature;
   }
 
-  void find_logits(const Episode<T>& episode) const {
-    const int64_t m = episode.n + episode.q;
-    dots<T>(weights_, rows_, logits_, {episode.way, m, episode.width});
+  T bias(int64_t k) const { return settings_.cosine ? 0 : -slope(k) * squares_[k] / 2; }
+
+  void find_squares(const Episode<T>& episode) const {
     for (int64_t k = 0; k < episode.way; ++k) {
-      const T square = dot(weights_[k], weights_[k], episode.width);
-      squares_[k] = std::max(square, T(1e-12));
-      const T times = slope(k), bias = settings_.cosine ? 0 : -times * square / 2;
+      squares_[k] = std::max(dot(weights_[k], weights_[k], episode.width), T(1e-12));
+    }
+  }
+
+  // Sets `logits_` to each class's logit less the first class's.
+  void find_differences(const Episode<T>& episode) const {
+    const int64_t m = episode.n + episode.q, way = episode.way, width = episode.width;
+    find_squares(episode);
+    for (int64_t k = 1; k < way; ++k) {
+      const T own = slope(k),
+              base = slope(0), *const weights = weights_[k], *const first = weights_[0];
+      T* const contrast = contrasts_[k];
+      each_vector<T>(width, [&](int64_t j) {
+        store(contrast + j, own * load(weights + j) - base * load(first + j));
+      });
+    }
+    dots<T>(rows_, contrasts_.from(1), logits_.from(1), {m, way - 1, width}, kByClass);
+    for (int64_t k = 1; !settings_.cosine && k < way; ++k) {
+      const T shift = bias(k) - bias(0);
       each_vector<T>(m, [&](int64_t j) {
-        store(logits_[k] + j, times * load(logits_[k] + j) + bias, lanes_left<T>(j, m));
+        store(logits_[k] + j, load(logits_[k] + j) + shift, lanes_left<T>(j, m));
       });
     }
   }
@@ -144,27 +168,28 @@ class Tim {
     }
   }
 
-  void descend(int64_t k, int64_t m, int64_t width, T rate, T unbias) const {
+  void descend(int64_t k, int64_t m, int64_t width, T rate, T epsilon) const {
     Vec<T> total{};
     each_vector<T>(m, [&](int64_t j) { total += load(by_logit_[k] + j); });
-    const T times = slope(k), pull = settings_.cosine
-                                         ? dot(by_logit_[k], logits_[k], m) / squares_[k]
-                                         : times * sum<T>(total);
+    const T times = slope(k),
+            pull = settings_.cosine ? times * dot(weights_[k], gradient_[k], width) / squares_[k]
+                                    : times * sum<T>(total);
     T *const weights = weights_[k], *const firsts = first_[k], *const seconds = second_[k];
     const T* const combined = gradient_[k];
-    each_vector<T>(width, [&](int64_t j) {
-      const Vec<T> weight = load(weights + j),
-                   gradient = times * load(combined + j) - pull * weight;
-      const Vec<T> first = T(kFirstDecay) * load(firsts + j) + T(1 - kFirstDecay) * gradient;
-      const Vec<T> second =
-          T(kSecondDecay) * load(seconds + j) + T(1 - kSecondDecay) * gradient * gradient;
+    // The moments are plain decayed sums: `rate` and `epsilon` carry their weights and biases.
+    for (int64_t j = 0; j < width; j += kLanes<T>) {
+      const Vec<T> weight = load(weights + j);
+      const Vec<T> gradient = fma<T>(splat(times), load(combined + j), -pull * weight);
+      const Vec<T> first = fma<T>(splat(T(kFirstDecay)), load(firsts + j), gradient);
+      const Vec<T> second = fma<T>(gradient, gradient, T(kSecondDecay) * load(seconds + j));
       store(firsts + j, first), store(seconds + j, second);
-      store(weights + j, weight - rate * first / (square_root<T>(second * unbias) + T(kEpsilon)));
-    });
+      store(weights + j, fma<T>(splat(-rate), first / (square_root<T>(second) + epsilon), weight));
+    }
   }
 
   const TimSettings settings_;
-  const Matrix<T> rows_, weights_, gradient_, first_, second_, logits_, chances_, by_logit_;
+  const Matrix<T> rows_, weights_, contrasts_, gradient_, first_, second_, logits_, chances_,
+      by_logit_;
   const Buffer<T> squares_, costs_;
 };
 
