@@ -7,8 +7,34 @@ namespace {
 
 constexpr int kGroup = 4, kTokensAhead = 8;
 
+// Lengths vary at random, so a branch on one is mispredicted. A document that fits this many
+// vectors takes them all, whatever its length.
 template <class T>
-void softmax(const T* scores, T* weights, int64_t length) {
+constexpr int kShort = kLanes<T> >= 16 ? 2 : 3;
+
+// Also overwrites the weights after the document's, up to kShort vectors.
+template <class T>
+void short_softmax(const T* scores, T* weights, int length) {
+  const Vec<T> nothing = splat(-std::numeric_limits<T>::infinity());
+  Vec<T> parts[kShort<T>], tops = splat(std::numeric_limits<T>::lowest()), totals{};
+  FASTFS_UNROLL
+  for (int v = 0; v < kShort<T>; ++v) {
+    parts[v] = first_lanes<T>(length - v * kLanes<T>) ? load(scores + v * kLanes<T>) : nothing;
+    tops = at_least<T>(tops, parts[v]);
+  }
+  const T top = largest<T>(tops);
+  FASTFS_UNROLL
+  for (int v = 0; v < kShort<T>; ++v) totals += parts[v] = exp_of_negative<T>(parts[v] - top);
+  const T total = sum<T>(totals), scale = total == 0 ? 0 : 1 / total;
+  FASTFS_UNROLL
+  for (int v = 0; v < kShort<T>; ++v) store(weights + v * kLanes<T>, parts[v] * scale);
+}
+
+// The first `room` weights are this thread's, and those after `length` are still to be worked out.
+template <class T>
+void softmax(const T* scores, T* weights, int64_t length, int64_t room) {
+  constexpr int kItems = kShort<T> * kLanes<T>;
+  if (length <= kItems && room >= kItems) return short_softmax(scores, weights, length);
   const Vec<T> nothing = splat(-std::numeric_limits<T>::infinity());
   Vec<T> tops = splat(std::numeric_limits<T>::lowest()), totals{};
   for (int64_t i = 0; i < length; i += kLanes<T>) {
@@ -165,10 +191,12 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
     for (int64_t i, last; queue.take(i, last);) {
       all.check(i, last);
       // The next document's softmax is worked out while this one's rows are on their way.
-      softmax(scores.at<T>() + at[i], weight + at[i], all.length(i));
-      for (; i < last; ++i) {
-        if (i + 1 < last)
-          softmax(scores.at<T>() + at[i + 1], weight + at[i + 1], all.length(i + 1));
+      const auto weigh = [&](int64_t document) {
+        const int64_t first = at[document];
+        softmax(scores.at<T>() + first, weight + first, all.length(document), at[last] - first);
+      };
+      for (weigh(i); i < last; ++i) {
+        if (i + 1 < last) weigh(i + 1);
         all.rows.visit([&](auto table) {
           weighted_sum(table, weight, at[i], at[i + 1], at[last], scratch, out.at<T>(i), all.width);
         });
@@ -179,8 +207,21 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
 
 // Turns the gradient of a softmax's weights into that of its scores, in place.
 template <class T>
-void through_softmax(const T* weights, T* grad, int64_t length) {
+void through_softmax(const T* weights, T* grad, int64_t length, int64_t room) {
   Vec<T> total{};
+  if (length <= kShort<T> * kLanes<T> && room >= kShort<T> * kLanes<T>) {
+    FASTFS_UNROLL
+    for (int i = 0; i < kShort<T> * kLanes<T>; i += kLanes<T>) {
+      total = first_lanes<T>(length - i) ? fma<T>(load(weights + i), load(grad + i), total) : total;
+    }
+    const T mean = sum<T>(total);
+    FASTFS_UNROLL
+    for (int i = 0; i < kShort<T> * kLanes<T>; i += kLanes<T>) {
+      const Vec<T> old = load(grad + i);
+      store(grad + i, first_lanes<T>(length - i) ? load(weights + i) * (old - mean) : old);
+    }
+    return;
+  }
   for (int64_t i = 0; i < length; i += kLanes<T>) {
     const int count = lanes_left<T>(i, length);
     total = fma<T>(load(weights + i, count), load(grad + i, count), total);
@@ -207,7 +248,9 @@ void score_gradients(const Documents<T>& all, Array grad, const T* weights, T* o
         });
       }
       // A document late, so that its sums have reached the cache.
-      if (i > first) through_softmax(weights + at[i - 1], out + at[i - 1], all.length(i - 1));
+      if (i > first)
+        through_softmax(weights + at[i - 1], out + at[i - 1], all.length(i - 1),
+                        at[last] - at[i - 1]);
     }
   });
 }
