@@ -12,6 +12,12 @@ constexpr int kGroup = 4, kTokensAhead = 8;
 template <class T>
 constexpr int kShort = kLanes<T> >= 16 ? 2 : 3;
 
+// `room` counts the tokens from the document's first that this thread may read and write.
+template <class T>
+constexpr bool is_short(int64_t length, int64_t room) {
+  return length <= kShort<T> * kLanes<T> && room >= kShort<T> * kLanes<T>;
+}
+
 // Also overwrites the weights after the document's, up to kShort vectors.
 template <class T>
 void short_softmax(const T* scores, T* weights, int length) {
@@ -30,11 +36,10 @@ void short_softmax(const T* scores, T* weights, int length) {
   for (int v = 0; v < kShort<T>; ++v) store(weights + v * kLanes<T>, parts[v] * scale);
 }
 
-// The first `room` weights are this thread's, and those after `length` are still to be worked out.
+// The weights after the document's, within `room`, must be worked out later.
 template <class T>
 void softmax(const T* scores, T* weights, int64_t length, int64_t room) {
-  constexpr int kItems = kShort<T> * kLanes<T>;
-  if (length <= kItems && room >= kItems) return short_softmax(scores, weights, length);
+  if (is_short<T>(length, room)) return short_softmax(scores, weights, length);
   const Vec<T> nothing = splat(-std::numeric_limits<T>::infinity());
   Vec<T> tops = splat(std::numeric_limits<T>::lowest()), totals{};
   for (int64_t i = 0; i < length; i += kLanes<T>) {
@@ -209,7 +214,7 @@ void forward(Array values, Array scores, Array offsets, Array ids, Array out, Ar
 template <class T>
 void through_softmax(const T* weights, T* grad, int64_t length, int64_t room) {
   Vec<T> total{};
-  if (length <= kShort<T> * kLanes<T> && room >= kShort<T> * kLanes<T>) {
+  if (is_short<T>(length, room)) {
     FASTFS_UNROLL
     for (int i = 0; i < kShort<T> * kLanes<T>; i += kLanes<T>) {
       total = first_lanes<T>(length - i) ? fma<T>(load(weights + i), load(grad + i), total) : total;
