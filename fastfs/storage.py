@@ -20,6 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs import outputs
 from fastfs._version import __version__
 from fastfs.errors import InputError
 from fastfs.locks import locked
@@ -37,6 +38,7 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
     """Yield a file that replaces `path` once the block ends without an error.
 
     `mode` is "w" (UTF-8, line ends as written) or "wb". Missing parent folders are made.
+    A path that was claimed with `outputs.claim` is replaced only under that module's rule.
     """
     text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     try:
@@ -58,7 +60,8 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())
-                os.replace(draft, target)
+                with outputs.replacing(path, draft):
+                    os.replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)
     except BrokenPipeError:

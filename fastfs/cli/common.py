@@ -28,6 +28,10 @@ Seed = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where it helps.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Let the output replace your own file, or a finished model."),
+]
 Encoding = Annotated[str, typer.Option(help="Text encoding of the input files.")]
 TextColumnName = Annotated[
     str | None, typer.Option("--text-column", help="The column or field that holds the text.")

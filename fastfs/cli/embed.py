@@ -7,7 +7,16 @@ import torch
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Encoding, Json, Long, Precision, Seed, TextColumnName
+from fastfs.cli.common import (
+    Device,
+    Encoding,
+    Json,
+    Long,
+    Overwrite,
+    Precision,
+    Seed,
+    TextColumnName,
+)
 from fastfs.cli.outputs import check_outputs
 from fastfs.episodes.ranks import Ranks, launched
 from fastfs.errors import InputError
@@ -29,6 +38,7 @@ def embed(
     long: Long = None,
     text_column: TextColumnName = None,
     encoding: Encoding = "utf-8",
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -50,7 +60,7 @@ def embed(
         raise InputError(f"--out must end in .npy; got {out}")
     if file == "-" and launched():
         raise InputError("every rank reads the texts, so give a file in place of stdin")
-    check_outputs({"--out": out}, [file, encoder])
+    check_outputs({"--out": out}, [file, encoder], overwrite=overwrite)
     texts = read_texts(file, text_column, encoding)
     with common.ranks_on(device) as chosen, streaming.counted(texts) as (count, texts):
         ranks, name = Ranks.of(sharded=True), encoder or DEFAULT_SENTENCE_MODEL

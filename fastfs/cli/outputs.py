@@ -1,4 +1,4 @@
-"""The guard that keeps a command's outputs off its inputs, and off any saved model."""
+"""The check of a command's outputs, which keeps them off inputs, models and people's files."""
 
 import os
 import sys
@@ -9,16 +9,21 @@ from pathlib import Path
 
 from fastfs import storage
 from fastfs.errors import InputError
+from fastfs.outputs import claim
 from fastfs.storage import PathLike
 
 
 def check_outputs(
-    outputs: Mapping[str, PathLike | None], inputs: Iterable[PathLike | None] = ()
+    outputs: Mapping[str, PathLike | None],
+    inputs: Iterable[PathLike | None] = (),
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Refuse, before any work, an output that would replace what must not be lost.
 
     `outputs` maps each flag to its file or folder. `inputs` are the files and folders that the
     command reads, as the user gave them: "-" is stdin, and None or a hub name is passed over.
+    `overwrite` lets an output replace a person's file, but never an input or a part of a model.
     """
     given = {flag: path for flag, path in outputs.items() if path is not None}
     for (first, one), (second, other) in combinations(given.items(), 2):
@@ -35,6 +40,8 @@ def check_outputs(
         for folder in (Path(path).parent, Path(os.path.realpath(path)).parent):
             if any(map(Path(path).samefile, storage.model_files(folder))):
                 raise InputError(f"{flag} {path} would replace a part of the model in {folder}")
+    for path in given.values():
+        claim(path, overwrite)
 
 
 def _is_device(path: PathLike) -> bool:

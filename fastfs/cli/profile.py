@@ -8,7 +8,7 @@ import torch
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import Device, Json, Precision, Seed
+from fastfs.cli.common import Device, Json, Overwrite, Precision, Seed
 from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
 from fastfs.ops import backends
@@ -62,6 +62,7 @@ def profile(
     nvtx: Annotated[
         bool, typer.Option("--nvtx", help="End with three calls in NVTX ranges, for Nsight.")
     ] = False,
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -83,7 +84,7 @@ def profile(
         raise InputError("--encoder and --precision are for `fastfs profile encoder`")
     _check_settings(dtype, backend, chosen, seconds, nvtx)
     _check_outputs(target, roofline, trace)
-    check_outputs({"--roofline": roofline, "--trace": trace})
+    check_outputs({"--roofline": roofline, "--trace": trace}, overwrite=overwrite)
     if threads is not None:
         torch.set_num_threads(threads)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop

@@ -1,5 +1,6 @@
 """Time, memory and traces of any call."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+from fastfs.storage import atomic_write
 
 _FEWEST_CALLS = 3
 
@@ -77,7 +80,10 @@ def peak_memory(call: Callable[[], object], device: torch.device) -> int:
 
 def write_trace(call: Callable[[], object], device: torch.device, path: Path) -> None:
     """A Chrome trace of a few calls."""
-    record(call, device, _FEWEST_CALLS, detailed=True).export_chrome_trace(str(path))
+    with tempfile.TemporaryDirectory() as folder, atomic_write(path, "wb") as file:
+        trace = Path(folder, path.name)  # torch takes only a name, and compresses by its ending
+        record(call, device, _FEWEST_CALLS, detailed=True).export_chrome_trace(str(trace))
+        file.write(trace.read_bytes())
 
 
 def emit_nvtx(call: Callable[[], object], device: torch.device) -> None:

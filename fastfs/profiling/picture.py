@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fastfs.profiling.report import Figures, scaled, title
+from fastfs.storage import atomic_write
 
 
 def draw_roofline(record: Figures, path: Path) -> None:
@@ -27,4 +28,5 @@ def draw_roofline(record: Figures, path: Path) -> None:
     axes.set(xlabel="FLOP a byte", ylabel="GFLOP/s", title=f"{title(record)}, {record['device']}")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", frameon=False)
-    figure.savefig(path, dpi=150)
+    with atomic_write(path, "wb") as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
