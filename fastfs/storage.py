@@ -111,6 +111,15 @@ def check_writable(folder: PathLike, kind: str | None = None) -> None:
             raise InputError(f"saving in {folder} would replace its {held!r} model; choose another")
 
 
+def check_no_model(folder: PathLike) -> None:
+    """Raise if `folder` holds a model, which a new run would replace."""
+    if model_files(folder):
+        raise InputError(
+            f"{folder} holds a finished model; choose another folder, or replace it with "
+            "`overwrite=True`"
+        )
+
+
 def save_folder(
     folder: PathLike,
     *,
