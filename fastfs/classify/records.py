@@ -22,7 +22,8 @@ class Prediction:
     """One text's answer. `words` is None with a sentence encoder.
 
     A text is `declined` for a `reason`: "unfamiliar" if it seems to fit no class, or else
-    "unsure" if it is under the threshold. It keeps its `best_guess`.
+    "unsure" if it is under the threshold. It keeps its `best_guess`. A text that seems to fit no
+    class is marked `unfamiliar` even if it is not declined, so that a person can review it.
     """
 
     text: str
@@ -36,6 +37,7 @@ class Prediction:
     runner_up_probability: float = 0.0
     reason: Literal["unsure", "unfamiliar"] | None = None
     familiarity: float = 0.0  # as `score_samples` gives it
+    unfamiliar: bool = False
 
 
 @dataclass(frozen=True)
