@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.files import documents, streams
+from fastfs.text.files.answer_columns import CONFIRMED, check_not_bare_answers, is_confirmed
 from fastfs.text.files.columns import USUAL, Columns, Row, added_column, listed, log
 from fastfs.text.files.label_cells import as_mark, distinct_labels, split_labels
 from fastfs.text.files.sheet import Sheet
@@ -24,12 +25,12 @@ _SEVERAL = ", or give `multi_label=True` for columns of 0 and 1"
 
 
 class Entry(NamedTuple):
-    """A row. Among a classifier's answers, its labels are a "guess" unless they were corrected."""
+    """A row. Among a classifier's answers, its labels are a "guess" until a person checks them."""
 
     number: int  # in the file, from 1
     text: str
     labels: list[str] | None  # None if it has not been labelled
-    origin: Literal["given", "guess", "correction"] = "given"
+    origin: Literal["given", "guess", "correction", "confirmation"] = "given"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class Labelled:
 class LabelColumns(Columns):
     """Only a `labelled` grid needs labels.
 
-    Also finds a classifier's "answer", its "guess" and the "reason" for review. Where no column is
-    taken for the label, one with a "usual" name for it, such as "topic", may or may not hold it.
+    Also finds a classifier's "answer", its "guess", the "reason" for review and the mark that it is
+    "confirmed". Where no column is taken for the label, one with a "usual" name for it, such as
+    "topic", may or may not hold it.
     """
 
     def locate(
@@ -63,8 +65,9 @@ class LabelColumns(Columns):
             places |= {"answer": answer, "guess": guess}
             if places.get("label") == answer:
                 del places["label"]
-            if (reason := added_column(header, "review_reason")) is not None:
-                places["reason"] = reason
+            for role, name in (("reason", "review_reason"), ("confirmed", CONFIRMED)):
+                if (place := added_column(header, name)) is not None:
+                    places[role] = place
         free = ["" if place in places.values() else name for place, name in enumerate(header)]
         if "label" not in places and len(usual := USUAL.candidates(free, "label")) == 1:
             places["usual"] = usual[0]
@@ -108,6 +111,8 @@ class LabelReader:
         first = ahead[0] if ahead else None
         if first and (self.several or "answer" in first[1].places):
             ahead += rest  # it takes whole columns to tell which of them hold labels
+        if first and "label" in first[1].places and not self.label_column:
+            check_not_bare_answers(name, first[1].header, first[1].places["label"])
         own, exact = self._own(name, [row for _, row in ahead]), _is_exact(source)
         entries, blank, has_labels, has_lists = [], [], False, False
         for where, row in chain(ahead, rest):
@@ -160,13 +165,7 @@ class LabelReader:
     def _warn_of_unread_labels(self, name: str, rows: list[Row], own: _Own) -> None:
         """In a table of answers."""
         header, places = rows[0].header, rows[0].places
-        if "answer" not in places:
-            if "label" in places and added_column(header, "review_reason") is not None:
-                log.warning(
-                    f"{name} has lost its column 'best_guess', so corrections cannot be told from "
-                    f"answers; took all of {header[places['label']]!r} for your own labels"
-                )
-        elif own.role not in places and not own.marked:
+        if "answer" in places and own.role not in places and not own.marked:
             ours = {places["text"], places["answer"], *(added_column(header, e) for e in _GUESSES)}
             for column in (each for place, each in enumerate(header) if place not in ours):
                 if self._are_classes(_cell(row, column) for row in rows):
@@ -186,6 +185,8 @@ class LabelReader:
         answer = self._labels(row.get("answer"), exact)
         if answer is not None and self._is_correction(answer, row, exact):
             return Entry(row.number, text, answer, "correction")
+        if answer is not None and is_confirmed(row.get("confirmed")):
+            return Entry(row.number, text, answer, "confirmation")
         if given is None and answer is not None:
             return Entry(row.number, text, answer, "guess")
         return Entry(row.number, text, given)

@@ -68,7 +68,6 @@ def test_a_correction_beats_the_files_own_label_and_that_a_guess(read, caplog):
         ("text,topic,label,best_guess\na,x,z,z", "x", None),
         ("text,topic,label,best_guess\na,other,z,z", "z", None),
         ("text,team,label,best_guess\na,x,z,z", "z", "'team' holds classes, and is not read"),
-        ("text,label,predicted_label,review_reason\na,x,z,", "x", "lost its column 'best_guess'"),
     ],
 )
 def test_a_column_beside_answers_holds_labels_if_they_are_classes(
