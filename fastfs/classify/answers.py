@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 from fastfs.classify.examples import Label
 from fastfs.classify.records import MultiLabelPrediction, Prediction
 from fastfs.classify.scores import Assessment
+from fastfs.text.files.answer_columns import BESIDE_ANSWER
 from fastfs.text.files.columns import USUAL, added_column
 from fastfs.text.files.label_cells import join_labels
 from fastfs.text.files.labelled import CORRECTED, FITS_NO_CLASS, UNDER_THRESHOLD, Entry
 from fastfs.text.files.sheet import Sheet
+from fastfs.text.labels import label_key
 
 AnyPrediction = Prediction | MultiLabelPrediction
 _REASONS = {"unsure": UNDER_THRESHOLD, "unfamiliar": FITS_NO_CLASS}
+# Not FITS_NO_CLASS, which tells the reader that any label beside it was typed by a person.
+_UNFAMILIAR = "unlike the examples"
 
 
 class Answer(NamedTuple):
@@ -25,13 +29,17 @@ class Answer(NamedTuple):
     runner_up: Label | None = None
     needs_review: bool = True
     review_reason: str | None = "no text"
+    label_confirmed: str | None = None  # for a person to fill in
 
     @classmethod
     def of(cls, found: AnyPrediction, review_below: float = 0.0) -> "Answer":
         cells: tuple[Any, float, Any, Label | None]
         if isinstance(found, Prediction):
             reason = _REASONS.get(found.reason or "")
-            cells = found.label, found.probability, found.best_guess, found.runner_up
+            # The label that stands for "declined" would be read back as a correction.
+            label = None if reason else found.label
+            reason = reason or (_UNFAMILIAR if found.unfamiliar else None)
+            cells = label, found.probability, found.best_guess, found.runner_up
         elif found.labels:
             reason, cells = None, (found.labels, certainty(found), found.labels, found.runner_up)
         else:
@@ -57,21 +65,24 @@ def review(
     classes: Sequence[Label],
     review_below: float,
 ) -> list[Answer]:
-    """`entries` are the rows as they were read. An earlier answer that was corrected stays so."""
-    own, answers = {str(label): label for label in classes}, []
+    """`entries` are the rows as they were read. A corrected or confirmed answer stays so."""
+    own = {label_key(str(label)): label for label in classes}
+    own |= {str(label): label for label in classes}
+    answers = []
     for found, entry in zip(predictions, entries, strict=True):
         answer = Answer.of(found, review_below) if found.text else Answer()
         several = isinstance(found, MultiLabelPrediction)
-        given = [own.get(label, label) for label in entry.labels or ()]
-        if entry.origin == "correction":
+        given = [own.get(label, own.get(label_key(label), label)) for label in entry.labels or ()]
+        if entry.origin in ("correction", "confirmation"):
             label = given if several or len(given) != 1 else given[0]
-            answer = answer._replace(label=label, needs_review=False, review_reason=CORRECTED)
+            reason, mark = (CORRECTED, None) if entry.origin == "correction" else (None, "x")
+            answer = answer._replace(
+                label=label, needs_review=False, review_reason=reason, label_confirmed=mark
+            )
         elif entry.origin == "given" and found.text and given and {*given} <= {*classes}:
             agrees = {*given} == {*(answer.best_guess if several else [answer.best_guess])}
             reason = None if agrees else "differs from the label"
-            # A label that stands for "declined" would be read back as a correction.
-            kept = answer.label if answer.label == answer.best_guess else None
-            answer = answer._replace(label=kept, needs_review=not agrees, review_reason=reason)
+            answer = answer._replace(needs_review=not agrees, review_reason=reason)
         answers.append(answer)
     return answers
 
@@ -82,7 +93,7 @@ def with_answers(
     """The user's columns stay as they are. Those of earlier answers are written afresh."""
     places = {name: added_column(sheet.own_header, name) for name in Answer._fields}
     present = {name for name, place in places.items() if place is not None}
-    answered = "best_guess" in present and present & {"needs_review", "review_reason"}
+    answered = "best_guess" in present and present.intersection(BESIDE_ANSWER)
     names = [
         sheet.own_header[place] if answered and place is not None else sheet.free_name(name)
         for name, place in places.items()
@@ -108,7 +119,7 @@ def to_be_labelled(
     name = name or label_column or (usual[0] if len(usual) == 1 else "label")
     answers = [Answer.of(each) for each in predictions]
     added: dict[str, Sequence[Any]] = {name: blank}
-    added |= {roles[role]: blank for role in ("answer", "guess") if role in roles}
+    added |= {roles[role]: blank for role in ("answer", "guess", "confirmed") if role in roles}
     added[sheet.free_name("first_guess")] = as_cells([each.best_guess for each in answers], lists)
     added[sheet.free_name("second_guess")] = [each.runner_up for each in answers]
     return replace(sheet, added=added, choices={name: [*map(str, classes)]})

@@ -49,19 +49,31 @@ LabelColumns = Annotated[
     str | None,
     typer.Option(metavar="A,B,C", help="Columns of 0 and 1, one for each of several labels."),
 ]
+AllChecked = Annotated[
+    bool,
+    typer.Option(
+        "--all-checked/--only-corrected",
+        help="In a file from `predict --out`, take every answer for checked, or only those that "
+        "you corrected or confirmed.",
+    ),
+]
 
 
 def check_files(
-    model_dir: Path, file: str | None, out: Path | None = None, html: Path | None = None
+    model_dir: Path,
+    file: str | None,
+    out: Path | None = None,
+    html: Path | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Before any work, and before waiting on stdin."""
+    """Check a command's files before any work, and before waiting on stdin."""
     from fastfs.classify import saving
     from fastfs.text.files.writing import check_table_path
 
     saving.check_kind(model_dir)
     if out:
         check_table_path(out)
-    check_outputs({"--out": out, "--html": html}, [file, model_dir])
+    check_outputs({"--out": out, "--html": html}, [file, model_dir], overwrite=overwrite)
 
 
 def load(
@@ -70,6 +82,7 @@ def load(
     vectors: str | None,
     device: str,
     outputs: dict[str, Path | None],
+    overwrite: bool = False,
     **changes: Any,
 ) -> tuple[Any, "Settings"]:
     """The classifier, without scikit-learn, and its settings with the `changes` that are set."""
@@ -78,7 +91,8 @@ def load(
     model, settings, sources = saving.load(
         model_dir, encoder=encoder, vectors=vectors, device=common.pick_device(device)
     )
-    check_outputs(outputs, [each for each in sources.values() if isinstance(each, str)])
+    inputs = [each for each in sources.values() if isinstance(each, str)]
+    check_outputs(outputs, inputs, overwrite=overwrite)
     return model, replace(settings, **set_options(model.multi_label, **changes))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fastfs.cli import classifiers, common, unadded
+from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import ModelDir, MovedEncoder, Vectors
 from fastfs.cli.common import Device, Json, Seed
 
@@ -26,6 +26,7 @@ def examples(
     vectors: Vectors = None,
     seed: Seed = 0,
     device: Device = "auto",
+    overwrite: common.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List the examples that a classifier holds. Correct the table, and `fit --add` takes it.
@@ -38,12 +39,8 @@ def examples(
     from fastfs.text.files.columns import listed
     from fastfs.text.files.writing import holds_lists, write_table
 
-    classifiers.check_files(model_dir, None, out)
-    model, _ = classifiers.load(model_dir, encoder, vectors, device, {"--out": out})
-    if out and not unadded.is_outdated(out, model_dir):
-        known = model.examples.classes
-        reader = classifiers.label_reader(None, None, model.multi_label, known, None)
-        unadded.check_no_work_is_lost(out, model, reader)
+    classifiers.check_files(model_dir, None, out, overwrite=overwrite)
+    model, _ = classifiers.load(model_dir, encoder, vectors, device, {"--out": out}, overwrite)
     rows: list[tuple[str, Any]] = model.examples.listed()
     if wanted := set(classifiers.named_classes(classes or [], model.examples.classes)):
         rows = [row for row in rows if wanted & set(row[1] if model.multi_label else [row[1]])]

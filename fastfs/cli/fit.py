@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fastfs.cli import classifiers, common
-from fastfs.cli.classifiers import FalseAlarms, LabelColumns, Separator, Threshold, Vectors
+from fastfs.cli.classifiers import (
+    AllChecked,
+    FalseAlarms,
+    LabelColumns,
+    Separator,
+    Threshold,
+    Vectors,
+)
 from fastfs.cli.common import (
     Device,
     Encoding,
@@ -24,6 +31,8 @@ from fastfs.errors import InputError
 
 if TYPE_CHECKING:
     from fastfs.classify.lessons import Lessons
+
+_CONFIRM = "To confirm one, put an x in the column 'label_confirmed'; for all, give --all-checked."
 
 
 def fit(
@@ -44,14 +53,7 @@ def fit(
             "--add", help="Add to the classifier in --out. A text's label replaces its old one."
         ),
     ] = False,
-    only_corrected: Annotated[
-        bool,
-        typer.Option(
-            "--only-corrected",
-            help="In a file from `predict --out`, treat the answers that you left unchanged as "
-            "unlabelled text.",
-        ),
-    ] = False,
+    all_checked: AllChecked = False,
     classes: Annotated[
         str | None,
         typer.Option(
@@ -90,12 +92,6 @@ def fit(
     label_columns: LabelColumns = None,
     threshold: Threshold = None,
     false_alarms: FalseAlarms = None,
-    bundle: Annotated[
-        bool,
-        typer.Option(
-            "--bundle", help="Copy the encoder into --out, which then works anywhere, offline."
-        ),
-    ] = False,
     encoder: Annotated[
         str | None,
         typer.Option(
@@ -126,13 +122,14 @@ def fit(
     Examples:
       fastfs fit demo --out model
       fastfs fit --class refund --class "delivery=a late parcel" --unlabelled demo --out named
-      fastfs fit --out model --add --false-alarms 0.05 --bundle
+      fastfs fit --out model --add --false-alarms 0.05
     """
     from fastfs import classify, storage
     from fastfs.classify import lessons, saving
     from fastfs.locks import locked
     from fastfs.text.files.columns import listed
     from fastfs.text.files.labelled import Labelled
+    from fastfs.text.labels import warn_of_near_twins
 
     chosen = common.pick_device(device)
     if file is None and not (add or classes or one_class):
@@ -181,10 +178,14 @@ def fit(
             several=several,
             classes=known,
             stored=classifier.list_examples() if add else (),
-            only_corrected=only_corrected,
+            all_checked=all_checked,
         )
         if not (taught.texts or described or add):
+            if taught.unchecked:
+                raise InputError(f"{read.name} has only a classifier's own answers. {_CONFIRM}")
             raise InputError(f"{read.name} has no labels; fill some in, or give --classes")
+        if not several:
+            lessons.check_not_joined(read.name, taught.labels, [*known, *described])
         if not (taught.texts or add):
             _check_enough(described, 1 if several else 2)
 
@@ -204,40 +205,50 @@ def fit(
             )
             update(total)
         before = _config(out)
-        classifier.save(out, keep_previous=not add, bundle=bundle)
+        classifier.save(out, keep_previous=not add)
         kept = str(previous) if not add and before not in (None, _config(out)) else None
 
     report = classifier.report_
-    new = report.new_classes if add else report.classes
-    lessons.warn_of_odd_classes(read.name or "the classes", new, report.classes)
+    if report.new_classes or not add:
+        warn_of_near_twins(read.name or "the classes", map(str, report.classes))
     if kept:
         common.inform(
             f"warning: this replaced the classifier in {out}, which is kept in {kept}; "
             "to add examples instead, give --add"
         )
-    counts = {name: getattr(taught, name) for name in ("corrections", "guesses", "overruled")}
+    kinds = ("corrections", "confirmations", "unchecked", "guesses", "overruled")
+    counts = {kind: getattr(taught, kind) for kind in kinds}
     record = {"out": str(out), **asdict(report), "previous": kept, **counts}
-    lines = _rows_taken(taught) if add or taught.corrections or taught.guesses else []
+    lines = _rows_taken(taught) if add or any(counts.values()) else []
     if gone := [label for label in known if label not in classifier.classes_]:
         lines.append(f"Classes that lost their last example, and are gone: {listed(gone)}.")
-    saved = f"Saved in {out}" + (", with its encoder." if bundle else ".")
-    common.emit(record, "\n".join([*lines, *classifiers.fit_summary(report), saved]), as_json)
+    lines += [*classifiers.fit_summary(report), f"Saved in {out}."]
+    if report.examples or report.pool:
+        lines.append(
+            "That folder holds your training texts. `fastfs export` makes one without them, to "
+            "hand on."
+        )
+    common.emit(record, "\n".join(lines), as_json)
 
 
 def _rows_taken(taught: "Lessons") -> list[str]:
+    """Say how many of the file's rows were learned, and how many answers were not."""
     lines = [f"Labelled rows: {len(taught.texts):,}."] if taught.texts or taught.unlabelled else []
-    if taught.corrections or taught.guesses:
-        lines[0] += f" Corrected answers: {taught.corrections:,}."
-    if taught.guesses:
-        lines[0] += f" Unchanged: {taught.guesses:,}."
-        lines.append("Unchanged answers count as checked; --only-corrected leaves them out.")
+    if taught.corrections or taught.confirmations or taught.guesses:
+        confirmed = taught.confirmations + taught.guesses
+        lines[0] += f" Corrected answers: {taught.corrections:,}. Confirmed: {confirmed:,}."
+    if taught.unchecked:
+        lines += [
+            f"Unchecked answers, whose labels are not learned: {taught.unchecked:,}.",
+            _CONFIRM,
+        ]
     if taught.overruled:
         lines.append(f"Unchanged answers that yield to your own label: {taught.overruled:,}.")
     return lines
 
 
 def _config(folder: Path) -> bytes | None:
-    """That of a whole model, which names its tensors by their checksum."""
+    """Read a saved model's config, or return None if the folder has none."""
     from fastfs.storage import model_files
 
     files = model_files(folder)

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import classifiers, common, unadded
+from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import FalseAlarms, ModelDir, MovedEncoder, Threshold, Vectors
 from fastfs.cli.common import Device, Encoding, Json, Seed, TextColumnName
 
 if TYPE_CHECKING:
     from fastfs.text.files.labelled import LabelReader
     from fastfs.text.files.sheet import Sheet
-
-_COLUMNS = ("text", "label", "probability")
-_SEVERAL = ("text", "labels", "probabilities")
 
 
 def predict(
@@ -59,6 +56,7 @@ def predict(
     encoding: Encoding = "utf-8",
     seed: Seed = 0,
     device: Device = "auto",
+    overwrite: common.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Label texts. Without --out, prints CSV with each text, its label and that one's probability.
@@ -74,7 +72,7 @@ def predict(
     from fastfs.text.files.sheet import Sheet
 
     common.pick_device(device)
-    classifiers.check_files(model_dir, file, out, html)
+    classifiers.check_files(model_dir, file, out, html, overwrite)
     if file == "-" and sys.stdin.isatty():
         common.inform("Type one text per line, and then press Ctrl-D.")
     if out:
@@ -87,12 +85,9 @@ def predict(
         texts = read_documents(file, text_column=text_column, encoding=encoding, labelled=False).raw
     outputs = {"--out": out, "--html": html}
     changes = {"threshold": threshold, "false_alarms": false_alarms}
-    model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
-    if out:
-        reader = classifiers.label_reader(
-            text_column, label_column, model.multi_label, model.examples.classes, settings.declined
-        )
-        unadded.check_no_work_is_lost(out, model, reader, encoding)
+    model, settings = classifiers.load(
+        model_dir, encoder, vectors, device, outputs, overwrite, **changes
+    )
     shown = neighbours if explain or html else None
     predictions = classifiers.predictions(model, settings, texts, neighbours=shown)
 
@@ -101,6 +96,9 @@ def predict(
             page.write(explanations.as_html(predictions))
     classifiers.use_utf8()
     if out:
+        reader = classifiers.label_reader(
+            text_column, label_column, model.multi_label, model.examples.classes, settings.declined
+        )
         record, summary = _write(out, sheet, model, predictions, review_below, reader)
         if not explain:
             common.emit(record, summary, as_json)
@@ -113,10 +111,11 @@ def predict(
 
 def _print(predictions: list[Any], several: bool, as_json: bool) -> None:
     from fastfs.classify.answers import certainty
+    from fastfs.text.files.answer_columns import PRINTED, PRINTED_SEVERAL
     from fastfs.text.files.label_cells import join_labels
 
     if as_json:
-        names = _SEVERAL if several else _COLUMNS
+        names = PRINTED_SEVERAL if several else PRINTED
         common.emit(
             [{name: getattr(each, name) for name in names} for each in predictions], "", True
         )
@@ -127,7 +126,7 @@ def _print(predictions: list[Any], several: bool, as_json: bool) -> None:
         else (each.text, each.label, each.probability)
         for each in predictions
     )
-    classifiers.print_csv(_COLUMNS, ((text, label, f"{p:.4f}") for text, label, p in rows))
+    classifiers.print_csv(PRINTED, ((text, label, f"{p:.4f}") for text, label, p in rows))
 
 
 def _write(
@@ -152,6 +151,8 @@ def _write(
     lines = [
         f"Wrote {len(found):,} rows to {out}, with the answers in the column {columns['label']!r}.",
         f"Rows that need review: {reasons.total():,}" + (f" ({why})." if why else "."),
-        f"Correct {columns['label']!r} where it is wrong, and give the file to `fastfs fit --add`.",
+        f"Correct {columns['label']!r} where it is wrong, and put an x in "
+        f"{columns['label_confirmed']!r} where it is right.",
+        "Then give the file to `fastfs fit --add`, which learns those rows.",
     ]
     return record | {"reasons": reasons, "columns": columns}, "\n".join(lines)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastfs.cli import classifiers, common, unadded
+from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import (
+    AllChecked,
     FalseAlarms,
     LabelColumns,
     ModelDir,
@@ -16,6 +17,7 @@ from fastfs.cli.classifiers import (
     Vectors,
 )
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
+from fastfs.errors import InputError
 
 if TYPE_CHECKING:
     from fastfs.classify.lessons import Lessons
@@ -37,6 +39,7 @@ def score(
             f"`fit --add`: {classifiers.TABLE_FORMS}."
         ),
     ] = None,
+    all_checked: AllChecked = False,
     threshold: Threshold = None,
     false_alarms: FalseAlarms = None,
     encoder: MovedEncoder = None,
@@ -48,6 +51,7 @@ def score(
     encoding: Encoding = "utf-8",
     seed: Seed = 0,
     device: Device = "auto",
+    overwrite: common.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Show how good a classifier is.
@@ -64,29 +68,26 @@ def score(
     from fastfs.classify.lessons import Lessons
     from fastfs.text.files.writing import holds_lists, write_table
 
-    classifiers.check_files(model_dir, file, out, html)
+    classifiers.check_files(model_dir, file, out, html, overwrite)
     outputs = {"--out": out, "--html": html}
     changes = {"threshold": threshold, "false_alarms": false_alarms}
-    model, settings = classifiers.load(model_dir, encoder, vectors, device, outputs, **changes)
+    model, settings = classifiers.load(
+        model_dir, encoder, vectors, device, outputs, overwrite, **changes
+    )
     classes, several, numbers = model.examples.classes, model.multi_label, None
-    scored = model.examples.listed()
+    rows = None
     if file is not None:
         reader = classifiers.label_reader(
             text_column, label_column, several, classes, settings.declined, separator, label_columns
         )
-        # Whoever names the labels' column does not want the classifier's guesses scored too.
-        named = bool(label_column or label_columns)
         read = reader.read(file, encoding)
-        rows = Lessons.of(read, several=several, classes=classes, only_corrected=named)
-        scored = [*zip(rows.texts, rows.labels, strict=True)]
-    if out and not unadded.is_outdated(out, model_dir, file):
-        reader = classifiers.label_reader(None, None, several, classes, None)
-        unadded.check_no_work_is_lost(out, model, reader, scored=scored)
+        rows = Lessons.of(read, several=several, classes=classes, all_checked=all_checked)
+        _check_answers(read.name, rows)
+        rows = _held_out(read.name, rows, model.examples)
 
-    if file is None:
+    if rows is None:
         found = assess(model, settings, None, None)
     else:
-        _warn_of_bias(rows, model)
         with common.progress("predicting", len(rows.texts)) as update:
             found, numbers = assess(model, settings, rows.texts, rows.labels, update), rows.numbers
 
@@ -97,25 +98,44 @@ def score(
         offered = classifiers.choices(model)
         write_table(out, answers.suspects_sheet(found, offered, numbers, holds_lists(out)))
     record = found.as_dict()
-    for each in record["suspects"] if numbers else ():
-        each["row"] = rows.numbers[each["index"]]
+    if numbers:
+        for each in record["suspects"]:
+            each["row"] = numbers[each["index"]]
     classifiers.use_utf8()
     common.emit(record, "" if as_json else found.as_text(), as_json)
     for path in filter(None, (html, out)):
         common.inform(f"Wrote {path}.")
 
 
-def _warn_of_bias(rows: "Lessons", model: Any) -> None:
-    from fastfs.classify.examples import plain_text
-
-    stored = set(map(plain_text, model.examples.texts))
+def _check_answers(name: str, rows: "Lessons") -> None:
+    """Refuse a file of answers whose checked rows would not give a fair score."""
+    if rows.unchecked and not rows.confirmations and (rows.corrections or not rows.texts):
+        cause = "only its mistakes are corrected" if rows.corrections else "none is checked"
+        raise InputError(
+            f"{name} holds a classifier's own answers, and {cause}; put an x in the column "
+            "'label_confirmed' beside those that are right, or give --all-checked if you have "
+            "checked them all"
+        )
     counts = {
-        "rows without a label are not scored": len(rows.unlabelled),
-        "texts that are among the examples flatter the result": sum(
-            plain_text(text) in stored for text in rows.texts
-        ),
-        "the classifier's own answers, left unchanged, count as right": rows.guesses,
+        "Rows without a label": len(rows.unlabelled) - rows.unchecked,
+        "Answers that nobody corrected or confirmed": rows.unchecked,
     }
     for what, count in counts.items():
         if count:
-            common.inform(f"warning: {what} ({count:,})")
+            common.inform(f"{what} are not scored ({count:,}).")
+
+
+def _held_out(name: str, rows: "Lessons", examples: Any) -> "Lessons | None":
+    """The rows that the classifier has not learned, or None if `rows` are just its examples."""
+    unseen = rows.without(filter(None, examples.texts))  # an export's texts are empty
+    if rows.texts and not unseen.texts:
+        if not rows.equals(examples.listed()):
+            raise InputError(
+                f"every labelled text in {name} is one of the classifier's examples; score other "
+                "texts, or give no file to leave out each example in turn"
+            )
+        common.inform(f"{name} holds the classifier's own examples, so each is left out in turn.")
+        return None
+    if seen := len(rows.texts) - len(unseen.texts):
+        common.inform(f"Texts that are among the classifier's examples are not scored ({seen:,}).")
+    return unseen

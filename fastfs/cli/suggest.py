@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fastfs.cli import classifiers, common, unadded
+from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import ModelDir, MovedEncoder, Vectors
 from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, TextColumnName
 from fastfs.errors import InputError
@@ -29,6 +29,7 @@ def suggest(
     encoding: Encoding = "utf-8",
     seed: Seed = 0,
     device: Device = "auto",
+    overwrite: common.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write the rows that are most worth labelling next.
@@ -44,12 +45,13 @@ def suggest(
     from fastfs.text.files.sheet import Sheet
     from fastfs.text.files.writing import holds_lists, write_table
 
-    classifiers.check_files(model_dir, file, out)
-    model, settings = classifiers.load(model_dir, encoder, vectors, device, {"--out": out})
+    classifiers.check_files(model_dir, file, out, overwrite=overwrite)
+    model, settings = classifiers.load(
+        model_dir, encoder, vectors, device, {"--out": out}, overwrite
+    )
     reader = classifiers.label_reader(
         text_column, label_column, model.multi_label, model.examples.classes, settings.declined
     )
-    unadded.check_no_work_is_lost(out, model, reader, encoding)
     if file is None:
         if not (pool := model.pool.unlabelled(model.examples.texts)):
             raise InputError(f"{model_dir} has no unlabelled texts; give a file to choose from")

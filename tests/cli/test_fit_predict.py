@@ -180,7 +180,7 @@ def test_the_page_does_not_replace_the_models_vectors(fitted, signatures):
     vectors = shutil.copy(signatures.parent / "vectors.txt", ".")
     run(f"fit clean.csv --out own --encoder {signatures} --vectors {vectors}")
     with pytest.raises(InputError, match="would replace the input"):
-        run(f"predict own clean.csv --html {vectors}")
+        run(f"predict own clean.csv --html {vectors} --overwrite")
 
 
 def test_adding_to_classes_that_are_numbers(fitted, signatures):

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
 from fastfs.classify import base, load_classifier, saved_encoder
-from fastfs.cli import app
+from fastfs.cli import app, classifiers
 from fastfs.text.files.columns import USUAL_TEXT
 from fastfs.text.files.sheet import Sheet
 from fastfs.text.files.writing import write_table
@@ -23,6 +23,7 @@ from fastfs.text.files.writing import write_table
 CLASSES = ["apple", "mango", "zebra"]
 ROWS = [*zip(*tickets(CLASSES, 8, noise=1), strict=True)]
 NEW = ["=apple applex", "mango mangoy", "zebraz zebra", "lorem ipsum dolor"]
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 class Words(NamedBagOfWords):
@@ -94,28 +95,98 @@ def test_answers_are_corrected_and_added(form):
     assert found["runner_up"] == [each.runner_up for each in expected]
     assert [*map(float, found["probability"])] == [round(e.probability, 4) for e in expected]
 
-    correct(out, {1: "Zebra"})
+    correct(out, {1: "zebras"})
+    correct(out, {2: "x"}, "label_confirmed")
     shown = run(f"fit {out} --out model --add")
-    assert "New class: 'Zebra'. Is it a slip for 'zebra'?" in shown
-    assert "Corrected answers: 1. Unchanged: 2." in shown
-    correct(out, {0: "mango", 1: "mango"})
-    report = run(f"fit {out} --out model --add --json")  # its own guess for row 1 changes nothing
-    assert (report["replaced"], report["overruled"]) == (1, 1)
-    assert [stored().get(text) for text in NEW] == ["mango", "Zebra", "zebra", None]
+    assert "New class: 'zebras'. Is it a slip for 'zebra'?" in shown
+    assert "Corrected answers: 1. Confirmed: 1." in shown and "not learned: 1." in shown
+    assert [stored().get(text) for text in NEW] == [None, "zebras", "zebra", None]
+    correct(out, {1: "mango", 2: "apple"})  # its own guess for row 1 changes nothing
+    report = run(f"fit {out} --out model --add --all-checked --json")
+    assert (report["replaced"], report["overruled"], report["guesses"]) == (1, 1, 1)
+    assert [stored().get(text) for text in NEW] == ["apple", "zebras", "apple", None]
 
 
-def test_only_corrected_rows_and_a_correction_beats_its_twin():
+@pytest.mark.parametrize("form", ["csv", "xlsx", "jsonl", "parquet"])
+def test_unchanged_answers_are_neither_learned_nor_scored(form):
+    run(f"predict model new.csv --out b.{form}")
+    run(f"predict model b.{form} --out c.{form}")
+    for file in (f"b.{form}", f"c.{form}", f"b.{form} --label-column label"):
+        assert run(f"fit {file} --out model --add --json")["unchecked"] == len(NEW)
+        assert stored() == dict(ROWS)
+        for line in (f"fit {file} --out other", f"score model {file}"):
+            with pytest.raises(InputError, match="classifier's own answers"):
+                run(line)
+
+
+def test_a_text_that_fits_no_class_needs_review_and_stays_a_guess(monkeypatch):
+    found = [replace(each, unfamiliar=True) for each in load_classifier("model").explain(NEW)]
+    monkeypatch.setattr(classifiers, "predictions", lambda *_, **__: found)
+    assert run("predict model new.csv --out b.csv --json")["reasons"] == {"unlike the examples": 4}
+    assert columns("b.csv")["label"] == [each.label for each in found]
+    assert run("fit b.csv --out model --add --json")["unchecked"] == 4
+
+
+def test_answers_are_scored_once_the_right_ones_are_confirmed():
+    run("predict model new.csv --out b.csv")
+    correct("b.csv", {0: "zebra"})
+    with pytest.raises(InputError, match="only its mistakes are corrected"):
+        run("score model b.csv")
+    assert run("score model b.csv --all-checked --json")["accuracy"] == 3 / 4
+    correct("b.csv", {1: "Yes", 2: "no"}, "label_confirmed")
+    found = run("score model b.csv --json")
+    assert (found["texts"], found["accuracy"]) == (2, 1 / 2)
+    correct("b.csv", {2: "maybe"}, "label_confirmed")
+    with pytest.raises(InputError, match="line 4: 'label_confirmed' must be x, yes, no or empty"):
+        run("score model b.csv")
+
+
+def test_a_confirmed_answer_outlasts_another_run_and_replaces_a_label():
+    table("b.csv", ["text", "label"], [NEW[0], "zebra"], [NEW[1], ""], [NEW[2], ""])
+    run("predict model b.csv --out c.xlsx")
+    correct("c.xlsx", {0: "x", 1: True}, "label_confirmed")
+    run("predict model c.xlsx --out d.xlsx --threshold 1")
+    assert columns("d.xlsx")["label_confirmed"] == ["x", "x", None]
+    assert run("suggest model d.xlsx --out todo.csv --json")["rows"] == 1
+    run("fit d.xlsx --out model --add")
+    assert stored() == dict(ROWS) | {NEW[0]: "apple", NEW[1]: "mango"}
+
+
+def test_answers_without_their_guesses_are_refused():
+    Path("printed.csv").write_text(CliRunner().invoke(app, "predict model new.csv").stdout)
+    Path("printed.json").write_text(json.dumps(run("predict model new.csv --json")))
+    run("predict model new.csv --out b.csv")
+    kept = {name: cells for name, cells in columns("b.csv").items() if name != "best_guess"}
+    table("cut.csv", [*kept], *zip(*kept.values(), strict=True))
+    run("predict model printed.csv --out c.csv")
+    run("predict model cut.csv --out d.csv")
+    for file in ("printed.csv", "printed.json", "cut.csv", "c.csv", "d.csv"):
+        for line in (f"fit {file} --out model --add", f"score model {file}"):
+            with pytest.raises(InputError, match="cannot be told from its guesses"):
+                run(line)
+    run("fit printed.csv --out model --add --label-column label")
+    assert len(stored()) == len(ROWS) + len(NEW)
+
+
+def test_answers_without_a_column_for_confirming_are_read():
+    shutil.copy(FIXTURES / "answers-v1.csv", "b.csv")  # row 1 is corrected, and row 3 is declined
+    run("fit b.csv --out model --add")
+    assert stored() == dict(ROWS) | {NEW[1]: "apple"}
+    run("predict model b.csv --out c.csv")
+    assert [*columns("c.csv")] == [*columns("b.csv"), "label_confirmed"]
+    run("fit b.csv --out model --add --all-checked")
+    assert [stored().get(text) for text in NEW] == ["apple", "apple", "zebra", None]
+
+
+def test_a_correction_beats_its_twin():
     table("new.csv", ["text"], [NEW[1]], [NEW[1].replace(" ", "  ")], [NEW[2]])
     run("predict model new.csv --out b.csv")
-    run("predict model new.csv --out b.csv")
     correct("b.csv", {0: "apple"})
-    with pytest.raises(InputError, match="holds labels of yours"):
-        run("predict model new.csv --out b.csv")
+    correct("b.csv", {1: "x"}, "label_confirmed")
     run("fit b.csv --out model --add --only-corrected")
     assert stored() == dict(ROWS) | {NEW[1]: "apple"}
-    run("fit b.csv --out model --add")
+    run("fit b.csv --out model --add --all-checked")
     assert stored() == dict(ROWS) | {NEW[1]: "apple", NEW[2]: "zebra"}
-    run("predict model new.csv --out b.csv")
 
 
 def test_the_users_columns_stay_and_a_second_run_keeps_corrections():
@@ -138,7 +209,7 @@ def test_the_users_columns_stay_and_a_second_run_keeps_corrections():
     reasons = ["differs from the label", "corrected", None, "no text"]
     assert columns("d.xlsx") == columns("c.xlsx") | {"review_reason": reasons}
     run("fit d.xlsx --out model --add")
-    assert [stored()[text] for text in NEW[:3]] == ["zebra", "apple", "zebra"]
+    assert [stored().get(text) for text in NEW[:3]] == ["zebra", "apple", None]
 
 
 @pytest.mark.parametrize("declined", ["unsure", "zebra"])
@@ -146,10 +217,10 @@ def test_the_label_for_declined_texts_is_no_correction(declined):
     load_classifier("model").set_params(threshold=1, declined=declined).save("model")
     table("new.csv", ["text", "label"], [NEW[0], ""], [NEW[1], "mango"])
     run("predict model new.csv --out b.csv")
-    assert columns("b.csv")["predicted_label"][0] == declined
+    assert columns("b.csv")["predicted_label"][0] is None
     run("predict model b.csv --out c.csv")
     assert columns("c.csv")["review_reason"] == ["under the threshold", None]
-    assert run("fit c.csv --out model --add --only-corrected --json")["classes"] == CLASSES
+    assert run("fit c.csv --out model --add --json")["classes"] == CLASSES
     assert stored() == dict(ROWS) | {NEW[1]: "mango"}
 
 
@@ -158,10 +229,8 @@ def test_a_declined_rows_best_guess_can_be_confirmed(option):
     run(f"predict model new.csv --out b.csv {option}")
     guess = columns("b.csv")["best_guess"][3]
     correct("b.csv", {3: guess})
-    with pytest.raises(InputError, match="the first in row 5"):
-        run("predict model new.csv --out b.csv")
     run(f"predict model b.csv --out c.csv {option}")
-    run("fit c.csv --out model --add --only-corrected")
+    run("fit c.csv --out model --add")
     assert stored() == dict(ROWS) | {NEW[3]: guess}
 
 
@@ -173,24 +242,35 @@ def test_own_labels_count_under_any_name(column, option, form):
     run(f"predict model b.csv --out c.{form} {option}")
     assert columns(f"c.{form}")["review_reason"] == ["differs from the label", None, None]
     correct(f"c.{form}", {1: "apple"})
-    assert run(f"score model c.{form} {option} --json")["texts"] == (2 if option else 3)
+    correct(f"c.{form}", {2: "x"}, "label_confirmed")
+    assert run(f"score model c.{form} {option} --json")["texts"] == 3
     run(f"fit c.{form} --out model --add {option}")
     assert [stored()[text] for text in NEW[:3]] == ["zebra", "apple", "zebra"]
 
 
-@pytest.mark.parametrize("line", ["examples model", "score model", "predict model new.csv"])
-def test_no_command_writes_over_a_correction(line):
-    table("b.csv", ["text", "label"], [ROWS[0][0] + " é", "zebra"], *ROWS[1:])
-    table("new.csv", ["text"], ["mango é"])
-    run("fit b.csv --out model")
-    run(f"{line} --out c.csv")
-    run(f"{line} --out c.csv")
-    correct("c.csv", {0: "café"})
-    Path("c.csv").write_text(Path("c.csv").read_text("utf-8-sig"), "cp1252")  # as Excel saves it
-    with pytest.raises(InputError, match=r"holds labels of yours that the classifier lacks \(1\)"):
-        run(f"{line} --out c.csv")
-    run("fit c.csv --out model --add --encoding cp1252")
-    run(f"{line} --out c.csv")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "examples model --out",
+        "score model --out",
+        "score model --html",
+        "predict model new.csv --out",
+        "predict model new.csv --html",
+        "suggest model new.csv --out",
+    ],
+)
+def test_an_output_replaces_only_an_unedited_one(line):
+    run(f"{line} c.csv")
+    run(f"{line} c.csv")
+    written = Path("c.csv").read_bytes()
+    Path("c.csv").write_bytes(written + b"a note\n")
+    for name in ("c.csv", "a.csv"):
+        before = Path(name).read_bytes()
+        with pytest.raises(InputError, match="overwrite"):
+            run(f"{line} {name}")
+        assert Path(name).read_bytes() == before
+        run(f"{line} {name} --overwrite")
+        assert Path(name).read_bytes() == written
 
 
 def test_a_list_that_is_merely_out_of_date_is_written_again():
@@ -244,11 +324,9 @@ def test_suggested_rows_are_filled_in_and_added(column):
     assert first[:3] == (f"00{places[0]}", NEW[places[0]], None)
     book.active["C2"] = "mango"
     book.save("todo.xlsx")
-    with pytest.raises(InputError, match=r"holds labels of yours that the classifier lacks \(1\)"):
-        run("suggest model b.csv --out todo.xlsx")
     run("fit todo.xlsx --out model --add")
     assert stored() == dict(ROWS) | {NEW[places[0]]: "mango"}
-    assert run("suggest model b.csv --out todo.xlsx --json")["rows"] == 3
+    assert run("suggest model b.csv --out more.xlsx --json")["rows"] == 3
 
 
 def test_several_labels_from_fit_to_score():
@@ -272,7 +350,7 @@ def test_several_labels_from_fit_to_score():
     correct("e.xlsx", {1: "zebra, apple"})
     assert run("fit e.xlsx --out lists --add --json")["corrections"] == 1
     assert stored("lists")[NEW[2]] == ["apple", "zebra"]
-    assert run("score marks c.csv --json") == run("score marks b.json --json") | {"suspects": []}
+    assert run("score marks c.csv --json") == run("score marks b.json --json")
     assert "Micro-F1" in run("score marks --html page.html --out doubtful.csv")
     assert run("suggest marks new.csv --out todo.jsonl --json")["rows"] == 2
 
@@ -286,27 +364,34 @@ def test_columns_of_marks_count_beside_the_answers():
     table("c.csv", ["text", *CLASSES], *marks([(NEW[0], "zebra"), (NEW[1], ""), (NEW[2], "")]))
     assert run("suggest model c.csv --out todo.xlsx --json")["rows"] == 2
     assert openpyxl.load_workbook("todo.xlsx")["fastfs classes"]["A4"].value == "(none)"
-    correct("todo.xlsx", {0: "x"}, "apple")
-    with pytest.raises(InputError, match="holds labels of yours"):
-        run("suggest model c.csv --out todo.xlsx")
     run("predict model c.csv --out d.csv")
     assert columns("d.csv")["review_reason"][0] == "differs from the label"
     correct("d.csv", {1: "(none)"})
     run("fit d.csv --out model --add")
-    assert [stored()[text] for text in NEW[:3]] == [["zebra"], [], ["zebra"]]
+    assert [stored().get(text) for text in NEW[:3]] == [["zebra"], [], None]
 
 
 def test_a_mislabelled_example_is_found_and_mended():
-    table("b.csv", ["text", "label"], [ROWS[0][0], "zebra"], *ROWS[1:], [NEW[0], ""])
+    table("b.csv", ["text", "label"], ROWS[0], [NEW[0], "zebra"], [NEW[1], "mango"], [NEW[2], ""])
     found = run("score model b.csv --json")
-    assert [(each["row"], each["guess"]) for each in found["suspects"]] == [(2, "apple")]
-    assert "flatter the result (24)" in run("score model b.csv")
+    assert [(each["row"], each["guess"]) for each in found["suspects"]] == [(3, "apple")]
+    table("b.csv", ["text", "label"], [ROWS[0][0], "zebra"], *ROWS[1:])
     run("fit b.csv --out model")
     assert "Probably mislabelled: 1." in run("score model --out doubtful.xlsx --html page.html")
     assert ROWS[0][0] in Path("page.html").read_text("utf-8")
     correct("doubtful.xlsx", {0: "apple"})
     assert "label was replaced: 1." in run("fit doubtful.xlsx --out model --add")
-    assert run("score model --out doubtful.xlsx --json")["accuracy"] == 1
+    assert run("score model --out doubtful.xlsx --overwrite --json")["accuracy"] == 1
+
+
+def test_examples_never_flatter_a_score():
+    table("b.csv", ["text", "label"], *ROWS, [NEW[0], "zebra"])
+    found = run("score model b.csv --json")
+    assert (found["texts"], found["accuracy"]) == (1, 0)
+    assert run("score model a.csv --json") == run("score model --json")
+    table("b.csv", ["text", "label"], *ROWS[:3])
+    with pytest.raises(InputError, match="is one of the classifier's examples"):
+        run("score model b.csv")
 
 
 def test_examples_are_listed_and_removed():
@@ -320,12 +405,23 @@ def test_examples_are_listed_and_removed():
     assert len(stored("model/previous")) == len(ROWS) + 1
 
 
-def test_a_cell_of_several_labels_is_pointed_out(caplog):
+def test_a_cell_of_several_labels_is_a_class_only_if_declared():
     table("b.csv", ["text", "label"], [NEW[0], "apple; mango"])
+    with pytest.raises(InputError, match="'apple; mango' joins several classes"):
+        run("fit b.csv --out model --add")
+    run("fit b.csv --out model --add --class 'apple; mango'")
+    assert stored()[NEW[0]] == "apple; mango"
+
+
+def test_a_class_that_loses_its_last_example_is_named():
+    table("b.csv", ["text", "label"], [NEW[0], "pear"])
     run("fit b.csv --out model --add")
-    assert "'apple; mango' is taken for one class" in caplog.text
     table("b.csv", ["text", "label"], [NEW[0], "apple"])
-    assert "and are gone: 'apple; mango'" in run("fit b.csv --out model --add")
+    assert "and are gone: 'pear'" in run("fit b.csv --out model --add")
+
+
+def test_fit_says_that_its_folder_holds_the_texts():
+    assert "holds your training texts. `fastfs export`" in run("fit a.csv --out model")
 
 
 def test_the_examples_in_the_help_work():
@@ -334,8 +430,8 @@ def test_the_examples_in_the_help_work():
         lines = [line.strip() for line in run(f"{command} --help").splitlines()]
         examples = [line for line in lines if line.startswith(f"fastfs {command}")]
         assert examples
-        for line in examples:  # a bag of words cannot be bundled
-            run([word for word in shlex.split(line)[1:] if word != "--bundle"])
+        for line in examples:
+            run(shlex.split(line)[1:])
 
 
 @pytest.mark.parametrize(
@@ -346,9 +442,8 @@ def test_the_examples_in_the_help_work():
         ("fit a.csv --out model --add --multi-label", "gives each text one label"),
         ("fit lists.json --out model --add", "the text has 2 labels"),
         ("fit lists.json --out model --false-alarms 0.1", "--false-alarms is for"),
-        ("fit a.csv --out model --bundle", "cannot copy an encoder of your own"),
         ("predict model new.csv --out new.csv", "would replace the input"),
-        ("predict model a.csv --out lists.json", "holds labels of yours"),
+        ("predict model new.csv --out new.csv --overwrite", "would replace the input"),
         ("suggest model new.csv --out ./new.csv", "would replace the input"),
         ("score model a.csv --html a.csv", "would replace the input"),
         ("predict model new.csv --out b.xls", "must end in"),
