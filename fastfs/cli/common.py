@@ -54,15 +54,33 @@ _silent = False  # this process has joined a job, and is not its first rank
 
 
 def pick_device(name: str, *, small: bool = False) -> torch.device:
-    """Under "auto", a `small` job stays on the CPU, where it ends sooner."""
-    if name == "auto":
-        name = "cuda" if not small and torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name):
+    """The device that --device names. Under torchrun, a GPU without a number is this rank's own.
+
+    Under "auto", a `small` job stays on the CPU, where it ends sooner.
+    """
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name):
         raise InputError(f"--device must be auto, cpu, cuda or cuda:N; got {name!r}")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} GPUs here")
-    return torch.device(name)
+    if name == "cpu" or (name == "auto" and (small or not torch.cuda.is_available())):
+        return torch.device("cpu")
+    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if ranks.launched() else "cuda"
+    chosen = name if ":" in name else own
+    if int(chosen.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise InputError(f"--device {chosen}: torch finds {torch.cuda.device_count()} GPUs here")
+    if cause := _why_unusable(chosen):
+        if name != "auto":
+            raise InputError(f"--device {name}: {cause}")
+        inform(f"Using the CPU, because {cause}")
+        return torch.device("cpu")
+    return torch.device(chosen)
+
+
+def _why_unusable(gpu: str) -> str | None:
+    """Torch also lists cards that it has no code for, so only running a kernel tells."""
+    try:
+        torch.ones(1, device=gpu).add_(1).item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot run on this GPU ({str(error).splitlines()[0]})"
+    return None
 
 
 @contextmanager
@@ -74,8 +92,6 @@ def ranks_on(device: str) -> Iterator[torch.device]:
         logging.getLogger("fastfs").setLevel(logging.ERROR)
         warnings.simplefilter("ignore")
     own = pick_device(device)
-    if ranks.launched() and own == torch.device("cuda"):
-        own = pick_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     with ranks.joined(own):
         yield own
 
