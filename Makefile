@@ -49,7 +49,7 @@ check-triton: check-extras
 
 # With PYTHON's own CUDA build of torch, and no network. Results go to the folder OUT.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py --out "$(or $(OUT),build)"
+	$(PYTHON) scripts/gpu_check.py --out "$(or $(OUT),build)" $(OPTIONS)
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

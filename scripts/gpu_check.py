@@ -25,6 +25,7 @@ PYTEST += ["-W", "error:a Triton kernel failed to compile"]
 FASTFS = [sys.executable, "-m", "fastfs"]
 NEEDED = ("torch", "triton", "pybind11", "setuptools")
 NEEDED += ("pytest", "pytest_benchmark", "xdist", "hypothesis")
+OFTEN_MISSING = ("msgspec", "pooch", "openpyxl")  # from a stock image; most commands need one
 # Each of these compiles a kernel for shape after shape. test_hardware.py has a test for each shape.
 IN_SERIES = ("tests/ops/test_properties.py", "tests/ops/test_ridge.py::test_any_shape")
 ENCODER = ROOT / "tests/classify/fixtures/sentence-model"
@@ -66,14 +67,14 @@ oov_toy.vectors().save_word2vec(here / "toy.vec")
 """
 # The product carries on after these warnings, and a check must not.
 FELL_BACK = re.compile("cannot be captured|failed to compile")
-# A stock image lacks these. A command that needs one is skipped; any other lack is a failure.
-NO_PACKAGE = re.compile("ModuleNotFoundError: .*(msgspec|pooch|openpyxl)")
+NO_PACKAGE = re.compile(r"ModuleNotFoundError: (?:No module named '|import of )(\w+)")
 Command = list[str]
 
 
 class Check:
     def __init__(self, out: Path, seconds: float, scratch: Path, without: list[str]) -> None:
         self.out, self.deadline, self.scratch = out, time.monotonic() + seconds, scratch
+        self.without = without
         self.steps: dict[str, dict[str, Any]] = {}
         paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
         if without:
@@ -114,7 +115,8 @@ class Check:
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 (output, errors), status = process.communicate(), "out of time"
-        if status == "failed" and command[:3] == FASTFS and (lacking := NO_PACKAGE.search(errors)):
+        lacking = NO_PACKAGE.search(errors) if command[:3] == FASTFS else None
+        if status == "failed" and lacking and lacking[1] in self.without:
             status = f"skipped: needs {lacking[1]}"
         try:
             result = json.loads(output)
@@ -131,6 +133,7 @@ class Check:
         self.out.write_text(json.dumps({"format_version": 1, "steps": self.steps}, indent=1))
 
     def failed(self) -> bool:
+        """A step counts as skipped only where the options asked for that."""
         return any(not s["status"].startswith(("passed", "skipped")) for s in self.steps.values())
 
 
@@ -186,8 +189,11 @@ def sanitise(check: Check, device: str) -> None:
     tool = shutil.which("compute-sanitizer") or shutil.which(
         "/usr/local/cuda/bin/compute-sanitizer"
     )
-    if tool is None or device == "cpu":
-        check.record("compute-sanitizer", "skipped: needs compute-sanitizer and a GPU")
+    if device == "cpu":
+        check.record("compute-sanitizer", "skipped: needs a GPU")
+        return
+    if tool is None:
+        check.record("compute-sanitizer", "not installed: install it, or choose steps with --only")
         return
     tests = [*PYTEST, "tests/gpu/test_hardware.py", "-k", "kernels_agree or bad_ids or bit_for_bit"]
     # Torch's allocator would hide a stray address among its own blocks.
@@ -205,9 +211,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=540, help="for everything")
     parser.add_argument("--no-build", action="store_true", help="use the extension as it is")
     parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
-    parser.add_argument("--without", nargs="+", default=[], help="modules to treat as missing")
+    parser.add_argument(
+        "--without", nargs="+", default=[], help="skip the commands that need these modules"
+    )
     options = parser.parse_args()
-    if missing := [name for name in NEEDED if importlib.util.find_spec(name) is None]:
+    needed = [*NEEDED, *(name for name in OFTEN_MISSING if name not in options.without)]
+    if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(
             f"{sys.executable} lacks {', '.join(missing)}; docs/gpu.md lists what it needs"
         )

@@ -50,3 +50,12 @@ def test_a_steps_status(program, status, tmp_path):
 def test_the_models_load_on_a_stock_image(tmp_path):
     check = script.Check(tmp_path / "all.json", 120, tmp_path, ["msgspec", "pooch", "openpyxl"])
     assert check.run({"import": [sys.executable, "-c", "import fastfs.methods, fastfs.oov"]}, 1)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_missing_package_fails_the_check_unless_it_was_named(asked, tmp_path):
+    check = script.Check(tmp_path / "all.json", 120, tmp_path, ["torch"])
+    check.without = check.without if asked else []
+    check.run({"doctor": [*script.FASTFS, "doctor"]}, 1)
+    assert check.steps["doctor"]["status"] == ("skipped: needs torch" if asked else "failed")
+    assert check.failed() != asked
