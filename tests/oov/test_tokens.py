@@ -333,3 +333,57 @@ def test_a_sentence_model_stays_one(notes, tmp_path):
     before, after = (sentence_toy.library_vectors(each, texts) for each in (old, tmp_path / "new"))
     torch.testing.assert_close(after[0], before[0])
     assert after.shape == (2, 5) and not torch.allclose(after[1], before[1])
+
+
+@pytest.mark.parametrize("word", ["锶", "北京大学", "T细胞"])
+def test_a_word_of_han_characters_is_matched_in_text(word):
+    model, tokenizer = build("bert")
+    text = f"我在 {word}上学"
+    row = oov.add_tokens(model, tokenizer, [word], [text])[word]
+    assert split(tokenizer, text).count(row) == 1
+    assert row in split(tokenizer, f"ba{word}ax") or word[0] == "T"
+
+
+def test_every_tensor_with_a_row_or_column_per_token_grows(tmp_path):
+    tokenizer = tokenizer_of("bert")
+    sizes = {"embedding_size": 8, "intra_bottleneck_size": 8, "intermediate_size": len(tokenizer)}
+    config = transformers.MobileBertConfig(vocab_size=len(tokenizer), **SIZES, **sizes)
+    model = transformers.MobileBertForMaskedLM(config)
+    ids = list(oov.add_tokens(model, tokenizer, WORDS, TEXTS).values())
+    model.save_pretrained(tmp_path)
+    assert torch.equal(logits(type(model).from_pretrained(tmp_path), ids), logits(model, ids))
+    assert logits(model, ids).shape[-1] == len(tokenizer)
+
+
+def test_a_model_that_would_crash_is_refused_and_left_as_it_was():
+    model, tokenizer = build("bert")
+    before, fixed = state(model, tokenizer), torch.zeros(len(tokenizer))
+    model.cls.register_forward_hook(lambda module, given, scores: scores + fixed)
+    with pytest.raises(InputError, match="does not run with more tokens"):
+        oov.add_tokens(model, tokenizer, WORDS, TEXTS)
+    assert state(model, tokenizer) == before
+
+
+def test_a_word_that_is_spelled_like_a_piece_is_refused():
+    pieces = {piece: row for row, piece in enumerate(["<|endoftext|>", *"Ġax", "Ġa", "ax"])}
+    tokenizer = transformers.GPT2Tokenizer(vocab=pieces, merges=[("Ġ", "a"), ("a", "x")])
+    with pytest.raises(InputError, match="cannot make one token of 'ax'"):
+        oov.add_tokens(build("gpt2")[0], tokenizer, ["ax"], ["a ax"])
+
+
+@pytest.mark.parametrize("oddity", ["a special token without a row", "a gap in the ids"])
+def test_a_models_own_tokenizer_is_accepted(oddity, tmp_path):
+    model, tokenizer = build("bert")
+    if "gap" in oddity:
+        vocabulary = tokenizer.get_vocab()
+        del vocabulary[KNOWN[7]]
+        tokenizer = transformers.BertTokenizer(vocab=vocabulary)
+    else:
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})
+    old = tokenizer.get_vocab()
+    ids = oov.add_tokens(model, tokenizer, WORDS, [*TEXTS, "zorb <image>"])
+    tokenizer.save_pretrained(tmp_path)
+    for each in (tokenizer, transformers.AutoTokenizer.from_pretrained(tmp_path)):
+        assert old.items() <= each.get_vocab().items() and min(ids.values()) > max(old.values())
+        assert split(each, " ".join(WORDS)) == list(ids.values())
+    assert logits(model, list(ids.values())).shape[-1] == max(ids.values()) + 1

@@ -28,10 +28,11 @@ def add_tokens(
     """Give each of `words` one token, in place, and return every word's id.
 
     `model` is a transformers model, and `tokenizer` its fast tokenizer. The new rows [words, dim]
-    of the input table, the output layer and its bias are inferred from each word's spelling and
+    of every tensor that has one per token are inferred from each word's spelling and
     from up to `max_contexts` of its uses in `texts`. Other rows stay bit for bit, and text without
     the words is split as before. A word that is a token already is left alone, and one that no
-    text uses is inferred from its spelling; both get a warning. If the call fails or is
+    text uses is inferred from its spelling; both get a warning. The result is checked: the model
+    must run, and each word must be one token. If the call fails or is
     interrupted, both objects stay as they were. The tokenizer's class may become
     `PreTrainedTokenizerFast`, so that it keeps the spaces around the new words once it is saved.
     """
@@ -46,12 +47,14 @@ def add_tokens(
         if not word.strip() or any(unicodedata.category(each) == "Cs" for each in word):
             raise InputError(f"{word!r} cannot be a token: it is empty, or not valid Unicode")
     weights = TokenWeights(model)
-    if (needed := max(tokenizer.get_vocab().values()) + 1) > weights.count:
+    extension = vocabulary.plan(tokenizer, words)
+    known = set(tokenizer.get_vocab().values())
+    needed, unused = max(known) + 1, tokenizer.added_tokens_decoder.keys() - extension.ids.values()
+    if max(known - unused) >= weights.count:  # a model's own may add special tokens past its rows
         raise InputError(
             f"the tokenizer has {needed:,} tokens and the model only {weights.count:,} rows; give "
             "the model's own tokenizer, without adding the words to it first"
         )
-    extension = vocabulary.plan(tokenizer, words)
     if old := [word for word, row in extension.ids.items() if row < needed]:
         warnings.warn(f"already in the vocabulary, and left alone: {listed(old)}", stacklevel=2)
     if not extension.new:
@@ -68,13 +71,35 @@ def add_tokens(
             f"{type(tokenizer).__name__} it may decode the new words without the space before them",
             stacklevel=2,
         )
-    with _evaluating(model), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        rows = infer_rows(weights, extension, uses)
-    with ExitStack() as undo:
-        weights.write(torch.tensor(list(extension.new.values())), rows, undo)
+    with (
+        _evaluating(model),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        ExitStack() as undo,
+    ):
+        ran = _failure(model, extension.pieces("a a")) is None  # some need more than token ids
+        ids = list(extension.new.values())
+        weights.cover(needed, undo)
+        weights.write(torch.tensor(ids), infer_rows(weights, extension, uses), undo)
         vocabulary.extend(tokenizer, extension, undo)
+        vocabulary.check(tokenizer, extension.ids)
+        if ran and (error := _failure(model, [ids[0], ids[-1]])):
+            raise InputError(
+                f"{type(model).__name__} does not run with more tokens, so none was added: {error}"
+            )
         undo.pop_all()
     return extension.ids
+
+
+def _failure(model: Any, ids: list[int]) -> Exception | None:
+    """What the model raises when it reads these tokens."""
+    row = torch.tensor([ids], device=model.get_input_embeddings().weight.device)
+    more = {"decoder_input_ids": row} if model.config.is_encoder_decoder else {}
+    try:
+        model(input_ids=row, **more)
+    except Exception as error:
+        return error
+    return None
 
 
 @contextmanager

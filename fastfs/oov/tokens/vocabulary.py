@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from typing import Any
 
 from fastfs.encoders.windows import uncut
 from fastfs.errors import InputError
+from fastfs.oov.embedder import listed
 
 # Ways to match an added token, the least intrusive first. Where pieces carry the space before them,
 # the token has to take it too; a normalizer that marks the start of every stretch must not see it.
@@ -54,9 +56,9 @@ class Extension:
 
 
 def plan(tokenizer: Any, words: Sequence[str]) -> Extension:
-    before = uncut(tokenizer.backend_tokenizer)
+    before = _without_gaps(uncut(tokenizer.backend_tokenizer))
     for matching in _MATCHING:
-        spelled = {word: _spelling(before, word, matching["normalized"]) for word in words}
+        spelled = _spellings(before, words, matching["normalized"])
         old = {word: _present(before, spelling) for word, spelling in spelled.items()}
         new = list(dict.fromkeys(spelled[word] for word in words if old[word] is None))
         after, tokens = _with_tokens(before, new, matching)
@@ -65,15 +67,18 @@ def plan(tokenizer: Any, words: Sequence[str]) -> Extension:
     else:
         raise InputError(f"this tokenizer cannot keep {failed[0]!r} as one token")
     new_ids = {word: after.token_to_id(word) for word in new}
-    if new and min(new_ids.values()) <= max(before.get_vocab().values()):
-        raise InputError("this tokenizer's ids have gaps, so a new token would take another's id")
     ids = {word: new_ids[spelled[word]] if row is None else row for word, row in old.items()}
+    if split := [word for word, row in ids.items() if row not in _pieces(after, word)]:
+        raise InputError(
+            f"this tokenizer cannot make one token of {listed(split)}, because a piece of longer "
+            "words is spelled the same; leave that out of the words"
+        )
     return Extension(before, after, tokens, new_ids, ids, _decoder(after, new))
 
 
 def extend(tokenizer: Any, extension: Extension, undo: ExitStack) -> None:
     """Carry out the plan. `undo` learns how to take it back."""
-    backend = copy.deepcopy(tokenizer.backend_tokenizer)  # it cannot forget a token
+    backend = _without_gaps(tokenizer.backend_tokenizer)  # a copy, as it cannot forget a token
     backend.encode_special_tokens = tokenizer.backend_tokenizer.encode_special_tokens
     undo.callback(setattr, tokenizer, "_tokenizer", tokenizer.backend_tokenizer)
     tokenizer._tokenizer = backend
@@ -83,6 +88,29 @@ def extend(tokenizer: Any, extension: Extension, undo: ExitStack) -> None:
         if only_builds(tokenizer):
             _keep_line_breaks(backend, extension)
             _generalise(tokenizer, undo)
+
+
+def check(tokenizer: Any, ids: dict[str, int]) -> None:
+    """Raise unless the extended tokenizer gives each word its id."""
+    for word, row in ids.items():
+        if row not in tokenizer.encode(f"a {word} a", add_special_tokens=False):
+            raise InputError(f"this tokenizer cannot keep {word!r} as one token")
+
+
+def _without_gaps(backend: Any) -> Any:
+    """A copy in which every id has a token, since a new token's id is the number of tokens.
+
+    A vocabulary file that repeats a line leaves such a gap. Nothing spells the fillers.
+    """
+    used = set(backend.get_vocab().values())
+    if len(used) > max(used):
+        return copy.deepcopy(backend)
+    state = json.loads(backend.to_str())
+    named = {row: token for token, row in backend.get_vocab().items()}
+    state["model"]["vocab"] = {
+        named.get(row, f"{_BARRIER}{row}"): row for row in range(max(used) + 1)
+    }
+    return backend.from_str(json.dumps(state))
 
 
 def _ids(backend: Any, text: str) -> list[int]:
@@ -101,14 +129,24 @@ def _decoded(backend: Any, ids: list[int]) -> list[str]:
     return [text.removeprefix(first) for text in texts]
 
 
-def _spelling(backend: Any, word: str, normalized: bool) -> str:
+def _spellings(backend: Any, words: Sequence[str], normalized: bool) -> dict[str, str]:
     """Words that the tokenizer cannot tell apart, as by case, share a spelling."""
-    spelling = word
-    if normalized and backend.normalizer is not None and backend.token_to_id(word) is None:
-        spelling = backend.normalizer.normalize_str(word)
-    if not spelling.strip():
-        raise InputError(f"the tokenizer reads nothing in the word {word!r}")
-    return " ".join(spelling.split())
+    shared: dict[str, str] = {}
+    found = {}
+    for word in words:
+        plain = " ".join(word.split())
+        known = backend.token_to_id(word) is not None
+        read = _normalized(backend, plain) if normalized and not known else plain
+        if not (spelling := " ".join(read.split())):
+            raise InputError(f"the tokenizer reads nothing in the word {word!r}")
+        # The token is normalized in its turn, and BERT would space Han characters a second time.
+        stable = read == plain or _normalized(backend, spelling) == read
+        found[word] = shared.setdefault(read, spelling if stable else plain)
+    return found
+
+
+def _normalized(backend: Any, text: str) -> str:
+    return text if backend.normalizer is None else backend.normalizer.normalize_str(text)
 
 
 def _present(backend: Any, word: str) -> int | None:
@@ -125,7 +163,12 @@ def _present(backend: Any, word: str) -> int | None:
 def _with_tokens(backend: Any, words: list[str], matching: dict[str, bool]) -> tuple[Any, list]:
     from tokenizers import AddedToken
 
-    tokens = [AddedToken(word, single_word=True, **matching) for word in words]
+    def spaced(word: str) -> bool:
+        """Whether the normalizer sets it apart, so that it is a whole word wherever it stands."""
+        read = _normalized(backend, word)
+        return matching["normalized"] and read.startswith(" ") and read.endswith(" ")
+
+    tokens = [AddedToken(word, single_word=not spaced(word), **matching) for word in words]
     backend = copy.deepcopy(backend)
     backend.add_tokens(tokens)
     return backend, tokens

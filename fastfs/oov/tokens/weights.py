@@ -1,5 +1,7 @@
 """The model's side: every tensor that has a row for each token, read and grown together."""
 
+import copy
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,7 +12,7 @@ from fastfs.errors import InputError
 
 
 class TokenWeights:
-    """The input table first, then any untied tables and the output biases; tied ones count once.
+    """The input table first, then every other tensor with a row per token; tied ones count once.
 
     transformers' own resizing is not used: it draws random numbers, cannot be taken back, and
     ties the output layer if the config says so, even where its weights differ.
@@ -27,8 +29,8 @@ class TokenWeights:
         stacks += [getattr(model.base_model, name, None) for name in ("encoder", "decoder")]
         inputs = [s.get_input_embeddings() for s in stacks if isinstance(s, PreTrainedModel)]
         output = model.get_output_embeddings()
-        self.layers = [layer for layer in (first, *inputs, output) if layer is not None]
-        found: list[tuple[Any, int]] = [(layer.weight, 0) for layer in self.layers]
+        layers = [layer for layer in (first, *inputs, output) if layer is not None]
+        found: list[tuple[Any, int]] = [(layer.weight, 0) for layer in layers]
         for module in model.modules():  # a bias may belong to anything around the output layer
             if output is not None and any(part is output for part in module.modules()):
                 own = [
@@ -36,6 +38,15 @@ class TokenWeights:
                     *module.named_buffers(recurse=False),
                 ]
                 found += [(value, value.ndim - 1) for name, value in own if name.endswith("bias")]
+        self.sized = {
+            (layer, "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features")
+            for layer in layers
+        }
+        for module, name, axis in _following_the_vocabulary(model, self.count):
+            if axis is None:
+                self.sized.add((module, name))
+            else:
+                found.append((getattr(module, name), axis))
         self.tensors = list({id(tensor): (tensor, axis) for tensor, axis in found}.values())
         for tensor, axis in self.tensors:
             if tensor.is_meta or not tensor.is_floating_point():
@@ -68,12 +79,53 @@ class TokenWeights:
             other = torch.float32 if old.dtype == torch.float64 else torch.float64
             assign(tensor, "data", old.new_empty(0, dtype=other))
             assign(tensor, "data", grown.movedim(0, axis).contiguous())
-        for layer in self.layers:
-            size = "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features"
-            assign(layer, size, count)
-        modules = list(self.model.modules())
-        configs = [getattr(module, "config", None) for module in modules]
-        for owner in (*modules, *configs, self.model.config.get_text_config()):
-            for name in ("vocab_size", "decoder_vocab_size"):
-                if getattr(owner, name, None) == self.count != count:
-                    assign(owner, name, count)
+        configs = [module.config for module in self.model.modules() if hasattr(module, "config")]
+        settings = [each for config in configs for each in _vocabulary_settings(config, self.count)]
+        for owner, name in [*self.sized, *settings]:
+            assign(owner, name, count)
+        self.count = count
+
+    def cover(self, tokens: int, undo: ExitStack) -> None:
+        """Give the mean row to tokens past the table's end, as some models' special ones are."""
+        if tokens > self.count:
+            means = [rows.mean(0) for rows in self.read(torch.arange(self.count))]
+            ids = torch.arange(self.count, tokens)
+            self.write(ids, [mean.expand(len(ids), -1) for mean in means], undo)
+
+
+def _vocabulary_settings(config: Any, count: int) -> Iterator[tuple[Any, str]]:
+    """The settings that say `count` tokens, in a config and in those within it."""
+    for name, value in vars(config).items():
+        if "vocab_size" in name and value == count:
+            yield config, name
+        elif hasattr(value, "to_diff_dict"):
+            yield from _vocabulary_settings(value, count)
+
+
+def _following_the_vocabulary(model: Any, count: int) -> Iterator[tuple[Any, str, int | None]]:
+    """Each module's tensors, with their axis, and numbers that grow with the vocabulary.
+
+    They are what differs in an empty model that is built for one token more.
+    """
+    config = copy.deepcopy(model.config)
+    for owner, name in list(_vocabulary_settings(config, count)):
+        setattr(owner, name, count + 1)
+    try:
+        with torch.device("meta"):
+            larger = dict(type(model)(config).named_modules())
+    except Exception:  # a user's class may need more; `add_tokens` still checks that it runs
+        return
+    for path, module in model.named_modules():
+        theirs = _members(larger[path]) if path in larger else {}
+        for name, own in _members(module).items():
+            other = theirs.get(name)
+            if isinstance(own, Tensor) and isinstance(other, Tensor):
+                sizes = list(zip(own.shape, other.shape, strict=False))
+                if (count, count + 1) in sizes:
+                    yield module, name, sizes.index((count, count + 1))
+            elif type(own) is type(other) is int and (own, other) == (count, count + 1):
+                yield module, name, None
+
+
+def _members(module: nn.Module) -> dict[str, Any]:
+    return {**vars(module), **module._parameters, **module._buffers}
