@@ -16,6 +16,7 @@ from fastfs.errors import InputError
 
 ABSENT = -1  # a slot past the line's end, a word with no vector, or the masked word itself
 _BREAK = 0  # the token between two lines
+_PASSAGE = 1000  # tokens, so that a corpus on a single line can be divided too
 _CHUNK = 1 << 22  # tokens in one pass, to bound the int64 copies that numpy makes
 
 
@@ -152,6 +153,29 @@ class TextIndex:
         for number in range(len(self._breaks) - 1) if numbers is None else numbers:
             line = self.tokens[self._breaks[number] + 1 : self._breaks[number + 1]]
             yield [self.types[token] for token in line.tolist()]
+
+    def passages(self) -> "TextIndex":
+        """The same text, with a break after every `_PASSAGE` tokens of a longer line."""
+        long = np.flatnonzero(np.diff(self._breaks) > _PASSAGE + 1)
+        starts, ends = self._breaks[long] + 1 + _PASSAGE, self._breaks[long + 1]
+        cuts = [cut for span in zip(starts, ends, strict=True) for cut in range(*span, _PASSAGE)]
+        return self._with(np.insert(self.tokens, cuts, _BREAK)) if cuts else self
+
+    def line_hashes(self) -> np.ndarray:
+        """An int32 for each line, which depends only on its words."""
+        spelled = (word.encode("utf-8", "surrogatepass") for word in self.types)
+        digests = (hashlib.blake2b(word, digest_size=4).digest() for word in spelled)
+        hashes = np.frombuffer(b"".join(digests), "<i4")
+        return np.add.reduceat(hashes[self.tokens[1:]], self._breaks[:-1], dtype=np.int32)
+
+    def only(self, lines: np.ndarray) -> "TextIndex":
+        """The lines where the mask `lines` is true."""
+        return self._with(self.tokens[np.r_[True, lines.repeat(np.diff(self._breaks))]])
+
+    def _with(self, tokens: np.ndarray) -> "TextIndex":
+        other = TextIndex([])
+        other.type_of, other.types, other.tokens = self.type_of, self.types, tokens
+        return other
 
     def rows(self, index: Mapping[str, int]) -> np.ndarray:
         """Each type's row in a vector table, or -1."""

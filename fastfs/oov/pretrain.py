@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from fastfs.text import Vectors
 
 WINDOW, SAMPLE, NEGATIVES, MIN_COUNT = 5, 1e-4, 5, 5
 EPOCHS, SUBWORD_EPOCHS = 5, 2  # which take about the same time
+ENOUGH_TARGETS = 1000
 
 
 def import_gensim() -> Any:
@@ -69,6 +71,21 @@ def _epoch_reports(models: Any, epochs: int) -> Any:
 
     callback.on_epoch_end = report
     return callback
+
+
+def hold_out(text: TextIndex, min_count: int) -> tuple[TextIndex, Tensor]:
+    """The part of the text that vectors may learn from, and the hashes of its passages.
+
+    A sentence that trained a word's vector points to it too well, so HiCE gets other sentences:
+    an eighth of the text, or up to half where an eighth would have too few words to learn from.
+    """
+    passages = text.passages()
+    hashes = passages.line_hashes()
+    for parts in (8, 4, 2):
+        held = hashes % parts == 0
+        if (passages.only(held).counts >= min_count).sum() >= ENOUGH_TARGETS:
+            break
+    return passages.only(~held), torch.from_numpy(np.unique(hashes[~held]))
 
 
 def skip_gram(text: TextIndex, *, dim: int = 100, seed: int = 0) -> tuple[Vectors, Tensor]:

@@ -77,9 +77,11 @@ def blamed_on(folder: PathLike) -> Iterator[None]:
         raise InputError(f"{folder} is damaged, or was edited: {cause}") from error
 
 
-def check_destination(folder: PathLike, own_vectors: bool) -> None:
+def check_destination(folder: PathLike, own_vectors: bool, overwrite: bool = True) -> None:
     check_path("the model's folder", folder)
     storage.check_writable(folder, KIND)
+    if not overwrite:
+        storage.check_no_model(folder)
     inside = Path(folder) / OWN_VECTORS
     if own_vectors and os.path.lexists(inside) and _own_fingerprint(folder) is None:
         raise InputError(f"saving in {folder} would replace {inside}; choose another folder")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -41,7 +42,10 @@ def fit_linear_map(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 @dataclass
 class Space:
-    """`counts` [words] come from the training corpus. `extras` holds the baselines' tables."""
+    """`counts` [words] come from the training corpus. `extras` holds the baselines' tables.
+
+    For vectors that fastfs trained, it also has `seen`: the hashes of the passages that they saw.
+    """
 
     vectors: Vectors
     counts: Tensor
@@ -70,6 +74,13 @@ class Space:
     def length(self) -> float:
         """The median length of the vectors that the corpus uses."""
         return float(self.table.norm(dim=1)[self.counts > 0].median())
+
+    def unseen(self, text: TextIndex) -> TextIndex:
+        """The text without the passages that the vectors are known to have been trained on."""
+        if "seen" not in self.extras:
+            return text
+        passages = text.passages()
+        return passages.only(~np.isin(passages.line_hashes(), self.extras["seen"].numpy()))
 
     def rows(self, words: Iterable[str]) -> list[int]:
         return [self.index[word] for word in words]

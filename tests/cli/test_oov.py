@@ -48,7 +48,7 @@ def test_train_then_adapt(home, tmp_path):
 
 def test_training_to_a_time_limit_reports_to_a_log_and_closes_with_the_baselines(home, monkeypatch):
     monkeypatch.setattr("fastfs.oov.hice.pace.monotonic", count(0, 20).__next__)
-    options = ("--vectors", home / "toy.vec", "--out", home / "quick", "--batch", 8)
+    options = ("--vectors", home / "toy.vec", "--out", home / "quick", "--batch", 8, "--overwrite")
     result = run("train", home / "corpus.txt", *options, "--max-minutes", 1)
     assert "about 40 s left." in result.stderr and " of 3. " in result.stdout
     assert re.search(r"rank .*HiCE 0\.\d{3}", closing := result.stdout.splitlines()[-1])

@@ -98,8 +98,20 @@ def test_a_users_file_in_a_checkpoints_place_is_refused_before_training(tmp_path
 def test_an_interrupt_leaves_a_finished_model(tmp_path, step):
     finished = toy.train(out=tmp_path)
     options = {"out": tmp_path, "progress": toy.interrupt_at(step), "max_steps": 6}
+    options["overwrite"] = True
     with pytest.raises(KeyboardInterrupt):
         toy.train(vectors=toy.vectors(seed=1), checkpoint_every=2, **options)
     with pytest.raises(KeyboardInterrupt):
         oov.adapt(finished, toy.shifted_corpus(), method="finetune", **options)
     assert toy.same_weights(oov.Embedder.load(tmp_path), finished)
+
+
+def test_a_finished_model_is_replaced_only_with_overwrite(tmp_path):
+    first = toy.train(out=tmp_path)
+    with pytest.raises(InputError, match="holds a finished model"):
+        toy.train(out=tmp_path, seed=1)
+    with pytest.raises(InputError, match="holds a finished model"):
+        oov.adapt(first, toy.shifted_corpus(), out=tmp_path)
+    assert toy.same_weights(oov.Embedder.load(tmp_path), first)
+    second = toy.train(out=tmp_path, seed=1, overwrite=True)
+    assert toy.same_weights(oov.Embedder.load(tmp_path), second)

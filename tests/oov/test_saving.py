@@ -95,7 +95,7 @@ def test_the_vectors_that_a_model_was_given_are_not_taken_for_its_own(tmp_path):
     toy.vectors(seed=1).save(tmp_path / "vectors")
     toy.train(vectors=tmp_path / "vectors", out=tmp_path, max_steps=1)
     with pytest.raises(InputError, match="would replace"):
-        toy.train(out=tmp_path)
+        toy.train(out=tmp_path, overwrite=True)
 
 
 @pytest.mark.parametrize("stop", [1, 2, 3, 4, 5, 6])

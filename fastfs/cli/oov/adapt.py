@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 import fastfs
-from fastfs.cli.common import Device, Encoding, Json, Seed, progress
+from fastfs.cli.common import Device, Encoding, Json, Overwrite, Seed, progress
 from fastfs.cli.oov.common import (
     BatchSize,
     Bf16,
@@ -22,6 +22,7 @@ from fastfs.cli.oov.common import (
     report_training,
 )
 from fastfs.cli.outputs import check_outputs
+from fastfs.storage import check_folder
 
 
 def adapt(
@@ -45,6 +46,7 @@ def adapt(
     vectors: Moved = None,
     pretokenized: Pretokenized = False,
     encoding: Encoding = "utf-8",
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -57,6 +59,7 @@ def adapt(
     """
     from fastfs.oov.files import read_texts
 
+    check_folder(out)
     check_outputs({"--out": out}, [model_dir])
     model = load_model(model_dir, vectors, device)
     with notes(context), progress("Adapting", max_steps) as update:
@@ -64,6 +67,7 @@ def adapt(
             model,
             read_texts(new_corpus, encoding=encoding, pretokenized=pretokenized),
             out=out,
+            overwrite=overwrite,
             method=method,
             second_order=second_order,
             max_steps=max_steps,

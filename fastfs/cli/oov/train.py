@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import fastfs
-from fastfs.cli.common import Device, Encoding, Json, Seed, pick_device, progress
+from fastfs.cli.common import Device, Encoding, Json, Overwrite, Seed, pick_device, progress
 from fastfs.cli.oov.common import (
     BatchSize,
     Bf16,
@@ -69,6 +69,7 @@ def train(
     bf16: Bf16 = False,
     pretokenized: Pretokenized = False,
     encoding: Encoding = "utf-8",
+    overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -97,6 +98,7 @@ def train(
             read_texts(corpus, encoding=encoding, pretokenized=pretokenized),
             vectors=vectors,
             out=out,
+            overwrite=overwrite,
             config=config,
             objective=fastfs.oov.Objective(**_WEIGHTS[loss]),
             max_steps=max_steps,

@@ -86,6 +86,7 @@ class HeldOut(Benchmark):
             return bucket(word) in buckets and int(space.counts[space.index[word]]) <= MAX_COUNT
 
         space, min_count = setup.space, max(min_count, SHOTS[-1])
+        text = space.unseen(text)
         observed = well_observed(text, space.index, min_count)
         words = _usable(filter(is_held_out, observed), setup.trained)
         sizes = Draws(batch=len(words), shots=SHOTS[-1], radius=RADIUS, seed=setup.seed)

@@ -49,6 +49,7 @@ def adapt(
     texts: Texts | TextIndex,
     *,
     out: PathLike | None = None,
+    overwrite: bool = False,
     method: str = "maml",
     second_order: bool = False,
     max_steps: int = 200,
@@ -63,7 +64,7 @@ def adapt(
 ) -> Embedder:
     """A copy of `model`, at the step that does best on validation words of the new text.
 
-    With `out`, it is saved there.
+    With `out`, it is saved there. A model in that folder is replaced only with `overwrite`.
     """
     check_type("model", model, Embedder, "an Embedder, as `Embedder.load` gives")
     check_progress(progress)
@@ -80,7 +81,7 @@ def adapt(
     fewest, most = (min(shots, at_least("min_count", min_count, 1)) for shots in past.shots)
     draws = Draws(batch, fewest, most, radius, at_least("seed", seed, 0))
     if out is not None:
-        check_destination(out, model._source is None)
+        check_destination(out, model._source is None, overwrite)
     text = index_texts(texts, model.tokenizer)
     words, held = split_targets(text, index, min_count, past.excluded)
     adapted = copy.copy(model)

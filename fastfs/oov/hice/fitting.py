@@ -43,6 +43,7 @@ def train(
     *,
     vectors: PathLike | Vectors | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     config: HiCEConfig | None = None,
     objective: Objective | None = None,
     max_steps: int = Recipe.max_steps,
@@ -62,10 +63,11 @@ def train(
 ) -> Embedder:
     """Train HiCE to predict the vectors of well-observed words; docs/oov.md lists the options.
 
-    With no `vectors`, gensim first trains skip-gram ones of width `dim`. With `out`, the model is
-    saved there, and a run that was interrupted resumes from its last checkpoint. The steps end
-    after `max_minutes`, if that comes before `max_steps`. The logger "fastfs.oov" gets the stages
-    and the time that is left, at level INFO.
+    With no `vectors`, gensim first trains skip-gram ones of width `dim` on most of the text, and
+    HiCE is trained and scored on the rest. With `out`, the model is saved there, and a run that
+    was interrupted resumes from its last checkpoint. A finished model in `out` is replaced only
+    with `overwrite`. The steps end after `max_minutes`, if that comes before `max_steps`. The
+    logger "fastfs.oov" gets the stages and the time that is left, at level INFO.
     """
     check_type("config", config, HiCEConfig | None, "a HiCEConfig")
     check_type("vectors", vectors, str | os.PathLike | Vectors | None, "a path or Vectors")
@@ -82,7 +84,7 @@ def train(
     excluded = frozenset(word.lower() for word in as_list("exclude", exclude, str, "a string"))
     source = None if vectors is None or isinstance(vectors, Vectors) else open_vectors(vectors)
     if out is not None:
-        check_destination(out, source is None)
+        check_destination(out, source is None, overwrite)
     text = index_texts(texts, Tokenizer())
     log.info(f"Indexed {text.counts.sum():,} tokens.")
     run = {"corpus": text.fingerprint(), "seed": seed}
@@ -92,7 +94,8 @@ def train(
         space = Space.counted(vectors, text)
     else:
         kept = open_checkpoint(out, "skip-gram", run | {"dim": dim})
-        space = _skip_gram_space(text, dim, seed, kept)
+        space = _skip_gram_space(text, dim, seed, min_count, kept)
+    whole, text = text, space.unseen(text)
     words, held = split_targets(text, space.index, min_count, excluded)
     log.info(f"{len(words):,} words train the model, and {len(held):,} validate it.")
 
@@ -117,8 +120,8 @@ def train(
     history = training.fit(progress, checkpoint)
     if fasttext:
         log.info("Training FastText.")
-        hidden = unseen_by_fasttext(text, space.index, excluded)
-        space.extras["subwords"] = pretrain.fasttext(text, space, hidden, seed=seed)
+        hidden = unseen_by_fasttext(whole, space.index, excluded)
+        space.extras["subwords"] = pretrain.fasttext(whole, space, hidden, seed=seed)
     sample = words[:: -(-len(words) // REPLAY_WORDS)]
     replay = text.contexts(sample, space.index, radius=config.radius, limit=most)
     trained = frozenset(word.lower() for word in words + held)
@@ -140,15 +143,19 @@ def frequent_words(text: TextIndex, words: Sequence[str], count: int) -> list[st
     return sorted(words, key=text.count, reverse=True)[:count]
 
 
-def _skip_gram_space(text: TextIndex, dim: int, seed: int, checkpoint: Checkpoint | None) -> Space:
-    """Skip-gram is slow and, on several threads, not repeatable, so it has a checkpoint too."""
+def _skip_gram_space(
+    text: TextIndex, dim: int, seed: int, min_count: int, checkpoint: Checkpoint | None
+) -> Space:
+    """Train vectors on most of the text. As that is slow and not repeatable, save them."""
     if checkpoint and (saved := checkpoint.load()):
-        vectors = Vectors(unpack_words(saved[1]["words"]), saved[1]["table"])
-        output = saved[1]["output"]
+        extras = saved[1]
+        vectors = Vectors(unpack_words(extras.pop("words")), extras.pop("table"))
     else:
-        log.info("Training skip-gram vectors.")
-        vectors, output = pretrain.skip_gram(text, dim=dim, seed=seed)
+        most, seen = pretrain.hold_out(text, min_count)
+        log.info(f"Training skip-gram vectors on {most.counts.sum():,} of those tokens.")
+        vectors, output = pretrain.skip_gram(most, dim=dim, seed=seed)
+        extras = {"output": output, "seen": seen}
         if checkpoint:
-            tensors = {"words": pack_words(vectors.words), "table": vectors.table, "output": output}
-            checkpoint.save({}, tensors)
-    return Space.counted(vectors, text, output=output)
+            tensors = {"words": pack_words(vectors.words), "table": vectors.table}
+            checkpoint.save({}, tensors | extras)
+    return Space.counted(vectors, text, **extras)
