@@ -37,9 +37,9 @@ class Answer(NamedTuple):
         if isinstance(found, Prediction):
             reason = _REASONS.get(found.reason or "")
             # The label that stands for "declined" would be read back as a correction.
-            label = None if reason else found.label
+            answer = None if reason else found.label
             reason = reason or (_UNFAMILIAR if found.unfamiliar else None)
-            cells = label, found.probability, found.best_guess, found.runner_up
+            cells = answer, found.probability, found.best_guess, found.runner_up
         elif found.labels:
             reason, cells = None, (found.labels, certainty(found), found.labels, found.runner_up)
         else:

@@ -129,7 +129,6 @@ def fit(
     from fastfs.locks import locked
     from fastfs.text.files.columns import listed
     from fastfs.text.files.labelled import Labelled
-    from fastfs.text.labels import warn_of_near_twins
 
     chosen = common.pick_device(device)
     if file is None and not (add or classes or one_class):
@@ -209,8 +208,6 @@ def fit(
         kept = str(previous) if not add and before not in (None, _config(out)) else None
 
     report = classifier.report_
-    if report.new_classes or not add:
-        warn_of_near_twins(read.name or "the classes", map(str, report.classes))
     if kept:
         common.inform(
             f"warning: this replaced the classifier in {out}, which is kept in {kept}; "
