@@ -21,7 +21,7 @@ _SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _LETTERS = [*string.ascii_letters, *",.?:", *"üöσς日"]
 
 
-def _tokenizer(kind):
+def toy_tokenizer(kind):
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
 
@@ -46,7 +46,7 @@ def save_transformer(folder, kind="bert", hidden=24, inner=37, heads=2, layers=2
     import transformers
 
     torch.manual_seed(0)
-    tokenizer = _tokenizer(kind)
+    tokenizer = toy_tokenizer(kind)
     config = transformers.AutoConfig.for_model(
         kind,
         vocab_size=len(tokenizer),

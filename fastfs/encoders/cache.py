@@ -1,6 +1,5 @@
 """What frozen encoders make of texts, computed once: a data set on disk, or texts in memory."""
 
-import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -11,12 +10,13 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
+from fastfs.cache import cache_folder
 from fastfs.encoders.protocol import Encoder, identity, in_chunks
 from fastfs.encoders.stored import map_features
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2  # goes up whenever the same files and settings come to give other vectors
 _MEMORY_BYTES = 2**29
 
 
@@ -65,12 +65,6 @@ class Remembering:
 
     def encode(self, texts: list[str]) -> Tensor:
         return self._memory.encode(self.inner, texts)
-
-
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("FASTFS_CACHE") or pooch.os_cache("fastfs"))
 
 
 def sentence_vectors(encoder: Encoder, texts: list[str]) -> Tensor:

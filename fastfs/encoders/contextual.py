@@ -51,7 +51,7 @@ class ContextualVectors:
 
     @cached_property
     def former_fingerprint(self) -> str:
-        """What fastfs 0.1.0 recorded: a hash of the tokenizer and the token table's file."""
+        """What the oldest saved models record: a hash of the tokenizer's and table's files."""
         return fingerprint_files([self._pieces_file, hub.find_token_table(self._folder)[0]])
 
     def of(self, corpus: Corpus) -> Tensor:

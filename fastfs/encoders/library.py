@@ -1,7 +1,7 @@
 """Any other sentence model, and any model on a GPU, through sentence-transformers."""
 
-import threading
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -10,10 +10,12 @@ from torch import Tensor
 from fastfs.encoders import windows
 from fastfs.encoders.folders import ModelFolder
 from fastfs.errors import InputError
+from fastfs.ops.forking import fork_safe_lock
 from fastfs.text import hub
 
-_BATCH = {"cpu": 32, "cuda": 512}
-_ENCODING = threading.Lock()  # each call changes the settings of transformers' tokenizer
+_TOKENS_A_BATCH = {"cpu": 4096, "cuda": 32_768}  # padding included
+_ADDED = 8  # a text has at most this many more tokens than bytes
+_ENCODING = fork_safe_lock()  # each call changes the settings of transformers' tokenizer
 
 
 def load_whole(kind: Any, folder: str) -> Any:
@@ -33,7 +35,7 @@ class LibraryModel:
     def __init__(self, folder: ModelFolder, device: torch.device) -> None:
         import tokenizers
         from sentence_transformers import SentenceTransformer
-        from transformers import PreTrainedModel
+        from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
         failure = f"cannot load the sentence model {folder.name}"
         with hub.reporting(failure), hub.without_progress_bars():
@@ -42,8 +44,10 @@ class LibraryModel:
             if (folder.path / "config.json").is_file() and isinstance(inner, PreTrainedModel):
                 load_whole(type(inner), str(folder.path))  # sentence-transformers does not tell
         self._model = loaded.float().to(device).eval()
-        self._batch = _BATCH.get(device.type, _BATCH["cpu"])
-        self.max_tokens = int(min(loaded.max_seq_length or 512, 8192))
+        self._room = _TOKENS_A_BATCH.get(device.type, _TOKENS_A_BATCH["cpu"])
+        self.max_tokens = windows.token_limit(loaded.max_seq_length, *_positions(inner))
+        if inner is not None:
+            loaded.max_seq_length = self.max_tokens
         self.prompts = loaded.prompts
         self.default_prompt = loaded.prompts.get(loaded.default_prompt_name or "")
         self.normalises = type(loaded[-1]).__name__ == "Normalize"
@@ -52,20 +56,77 @@ class LibraryModel:
         self.tokenizer: Any = (
             windows.uncut(pieces) if isinstance(pieces, tokenizers.Tokenizer) else None
         )
+        self.uncut = self.tokenizer
+        if self.tokenizer is None and isinstance(tokenizer, PreTrainedTokenizerBase):
+            self.uncut = _PythonTokenizer(tokenizer)
+        self.keeps_end = getattr(tokenizer, "truncation_side", None) == "left"
 
     def parameters(self) -> Iterator[Tensor]:
         # A pooler is never used, and is random where a checkpoint lacks it.
         return (weight for name, weight in self._model.named_parameters() if "pooler" not in name)
 
-    def encode(self, texts: list[str], prompt: str = "") -> tuple[Tensor, list[bool]]:
-        """Vectors [texts, dim], and which texts were cut."""
+    def lengths(self, texts: list[str]) -> list[int]:
+        """Each text's tokens. A model with no tokenizer to count them has no limit either."""
+        if self.uncut is None:
+            return [0] * len(texts)
+        return [len(each.ids) for each in self.uncut.encode_batch_fast(texts)]
+
+    def encode(
+        self, texts: list[str], prompt: str = "", skip_cut: bool = False
+    ) -> tuple[Tensor, list[bool]]:
+        """Vectors [texts, dim], and which texts were cut. With `skip_cut`, those get no row."""
+        # A bound will do for a text that surely fits, and saves tokenising it twice.
+        sizes = [len((prompt + text).encode()) + _ADDED for text in texts]
+        unsure = [row for row, size in enumerate(sizes) if size > self.max_tokens]
+        for row, size in zip(
+            unsure, self.lengths([prompt + texts[r] for r in unsure]), strict=True
+        ):
+            sizes[row] = size
+        cut = [size > self.max_tokens for size in sizes]
+        rows = [row for row in range(len(texts)) if not (cut[row] and skip_cut)]
+        if not rows:
+            return self._run([""], prompt)[:0], cut
+        rows.sort(key=lambda row: -sizes[row])
+        parts, done = [], 0
+        while done < len(rows):
+            longest = min(sizes[rows[done]] or self.max_tokens, self.max_tokens)
+            batch = rows[done : done + max(1, self._room // longest)]
+            parts.append(self._run([texts[row] for row in batch], prompt))
+            done += len(batch)
+        return torch.cat(parts)[torch.tensor(rows).argsort()], cut
+
+    def _run(self, batch: list[str], prompt: str) -> Tensor:
         with _ENCODING:
-            vectors = self._model.encode(
-                texts or [""],
+            return self._model.encode(
+                batch,
                 prompt=prompt if prompt or self.default_prompt else None,
-                batch_size=self._batch,
+                batch_size=len(batch),
                 convert_to_tensor=True,
                 show_progress_bar=False,
             )
-        long = windows.too_long(self.tokenizer, [prompt + text for text in texts], self.max_tokens)
-        return vectors[: len(texts)], [row in long for row in range(len(texts))]
+
+
+class _PythonTokenizer:
+    """A transformers tokenizer written in Python, with the calls of the tokenizers library.
+
+    It does not say where its tokens lie in a text, so they are taken to be evenly spaced.
+    """
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> SimpleNamespace:
+        ids = self._inner.encode(text, add_special_tokens=add_special_tokens, verbose=False)
+        starts = (len(text) * token // len(ids) for token in range(len(ids)))
+        return SimpleNamespace(ids=ids, offsets=[(start, start) for start in starts])
+
+    def encode_batch_fast(self, texts: list[str]) -> list[SimpleNamespace]:
+        return list(map(self.encode, texts))
+
+
+def _positions(model: Any) -> tuple[int | None, int]:
+    """The size of a transformer's table of positions, if it has one, and the table's padding id."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    if not isinstance(table, torch.nn.Embedding):
+        return None, -1
+    return table.num_embeddings, -1 if table.padding_idx is None else table.padding_idx

@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,19 +17,24 @@ from fastfs.encoders.folders import ModelFolder, find_model
 from fastfs.encoders.library import LibraryModel
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
+from fastfs.ops.forking import fork_safe_lock
 from fastfs.storage import PathLike
 
 if TYPE_CHECKING:
     from fastfs.encoders.native.model import NativeModel
 
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-# A tokenizer reads a whole text before it cuts it, so texts are first cut to this many
-# characters for each token that the model reads.
-CHARS_A_TOKEN = 32
-# What a record means where it is silent, as all those of fastfs 0.1.0 are.
+CHARS_A_TOKEN = 32  # a text of up to this many for each token that is read is tokenised whole
+# What a record means where it is silent.
 _PLAIN = {"precision": "float32", "prompt": None, "long": "truncate"}
 _CHARS_A_CALL = 2**18  # a tokenizer cannot be interrupted, and takes under a second for these
-_COUNTING = threading.Lock()
+_WINDOWS_A_CALL = 256
+_EMPTY_PROMPTS = ("query", "document")  # sentence-transformers gives every model these names
+_COUNTING = fork_safe_lock()
+
+
+class Int8Unavailable(InputError):
+    """int8 was asked of a model that runs only through sentence-transformers."""
 
 
 class SentenceEncoder:
@@ -67,11 +72,17 @@ class SentenceEncoder:
         self.model, self._fallback = _open(model, precision, self.device)
         self.name, self.max_tokens, self.truncated = model.name, self.model.max_tokens, 0
         self.precision, self.prompt, self.long = self.model.precision, prompt, long
-        prefix = (
-            self.model.default_prompt if prompt is None else self.model.prompts.get(prompt, prompt)
-        )
-        self._prefix: str = prefix or ""
-        self._check_tokenizer()
+        self._check_vocabulary()
+        self._prefix = prompt_text(self.model, prompt)
+        room = self.max_tokens - self.model.lengths([self._prefix])[0]
+        if room < 1:
+            raise InputError(
+                f"{self.name} reads {self.max_tokens} tokens, and the prompt leaves none of them "
+                "for the text; give a shorter `prompt=`"
+            )
+        # Models are trained on texts well under their limit. A window that starts inside a word
+        # also has a few more tokens alone than it had in its text.
+        self._window = max(1, min(self.max_tokens // 2, room * 3 // 4))
 
         settings = {
             key: getattr(self, key) for key, plain in _PLAIN.items() if getattr(self, key) != plain
@@ -99,7 +110,7 @@ class SentenceEncoder:
 
     @cached_property
     def former_fingerprint(self) -> str | None:
-        """Internal: what fastfs 0.1.0 recorded, a hash of the weights alone."""
+        """Internal: what the oldest saved models record, a hash of the weights alone."""
         if "files" in self.identity_details:
             return None
         arrays = (weight.detach().cpu().contiguous().numpy() for weight in self.model.parameters())
@@ -109,10 +120,11 @@ class SentenceEncoder:
         """The texts' vectors [texts, dim] in float32, on the encoder's device."""
         given = as_list("texts", texts, str, "a string")
         rows = {text: row for row, text in enumerate(dict.fromkeys(given))}
-        read = self._mean_of_windows if self.long == "mean" else self._start
         parts, cut = [], []
-        for batch in self._batches(rows):
-            vectors, flags = read(batch)
+        for batch, starts in self._batches(rows):
+            vectors, flags = self.model.encode(starts, self._prefix, skip_cut=self.long == "mean")
+            if self.long == "mean" and any(flags):
+                vectors, flags = self._with_long_texts(batch, vectors, flags)
             parts.append(vectors)
             cut += flags
         order = [rows[text] for text in given]
@@ -124,58 +136,61 @@ class SentenceEncoder:
         """Internal: False for a text of unknown pieces alone, whose vector says nothing of it."""
         if (pieces := self.model.tokenizer) is None:
             return [True] * len(texts)
-        cut = [_whole_characters(text[: CHARS_A_TOKEN * self.max_tokens]) for text in texts]
-        ids = [each.ids for each in pieces.encode_batch_fast(cut, add_special_tokens=False)]
+        starts = list(map(self._start, texts))
+        ids = [each.ids for each in pieces.encode_batch_fast(starts, add_special_tokens=False)]
         unknown = pieces.token_to_id(getattr(pieces.model, "unk_token", None) or "")
         known = [[piece for piece in row if piece != unknown] for row in ids]
         return [bool(text.strip()) for text in pieces.decode_batch(known)]
 
-    def _batches(self, texts: Iterable[str]) -> Iterator[list[str]]:
+    def _batches(self, texts: Iterable[str]) -> Iterator[tuple[list[str], list[str]]]:
+        """Some texts at a time, and the `_start` of each."""
         batch: list[str] = []
+        starts: list[str] = []
         size = 0
         for text in texts:
             if size >= _CHARS_A_CALL:
-                yield batch
-                batch, size = [], 0
+                yield batch, starts
+                batch, starts, size = [], [], 0
             batch.append(text)
-            size += 32 + (
-                len(text)
-                if self.long == "mean"
-                else min(len(text), CHARS_A_TOKEN * self.max_tokens)
-            )
-        yield batch
+            starts.append(start := self._start(text))
+            size += 32 + len(start)
+        yield batch, starts
 
-    def _start(self, texts: list[str]) -> tuple[Tensor, list[bool]]:
-        most = CHARS_A_TOKEN * self.max_tokens
-        vectors, cut = self.model.encode(
-            [_whole_characters(text[:most]) for text in texts], self._prefix
-        )
-        return vectors, [each or len(text) > most for each, text in zip(cut, texts, strict=True)]
+    def _start(self, text: str) -> str:
+        """As much of the text as decides the tokens that the model reads."""
+        if (
+            len(text) <= CHARS_A_TOKEN * self.max_tokens
+            or self.model.uncut is None
+            or (self.model.keeps_end and self.long == "truncate")
+        ):
+            return windows.whole_characters(text)
+        return windows.start(self.model.uncut, text, self.max_tokens)
 
-    def _mean_of_windows(self, texts: list[str]) -> tuple[Tensor, list[bool]]:
-        """Windows are half as long as the model reads, since it is trained on shorter texts."""
-        texts = list(map(_whole_characters, texts))
-        parts = [[text] for text in texts]
-        long = windows.too_long(
-            self._uncut, [self._prefix + text for text in texts], self.max_tokens
-        )
-        found = windows.split(
-            self._uncut, [texts[row] for row in long], max(1, self.max_tokens // 2)
-        )
-        for row, each in zip(long, found, strict=True):
-            parts[row] = each
-        vectors, _ = self.model.encode([window for each in parts for window in each], self._prefix)
-        means = vectors[: len(texts)].clone()
-        for row, own in enumerate(vectors.split(list(map(len, parts))) if texts else ()):
-            mean = own.mean(0)
-            means[row] = (
-                F.normalize(mean, dim=0) if len(own) > 1 and self.model.normalises else mean
-            )
-        return means, [False] * len(texts)
+    def _with_long_texts(
+        self, texts: list[str], fitting: Tensor, long: list[bool]
+    ) -> tuple[Tensor, list[bool]]:
+        """The `fitting` texts' vectors, and between them the mean of each long text's windows.
 
-    @cached_property
-    def _uncut(self) -> Any:
-        return windows.uncut(self.model.tokenizer)
+        The flags say which texts had a window that was still cut.
+        """
+        found = (
+            (row, window)
+            for row, text in enumerate(texts)
+            if long[row]
+            for window in windows.split(self.model.uncut, text, self._window)
+        )
+        sums = torch.zeros(len(texts), fitting.shape[1], dtype=torch.float64, device="cpu")
+        counts, cut = [0] * len(texts), [False] * len(texts)
+        while batch := list(islice(found, _WINDOWS_A_CALL)):
+            vectors, flags = self.model.encode([window for _, window in batch], self._prefix)
+            for (row, _), vector, flag in zip(batch, vectors.cpu(), flags, strict=True):
+                sums[row] += vector
+                counts[row] += 1
+                cut[row] |= flag
+        means = sums / sums.new_tensor(counts).clamp(min=1)[:, None]
+        means = (F.normalize(means, dim=1) if self.model.normalises else means).to(fitting)
+        means[[row for row, each in enumerate(long) if not each]] = fitting
+        return means, cut
 
     def _report(self, cut: int) -> None:
         with _COUNTING:
@@ -187,15 +202,21 @@ class SentenceEncoder:
                 self.max_tokens,
             )
 
-    def _check_tokenizer(self) -> None:
+    def _check_vocabulary(self) -> None:
         if (pieces := self.model.tokenizer) is None:
-            if self.long == "mean":
-                raise InputError(f'`long="mean"` needs a tokenizer.json, and {self.name} has none')
             return
         # With no file to read, transformers makes up a tokenizer of special tokens alone.
         start = range(min(pieces.get_vocab_size(with_added_tokens=False), 4096))
         if not any(map(str.isalnum, pieces.decode(list(start)))):
             raise InputError(f"{self.name} has no vocabulary: its tokenizer's files are missing")
+
+
+def prompt_text(model: "NativeModel | LibraryModel", prompt: str | None) -> str:
+    """What goes before each text: the model's default, its prompt of that name, or `prompt`."""
+    if prompt is None:
+        return model.default_prompt or ""
+    named = dict.fromkeys(_EMPTY_PROMPTS, "") | model.prompts
+    return windows.whole_characters(named.get(prompt, prompt) or "")
 
 
 def settings_of(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -217,7 +238,7 @@ def _open(
         except Unsupported as error:
             reason = str(error)
     if precision == "int8":
-        raise InputError(
+        raise Int8Unavailable(
             f'{folder.name} cannot run in int8, as {reason}; give `precision="float32"`'
         )
     return LibraryModel(folder, device), reason
@@ -226,8 +247,3 @@ def _open(
 def _check_choice(name: str, value: Any, *choices: str) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"`{name}=` must be {' or '.join(choices)}, not {value!r}")
-
-
-def _whole_characters(text: str) -> str:
-    """A tokenizer refuses half of a surrogate pair, so each becomes a question mark."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

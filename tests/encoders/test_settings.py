@@ -49,7 +49,13 @@ def int8_by_default(monkeypatch):
 
 def test_prompts_by_name_by_text_and_by_default(either):
     change_json(either / "config_sentence_transformers.json", default_prompt_name="say")
-    for prompt, meant in {"ask": "q: ", "my own ": "my own ", "": "", None: "s: "}.items():
+    for prompt, meant in {
+        "ask": "q: ",
+        "query": "",
+        "my own ": "my own ",
+        "": "",
+        None: "s: ",
+    }.items():
         found = SentenceEncoder(either, prompt=prompt).encode(TEXTS)
         torch.testing.assert_close(found, library_vectors(either, prompt=meant))
 
@@ -59,7 +65,7 @@ def test_cut_texts_are_counted_and_reported_once(either, caplog):
     encoder.encode(["a " * 14, "half \ud83d"])
     assert encoder.truncated == 0 and "tokens" not in caplog.text
     encoder.encode(["a " * 15, "a " * 15, "a"])
-    encoder.encode([" " * 10**6 + "a"])
+    encoder.encode([" " * 10**4 + "a", "a " * 10**4])
     assert encoder.truncated == 3 and caplog.text.count("first 16 tokens") == 1
 
 
@@ -70,6 +76,31 @@ def test_a_long_text_is_the_mean_of_its_windows(either):
     torch.testing.assert_close(found[::2], cutting.encode(["a " * 14, ""]))
     torch.testing.assert_close(found[1], F.normalize(cutting.encode(parts).mean(0), dim=0))
     assert whole.truncated == 0 and whole.encode([]).shape == (0, 24)
+
+
+@pytest.mark.parametrize("long", ["truncate", "mean"])
+def test_a_prompt_must_leave_room_for_the_text(either, long):
+    with pytest.raises(InputError, match="the prompt leaves none"):
+        SentenceEncoder(either, prompt="a " * 14, long=long)
+
+
+def test_windows_make_room_for_a_long_prompt(either):
+    encoder = SentenceEncoder(either, prompt="a " * 10, long="mean")
+    first, second = encoder.encode(["b c d e f g h i", "b c d e f g h j"])
+    assert not torch.allclose(first, second) and encoder.truncated == 0
+
+
+@pytest.mark.parametrize("long", ["truncate", "mean"])
+def test_padding_hides_no_word(either, long):
+    texts = ["a" + " " * 9000 + "b c", "\n" * 9000 + "a " * 30, "a" + "\0" * 9000 + "b"]
+    encoder = SentenceEncoder(either, long=long)
+    torch.testing.assert_close(encoder.encode(texts), encoder.encode(["a b c", "a " * 30, "ab"]))
+
+
+def test_texts_that_fit_get_the_same_vectors_either_way(either):
+    texts = ["a b", "", "the " * 14]
+    found = SentenceEncoder(either, long="mean").encode(texts)
+    assert torch.equal(found, SentenceEncoder(either).encode(texts))
 
 
 def test_a_model_that_is_not_covered_says_why_and_refuses_int8(folder):

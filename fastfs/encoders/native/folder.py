@@ -59,6 +59,7 @@ class Architecture(msgspec.Struct):
     type_vocab_size: int = 2
     layer_norm_eps: Annotated[float, msgspec.Meta(ge=0)] = 1e-12
     pad_token_id: int | None = 1
+    tokenizer_class: str | None = None
 
     @property
     def padding_id(self) -> int:
@@ -123,7 +124,7 @@ def describe(folder: Path) -> Description:
     for kind, module in zip(kinds[2:], modules[2:], strict=True):
         path = folder / module.path / "config.json"
         if kind == "Normalize":
-            _refuse_unusual(read_settings(path), (), _USUAL_AFTER_POOLING)
+            refuse_unusual(read_settings(path), (), _USUAL_AFTER_POOLING)
         found.after_pooling.append(_dense(path) if kind == "Dense" else None)
     settings = read_settings(path := folder / "config_sentence_transformers.json")
     refuse_unless(settings, model_type="SentenceTransformer", truncate_dim=None)
@@ -156,8 +157,8 @@ def refuse_unless(settings: dict[str, Any], **usual: Any) -> None:
             raise Unsupported(f"its {key} is {settings[key]}")
 
 
-def _refuse_unusual(settings: dict[str, Any], read: tuple[str, ...], usual: dict[str, Any]) -> None:
-    """So that a setting from a later sentence-transformers is never ignored."""
+def refuse_unusual(settings: dict[str, Any], read: tuple[str, ...], usual: dict[str, Any]) -> None:
+    """So that a setting from a later version of a library is never ignored."""
     others = {key: value for key, value in settings.items() if value and key not in read}
     refuse_unless(others, **dict.fromkeys(others) | usual)
 
@@ -177,13 +178,14 @@ def _transformer(folder: Path) -> Description:
     refuse_unless(
         config, auto_map=None, quantization_config=None, relative_attention_num_buckets=32
     )
+    refuse_unless(config, processor_class=None)
     refuse_unless(read_settings(folder / "adapter_config.json"), peft_type=None)
     architecture = convert(config, Architecture, path)
     need(folder / WEIGHTS_FILE)
     # Early versions named this file after the architecture.
     path = min(folder.glob("sentence_*_config.json"), default=folder / "sentence_bert_config.json")
     settings = read_settings(path)
-    _refuse_unusual(settings, (*Reading.__struct_fields__, "unpad_inputs"), _USUAL)
+    refuse_unusual(settings, (*Reading.__struct_fields__, "unpad_inputs"), _USUAL)
     return Description(folder, architecture, convert(settings, Reading, path))
 
 
@@ -199,7 +201,7 @@ def _pooling(path: Path) -> tuple[str, bool]:
 
 def _dense(path: Path) -> Dense:
     settings = read_settings(path, needed=True)
-    _refuse_unusual(settings, _Dense.__struct_fields__, _USUAL_AFTER_POOLING)
+    refuse_unusual(settings, _Dense.__struct_fields__, _USUAL_AFTER_POOLING)
     dense = convert(settings, _Dense, path)
     activation = _ACTIVATIONS.get(_class_name(dense.activation_function, "torch"))
     if activation is None:

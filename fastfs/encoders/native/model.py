@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastfs.encoders import windows
 from fastfs.encoders.native.folder import WEIGHTS_FILE, Dense, Unsupported, describe
 from fastfs.encoders.native.tokens import open_tokenizer
 from fastfs.encoders.native.weights import WeightsFile, encoder_arguments
@@ -34,6 +35,8 @@ _PROBES = [
 
 class NativeModel:
     """Raises Unsupported for a model that it does not cover, and InputError for a damaged one."""
+
+    keeps_end = False  # of a text that is cut
 
     def __init__(self, folder: Path, precision: str) -> None:
         if extension is None:
@@ -69,21 +72,36 @@ class NativeModel:
     def parameters(self) -> Iterator[Tensor]:
         return (each.float() for file in self._checkpoints for each in file.used.values())
 
-    def encode(self, texts: list[str], prompt: str = "") -> tuple[Tensor, list[bool]]:
-        """Vectors [texts, dim], and which texts were cut."""
-        ids, offsets, cut = self.tokenize([prompt + text for text in texts])
+    @cached_property
+    def uncut(self) -> Any:
+        """The tokenizer without its limit. Only long texts need it."""
+        return windows.uncut(self.tokenizer)
+
+    def lengths(self, texts: list[str]) -> list[int]:
+        """Each text's tokens, of which there are `max_tokens` at most."""
+        return [len(each) for each in self.tokenizer.encode_batch_fast(texts)]
+
+    def encode(
+        self, texts: list[str], prompt: str = "", skip_cut: bool = False
+    ) -> tuple[Tensor, list[bool]]:
+        """Vectors [texts, dim], and which texts were cut. With `skip_cut`, those get no row."""
+        ids, offsets, cut = self.tokenize([prompt + text for text in texts], skip_cut)
         skipped = 0
         if prompt and not self.description.pools_prompt:
             closing = self.tokenizer.encode(prompt).special_tokens_mask
             skipped = len(closing) - sum(closing[-1:])
         return self.finish(self.pool(ids, offsets, skipped)), cut
 
-    def tokenize(self, texts: list[str]) -> tuple[Tensor, Tensor, list[bool]]:
+    def tokenize(
+        self, texts: list[str], skip_cut: bool = False
+    ) -> tuple[Tensor, Tensor, list[bool]]:
         encodings = self.tokenizer.encode_batch_fast(texts)
-        rows = [each.ids for each in encodings]
+        cut = [bool(each.overflowing) for each in encodings]
+        rows = [
+            each.ids for each, long in zip(encodings, cut, strict=True) if not (long and skip_cut)
+        ]
         ids = np.fromiter(chain.from_iterable(rows), np.int64)
         offsets = np.fromiter(accumulate(map(len, rows), initial=0), np.int64)
-        cut = [bool(each.overflowing) for each in encodings]
         return torch.from_numpy(ids), torch.from_numpy(offsets), cut
 
     def pool(

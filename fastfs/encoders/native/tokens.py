@@ -1,48 +1,236 @@
-"""A model's tokenizer, set up as transformers would set it up."""
+"""A model's tokenizer, for the set-ups in which it is known to equal that of transformers.
 
+Most of transformers' classes take only the vocabulary and the added tokens from tokenizer.json, and
+build the other steps themselves. Those steps are built alike here. Any class, setting or added
+token beyond these lists raises Unsupported, which leaves the model to the library.
+"""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from fastfs.encoders.native.folder import Description, need, read_settings, refuse_unless
+import msgspec
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
+
+from fastfs.encoders import windows
+from fastfs.encoders.native.folder import (
+    Description,
+    Unsupported,
+    need,
+    read_settings,
+    refuse_unless,
+    refuse_unusual,
+)
 from fastfs.errors import InputError
 from fastfs.text import hub
+
+Settings = dict[str, Any]
+
+_USUAL_CLASS = {
+    "bert": "BertTokenizer",
+    "distilbert": "BertTokenizer",
+    "mpnet": "MPNetTokenizer",
+    "roberta": "RobertaTokenizer",
+    "xlm-roberta": "XLMRobertaTokenizer",
+}
+_FILE_AS_IT_IS = ("PreTrainedTokenizer", "TokenizersBackend")
+_BERT_TOKENS = {
+    f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
+}
+_ROBERTA_TOKENS = {
+    **dict.fromkeys(("bos_token", "cls_token"), "<s>"),
+    **dict.fromkeys(("eos_token", "sep_token"), "</s>"),
+    **{f"{role}_token": f"<{role}>" for role in ("unk", "pad", "mask")},
+}
+_TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_FOLLOWED = (
+    *("tokenizer_class", "added_tokens_decoder", "model_max_length", "max_len", "add_prefix_space"),
+    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "model_input_names"),
+    *_ROBERTA_TOKENS,
+    *_TOKEN_LISTS,
+)
+# transformers drops these, overrides them in each call, or uses them only for offsets and decoding.
+_WITHOUT_EFFECT = (
+    *("name_or_path", "special_tokens_map_file", "tokenizer_file", "full_tokenizer_file"),
+    *("backend", "is_local", "local_files_only", "do_basic_tokenize", "never_split"),
+    *("add_bos_token", "add_eos_token", "max_length", "stride", "truncation_strategy"),
+    *("pad_to_multiple_of", "clean_up_tokenization_spaces", "errors", "trim_offsets"),
+)
+_OTHER_PROCESSING = ("chat_template.*", "additional_chat_templates", "*processor_config.json")
+
+
+class _Model(msgspec.Struct):
+    """How a vocabulary is applied. The vocabulary itself is large, and is skipped."""
+
+    unk_token: str | None = None
+    unk_id: int | None = None
+    continuing_subword_prefix: str | None = None
+    end_of_word_suffix: str | None = None
+    max_input_chars_per_word: int | None = None
+    dropout: float | None = None
+    fuse_unk: bool | None = None
+    byte_fallback: bool | None = None
+    ignore_merges: bool | None = None
+
+
+class _File(msgspec.Struct):
+    model: _Model
+    added_tokens: list[Settings] = []
+    normalizer: Settings | None = None
+    truncation: Settings | None = None
+    padding: Settings | None = None
 
 
 def open_tokenizer(model: Description) -> tuple[Any, int]:
     """The tokenizer, which neither pads nor cuts, and how many tokens the model reads."""
-    from tokenizers import normalizers
-
     folder, architecture = model.transformer, model.architecture
-    settings = read_settings(folder / "tokenizer_config.json")
-    refuse_unless(settings, truncation_side="right", auto_map=None, split_special_tokens=False)
     path = need(folder / hub.TOKENIZER_FILE)
-    tokenizer = hub.load_tokenizer(str(folder))
-    _apply(settings, settings.get("tokenizer_class") or architecture.model_type, tokenizer)
-    if model.reading.do_lower_case:
-        rest = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
-    if tokenizer.get_vocab_size(with_added_tokens=False) > architecture.vocab_size:
+    stored = hub.load_tokenizer(str(folder))
+    if stored.get_vocab_size(with_added_tokens=False) > architecture.vocab_size:
         raise InputError(f"{path} has more tokens than the model's {architecture.vocab_size}")
-    positions = architecture.max_position_embeddings - architecture.padding_id - 1
-    limit = model.reading.max_seq_length or settings.get("model_max_length") or positions
-    if not isinstance(limit, int | float) or not limit >= 1:
-        raise InputError(f"the model_max_length in {folder} must be a count, not {limit!r}")
-    return tokenizer, int(min(limit, positions))
+    with hub.reporting(f"cannot read {path}"):
+        file = msgspec.json.decode(path.read_bytes(), type=_File)
+    settings = _read_tokenizer_settings(folder, file)
+    named = settings.get("tokenizer_class") or architecture.tokenizer_class
+    kind = str(named or _USUAL_CLASS[architecture.model_type]).removesuffix("Fast")
+    if kind not in (*_CLASSES, *_FILE_AS_IT_IS):
+        raise Unsupported(f"its tokenizer_class is {named}")
+    build, special_tokens = _CLASSES.get(kind, (None, {}))
+    settings = special_tokens | settings
+    _check_added_tokens(folder, file, settings, complete=build is not None)
+    tokenizer = stored if build is None else build(stored, file, settings)
+    if any(tokenizer.encode("a").type_ids):
+        raise Unsupported("its tokenizer gives a text a second token type")
+    if model.reading.do_lower_case:
+        _lower_case(tokenizer)
+    stated = model.reading.max_seq_length or settings.get(
+        "model_max_length", settings.get("max_len")
+    )
+    if stated is not None and not (isinstance(stated, int | float) and stated >= 1):
+        raise InputError(f"the model_max_length in {folder} must be a count, not {stated!r}")
+    positions = architecture.max_position_embeddings
+    return tokenizer, windows.token_limit(stated, positions, architecture.padding_id)
 
 
-def _apply(settings: dict[str, Any], kind: str, tokenizer: Any) -> None:
-    """These classes put their own settings, or their defaults, over those of tokenizer.json."""
-    from tokenizers import normalizers, pre_tokenizers
+def _read_tokenizer_settings(folder: Path, file: _File) -> Settings:
+    for pattern in _OTHER_PROCESSING:
+        for path in folder.glob(pattern):
+            raise Unsupported(f"it has {path.name}")
+    settings = read_settings(folder / "tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:  # which replaces the older file
+        older = read_settings(folder / "special_tokens_map.json")
+        refuse_unusual(older, (*_ROBERTA_TOKENS, *_TOKEN_LISTS), {})
+        for key in _TOKEN_LISTS:
+            older[key] = [*_listed(settings.get(key)), *_listed(older.get(key))]
+        settings |= older
+    sides = {"truncation_side": file.truncation, "padding_side": file.padding}
+    stored = {key: (step or {}).get("direction", "right").lower() for key, step in sides.items()}
+    refuse_unusual(stored | settings, _FOLLOWED + _WITHOUT_EFFECT, dict.fromkeys(sides, "right"))
+    if "attention_mask" not in settings.get("model_input_names", ["attention_mask"]):
+        raise Unsupported("its model_input_names lack attention_mask")
+    return settings
 
-    kind = kind.lower().replace("-", "").removesuffix("fast").removesuffix("tokenizer")
-    if kind in ("bert", "distilbert", "mpnet"):
-        tokenizer.normalizer = normalizers.BertNormalizer(
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-            strip_accents=settings.get("strip_accents"),
-            lowercase=settings.get("do_lower_case", True),
-        )
-    elif kind == "roberta":
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(settings.get("add_prefix_space", False))
-    elif kind == "xlmroberta":
-        scheme = "always" if settings.get("add_prefix_space", True) else "never"
-        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+def _check_added_tokens(folder: Path, file: _File, settings: Settings, complete: bool) -> None:
+    """Every added or special token that any file names must be in tokenizer.json, and alike there.
+
+    With `complete`, an added_tokens_decoder must also have all of them, since it is read instead.
+    """
+    added = {
+        str(token["id"]): {key: value for key, value in token.items() if key != "id"}
+        for token in file.added_tokens
+    }
+    ids = {token["content"]: token["id"] for token in file.added_tokens}
+    if "added_tokens_decoder" in settings:
+        listed = settings["added_tokens_decoder"]
+        if not isinstance(listed, dict) or (listed if complete else added | listed) != added:
+            raise Unsupported("its added_tokens_decoder differs from tokenizer.json")
+    elif ids | read_settings(folder / "added_tokens.json") != ids:
+        raise Unsupported("its added_tokens.json differs from tokenizer.json")
+    special = [settings[key] for key in _ROBERTA_TOKENS if key in settings]
+    special += [token for key in _TOKEN_LISTS for token in _listed(settings.get(key))]
+    if file.padding and "pad_token" not in settings:
+        special.append(file.padding["pad_token"])
+    for token in special:
+        if (token is not None or complete) and _content(token) not in ids:
+            raise Unsupported(f"its special token {_content(token)} is not added in tokenizer.json")
+
+
+def _listed(tokens: Any) -> list[Any]:
+    return list(tokens.values() if isinstance(tokens, dict) else tokens or ())
+
+
+def _content(token: Any) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
+
+
+def _word_pieces(stored: Any, file: _File, settings: Settings) -> Any:
+    unknown = _content(settings["unk_token"])
+    wanted = _Model(unknown, continuing_subword_prefix="##", max_input_chars_per_word=100)
+    tokenizer = _vocabulary(stored, file, "WordPiece", wanted)
+    tokenizer.normalizer = normalizers.BertNormalizer(
+        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+        strip_accents=settings.get("strip_accents"),
+        lowercase=settings.get("do_lower_case", True),
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return _with_added_tokens(tokenizer, file, settings["cls_token"], settings["sep_token"])
+
+
+def _byte_pairs(stored: Any, file: _File, settings: Settings) -> Any:
+    tokenizer = _vocabulary(stored, file, "BPE", _Model())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(settings.get("add_prefix_space", False))
+    return _with_added_tokens(tokenizer, file, settings["cls_token"], settings["sep_token"])
+
+
+def _unigrams(stored: Any, file: _File, settings: Settings) -> Any:
+    tokenizer = _vocabulary(stored, file, "Unigram", _Model(unk_id=3))
+    steps = file.normalizer.get("normalizers", [file.normalizer]) if file.normalizer else []
+    if maps := [step["precompiled_charsmap"] for step in steps if "precompiled_charsmap" in step]:
+        tokenizer.normalizer = normalizers.Precompiled(base64.b64decode(maps[0]))
+    scheme = "always" if settings.get("add_prefix_space", True) else "never"
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+    )
+    return _with_added_tokens(tokenizer, file, settings["bos_token"], settings["eos_token"])
+
+
+# Each class's steps, and the special tokens that it has unless the settings name others.
+_CLASSES: dict[str, tuple[Callable[[Any, _File, Settings], Any], Settings]] = {
+    "BertTokenizer": (_word_pieces, _BERT_TOKENS),
+    "DistilBertTokenizer": (_word_pieces, _BERT_TOKENS),
+    "MPNetTokenizer": (_word_pieces, _ROBERTA_TOKENS | {"unk_token": "[UNK]"}),
+    "RobertaTokenizer": (_byte_pairs, _ROBERTA_TOKENS),
+    "XLMRobertaTokenizer": (_unigrams, _ROBERTA_TOKENS),
+}
+
+
+def _vocabulary(stored: Any, file: _File, kind: str, wanted: _Model) -> Any:
+    """A tokenizer with no steps but the file's vocabulary, which must be applied as `wanted`."""
+    refuse_unless({"vocabulary": type(stored.model).__name__}, vocabulary=kind)
+    for key, value in msgspec.structs.asdict(file.model).items():
+        if (value or None) != getattr(wanted, key):
+            raise Unsupported(f"the {key} in its tokenizer.json is {value}")
+    tokenizer = Tokenizer(stored.model)
+    tokenizer.decoder = stored.decoder
+    return tokenizer
+
+
+def _with_added_tokens(tokenizer: Any, file: _File, opening: Any, closing: Any) -> Any:
+    """They are added after the normaliser is set, because some of them pass through it."""
+    added = sorted(file.added_tokens, key=lambda token: token["id"])
+    tokenizer.add_tokens(
+        [AddedToken(**{key: each[key] for key in each if key != "id"}) for each in added]
+    )
+    ends = [(each, tokenizer.token_to_id(each)) for each in map(_content, (closing, opening))]
+    tokenizer.post_processor = processors.BertProcessing(*ends)
+    return tokenizer
+
+
+def _lower_case(tokenizer: Any) -> None:
+    """What sentence-transformers does for its own do_lower_case."""
+    steps = tokenizer.normalizer
+    steps = list(steps) if isinstance(steps, normalizers.Sequence) else [steps] if steps else []
+    if not any(isinstance(step, normalizers.Lowercase) for step in steps):
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
