@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
@@ -13,10 +12,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastfs.arguments import as_device, check_path, check_type
-from fastfs.classify import saving
+from fastfs.classify import exporting, removal, saving
 from fastfs.classify.assessment import assess
-from fastfs.classify.encoding import Progress
-from fastfs.classify.examples import Examples, Label, as_labels, as_texts, check_lengths, plain_text
+from fastfs.classify.encoding import FROM_TRAIN, Progress
+from fastfs.classify.examples import Examples, Label, as_labels, as_texts, check_lengths
 from fastfs.classify.fitted import Fitted
 from fastfs.classify.pool import Pool
 from fastfs.classify.records import Changes, LeftOut
@@ -28,11 +27,9 @@ from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
 from fastfs.text.files.columns import listed
-from fastfs.text.vectors.filled import FilledVectors
-from fastfs.text.vectors.table import TABLE_FILE, Vectors
+from fastfs.text.vectors.table import TABLE_FILE
 
 _Self = TypeVar("_Self", bound="TextEstimator")
-_FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"
 
 
 class TextEstimator(ClassifierMixin, BaseEstimator):
@@ -42,6 +39,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
     _model: Any
     _memory: Memory | None = None  # a clone's, which it shares with the others of one original
     _clones_memory: Memory | None = None
+    _removed: frozenset[int] = frozenset()  # `removal.keys` of texts that `save` leaves nowhere
 
     encoder: Any
     precision: str
@@ -68,6 +66,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         `progress` is called with the count of texts that are encoded so far.
         """
         examples = self._collect(X, y, names, None, None, False)
+        self._removed = frozenset()
         return self._fit(examples, _added(Pool(), unlabelled), None, Changes(), progress)
 
     def partial_fit(
@@ -116,15 +115,16 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         check_type("`unlabelled=`", unlabelled, bool | np.bool_, "True or False")
         earlier, classes = self._model, self.classes_.tolist()
         gone, dropped = as_texts(texts), as_labels(labels, classes)
-        stored = set(map(plain_text, [*earlier.examples.texts, *earlier.pool.texts]))
-        if absent := [text for text in gone if plain_text(text) not in stored]:
-            raise InputError(f"the classifier holds no text {listed(absent)}")
+        stored = removal.held(earlier.examples, earlier.pool)
+        removal.check_held(gone, stored)
         if unknown := [label for label in dropped if label not in classes]:
             raise InputError(f"the classifier has no class {listed(unknown)}")
-        examples = earlier.examples.without(gone, dropped)
-        pool = Pool() if unlabelled else earlier.pool.without(gone)
-        changes = Changes(removed=len(earlier.examples.texts) - len(examples.texts))
-        return self._fit(examples, pool, earlier, changes, progress)
+        check_type("`progress=`", progress, Callable | None, "a function")
+        settings = self._settings(earlier.examples.without(gone, dropped))
+        model = earlier.without(gone, dropped, bool(unlabelled), settings, progress)
+        self._removed |= stored - removal.held(model.examples, model.pool)
+        removed = len(earlier.examples.texts) - len(model.examples.texts)
+        return self._keep(model, Changes(removed=removed))
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """The probabilities [texts, classes], in the order of `classes_`."""
@@ -180,18 +180,29 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         check_type("`progress=`", progress, Callable | None, "a function")
         return assess(self._model, self._settings(self._model.examples), X, y, progress)
 
-    def save(self, folder: PathLike, *, keep_previous: bool = False, bundle: bool = False) -> None:
+    def save(self, folder: PathLike, *, keep_previous: bool = False) -> None:
         """Write a folder, without pickle. It holds the examples' texts, and the unlabelled ones.
 
         With `keep_previous`, a classifier that this one replaces stays in `folder`/previous.
-        With `bundle`, the folder gets a copy of the sentence model, or of the word vectors and the
-        `oov_model`, so that it can be moved and works offline. One that was loaded so stays so.
+        Otherwise, one that is there already loses the texts that `remove_examples` took out.
         """
         check_is_fitted(self)
         check_path("the folder", folder)
-        check_type("`bundle=`", bundle, bool | np.bool_, "True or False")
-        settings = self._settings(self._model.examples)
-        saving.save(folder, self._model, settings, keep_previous, bundle)
+        model, settings = self._model, self._settings(self._model.examples)
+        if self._removed and not keep_previous:
+            gone = self._removed - removal.held(model.examples, model.pool)
+            removal.remove_from_earlier(folder, model, gone)
+        saving.save(folder, model, settings, keep_previous)
+
+    def export(self, folder: PathLike) -> None:
+        """Write a folder to hand on: it predicts offline, and holds no texts or local paths.
+
+        It has a copy of the sentence model or the word vectors, and `load` opens it. `folder` must
+        be new, empty or an earlier export.
+        """
+        check_is_fitted(self)
+        check_path("the folder", folder)
+        exporting.export(folder, self._model, self._settings(self._model.examples))
 
     @classmethod
     def load(
@@ -252,8 +263,6 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         settings = self._settings(examples)
         device = earlier.features.device if earlier else as_device(self.device)
         encoder = earlier.encoder if earlier else self._open_encoder(device)
-        if self.oov_model is not None:
-            encoder = _with_inferred_words(encoder, self.oov_model, examples, pool, device)
         model = self._kind.fit(encoder, examples, pool, settings, device, earlier, progress)
         return self._keep(model, changes)
 
@@ -263,14 +272,18 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
             with suppress(InputError):
                 kind = saved_kind(given)
             if os.path.isfile(given) or os.path.isfile(os.path.join(given, TABLE_FILE)):
-                raise InputError(f"{given} is not an encoder. For word vectors, {_FROM_TRAIN}")
-        is_own = kind or not isinstance(given, str | os.PathLike)
-        if is_own and (self.precision, self.long) != ("auto", "truncate"):
-            raise InputError("`precision=` and `long=` are for a sentence model's name or folder")
+                raise InputError(f"{given} is not an encoder. For word vectors, {FROM_TRAIN}")
+        is_own = not isinstance(given, str | os.PathLike)
+        if (is_own or kind) and self.precision != "auto":
+            raise InputError("`precision=` is for a sentence model's name or folder")
+        if self.long not in ("mean", "truncate"):
+            raise InputError(f"`long=` must be truncate or mean, not {self.long!r}")
+        if is_own and self.long != "mean":
+            raise InputError("`long=` is for a model's name or folder; an object reads as it will")
         if kind:
-            return StaticWords.open(given, self.vectors, device)
+            return StaticWords.open(given, self.vectors, device, whole=self.long == "mean")
         if self.vectors is not None:
-            raise InputError(f"`vectors=` is for word vectors: {_FROM_TRAIN}")
+            raise InputError(f"`vectors=` is for word vectors: {FROM_TRAIN}")
         encoder = open_encoder(given, device, precision=self.precision, long=self.long)
         return self._memory.serving(encoder) if self._memory else encoder
 
@@ -325,21 +338,6 @@ def _relabelled(before: Examples, after: Examples) -> int:
     """How many texts of both have other labels `after`."""
     old, new = before.labels_by_text(), after.labels_by_text()
     return sum(new.get(text, labels) != labels for text, labels in old.items())
-
-
-def _with_inferred_words(
-    encoder: Encoder, oov_model: PathLike, examples: Examples, pool: Pool, device: torch.device
-) -> Encoder:
-    """Every word is inferred afresh, so that one fit and several additions agree."""
-    from fastfs.oov.filling import fill_missing_words
-
-    if not isinstance(encoder, StaticWords):
-        raise InputError(f"`oov_model=` is for word vectors: {_FROM_TRAIN}")
-    earlier, count = encoder.vectors.inferred, pool.inherited_words
-    inherited = Vectors(earlier.words[:count], earlier.table[:count])
-    vectors = FilledVectors(encoder.vectors.source, inherited)
-    texts = [*examples.texts, *pool.texts]
-    return replace(encoder, vectors=fill_missing_words(vectors, oov_model, texts, device))
 
 
 def _check_paths(**paths: Any) -> None:

@@ -1,5 +1,7 @@
 """Copies of a classifier's sentence model, word vectors and oov model, inside its folder.
 
+An exported classifier has such a copy, as has a bundle that fastfs 0.1.0 saved.
+
 Each is a subfolder that is named after its content. So config.json need not mention it, and
 stays the one file whose replacement switches the folder from the old classifier to the new.
 """

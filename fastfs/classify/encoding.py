@@ -3,18 +3,22 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.classify.examples import Examples
+from fastfs.classify.pool import Pool
 from fastfs.encoders.protocol import Encoder, in_chunks
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.text.files.columns import listed
 
 Progress = Callable[[int], None] | None  # given the count of texts done
+
+FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"
 
 _log = logging.getLogger("fastfs")
 
@@ -78,6 +82,14 @@ class Reader:
 def adapts(encoder: Encoder) -> bool:
     """Whether its vectors depend on the examples, so that none outlives a fit."""
     return hasattr(encoder, "tuned_to")
+
+
+def with_inferred_words(encoder: Any, oov_model: str, examples: Examples, pool: Pool) -> Encoder:
+    """Word vectors with the missing words of these texts filled in."""
+    if not hasattr(encoder, "with_inferred_words"):
+        raise InputError(f"`oov_model=` is for word vectors: {FROM_TRAIN}")
+    texts = [*examples.texts, *pool.texts]
+    return encoder.with_inferred_words(oov_model, texts, pool.inherited_words)
 
 
 def _check_readable(examples: Examples, readable: list[bool]) -> None:

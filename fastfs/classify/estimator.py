@@ -24,8 +24,8 @@ class FewShotClassifier(TextEstimator):
 
     - `encoder` is a sentence model's hub name or folder, or any object with `encode(texts)`. It may
       also be a folder made by `fastfs train`, for word vectors with a signature model.
-    - `precision` and `long` are those of `SentenceEncoder`, for a sentence model given by name or
-      folder.
+    - `precision` is that of `SentenceEncoder`, for a sentence model given by name or folder.
+    - `long` is `"mean"` to read a long text whole, or `"truncate"` to read only its start.
     - `vectors` says where that signature model's vectors are, if they have moved.
     - `oov_model` is a folder made by `fastfs oov train`, to infer the words that the vectors lack.
     - `use_names` says whether each class's name is one more example. None lets leave-one-out
@@ -50,7 +50,7 @@ class FewShotClassifier(TextEstimator):
         encoder: Any = DEFAULT_SENTENCE_MODEL,
         *,
         precision: str = "auto",
-        long: str = "truncate",
+        long: str = "mean",
         vectors: PathLike | None = None,
         oov_model: PathLike | None = None,
         use_names: bool | None = None,

@@ -1,5 +1,6 @@
 """The texts and labels that callers give, checked and put in one order."""
 
+import dataclasses
 import hashlib
 import logging
 import re
@@ -15,7 +16,7 @@ import numpy as np
 from fastfs.arguments import check_type
 from fastfs.errors import InputError
 from fastfs.text.files.columns import listed
-from fastfs.text.labels import unify_labels
+from fastfs.text.labels import label_key, unify_labels
 
 Label = str | int | float | bool
 Row = tuple[str, Any]  # a text, and its label or labels
@@ -36,6 +37,7 @@ class Examples:
     declared: tuple[Label, ...] = ()  # classes that were announced, and may have no example yet
     repeated: int = 0  # rows that were given, and repeat an example
     described: tuple[Label, ...] = ()  # classes that have a name and no example
+    exported: bool = False  # then all texts and names are blank
 
     @classmethod
     def collect(
@@ -46,6 +48,7 @@ class Examples:
         With `replace`, those lose the texts that are given again.
         """
         earlier = earlier or cls([], [], {})
+        earlier.check_has_texts()
         known = [*earlier.classes, *earlier.declared]
         declared = [] if classes is None else as_labels(classes, known, "classes")
         texts, labels = as_texts(X), cls._read_labels(y, known + declared)
@@ -76,8 +79,20 @@ class Examples:
         declared = [label for label in self.declared if label not in labels]
         return self._arrange(rows, names, declared, set(self.classes))
 
+    def without_texts(self: _Self) -> _Self:
+        """As an exported classifier has them: the labels alone."""
+        names = dict.fromkeys(self.described, "")
+        return dataclasses.replace(self, texts=[""] * len(self.texts), names=names, exported=True)
+
+    def check_has_texts(self, advice: str = "use the classifier that it was exported from") -> None:
+        if self.exported:
+            raise InputError(
+                f"this needs the examples, and an exported classifier has none; {advice}"
+            )
+
     def listed(self) -> list[tuple[str, Any]]:
         """Each example's text and label, by label and then by text."""
+        self.check_has_texts()
         rows = sorted(range(len(self.texts)), key=lambda row: (self.labels[row], self.texts[row]))
         return [(self.texts[row], self.label_of(row)) for row in rows]
 
@@ -231,7 +246,24 @@ def as_texts(given: Any, role: str = "texts") -> list[str]:
 def as_labels(given: Any, known: Iterable[Label] = (), role: str = "labels") -> list[Label]:
     """One spelling for each class; that of the `known` classes, where they have one."""
     labels = [as_label(each, f"{role}[{i}]") for i, each in enumerate(as_column(given, role))]
+    known = list(known)
+    _check_unambiguous(labels, known)
     return unify_labels(labels, known=known)
+
+
+def _check_unambiguous(labels: list[Label], known: list[Label]) -> None:
+    """A classifier from fastfs 0.1.0 may have classes such as "Bill" and "bill", and keeps them."""
+    spellings: dict[str, set[str]] = defaultdict(set)
+    for label in known:
+        if isinstance(label, str):
+            spellings[label_key(label)].add(label)
+    for label in dict.fromkeys(labels):
+        twins = spellings.get(label_key(label), set()) if isinstance(label, str) else set()
+        if len(twins) > 1 and label not in twins:
+            raise InputError(
+                f"the label {label!r} could be any of the classes {listed(sorted(twins))}; spell "
+                "it as one of them"
+            )
 
 
 def as_label(given: Any, role: str) -> Label:

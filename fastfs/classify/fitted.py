@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fastfs.arguments import at_least
 from fastfs.classify import suggestions
-from fastfs.classify.encoding import Progress, Reader, adapts, unit_vectors
-from fastfs.classify.examples import Examples, plain_text
+from fastfs.classify.encoding import Progress, Reader, adapts, unit_vectors, with_inferred_words
+from fastfs.classify.examples import Examples, Label, plain_text
 from fastfs.classify.pool import Pool
 from fastfs.classify.records import Changes, FitReport, LeftOut, Neighbour, PoolReport
 from fastfs.classify.schema import Settings
@@ -51,6 +51,8 @@ class Fitted(ABC):
         progress: Progress,
     ) -> _Kind:
         """The texts that an `earlier` classifier has are not encoded again."""
+        if settings.oov_model:
+            encoder = with_inferred_words(encoder, settings.oov_model, examples, pool)
         start = time.perf_counter()
         reader = Reader(earlier._known() if earlier else {}, device, progress)
         names = examples.readable_names
@@ -66,6 +68,41 @@ class Fitted(ABC):
             model = model._with_pool(texts, names, features, settings, reader)
         fit = time.perf_counter() - start - reader.seconds
         return replace(model, seconds={"encode": reader.seconds, "fit": fit})
+
+    def without(
+        self: _Kind,
+        texts: list[str],
+        labels: list[Label],
+        unlabelled: bool,
+        settings: Settings,
+        progress: Progress = None,
+    ) -> _Kind:
+        """Fitted again without these texts and classes and, with `unlabelled`, without its pool."""
+        examples = self.examples.without(texts, labels)
+        pool = Pool() if unlabelled else self.pool.without(texts)
+        encoder: Any = self.encoder
+        if getattr(encoder, "inferred_words", 0):
+            kept = [*examples.texts, *pool.texts]
+            encoder, inherited = encoder.without_words_of(
+                [*self.examples.texts, *self.pool.texts], kept, pool.inherited_words
+            )
+            pool = replace(pool, inherited_words=inherited)
+        return self.fit(encoder, examples, pool, settings, self.features.device, self, progress)
+
+    def without_texts(self: _Kind) -> _Kind:
+        """What is exported. It gives the same answers, but has no example, name or pool."""
+        if self.examples.exported:
+            return self
+        own = getattr(self.encoder, "without_texts", None)
+        return replace(
+            self,
+            encoder=own() if own else self.encoder,
+            examples=self.examples.without_texts(),
+            features=self.features[:0],
+            head=self._head_without_texts(),
+            pool=Pool(),
+            pool_report=None,
+        )
 
     def report(self, changes: Changes | None = None) -> FitReport:
         examples, head = self.examples, self._answering_head()
@@ -95,6 +132,7 @@ class Fitted(ABC):
         self, texts: list[str], n: int, *, seed: int = 0, progress: Progress = None
     ) -> list[int]:
         """The places of up to `n` texts to label next: none that is empty, stored or a repeat."""
+        self.examples.check_has_texts()
         n, seed = int(at_least("`n=`", n, 0)), at_least("`seed=`", seed, 0)
         first: dict[str, int] = {}
         for place, text in enumerate(texts):
@@ -124,6 +162,10 @@ class Fitted(ABC):
         examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
     ) -> Any:
         """`features` are of the examples and then of `names`, the described classes' first."""
+
+    @abstractmethod
+    def _head_without_texts(self) -> Any:
+        """A head that gives the same answers, and needs no text for them."""
 
     @abstractmethod
     def _merit(self) -> float:
@@ -170,6 +212,8 @@ class Fitted(ABC):
     def _explain(
         self, texts: list[str], features: Tensor, neighbours: int | None
     ) -> list[Explanation]:
+        if neighbours:
+            self.examples.check_has_texts("to explain without them, give `neighbours=0`")
         weigh = getattr(self.encoder, "word_weights", None)
         words = weigh(texts) if weigh and neighbours is not None else [None] * len(texts)
         nearest = [self._nearest(each, neighbours) if neighbours else [] for each in features]
@@ -183,6 +227,7 @@ class Fitted(ABC):
         ]
 
     def _left_out(self, rows: Tensor, probabilities: Tensor, familiarity: Tensor | None) -> LeftOut:
+        self.examples.check_has_texts()
         places = rows.tolist()
         return LeftOut(
             [self.examples.texts[row] for row in places],

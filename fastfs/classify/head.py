@@ -14,7 +14,7 @@ from torch import Tensor
 from fastfs import ops
 from fastfs.ops.path.function import solve_and_leave_out
 
-# Beyond this many rows, the first ones serve as the kernel's centres for all (Nystrom's method).
+# Of very many rows, this many serve as the kernel's centres for all (Nystrom's method).
 MAX_CENTRES = 4096
 
 # These were chosen on held-out rows of Banking77's training file, HuffPost and the demo sample.
@@ -111,7 +111,7 @@ def fit_head(
 
     names = names if uses_names else names.take(slice(0))
     rows = names.join(examples)
-    centres = rows.features[:MAX_CENTRES].clone()
+    centres = rows.features[: count_centres(len(rows.labels))].clone()
     # An only example cannot be left out: its class would be gone.
     testable = examples.labels.bincount(minlength=way)[examples.labels] > 1
     coefficients, tested, scores = solve(
@@ -137,6 +137,11 @@ def fit_head(
             readable[tested - len(names.labels)], scores, scores.amax(1) + cosines.amax(1)
         ),
     )
+
+
+def count_centres(rows: int) -> int:
+    """Up to twice MAX_CENTRES, it is cheaper to solve exactly, with every row as a centre."""
+    return rows if rows <= 2 * MAX_CENTRES else MAX_CENTRES
 
 
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
@@ -246,7 +251,7 @@ def solve(
 
     `kernel` gives [rows,centres] and `targets` [rows,c]. The centres are the first of `count` rows.
     """
-    method = _solve_exactly if count <= MAX_CENTRES else _solve_on_centres
+    method = _solve_exactly if count_centres(count) == count else _solve_on_centres
     return method(kernel, targets, torch.arange(count, device=tested.device), tested, lam)
 
 
@@ -254,7 +259,11 @@ def _solve_exactly(
     kernel: ByRow, targets: ByRow, rows: Tensor, tested: Tensor, lam: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     coefficients, scores = solve_and_leave_out(kernel(rows), targets(rows), lam)
-    return coefficients, tested, scores[tested]
+    if not coefficients.isfinite().all():  # one very long text has n-grams that swamp float32
+        coefficients, scores = solve_and_leave_out(
+            kernel(rows).double(), targets(rows).double(), lam
+        )
+    return coefficients.float(), tested, scores[tested].float()
 
 
 def _solve_on_centres(

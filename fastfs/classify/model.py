@@ -26,6 +26,11 @@ from fastfs.errors import InputError
 
 NOTHING_TO_LEAVE_OUT = "`false_alarms=` is set by leave-one-out, so a class must have two examples"
 
+# A text is marked unfamiliar under this share of the left-out examples, and always under this
+# familiarity, which serves where few or none can be left out. Chosen on CLINC150's validation rows.
+_UNFAMILIAR_SHARE = 0.05
+_MIN_FAMILIARITY = 0.5
+
 _log = logging.getLogger("fastfs")
 
 
@@ -50,6 +55,7 @@ class Classifier(Fitted):
     ) -> Iterator[Prediction]:
         """With `neighbours`, each prediction is explained."""
         cutoff, classes = self.cutoff(false_alarms), self.examples.classes
+        usual = self._tested.cutoff(_UNFAMILIAR_SHARE) if len(self._tested.rows) else -math.inf
         for part, features in self._read(texts, progress):
             probabilities, familiarity = self._judge(features)
             best, codes = probabilities.max(1)
@@ -71,6 +77,7 @@ class Classifier(Fitted):
                     runner_up_probability=max(next_best, 0.0),
                     reason="unfamiliar" if unfamiliar else "unsure" if unsure else None,
                     familiarity=familiar,
+                    unfamiliar=unfamiliar or familiar < max(usual, _MIN_FAMILIARITY),
                 )
 
     def judge(self, texts: list[str], progress: Progress = None) -> tuple[Tensor, Tensor]:
@@ -152,6 +159,9 @@ class Classifier(Fitted):
             pool_report=PoolReport(len(texts), used, note),
             pool_head=head,
         )
+
+    def _head_without_texts(self) -> KernelHead:
+        return replace(self.head, tested=self._tested)
 
     def _merit(self) -> float:
         return self.head.loo_accuracy or 0.0

@@ -37,7 +37,7 @@ class MultiLabelClassifier(TextEstimator):
         encoder: Any = DEFAULT_SENTENCE_MODEL,
         *,
         precision: str = "auto",
-        long: str = "truncate",
+        long: str = "mean",
         vectors: PathLike | None = None,
         oov_model: PathLike | None = None,
         use_names: bool | None = None,
@@ -107,4 +107,8 @@ class MultiLabelClassifier(TextEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        # The scorers take any classifier with two `classes_` for a binary one, and would keep one
+        # column of its probabilities. They pass another estimator's answers on as they are.
+        if hasattr(self, "classes_") and len(self.classes_) <= 2:
+            tags.estimator_type = None
         return tags

@@ -1,15 +1,19 @@
 """Kernel ridge on 0/1 targets, over what texts mean and how they are spelled."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Annotated
 
 import torch
 import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor
 
-from fastfs.classify.head import MAX_CENTRES, gaussian, solve, width_for
+from fastfs.classify import digests
+from fastfs.classify.head import count_centres, gaussian, solve, width_for
+
+if TYPE_CHECKING:
+    from sklearn.feature_extraction.text import CountVectorizer
 
 # These were chosen on the first folds of NLU++.
 _WIDTH = 0.5  # of the single-label gamma: a label is one part of a text, so it carries further
@@ -20,8 +24,6 @@ _CUTS = (0.15, 0.45)
 _USUAL_SIGMOID = (12.0, -5.0)  # slope and offset
 _PRIOR_WEIGHTS = (0.05, 0.25)  # hold those where leave-one-out has little to go on
 
-_CHARS_READ = 2000
-
 
 class Spelling:
     """Counts the character n-grams that a text shares with each of some texts.
@@ -29,16 +31,32 @@ class Spelling:
     One word can decide a label, however long its text, so the counts are not normalised.
     """
 
-    def __init__(self, texts: list[str]) -> None:
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        self._counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 5), binary=True)
-        self._columns = self._counter.fit_transform(text[:_CHARS_READ] for text in texts).T.tocsr()
+    def __init__(self, texts: list[str], chars_read: int | None = None) -> None:
+        self._counter = _ngram_counter(chars_read)
+        self._columns = self._counter.fit_transform(texts).T.tocsr()
         self.mean_count = self._columns.nnz / len(texts)
 
     def shared(self, texts: list[str]) -> Tensor:
-        rows = self._counter.transform(text[:_CHARS_READ] for text in texts)
-        return torch.from_numpy((rows @ self._columns).toarray()).float()
+        return torch.from_numpy((self._counter.transform(texts) @ self._columns).toarray()).float()
+
+    def summed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each n-gram's digest, and the sum of the `rows` [texts,c] of the texts that have it."""
+        sums = torch.from_numpy(self._columns @ rows.numpy(force=True)).float()
+        return digests.by_digest(self._counter.get_feature_names_out(), sums)
+
+
+def _ngram_counter(chars_read: int | None) -> "CountVectorizer":
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    distinct_words = partial(_distinct_words, chars_read)
+    return CountVectorizer(
+        analyzer="char_wb", ngram_range=(3, 5), binary=True, preprocessor=distinct_words
+    )
+
+
+def _distinct_words(chars_read: int | None, text: str) -> str:
+    """An n-gram lies within a word and counts once, so repeats would only take memory."""
+    return " ".join(dict.fromkeys(text[:chars_read].lower().split()))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,6 +77,15 @@ class MultiLabelHead:
     loo_f1: Annotated[float, Meta(ge=0, le=1)] | None
     tested_rows: Tensor  # [t]: places among the examples
     tested_scores: Tensor  # [t,classes], each by a head that lacks that example
+    chars_read: Annotated[int, Meta(ge=1)] | None = 2000  # for n-grams; None from format version 4
+    # An exported head has these two in place of `texts`.
+    ngrams: Tensor | None = None  # [g]: sorted digests
+    ngram_scores: Tensor | None = None  # [g,classes]: what each adds to a text that has it
+
+    def without_texts(self) -> "MultiLabelHead":
+        """The n-grams' part of the kernel is linear, so the centres' shares can be added up."""
+        ngrams, scores = self._spelling.summed(self.spelling_weight * self.coefficients)
+        return replace(self, texts=[], ngrams=ngrams, ngram_scores=scores)
 
     def from_scores(self, scores: Tensor) -> Tensor:
         return (scores.double() / self.temperature + self.offset).sigmoid()
@@ -68,14 +95,23 @@ class MultiLabelHead:
         scores = []
         for start in range(0, len(texts), 1024):
             part = slice(start, start + 1024)
-            spelled = self.spelling_weight * self._spelling.shared(texts[part])
-            kernel = _kernel(features[part], self.centres, self.gamma, spelled)
-            scores.append(kernel @ self.coefficients)
+            meant = gaussian(features[part], self.centres, self.gamma) @ self.coefficients
+            spelled = self._spelling_scores(texts[part]) * features[part].any(1, keepdim=True)
+            scores.append(meant + spelled)
         return self.from_scores(torch.cat(scores))
+
+    def _spelling_scores(self, texts: list[str]) -> Tensor:
+        if self.ngrams is None or self.ngram_scores is None:
+            shared = self._spelling.shared(texts).to(self.coefficients.device)
+            return self.spelling_weight * shared @ self.coefficients
+        keys, ngrams_of = self.ngrams.cpu(), _ngram_counter(self.chars_read).build_analyzer()
+        rows = (digests.find(keys, sorted(set(ngrams_of(text))))[1] for text in texts)
+        scores = torch.stack([self.ngram_scores[each].sum(0) for each in rows])
+        return scores.to(self.coefficients.device)
 
     @cached_property
     def _spelling(self) -> Spelling:
-        return Spelling(self.texts)
+        return Spelling(self.texts, self.chars_read)
 
 
 def fit_multilabel_head(
@@ -86,13 +122,14 @@ def fit_multilabel_head(
     order = order[features.any(1)[order]]
     texts, features, targets = [texts[i] for i in order.tolist()], features[order], targets[order]
     testable = (order < examples).nonzero()[:, 0]
-    centres, spelling = features[:MAX_CENTRES].clone(), Spelling(texts[:MAX_CENTRES])
+    count = count_centres(len(texts))
+    centres, spelling = features[:count].clone(), Spelling(texts[:count])
     gamma = _WIDTH * width_for(features[testable] if len(testable) > 1 else features)
     weight = _SPELLING_WEIGHT / spelling.mean_count
 
     def kernel(index: Tensor) -> Tensor:
         spelled = weight * spelling.shared([texts[row] for row in index.tolist()])
-        return _kernel(features[index], centres, gamma, spelled)
+        return gaussian(features[index], centres, gamma) + spelled.to(features.device)
 
     testable = testable if len(testable) > 1 else testable[:0]
     coefficients, tested, scores = solve(
@@ -103,7 +140,7 @@ def fit_multilabel_head(
     cut = _best_cut(scores, truth)
     given = scores >= cut
     return MultiLabelHead(
-        texts=texts[:MAX_CENTRES],
+        texts=texts[:count],
         centres=centres,
         coefficients=coefficients.contiguous(),
         gamma=gamma,
@@ -117,12 +154,8 @@ def fit_multilabel_head(
         loo_f1=_micro_f1(given, truth) if truth.any() else None,
         tested_rows=order[tested],
         tested_scores=scores,
+        chars_read=None,
     )
-
-
-def _kernel(features: Tensor, centres: Tensor, gamma: float, spelled: Tensor) -> Tensor:
-    readable = features.any(1, keepdim=True)
-    return gaussian(features, centres, gamma) + spelled.to(features.device) * readable
 
 
 def _micro_f1(given: Tensor, truth: Tensor) -> float:

@@ -91,6 +91,9 @@ class MultiLabelModel(Fitted):
             logging.getLogger("fastfs").warning(note)
         return replace(self, pool_report=PoolReport(len(texts), 0, note))
 
+    def _head_without_texts(self) -> MultiLabelHead:
+        return self.head.without_texts()
+
     def _merit(self) -> float:
         return self.head.loo_f1 or 0.0
 

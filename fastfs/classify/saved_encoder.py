@@ -38,8 +38,6 @@ def files_to_bundle(encoder: Encoder) -> dict[str, Path]:
     encoder = _bare(encoder)
     if own := getattr(encoder, "vector_files", None):
         return own()
-    if not isinstance(encoder, SentenceEncoder):
-        raise InputError("`bundle=True` cannot copy an encoder of your own; ship it separately")
     record = identity(encoder)
     wanted = record.get("files", record["fingerprint"])
     found = find_model(getattr(encoder, "bundled_in", hub.place_of(record)), fingerprint=wanted)
@@ -129,6 +127,8 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
 
 def _agrees(encoder: Encoder, texts: list[str], features: Tensor, tolerance: float) -> bool:
     rows = features.any(1).nonzero()[:_EXAMPLES_TRIED, 0].tolist()
+    if not rows:  # an exported classifier has no examples to try
+        return False
     parts = [vectors for _, vectors in in_chunks(encoder, [texts[row] for row in rows])]
     again, stored = torch.cat(parts).to(features.device), features[rows]
     return again.shape == stored.shape and bool(

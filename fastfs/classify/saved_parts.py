@@ -1,6 +1,6 @@
 """What a classifier has learned, as settings and tensors. Its encoder is saved beside them."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from itertools import islice, pairwise
 from typing import Any
 
@@ -53,7 +53,7 @@ def take_apart(model: Fitted) -> tuple[dict[str, Any], Tensors]:
 
 
 def checked(
-    config: dict[str, Any], tensors: Tensors, device: torch.device
+    config: dict[str, Any], tensors: Tensors, device: torch.device, exported: bool
 ) -> tuple[Settings, type[Fitted], dict[str, Any]]:
     """The settings, the kind of classifier, and its fields but for the encoder.
 
@@ -77,7 +77,8 @@ def checked(
     if len(found.classes) != head.coefficients.shape[1]:
         raise ValueError(f"it must have {head.coefficients.shape[1]} classes")
     features = tensors["examples.features"].to(device)
-    parts = {"examples": _examples(found, tensors), "features": features, "head": head}
+    examples = replace(_examples(found, tensors), exported=exported)
+    parts = {"examples": examples, "features": features, "head": head}
     if found.pool:
         texts, encoded = (_texts(tensors, f"pool.{name}") for name in ("texts", "encoded"))
         vectors = tensors["pool.features"].to(device) if encoded else None
@@ -97,7 +98,7 @@ def others(tensors: Tensors) -> Tensors:
 def witnesses(parts: dict[str, Any]) -> tuple[list[str], Tensor]:
     """Texts with their stored features, by which an encoder can be known again."""
     examples = parts["examples"]
-    if examples.texts:
+    if examples.texts or examples.exported:
         return examples.texts, parts["features"]
     return list(examples.readable_names.values()), parts["head"].centres
 
@@ -137,7 +138,7 @@ def _put_head(head: Any, prefix: str, tensors: Tensors) -> dict[str, Any]:
             tensors |= {f"{prefix}.tested.{key}": part for key, part in parts.items()}
         elif isinstance(value, Tensor | list):
             tensors[f"{prefix}.{name}"] = value if isinstance(value, Tensor) else pack_words(value)
-        else:
+        elif not name.startswith("ngram"):  # tensors that only an exported head has
             rest[name] = value
     return rest
 

@@ -58,7 +58,7 @@ class _Static(Struct, tag_field="kind", tag="static"):
     folder: _Name
     options: dict[str, Any]  # checked by building the signature model
     focus: Annotated[float, Meta(gt=0, le=1)]
-    max_tokens: _Count
+    max_tokens: _Count | None  # None, from version 4, reads a text whole
     vectors: _Source
     tokenizer: _Words | _Pieces
 

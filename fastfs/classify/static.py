@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from fastfs import ops, storage
-from fastfs.classify import bundles
+from fastfs.cache import cache_folder
+from fastfs.classify import bundles, digests
 from fastfs.classify.examples import Examples
 from fastfs.classify.head import MAX_CENTRES
-from fastfs.encoders.cache import cache_folder
 from fastfs.encoders.protocol import identity
-from fastfs.encoders.sentence import CHARS_A_TOKEN
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
@@ -29,6 +28,8 @@ from fastfs.text.vectors.indexed import indexed, source_files
 # its scores are also tried at half strength.
 _FOCUSES = (1.0, 0.5)
 _FOLDS = 5
+_MAX_TOKENS = 500  # for `long="truncate"`, where the signature model has no limit of its own
+_CHARS_A_TOKEN = 32  # a text with a limit is first cut to this many characters for each token
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,13 @@ class StaticWords:
 
     @classmethod
     def open(
-        cls, folder: storage.PathLike, vectors: storage.PathLike | None, device: torch.device
+        cls,
+        folder: storage.PathLike,
+        vectors: storage.PathLike | None,
+        device: torch.device,
+        whole: bool = True,
     ) -> "StaticWords":
+        """From the folder of a signature model. With `whole`, no text is cut."""
         model = TrainedModel.load(folder)
         if model.name not in ("signatures", "signatures-paper"):
             raise InputError(
@@ -55,9 +61,10 @@ class StaticWords:
             raise InputError(f"{folder} reads contextual vectors or spans, which an encoder cannot")
         config: dict[str, Any] = {"kind": "static", "folder": os.path.abspath(folder)}
         tensors = {f"weights.{name}": value for name, value in model.weights.items()}
-        tensors["source.words"] = storage.pack_words(list(model.counts))
-        tensors["source.counts"] = torch.tensor(list(model.counts.values()), dtype=torch.int64)
-        config |= {"options": model.options, "max_tokens": model.text["max_tokens"]}
+        counts = torch.tensor(list(model.counts.values()), dtype=torch.int64)
+        tensors |= _hashed_counts(list(model.counts), counts)
+        most = None if whole else model.text["max_tokens"] or _MAX_TOKENS
+        config |= {"options": model.options, "max_tokens": most}
         config["tokenizer"] = opened.tokenizer.settings()
         words = cls(config, tensors, FilledVectors(_indexed(opened)), device)
         if flaw := words.flaw():
@@ -70,7 +77,37 @@ class StaticWords:
 
     @property
     def inferred_words(self) -> int:
-        return len(self.vectors.inferred)
+        return len(self.vectors.inferred) + len(self.tensors.get("hashed.digests", ()))
+
+    def with_inferred_words(self, oov_model: str, texts: list[str], kept: int) -> "StaticWords":
+        """All but the first `kept` are inferred afresh, so one fit and several additions agree."""
+        from fastfs.oov.filling import fill_missing_words
+
+        vectors = self._with_words(list(range(kept))).vectors
+        return replace(self, vectors=fill_missing_words(vectors, oov_model, texts, self.device))
+
+    def without_words_of(
+        self, before: list[str], after: list[str], inherited: int
+    ) -> tuple["StaticWords", int]:
+        """Without the inferred words that the texts had `before`, and have no longer.
+
+        Also gives how many of the first `inherited` words are left.
+        """
+        had, have = (set().union(*self.vectors.tokenizer.split(each)) for each in (before, after))
+        words = self.vectors.inferred.words
+        rows = [row for row, word in enumerate(words) if word in have or word not in had]
+        return self._with_words(rows), sum(row < inherited for row in rows)
+
+    def without_texts(self) -> "StaticWords":
+        """The inferred words come from the user's texts, so they are kept by their digests."""
+        keys, table = digests.by_digest(self.vectors.inferred.words, self.vectors.inferred.table)
+        hashed = {"hashed.digests": keys, "hashed.table": table}
+        return replace(self._with_words([]), tensors=self.tensors | hashed)
+
+    def _with_words(self, rows: list[int]) -> "StaticWords":
+        inferred = self.vectors.inferred
+        kept = Vectors([inferred.words[row] for row in rows], inferred.table[rows])
+        return replace(self, vectors=FilledVectors(self.vectors.source, kept))
 
     @torch.no_grad()
     def tuned_to(self, examples: Examples, names: list[str]) -> list[tuple["StaticWords", Tensor]]:
@@ -119,14 +156,21 @@ class StaticWords:
 
     def _bind(self, texts: list[str]) -> Signatures:
         most = self.config["max_tokens"]
-        cut = [text[: CHARS_A_TOKEN * most] for text in texts]
+        cut = [text[: _CHARS_A_TOKEN * most] for text in texts] if most else texts
         tokens = Corpus.from_texts(cut, self.vectors.tokenizer, max_tokens=most)
-        return self._module(EmbeddedCorpus(tokens, self.vectors.lookup(tokens.words)[0]))
+        table = self.vectors.lookup(tokens.words)[0]
+        if "hashed.digests" in self.tensors:
+            places, rows = digests.find(self.tensors["hashed.digests"], tokens.words)
+            table[places] = self.tensors["hashed.table"][rows]
+        return self._module(EmbeddedCorpus(tokens, table))
 
     def _module(self, corpus: EmbeddedCorpus) -> Signatures:
         saved = self.tensors
-        words = storage.unpack_words(saved["source.words"])
-        source = SourcePool(corpus, dict(zip(words, saved["source.counts"].tolist(), strict=True)))
+        places, rows = digests.find(saved["source.digests"], corpus.words)
+        words = [corpus.words[place] for place in places.tolist()]
+        counts = dict(zip(words, saved["source.counts"][rows].tolist(), strict=True))
+        source = SourcePool(corpus, counts)
+        source.total = int(saved["source.counts"].sum())  # with the words that these texts lack
         with torch.random.fork_rng([]):
             module = Signatures(corpus, source, **self.config["options"])
         names = [name for name in saved if name.startswith("weights.")]
@@ -189,7 +233,16 @@ class StaticWords:
         words = storage.unpack_words(tensors["inferred.words"])
         vectors = FilledVectors(source, Vectors(words, tensors["inferred.table"]))
         own = {key: tensors[key] for key in tensors if not key.startswith(("examples.", "head."))}
+        if "source.words" in own:  # before format version 4
+            words = storage.unpack_words(own.pop("source.words"))
+            own |= _hashed_counts(words, own["source.counts"])
         return cls(config, own, vectors, device)
+
+
+def _hashed_counts(words: list[str], counts: Tensor) -> dict[str, Tensor]:
+    """The signature model may have been trained on the user's texts, so its words are not kept."""
+    keys, counts = digests.by_digest(words, counts)
+    return {"source.digests": keys, "source.counts": counts}
 
 
 def _indexed(source: VectorSource) -> VectorSource:

@@ -13,6 +13,7 @@ from fastfs.cli import (
     embed,
     evaluate,
     examples,
+    export,
     failures,
     fit,
     oov,
@@ -39,6 +40,7 @@ app.command("suggest")(suggest.suggest)
 app.command("score")(score.score)
 app.command("examples")(examples.examples)
 app.command("remove")(remove.remove)
+app.command("export")(export.export)
 app.command("embed")(embed.embed)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)

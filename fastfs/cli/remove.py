@@ -37,14 +37,17 @@ def remove(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Remove examples or classes from a classifier. The one before is kept in MODEL_DIR/previous.
+    """Remove examples or classes from a classifier, and from any in MODEL_DIR/previous.
+
+    No copy is kept, so this cannot be undone.
 
     \b
     Example, after `fastfs fit demo --out model`:
       fastfs remove model --class track_order
     """
-    from fastfs import classify
-    from fastfs.classify import saving
+    from fastfs.classify import removal, saving
+    from fastfs.classify.examples import as_texts
+    from fastfs.classify.records import Changes
     from fastfs.locks import locked
     from fastfs.text.files.labelled import read_stored_texts
 
@@ -54,16 +57,12 @@ def remove(
     classifiers.check_files(model_dir, file)
     gone = [*(texts or []), *(read_stored_texts(file, text_column, encoding) if file else [])]
     with locked(model_dir):
-        classifier = classify.load_classifier(
-            model_dir, encoder=encoder, vectors=vectors, device=chosen
+        model, settings, _ = saving.load(model_dir, encoder=encoder, vectors=vectors, device=chosen)
+        known = [*model.examples.classes, *model.examples.declared]
+        labels = classifiers.named_classes(classes or [], known)
+        after = removal.remove_from_folder(
+            model_dir, model, settings, as_texts(gone), labels, unlabelled
         )
-        labels = classifiers.named_classes(classes or [], classifier.classes_.tolist())
-        classifier.remove_examples(gone, labels=labels, unlabelled=unlabelled)
-        classifier.save(model_dir, keep_previous=True)
-    report, previous = classifier.report_, model_dir / saving.PREVIOUS
-    lines = [
-        *classifiers.fit_summary(report),
-        f"Saved in {model_dir}; the one before is in {previous}.",
-    ]
-    record = {"out": str(model_dir), **asdict(report), "previous": str(previous)}
-    common.emit(record, "\n".join(lines), as_json)
+    report = after.report(Changes(removed=len(model.examples.texts) - len(after.examples.texts)))
+    lines = [*classifiers.fit_summary(report), f"Saved in {model_dir}."]
+    common.emit({"out": str(model_dir), **asdict(report)}, "\n".join(lines), as_json)

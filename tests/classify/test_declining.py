@@ -79,3 +79,13 @@ def test_nothing_useless_is_suggested(model):
     assert len(set(model.suggest(["a " * count for count in range(1, 9)], 3))) == 3
     with pytest.raises(InputError, match="`n=` must be a whole number"):
         model.suggest(["a"], -1)
+
+
+@pytest.mark.parametrize("shot", [1, 30])
+def test_texts_of_no_class_are_marked_by_default(shot):
+    model = FewShotClassifier(NamedBagOfWords()).fit(*tickets(CLASSES[:2], shot, noise=0))
+    strange = model.explain(STRANGE, neighbours=0)
+    usual = model.explain(tickets(CLASSES[:2], 50, seed=1, noise=0)[0], neighbours=0)
+    assert np.mean([each.unfamiliar for each in strange]) > 0.9
+    assert np.mean([each.unfamiliar for each in usual]) < 0.2
+    assert not any(each.declined for each in strange)

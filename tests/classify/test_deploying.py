@@ -1,4 +1,4 @@
-"""A folder that holds its encoder, and work that is not done twice."""
+"""Bundles, which fastfs 0.1.0 saved with their encoder, and work that is not done twice."""
 
 import pickle
 import shutil
@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from bundling import bundle
 from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -27,7 +28,7 @@ def copies(folder):
 def test_a_bundled_sentence_model_moves_with_its_folder(tmp_path):
     model = sentence_model(tmp_path / "sentences")
     fitted = FewShotClassifier(model).fit(TEXTS, LABELS)
-    fitted.save(tmp_path / "a", bundle=True)
+    bundle(fitted, tmp_path / "a")
     expected = fitted.predict_proba(TEXTS)
     shutil.rmtree(model)
     loaded = FewShotClassifier.load((tmp_path / "a").rename(tmp_path / "b"))
@@ -46,7 +47,7 @@ def test_a_copy_stays_while_a_classifier_in_the_folder_uses_it(tmp_path):
     folder, counts = tmp_path / "model", []
     for scale in (1, 2, 3):
         model = sentence_model(tmp_path / "sentences", scale)
-        FewShotClassifier(model).fit(TEXTS, LABELS).save(folder, keep_previous=True, bundle=True)
+        bundle(FewShotClassifier(model).fit(TEXTS, LABELS), folder)
         shutil.rmtree(model)
         counts.append(len(copies(folder)))
     assert counts == [1, 2, 2]
@@ -56,7 +57,7 @@ def test_a_copy_stays_while_a_classifier_in_the_folder_uses_it(tmp_path):
 def test_bundled_word_vectors(signatures, tmp_path):
     vectors = shutil.copy(signatures.parent / "vectors.txt", tmp_path)
     fitted = FewShotClassifier(signatures, vectors=vectors).fit(TEXTS, LABELS)
-    fitted.save(tmp_path / "a", bundle=True)
+    bundle(fitted, tmp_path / "a")
     (tmp_path / "vectors.txt").unlink()
     FewShotClassifier.load((tmp_path / "a").rename(tmp_path / "b")).save(tmp_path / "c")
     shutil.rmtree(tmp_path / "b")
@@ -95,7 +96,7 @@ def test_cross_validation_encodes_each_text_once():
 
 def test_a_clone_is_pickled_and_saved_like_any_other(tmp_path):
     fitted = clone(FewShotClassifier(sentence_model(tmp_path / "sentences"))).fit(TEXTS, LABELS)
-    fitted.save(tmp_path / "model", bundle=True)
+    fitted.save(tmp_path / "model")
     for again in (pickle.loads(pickle.dumps(fitted)), FewShotClassifier.load(tmp_path / "model")):
         np.testing.assert_allclose(again.predict_proba(TEXTS), fitted.predict_proba(TEXTS))
 

@@ -232,7 +232,7 @@ class Wordy:
         (lambda m: m.explain(["a"], neighbours=1.5), "a whole number, not float"),
         (lambda m: m.predict(None), "must be a list, not NoneType"),
         (lambda m: m.save(None), "must be a path"),
-        (lambda m: m.save("model", bundle="no"), "True or False"),
+        (lambda m: m.export(5), "the folder"),
         (lambda m: m.load(7), "must be a path"),
         (lambda m: m.set_params(encoder=BagOfWords).fit(["a", "b"], [0, 1]), "an object with"),
         (lambda m: m.set_params(encoder=Wordy()).fit(["a", "b"], [0, 1]), "a table of numbers"),

@@ -82,3 +82,10 @@ def test_with_every_row_a_centre_both_solvers_agree():
     problem = (*by_row, torch.arange(40), torch.tensor([7]), 0.3)
     exact, on_centres = head._solve_exactly(*problem), head._solve_on_centres(*problem)
     torch.testing.assert_close(on_centres, exact, atol=1e-3, rtol=0)
+
+
+def test_a_few_more_rows_than_centres_are_solved_exactly(monkeypatch):
+    rows = clusters(8, 25, seed=1)
+    exact = fit_head(rows, NO_NAMES, 8, None)
+    monkeypatch.setattr(head, "MAX_CENTRES", 160)
+    assert fit_head(rows, NO_NAMES, 8, None).coefficients.equal(exact.coefficients)

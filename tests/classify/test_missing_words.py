@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import oov_toy as toy
 import pytest
+from bundling import bundle
 from fewshot_toy import FIXTURES, topic_tickets, train_signatures
 from typer.testing import CliRunner
 
@@ -112,9 +113,19 @@ def test_a_bundle_holds_the_vectors_and_the_oov_model(home, tmp_path):
     model = FewShotClassifier(
         home / "signatures", vectors=parts / "vectors", oov_model=parts / "hice"
     )
-    model.fit(TEXTS, LABELS, unlabelled=UNLABELLED[:4]).save(tmp_path / "a", bundle=True)
+    bundle(model.fit(TEXTS, LABELS, unlabelled=UNLABELLED[:4]), tmp_path / "a")
     shutil.rmtree(parts)
     loaded = FewShotClassifier.load((tmp_path / "a").rename(tmp_path / "b"))
     loaded.partial_fit([], [], unlabelled=UNLABELLED[4:]).save(tmp_path / "b")
     again = FewShotClassifier.load((tmp_path / "b").rename(tmp_path / "c")).partial_fit([], [])
     assert again.predict(JARGON).tolist() == [0, 1, 2]
+
+
+def test_an_export_knows_the_inferred_words_without_spelling_them(home, tmp_path):
+    model = FewShotClassifier(home / "signatures", oov_model=home / "hice")
+    model.fit(TEXTS, LABELS, unlabelled=UNLABELLED).export(tmp_path)
+    loaded = FewShotClassifier.load(tmp_path)
+    assert loaded.predict(JARGON).tolist() == [0, 1, 2] and loaded.oov_model is None
+    assert (loaded.predict_proba(UNLABELLED) == model.predict_proba(UNLABELLED)).all()
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert not [word for word in (*JARGON, "jargon", str(home)) if word.encode() in stored]

@@ -146,3 +146,15 @@ def test_more_rows_than_centres(monkeypatch):
 def test_mistakes_are_named(labels, message):
     with pytest.raises(InputError, match=message):
         new().fit(["a", "b"], labels)
+
+
+@pytest.mark.parametrize("scoring", ["average_precision", "roc_auc", "f1_micro"])
+@pytest.mark.parametrize("named", [False, True])
+def test_scorers_take_two_labels(scoring, named):
+    from sklearn.metrics import get_scorer
+
+    texts = [f"{words} {n}" for n in range(6) for words in ("fee", "card", "card fee", "loan")]
+    matrix = np.array([[word in text for word in ("fee", "card")] for text in texts], int)
+    model = MultiLabelClassifier(BagOfWords())
+    model.partial_fit(texts, matrix, classes=["fee", "card"] if named else None)
+    assert get_scorer(scoring)(model, texts, matrix) == 1

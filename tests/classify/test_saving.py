@@ -204,3 +204,36 @@ def test_an_encoder_with_no_identity_cannot_be_saved(tmp_path):
     with pytest.raises(InputError, match="hub name or a folder"):
         FewShotClassifier(BagOfWords()).fit(TEXTS, LABELS).save(tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_long_text_is_read_whole_unless_it_was_saved_otherwise(encoder, several, tmp_path):
+    long = ["filler1 " * 600 + f"topic{topic}word0 " * 50 for topic in (10, 11)]
+    kind = MultiLabelClassifier if several else FewShotClassifier
+    labels = [[each] for each in LABELS] if several else LABELS
+    for options in [{}] if several else [{}, {"long": "truncate"}]:
+        kind(encoder, **options).fit(TEXTS, labels).save(tmp_path)
+        loaded = load_classifier(tmp_path)
+        assert np.array_equal(*loaded.predict_proba(long)) == bool(options)
+        assert loaded.long == options.get("long", "mean")
+
+
+@pytest.mark.parametrize("name", ["static-v1", "sentences-v2", "labels-v3"])
+def test_an_earlier_classifier_still_reads_only_the_start(name):
+    moved = {"vectors": FIXTURES / "vectors.txt"} if "static" in name else {}
+    model = load_classifier(FIXTURES / name, **moved or {"encoder": SENTENCE_MODEL})
+    long = ["filler1 " * 600 + f"topic{topic}word0 " * 50 for topic in (10, 11)]
+    np.testing.assert_allclose(*model.predict_proba(long), atol=1e-6)
+    assert model.long == "truncate"
+
+
+def test_added_labels_join_the_stored_classes_whatever_their_case(tmp_path):
+    FewShotClassifier(NamedBagOfWords()).fit(TEXTS, LABELS).save(tmp_path)
+    config = tmp_path / "config.json"  # fastfs 0.1.0 kept such twins apart
+    config.write_text(config.read_text().replace('"apple"', '"Mango"'))
+    model = FewShotClassifier.load(tmp_path, encoder=NamedBagOfWords())
+    model.partial_fit(["a", "b", "c"], ["ZEBRA", "Mango", "mango"])
+    assert model.classes_.tolist() == ["Mango", "mango", "zebra"]
+    assert model.report_.class_sizes == [5, 5, 5]
+    with pytest.raises(InputError, match="could be any of the classes"):
+        model.partial_fit(["d"], ["MANGO"])
