@@ -7,12 +7,12 @@ import pytest
 import scipy.sparse
 from fewshot_toy import NamedBagOfWords, topic_tickets
 from sklearn.base import clone
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, get_scorer
 from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
-from fastfs.classify import head, load_classifier, multilabel_head
+from fastfs.classify import head, load_classifier
 
 TAGS = ["apple", "kiwi", "mango", "zebra"]
 
@@ -125,8 +125,7 @@ def test_word_vectors(signatures, tmp_path):
 
 
 def test_more_rows_than_centres(monkeypatch):
-    for module in (head, multilabel_head):
-        monkeypatch.setattr(module, "MAX_CENTRES", 25)
+    monkeypatch.setattr(head, "MAX_CENTRES", 25)
     model = new().fit(TEXTS, LABELS)
     assert model.score(*NEW) > 0.9 and len(model.leave_one_out().texts) == 25
 
@@ -151,10 +150,8 @@ def test_mistakes_are_named(labels, message):
 @pytest.mark.parametrize("scoring", ["average_precision", "roc_auc", "f1_micro"])
 @pytest.mark.parametrize("named", [False, True])
 def test_scorers_take_two_labels(scoring, named):
-    from sklearn.metrics import get_scorer
-
     texts = [f"{words} {n}" for n in range(6) for words in ("fee", "card", "card fee", "loan")]
     matrix = np.array([[word in text for word in ("fee", "card")] for text in texts], int)
-    model = MultiLabelClassifier(BagOfWords())
+    model = new()
     model.partial_fit(texts, matrix, classes=["fee", "card"] if named else None)
     assert get_scorer(scoring)(model, texts, matrix) == 1

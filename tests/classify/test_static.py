@@ -48,11 +48,11 @@ def test_an_example_is_not_read_with_its_own_label(signatures):
 
 def test_a_prediction_does_not_depend_on_the_other_texts(signatures):
     model, texts = FewShotClassifier(signatures).fit(*topic_tickets(1)), topic_tickets(2, seed=1)[0]
-    long = " ".join(random.Random(0).choices(texts, k=100_000))
-    together = model.predict_proba([*texts, "", "日本語 😀", long, long[:15_000]])
+    long = " ".join(random.Random(0).choices(texts, k=5_000))
+    together = model.predict_proba([*texts, "", "日本語 😀", long])
     alone = np.concatenate([model.predict_proba([text]) for text in [*texts, ""]])
     np.testing.assert_allclose(together[: len(alone)], alone, atol=1e-5)
-    np.testing.assert_allclose(together[-2], together[-1], atol=1e-5)
+    np.testing.assert_allclose(together[-1:], model.predict_proba([long]), atol=1e-5)
 
 
 def test_a_first_batch_of_one_class(signatures, tmp_path):

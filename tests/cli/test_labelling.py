@@ -29,7 +29,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 class Words(NamedBagOfWords):
     """It stands in for a sentence model."""
 
-    prompt, precision, long = None, "auto", "truncate"
+    prompt, precision, long = None, "auto", "mean"
 
 
 def work_in(folder, patch):
@@ -402,7 +402,7 @@ def test_examples_are_listed_and_removed():
     assert run("fit c.csv --out model --add --json")["new_classes"] == []
     report = run(f"remove model c.csv --class mango --text '{ROWS[0][0].upper()}' --json")
     assert (report["removed"], report["classes"]) == (10, ["apple", "zebra"])
-    assert len(stored("model/previous")) == len(ROWS) + 1
+    assert not Path("model/previous").exists()
 
 
 def test_a_cell_of_several_labels_is_a_class_only_if_declared():
