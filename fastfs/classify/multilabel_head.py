@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from msgspec import Meta
@@ -31,18 +32,29 @@ class Spelling:
     One word can decide a label, however long its text, so the counts are not normalised.
     """
 
-    def __init__(self, texts: list[str], chars_read: int | None = None) -> None:
+    def __init__(
+        self, texts: list[str], chars_read: int | None = None, lone_numbers: bool = False
+    ) -> None:
+        """Without `lone_numbers`, it ignores an n-gram with a digit that only one text has.
+
+        Those spell out the numbers of cards, phones and orders, which an export must not reveal.
+        """
         self._counter = _ngram_counter(chars_read)
-        self._columns = self._counter.fit_transform(texts).T.tocsr()
-        self.mean_count = self._columns.nnz / len(texts)
+        columns = self._counter.fit_transform(texts).T.tocsr()
+        self._ngrams = self._counter.get_feature_names_out()
+        self.mean_count = columns.nnz / len(texts)
+        numbers = np.array([any(map(str.isdigit, ngram)) for ngram in self._ngrams])
+        self._used = ~numbers | (np.diff(columns.indptr) > 1) | lone_numbers
+        self._columns = columns[self._used]
 
     def shared(self, texts: list[str]) -> Tensor:
-        return torch.from_numpy((self._counter.transform(texts) @ self._columns).toarray()).float()
+        rows = self._counter.transform(texts)[:, self._used]
+        return torch.from_numpy((rows @ self._columns).toarray()).float()
 
     def summed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each n-gram's digest, and the sum of the `rows` [texts,c] of the texts that have it."""
         sums = torch.from_numpy(self._columns @ rows.numpy(force=True)).float()
-        return digests.by_digest(self._counter.get_feature_names_out(), sums)
+        return digests.by_digest(self._ngrams[self._used], sums)
 
 
 def _ngram_counter(chars_read: int | None) -> "CountVectorizer":
@@ -77,7 +89,9 @@ class MultiLabelHead:
     loo_f1: Annotated[float, Meta(ge=0, le=1)] | None
     tested_rows: Tensor  # [t]: places among the examples
     tested_scores: Tensor  # [t,classes], each by a head that lacks that example
-    chars_read: Annotated[int, Meta(ge=1)] | None = 2000  # for n-grams; None from format version 4
+    # `Spelling`'s settings. These defaults are what format version 3 used.
+    chars_read: Annotated[int, Meta(ge=1)] | None = 2000
+    lone_numbers: bool = True
     # An exported head has these two in place of `texts`.
     ngrams: Tensor | None = None  # [g]: sorted digests
     ngram_scores: Tensor | None = None  # [g,classes]: what each adds to a text that has it
@@ -111,7 +125,7 @@ class MultiLabelHead:
 
     @cached_property
     def _spelling(self) -> Spelling:
-        return Spelling(self.texts, self.chars_read)
+        return Spelling(self.texts, self.chars_read, self.lone_numbers)
 
 
 def fit_multilabel_head(
@@ -155,6 +169,7 @@ def fit_multilabel_head(
         tested_rows=order[tested],
         tested_scores=scores,
         chars_read=None,
+        lone_numbers=False,
     )
 
 

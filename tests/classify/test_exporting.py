@@ -10,7 +10,7 @@ from stand_in_hub import sentence_model
 from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
-from fastfs.classify import load_classifier
+from fastfs.classify import digests, load_classifier
 from fastfs.cli import app
 
 TEXTS, LABELS = topic_tickets(3)
@@ -73,6 +73,12 @@ def test_what_needs_the_examples_says_so(call, tmp_path):
     FewShotClassifier(NamedBagOfWords()).fit(TEXTS, LABELS).export(tmp_path)
     with pytest.raises(InputError, match="an exported classifier has none"):
         call(FewShotClassifier.load(tmp_path, encoder=NamedBagOfWords()))
+
+
+def test_a_number_in_one_example_cannot_be_guessed_from_the_ngrams(tmp_path):
+    MultiLabelClassifier(NamedBagOfWords()).fit(TEXTS, [[each] for each in LABELS]).export(tmp_path)
+    head = load_classifier(tmp_path, encoder=NamedBagOfWords())._model.head
+    assert digests.find(head.ngrams, ["4111", "t411", "111 ", "topic"])[0].tolist() == [3]
 
 
 def test_an_export_replaces_only_an_export(tmp_path):

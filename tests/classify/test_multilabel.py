@@ -125,9 +125,9 @@ def test_word_vectors(signatures, tmp_path):
 
 
 def test_more_rows_than_centres(monkeypatch):
-    monkeypatch.setattr(head, "MAX_CENTRES", 25)
+    monkeypatch.setattr(head, "MAX_CENTRES", 19)
     model = new().fit(TEXTS, LABELS)
-    assert model.score(*NEW) > 0.9 and len(model.leave_one_out().texts) == 25
+    assert model.score(*NEW) > 0.9 and len(model.leave_one_out().texts) == 19
 
 
 @pytest.mark.parametrize(
