@@ -2,16 +2,25 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.text.files.columns import listed, log
+from fastfs.text.files.columns import log
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 # Tag characters are left in: they alone tell the flag of England from that of Wales.
 _INVISIBLE = r"(?V1)[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\U000e0020-\U000e007f]]"
+_OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
+_PUNCTUATION = ".,;\"'"
+# Several labels, as JSON, Python, NumPy, R, SQL or fastText print them.
+_COLLECTION = re.compile(
+    r"""\[.*\] | \{.*\} | (c|array|list|set)?\((['"\[].*|\d+,[\d, ]*)?\)
+    | (['"]).*\3,\s*['"].*['"] | __label__\S+\s+__label__.*""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -20,23 +29,38 @@ def label_key(label: str) -> str:
     if not (label.isascii() and label.isprintable()):
         import regex
 
+        label = _OTHER_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), label)
         label = unicodedata.normalize("NFC", regex.sub(_INVISIBLE, "", label))
-    label = label.strip()
+    label = " ".join(label.lower().split())
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
+
+
+class Classes(frozenset[str]):
+    """The names of some classes. A label is `in` them if it is any spelling of one."""
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(map(label_key, self))
+
+    def __contains__(self, label: object) -> bool:
+        return isinstance(label, str) and label_key(label) in self._keys
 
 
 def unify_labels(labels: Sequence[Any], *, known: Iterable[Any] = ()) -> list[Any]:
     """`labels` with one spelling for each class. An empty one is refused; numbers pass unchanged.
 
-    Strings are one class if they differ only as "1" and "1.0", in Unicode form, by invisible
-    characters or by the space around them. The class keeps its spelling among the `known` classes,
-    or else its shortest, so a label that is always spelled one way is never changed.
+    Strings are one class if they differ only in letter case or width, in white space, in Unicode
+    form, by invisible characters, or as "1" and "1.0". The class keeps its spelling among the
+    `known` classes, or else the commonest of its shortest. So a label that is always spelled one
+    way is never changed.
     """
     known = {label for label in known if isinstance(label, str)}
-    keys = {label: label_key(label) for label in dict.fromkeys(labels) if isinstance(label, str)}
+    counts = Counter(label for label in labels if isinstance(label, str))
+    keys = {label: label_key(label) for label in counts}
     chosen: dict[str, str] = {}
-    for label in sorted({*known, *keys}, key=lambda each: (each not in known, len(each), each)):
+    for label in sorted({*known, *keys}, key=lambda s: (s not in known, len(s), -counts[s], s)):
         chosen.setdefault(label_key(label), label)
+    _refuse_stray_punctuation(chosen, known)
     changed = {}
     for label, key in keys.items():
         if label in known:
@@ -50,14 +74,26 @@ def unify_labels(labels: Sequence[Any], *, known: Iterable[Any] = ()) -> list[An
     return [changed.get(label, label) for label in labels]
 
 
-def warn_of_near_twins(name: str, classes: Iterable[str]) -> None:
-    """Name the classes that may be one class mistyped, but may as well be meant."""
-    spellings: dict[str, list[str]] = {}
-    for label in classes:
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-        spellings.setdefault(plain.strip(".,;\"'") or plain, []).append(label)
-    if twins := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        log.warning(
-            f"{name}: the labels {listed(twins)} differ only in case, spacing, letter width or "
-            "punctuation, and are kept as separate classes"
+def _refuse_stray_punctuation(classes: dict[str, str], known: set[str]) -> None:
+    """Beside "bill", "bill." is a slip; but ".5" beside "5" is meant. `classes` are by key."""
+    first: dict[str, str] = {}
+    for key, label in classes.items():
+        bare = key.lstrip(_PUNCTUATION[1:]).rstrip(_PUNCTUATION) or key
+        if (other := first.setdefault(bare, label)) != label and label not in known:
+            raise InputError(
+                f"the labels {other!r} and {label!r} differ only in the punctuation around them; "
+                "spell them alike, or rename one if they are two classes"
+            )
+
+
+def is_collection(cell: str) -> bool:
+    """Whether a cell is a list, a set or an object that a program printed, and so no class name."""
+    return bool(_COLLECTION.fullmatch(cell))
+
+
+def check_one_label(cell: str) -> None:
+    if is_collection(cell):
+        raise InputError(
+            f"the label {cell[:40]!r} is a list or an object; write one label without brackets or, "
+            "if a text may have several, fit a classifier with `multi_label=True`"
         )

@@ -13,6 +13,9 @@ ENGLAND, WALES = (
     ("plain", "other"),
     [
         ("1", "1.0"),
+        ("Billing", "billing"),
+        ("bill", "\uff42ill"),
+        ("late fee", "late  fee"),
         ("-2", "-2.00"),
         ("caf\u00e9", "cafe\u0301"),
         ("billing", "bil\u00adling\u200b"),
@@ -29,9 +32,37 @@ def test_spellings_meet_but_one_alone_is_kept(plain, other):
 
 
 def test_different_labels_stay_apart(caplog):
-    labels = ["1.1", "1.10", "7", "007", "a", "A", "x2", "x\u00b2", ENGLAND, WALES, 0, 2.0]
+    labels = [
+        "1.1",
+        "1.10",
+        "7",
+        "007",
+        "5",
+        ".5",
+        "C",
+        "C#",
+        "x2",
+        "x\u00b2",
+        ENGLAND,
+        WALES,
+        0,
+        2.0,
+    ]
     assert unify_labels(labels) == labels
     assert not caplog.text
+
+
+def test_the_commonest_letter_case_names_the_class():
+    assert unify_labels(["Bill", "bill", "bill"]) == ["bill"] * 3
+    assert unify_labels(["Bill", "bill", "bill"], known=["BILL"]) == ["BILL"] * 3
+
+
+@pytest.mark.parametrize("slip", ["bill.", "'Bill'", "bill;"])
+def test_stray_punctuation_is_refused_unless_both_classes_were_fitted(slip):
+    for labels, known in [(["bill", slip], []), ([slip], ["bill"]), (["bill"], [slip])]:
+        with pytest.raises(InputError, match="differ only in the punctuation"):
+            unify_labels(labels, known=known)
+    assert unify_labels([slip], known=["bill", slip]) == [slip]
 
 
 @pytest.mark.parametrize("empty", ["", " ", "\u200b"])

@@ -47,7 +47,7 @@ class Row(NamedTuple):
     number: int  # its line, sheet row or item in the file, from 1
     cells: Sequence[Any]
     header: Sequence[str]  # the same for every row, except in JSON, where each has its own keys
-    places: Mapping[str, int]  # of "text", "label" and the extras, in `header`
+    places: Mapping[str, int]  # of "text", "label", a "verdict" on it and the extras, in `header`
     typed: Sequence[Any] = ()  # the cells as the file has them, where `cells` are tidier
 
     def get(self, role: str) -> Any:
@@ -112,11 +112,23 @@ class Columns:
         if places["text"] == places.get("label"):
             raise InputError(f"{where}: the text and the label must be different columns")
         text = header[places["text"]]
-        if self.text is None and _key(text) != "text" and filled(header) > len(places):
+        if self.guessed_text(header, places):
             log.warning("%s: took %r for the text; `text_column=` names another", where, text)
         if extras and _key(text) == "text":
             places |= {name: header.index(name) for name in _EXTRAS if name in header}
+        if (
+            "label" in places
+            and "answer" in header
+            and header.index("answer") not in places.values()
+        ):
+            places["verdict"] = header.index("answer")
         return places
+
+    def guessed_text(self, header: Sequence[str], places: Mapping[str, int]) -> bool:
+        """Whether the text's column was taken for its usual name, though another could hold it."""
+        name, roles = header[places["text"]], 1 + ("label" in places)
+        usual = _key(name) != "text" and USUAL_TEXT.is_header([name])
+        return self.text is None and usual and filled(header) > roles
 
     def candidates(self, header: Sequence[str], role: str) -> list[int]:
         """The places of the columns with the best name for `role`."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fastfs.cache import cache_folder
 from fastfs.errors import InputError
 
 # Casanueva et al. (2020), CC BY 4.0, from PolyAI's repository at a fixed commit.
@@ -27,7 +28,7 @@ def _fetch_banking77(part: str) -> Path:
     import pooch
 
     url, name = f"{BANKING77_URL}{part}.csv", f"banking77-{part}.csv"
-    cache = pooch.create(pooch.os_cache("fastfs"), BANKING77_URL, env="FASTFS_CACHE")
+    cache = pooch.create(cache_folder(), BANKING77_URL)
     cache.registry[name], cache.urls[name] = f"sha256:{BANKING77_SHA256[part]}", url
     try:
         return Path(cache.fetch(name))

@@ -9,7 +9,7 @@ from itertools import islice
 
 from fastfs.errors import InputError
 from fastfs.text.files import streams
-from fastfs.text.files.columns import USUAL, Columns, Layout, Row, filled, log
+from fastfs.text.files.columns import USUAL, Columns, Layout, Row, filled
 from fastfs.text.files.grid import (
     GridRow,
     Heading,
@@ -19,12 +19,14 @@ from fastfs.text.files.grid import (
     split_header,
     top_rows,
 )
+from fastfs.text.labels import label_key
 
 _SEPARATORS = (",", ";", "\t")
 _NO_SEPARATOR = "\x1f"
 _QUOTING_ROWS = 10_000  # how far ahead a stray quote shows that tabs were written without quoting
 _QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)"')
-_CUT = "a text that holds the separator must be in double quotes"
+_CUT = "a text that holds the separator or a line break must be in double quotes"
+_REMEMBERED = 10_000  # values of the column after the text
 
 
 def read_delimited(
@@ -43,35 +45,53 @@ def read_delimited(
 def _checked(
     rows: Iterator[GridRow], heading: Heading, separator: str, where: str
 ) -> Iterator[Row]:
+    """The data rows. One whose cells may have shifted or merged is refused."""
     _, header, places = heading
-    named, warned = reach(header.cells), set()
     # Prose has a space after a comma. That tells nothing if the header is typed that way too.
     prose = separator != "\t" and f"{separator} " not in "".join(header.lines)
+    first, after = None, places.get("text", 0) + 1
+    # In "late, delivery" the text may be cut, unless another row has "delivery" in that column.
+    doubted: dict[str, int] = {}
+    seen: set[str] = set()
     for row in rows:
-        cells, doubt = row.cells, None
-        if row.stray_quote and (separator != "\t" or len(cells) != len(header.cells)):
-            raise InputError(
-                f"{where} {row.number}: a quoted cell is not closed where it should be; "
-                'put the whole cell in quotes, and write a quote inside it as ""'
-            )
-        overhangs = len(cells) > named and (len(cells) > len(header.cells) or filled(cells[named:]))
-        cut = prose and _is_cut(row, places["text"], separator)
-        if overhangs and (cut or filled(cells[len(header.cells) :])):
-            raise InputError(
-                f"{where} {row.number}: {len(cells)} cells under a header of {named}; {_CUT}"
-            )
-        if cut or (overhangs and filled(cells)):
-            doubt = f"its cells may have shifted: {_CUT}, and each column needs a name"
-        elif len(cells) < named and filled(cells):
-            doubt = "fewer cells than the header has; if it is not a row, quote or remove it"
-        elif _could_be_rows(row, separator):
-            doubt = (
-                'a quoted cell has swallowed lines that look like rows; if they are, remove its "'
-            )
-        if doubt and doubt not in warned:
-            warned.add(doubt)
-            log.warning("%s %d: %s", where, row.number, doubt)
+        if filled(row.cells) and row.cells != header.cells:
+            first = first or row
+            if fault := _fault(row, header, first, separator):
+                raise InputError(f"{where} {row.number}: {fault}")
+            value = label_key("".join(row.cells[after : after + 1]))
+            if prose and _is_cut(row, places["text"], separator):
+                doubted.setdefault(value, row.number)
+            elif len(seen) < _REMEMBERED:
+                seen.add(value[:100])
         yield data_row(row, heading, where, _with_spaces(row, separator))
+    for value, number in doubted.items():
+        if value[:100] not in seen:
+            raise InputError(
+                f"{where} {number}: {value[:40]!r} could be part of the text; {_CUT}. If it is a "
+                "cell of its own, remove the space before it"
+            )
+
+
+def _fault(row: GridRow, header: GridRow, first: GridRow, separator: str) -> str | None:
+    """Why the row does not fit the header, if it does not. `first` is the first data row."""
+    count, named = len(row.cells), reach(header.cells)
+    if row.stray_quote and (separator != "\t" or count != len(header.cells)):
+        return (
+            "a quoted cell is not closed where it should be; "
+            'put the whole cell in quotes, and write a quote inside it as ""'
+        )
+    if count < named or filled(row.cells[named:]):
+        fix = "an empty cell needs its separator" if count < named else "each column needs a name"
+        return f"{count} cell{'s' * (count != 1)} under a header of {named}; {_CUT}, and {fix}"
+    # Some programs end every data row with a separator, but not just some of them.
+    if count != len(first.cells) and max(count, len(first.cells)) > len(header.cells):
+        return f"{count} cells, but line {first.number} has {len(first.cells)}; {_CUT}"
+    if _could_be_rows(row, separator):
+        return (
+            'a quoted cell holds lines that look like rows. If they are rows, remove its "; '
+            "if they are one text, save the table as .xlsx or .jsonl"
+        )
+    return None
 
 
 def _with_spaces(row: GridRow, separator: str) -> Sequence[str]:

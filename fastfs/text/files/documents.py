@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from fastfs.text.files.columns import Columns, Row, log
 from fastfs.text.files.streams import display_name, read_json
 from fastfs.text.files.tables import read_table
 from fastfs.text.files.workbook import Unusable
-from fastfs.text.labels import label_key, unify_labels, warn_of_near_twins
+from fastfs.text.labels import check_one_label, label_key, unify_labels
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -108,6 +108,8 @@ def read_documents(
                 labels.append(as_label(row.get("label")))
                 if not labels[-1]:
                     raise InputError("the label is empty; fill it in, or remove the row")
+                check_one_label(labels[-1])
+                check_accepted(row)
             spans.append(_spans(row, text))
             if (spans[-1] is None) != (spans[0] is None):
                 raise InputError("some rows have head and tail spans, and others do not")
@@ -118,8 +120,11 @@ def read_documents(
             blank.append(f"{where} {row.number}")
     check_texts(name, len(texts), blank)
     labels = unify_labels(labels)
+    if idle := blank and {*labels} - {*compress(labels, texts)}:
+        raise InputError(
+            f"{name}: only empty texts have the label {min(idle)!r}; fill them in, or remove them"
+        )
     classes = sort_classes(labels)
-    warn_of_near_twins(name, classes)
     codes = {label: i for i, label in enumerate(classes)}
     return Documents(
         name=name,
@@ -148,13 +153,13 @@ def read_texts(source: PathLike, text_column: str | None, encoding: str) -> Iter
         raise InputError(f"{display_name(source)} has no texts")
 
 
-def check_texts(name: str, count: int, blank: list[str]) -> None:
+def check_texts(name: str, count: int, blank: list[str], fate: str = "kept") -> None:
     """`blank` says where each empty one of a file's `count` texts is."""
     if len(blank) == count:
         cause = "its text column is empty in every row" if count else "it is empty or only a header"
         raise InputError(f"{name} has no texts: {cause}")
     if blank:
-        log.warning("%s: the text is empty; kept (empty texts in all: %d)", blank[0], len(blank))
+        log.warning(f"{blank[0]}: the text is empty; {fate} (empty texts in all: {len(blank)})")
 
 
 @contextmanager
@@ -216,6 +221,15 @@ def as_label(value: Any) -> str:
     """The label, which is empty where the cell shows nothing."""
     label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
     return label if label_key(label) else ""
+
+
+def check_accepted(row: Row) -> None:
+    """Refuse a row whose label the annotator turned down, as Prodigy's files record it."""
+    if (verdict := row.get("verdict")) in ("reject", "ignore"):
+        raise InputError(
+            f"its 'answer' is {verdict!r}, so its label was not accepted; remove such rows, or "
+            "rename 'answer' if it is not a verdict on the label"
+        )
 
 
 def _spans(row: Row, text: str | list[str]) -> list[int] | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from fastfs.errors import InputError
 from fastfs.text.files.columns import USUAL, USUAL_TEXT, Columns, Row, filled, log
 
 _HEADER_ROWS = 30  # how many rows with content are searched for the header
@@ -35,7 +36,12 @@ def top_rows(rows: Iterable[GridRow]) -> list[GridRow]:
 def find_header(top: Sequence[GridRow], columns: Columns) -> int | None:
     """The place of the first row that names the columns and has only a title above it."""
     used = {place: row.cells for place, row in enumerate(top) if filled(row.cells)}
-    found = list(_possible_headers(top, used, columns))
+    found = [
+        place
+        for place, cells in used.items()
+        if columns.is_header(cells)
+        and all(_is_title(used[above], top[place], columns) for above in used if above < place)
+    ]
     if not found or _width(used[found[0]]) > 1:
         return found[0] if found else None
     # One cell ("Tickets") heads a lone column, unless it is the title of a wider table.
@@ -49,26 +55,17 @@ def find_header(top: Sequence[GridRow], columns: Columns) -> int | None:
     return found[0]
 
 
-def _possible_headers(
-    top: Sequence[GridRow], used: dict[int, Sequence[str]], columns: Columns
-) -> Iterator[int]:
-    """A data row may hold usual names by chance ("question,topic").
-
-    So the rows above must be narrower. Only the first row with such names may do without that, if
-    an empty row sets it apart or its names leave no doubt.
-    """
-    asked = columns.text is not None or (columns.labelled and columns.label is not None)
-    widest, first = 0, True
-    for place, cells in used.items():
-        if columns.is_header(cells):
-            both = columns.labelled or USUAL.is_header(cells)
-            prose = widest and not both and _starts_a_sentence(top[place], columns)
-            apart = place - 1 not in used and place + 1 in used
-            plain = (both or widest == 1) and (apart or columns.names_text_exactly(cells))
-            if asked or (not prose and (_width(cells) > widest or (first and plain))):
-                yield place
-            first = False
-        widest = max(widest, _width(cells))
+def _is_title(cells: Sequence[str], header: GridRow, columns: Columns) -> bool:
+    """Whether a row above `header` cannot be data. Even "question,topic" may be a data row."""
+    if filled(cells) == 1:
+        wider = _width(header.cells) > 1 and not _starts_a_sentence(header, columns)
+        return wider or columns.names_text_exactly(header.cells)
+    both = Columns(columns.text, columns.label)
+    places = columns.candidates(header.cells, "text") + both.candidates(header.cells, "label")
+    as_wide = reach(cells) >= reach(header.cells)
+    if as_wide and not columns.names_text_exactly(header.cells):
+        return False
+    return not all(filled(cells[place : place + 1]) for place in places)
 
 
 def _starts_a_sentence(row: GridRow, columns: Columns) -> bool:
@@ -99,9 +96,11 @@ def split_header(
             f"{where} {header.number} is the header; skipped the {above} above it as a title"
         )
     for row in used[above + 1 : above + 2]:
-        if columns.is_header(row.cells) and row.cells != header.cells:
-            log.warning(
-                f"{where} {row.number} is read as data; if it is the header, remove the title"
+        names = (USUAL if _width(header.cells) > 1 else columns).is_header(row.cells)
+        if names and row.cells != header.cells and not columns.names_text_exactly(header.cells):
+            raise InputError(
+                f"{where} {row.number} could be the header, and so could the row above it; remove "
+                "the one that is not, or name the column with `text_column=`"
             )
     title = [row.cells for row in top[:place]]
     return Heading(title, header, places), chain(top[place + 1 :], rows)

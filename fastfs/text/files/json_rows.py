@@ -8,7 +8,7 @@ from typing import Any
 
 from fastfs.errors import InputError
 from fastfs.text.files.columns import Columns, Row, listed
-from fastfs.text.files.streams import Lines, parse_json
+from fastfs.text.files.streams import Lines, check_rows, parse_json
 
 
 class Digits(str):
@@ -45,6 +45,8 @@ def read_json_rows(
             items = _items(values[0][1], replace(columns, labelled=False), name, json_lines)
             if items is not None:
                 where, values = f"{name}, item", enumerate(items, 1)
+        else:
+            check_rows(name, len(values))
     return where, _rows(values, columns, where)
 
 
@@ -77,9 +79,12 @@ def _rows(values: Iterable[tuple[int, Any]], columns: Columns, where: str) -> It
 def _items(value: Any, columns: Columns, name: str, json_lines: bool = False) -> list[Any] | None:
     """The rows in a file's one value, as objects or strings; None if the value is one row."""
     if isinstance(value, list):
+        check_rows(name, len(value))
         return _from_lists(value, columns, name) if _all(list, value) else value
     if not isinstance(value, dict):
         return None
+    parts = (each for each in [value, *value.values()] if isinstance(each, list | dict))
+    check_rows(name, max(map(len, parts)))
     if _all(list, [value.get("columns"), value.get("data")]):  # pandas: split
         return _named(value["columns"], value["data"], name)
     if _all(dict, value.values()):

@@ -10,11 +10,18 @@ from fastfs.storage import PathLike
 from fastfs.text.files import documents, streams
 from fastfs.text.files.answer_columns import CONFIRMED, check_not_bare_answers, is_confirmed
 from fastfs.text.files.columns import USUAL, Columns, Row, added_column, listed, log
-from fastfs.text.files.label_cells import as_mark, distinct_labels, split_labels
+from fastfs.text.files.label_cells import (
+    LIST_OF_MARKS,
+    are_pairs_of_marks,
+    as_mark,
+    distinct_labels,
+    split_labels,
+)
 from fastfs.text.files.sheet import Sheet
 from fastfs.text.files.spreadsheet import without_apostrophes
 from fastfs.text.files.tables import PARQUET_SUFFIXES
-from fastfs.text.labels import label_key, unify_labels
+from fastfs.text.files.workbook import as_shown
+from fastfs.text.labels import Classes, check_one_label, label_key, unify_labels
 
 # The reasons for review that say that the classifier did not write the answer beside them.
 FITS_NO_CLASS, UNDER_THRESHOLD, CORRECTED = "fits no class", "under the threshold", "corrected"
@@ -99,6 +106,9 @@ class LabelReader:
     classes: Collection[str] = ()
     declined: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", Classes(self.classes))
+
     def read(self, source: PathLike, encoding: str, *, needs_labels: bool = True) -> Labelled:
         """Without `needs_labels`, a file with no label column is one of unlabelled texts."""
         name, (paths, encoding) = streams.display_name(source), documents.files_of(source, encoding)
@@ -118,18 +128,24 @@ class LabelReader:
         for where, row in chain(ahead, rest):
             with documents.blamed_on(where, row):
                 entries.append(entry := self._entry(row, own, exact))
+                if entry.labels is not None and entry.origin == "given":
+                    documents.check_accepted(row)
             has_labels |= "label" in row.places or "answer" in row.places
             has_lists |= any(isinstance(row.get(role), list) for role in (own.role, "answer"))
             if not entry.text:
                 blank.append(f"{where} {row.number}")
-        documents.check_texts(name, len(entries), blank)
+        documents.check_texts(name, len(entries), blank, "left out")
+        entries = [each for each in entries if each.text]
         if first and (needs_labels or self.label_column) and not (has_labels or own.marked):
             advice = ", or give each label a column of 0 and 1" if self.several else _SEVERAL
             wanted = Columns(self.text_column, self.label_column)
             wanted.locate(first[1].header, f"{first[0]} {first[1].number}", advice=advice)
         if first:
             self._warn_of_unread_labels(name, [row for _, row in ahead], own)
-        entries = _with_one_spelling(entries)
+        given = [e.labels for e in entries if e.labels is not None and e.origin == "given"]
+        if not own.marked and are_pairs_of_marks(given):
+            raise InputError(f"{name}: {LIST_OF_MARKS}")
+        entries = _with_one_spelling(entries, self.classes)
         classes = documents.sort_classes(label for each in entries for label in each.labels or ())
         pairs = zip(classes, documents.class_names(paths[0], classes), strict=True)
         names = {label: words for label, words in pairs if words != label}
@@ -201,11 +217,15 @@ class LabelReader:
     def _labels(self, value: Any, exact: bool) -> list[str] | None:
         if isinstance(value, list):
             return distinct_labels(value)
-        cell = documents.as_label(value)
+        cell = documents.as_label(shown if (shown := as_shown(value)) in self.classes else value)
         cell = cell if exact else without_apostrophes(cell)
         if not cell or (cell == self.declined and cell not in self.classes):
             return None
-        return split_labels(cell, self.separator, self.classes) if self.several else [cell]
+        if self.several:
+            return split_labels(cell, self.separator, self.classes)
+        if cell not in self.classes:
+            check_one_label(cell)
+        return [cell]
 
     def _marked_columns(self, name: str, rows: list[Row], only_classes: bool) -> list[str]:
         """The 0/1 columns. Beside cells of labels, they count only if named after known classes."""
@@ -270,9 +290,9 @@ def _holds_marks(rows: list[Row], column: str) -> bool:
     return votes > 0
 
 
-def _with_one_spelling(entries: list[Entry]) -> list[Entry]:
-    given = list(dict.fromkeys(label for each in entries for label in each.labels or ()))
-    spelled = dict(zip(given, unify_labels(given), strict=True))
+def _with_one_spelling(entries: list[Entry], classes: Collection[str]) -> list[Entry]:
+    given = [label for each in entries for label in each.labels or ()]
+    spelled = dict(zip(given, unify_labels(given, known=classes), strict=True))
     return [
         each._replace(labels=list(dict.fromkeys(map(spelled.__getitem__, each.labels))))
         if each.labels

@@ -19,7 +19,7 @@ from fastfs.text.files.documents import (
     rows_of,
     sort_classes,
 )
-from fastfs.text.labels import unify_labels, warn_of_near_twins
+from fastfs.text.labels import check_one_label, unify_labels
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class _OneColumn(Columns):
         if self.text is None and self.role != "label":
             return Columns(label=self.role).candidates(header, "label")
         return Columns(label=self.text).candidates(header, "label")
+
+    def names_text_exactly(self, cells: Any) -> bool:
+        return Columns(self.text or self.role).names_text_exactly(cells)
 
     def locate(self, header: Any, where: str, **_: Any) -> dict[str, int]:
         found = self.candidates(header, "text")
@@ -102,6 +105,8 @@ def _spelled(given: Any, name: str, role: str = "label") -> list[str]:
 def _filled(value: Any, where: str, role: str) -> str:
     try:
         label = as_label(value.item() if isinstance(value, np.generic | Tensor) else value)
+        if role == "label":
+            check_one_label(label)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     if not label:
@@ -111,7 +116,6 @@ def _filled(value: Any, where: str, role: str) -> str:
 
 def _documents(name: str, labels: list[str]) -> Documents:
     classes, empty = sort_classes(labels), [""] * len(labels)
-    warn_of_near_twins(name, classes)
     codes = {label: i for i, label in enumerate(classes)}
     numbered = torch.tensor([codes[label] for label in labels], dtype=torch.int64)
     return Documents(name, [*empty], empty, classes, numbered, list(classes))

@@ -8,9 +8,10 @@ import lzma
 import os
 import re
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice, tee
 from pathlib import Path
@@ -26,6 +27,7 @@ MAX_LINE_CHARS = 2**24  # but json.dump writes a whole file as one line
 MAX_FILE_BYTES = 2**31  # after decompression
 MAX_ROWS = 10_000_000  # of a data file
 
+_BLOCK = 2**16
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -69,7 +71,9 @@ def check_size(name: str, size: int) -> None:
 
 def check_rows(name: str, count: int) -> None:
     if count > MAX_ROWS:
-        raise InputError(f"{name} is over the limit of {MAX_ROWS:,} lines or rows")
+        raise InputError(
+            f"{name} is over the limit of {MAX_ROWS:,} lines or rows; split it or use a sample"
+        )
 
 
 def read_lines(
@@ -84,54 +88,99 @@ def read_lines(
     check_type("encoding", encoding, str, "an encoding's name")
     if newline not in (None, "", "\n", "\r", "\r\n"):
         raise InputError(f"newline must be None or a line end, not {newline!r}")
+    yield from _lines(path, encoding, newline, joined, _measured_bytes)
+
+
+def _lines(
+    path: PathLike, encoding: str, newline: str | None, joined: bool, measured: Callable[..., Any]
+) -> Iterator[str]:
+    """`measured` refuses a huge file at the speed of decompression, and not of parsing."""
     name = display_name(path)
     longest = MAX_FILE_BYTES if format_suffix(path) in JSON_SUFFIXES else MAX_LINE_CHARS
+    number = size = 0
+    with measured(path, encoding) as stream, _decoded(stream, name, encoding, newline) as text:
+        while line := text.readline(longest + 2):
+            number += 1
+            size += len(line)
+            check_size(name, size)
+            line = line.rstrip("\r\n")
+            if len(line) > longest:
+                raise InputError(
+                    f"{name}, line {number}: over the limit of {longest:,} characters; "
+                    "break the line or, if it is JSON, name the file *.json"
+                )
+            if not line.isascii() and _UNDECODED.search(line):
+                raise _not_text(f"{name}, line {number}", encoding)
+            if "\0" in line:
+                raise InputError(
+                    f"{name}, line {number}: a NUL character. Remove it, or give "
+                    '`encoding="utf-16-le"` if the file is UTF-16'
+                )
+            if joined:
+                line = line.lstrip("\ufeff")
+            elif number == 1:
+                line = line.removeprefix("\ufeff")
+            yield line
+
+
+@contextmanager
+def _decoded(
+    stream: IO[bytes], name: str, encoding: str, newline: str | None = None
+) -> Iterator[IO[str]]:
+    try:
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
+    except LookupError as error:
+        raise InputError(f"unknown encoding {encoding!r}") from error
+    try:
+        yield text
+    except UnicodeError as error:
+        raise _not_text(name, encoding) from error
+    finally:
+        if not text.closed:
+            text.detach()  # or the wrapper would close the stream
+
+
+@contextmanager
+def _measured_bytes(path: PathLike, encoding: str) -> Iterator[IO[bytes]]:
+    """Open a file that is within the limit on bytes. A pipe cannot be measured ahead."""
     with open_bytes(path) as stream:
         if path != STDIN and os.path.isfile(path):
-            # Measuring first refuses a huge file at the speed of decompression, not of parsing.
             stream.seek(MAX_FILE_BYTES)
-            check_size(name, MAX_FILE_BYTES + len(stream.read(1)))
+            check_size(display_name(path), MAX_FILE_BYTES + len(stream.read(1)))
             stream.seek(0)
-        try:
-            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
-        except LookupError as error:
-            raise InputError(f"unknown encoding {encoding!r}") from error
-        number = size = 0
-        try:
-            while line := text.readline(longest + 2):
-                number += 1
-                size += len(line)
-                check_size(name, size)
-                line = line.rstrip("\r\n")
-                if len(line) > longest:
-                    raise InputError(
-                        f"{name}, line {number}: over the limit of {longest:,} characters; "
-                        "break the line or, if it is JSON, name the file *.json"
-                    )
-                if not line.isascii() and _UNDECODED.search(line):
-                    raise _not_text(f"{name}, line {number}", encoding)
-                if "\0" in line:
-                    raise InputError(
-                        f"{name}, line {number}: a NUL character. Remove it, or give "
-                        '`encoding="utf-16-le"` if the file is UTF-16'
-                    )
-                if joined:
-                    line = line.lstrip("\ufeff")
-                elif number == 1:
-                    line = line.removeprefix("\ufeff")
-                yield line
-        except UnicodeError as error:
-            raise _not_text(name, encoding) from error
-        finally:
-            if not text.closed:
-                text.detach()  # or the wrapper would close stdin
+        yield stream
+
+
+@contextmanager
+def _measured_rows(path: PathLike, encoding: str) -> Iterator[IO[bytes]]:
+    """Open a file that is within the limits on bytes and on lines. A pipe is first copied."""
+    name = display_name(path)
+    with open_bytes(path) as stream, ExitStack() as copies:
+        if path != STDIN and os.path.isfile(path):
+            check_size(name, os.path.getsize(path))
+        else:
+            pipe, stream = stream, copies.enter_context(tempfile.SpooledTemporaryFile(2**24))
+            while data := pipe.read(_BLOCK):
+                stream.write(data)
+                check_size(name, stream.tell())
+            stream.seek(0)
+        ends = 0
+        with _decoded(stream, name, encoding) as text:
+            while block := text.read(_BLOCK):
+                ends += block.count("\n")
+                check_size(name, stream.tell())
+                check_rows(name, ends + (not block.endswith("\n")))
+        stream.seek(0)
+        yield stream
 
 
 class Lines:
     """A file's lines, to be taken once. Only those that were looked at ahead are held in memory."""
 
     def __init__(self, path: PathLike, encoding: str) -> None:
-        self._lines = _counted(read_lines(path, encoding=encoding), display_name(path))
+        check_path("path", path)
+        check_type("encoding", encoding, str, "an encoding's name")
+        self._lines = _lines(path, encoding, None, True, _measured_rows)
 
     def __iter__(self) -> Iterator[str]:
         return self._lines
@@ -143,12 +192,6 @@ class Lines:
     def first(self, count: int) -> list[str]:
         """The first lines that are not blank, without the space around them."""
         return list(islice(filter(None, map(str.strip, self.ahead())), count))
-
-
-def _counted(lines: Iterator[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        check_rows(name, number)
-        yield line
 
 
 def read_json(path: PathLike) -> Any:

@@ -1,17 +1,19 @@
 """The one reader of tables: any form of data file, as rows of cells under a header."""
 
 import io
+import json
 import os
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.files import streams
-from fastfs.text.files.columns import Columns, Layout, Row, log
+from fastfs.text.files.columns import USUAL, Columns, Layout, Row, log
 from fastfs.text.files.delimited import read_delimited
 from fastfs.text.files.json_rows import read_json_rows
 from fastfs.text.files.workbook import read_workbook
@@ -20,6 +22,12 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".docx", ".pdf")
 _JSON_START = re.compile(r'\{|\[\s*(?:[{["]|$)')
+_SURELY_JSON = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[{[]|"[^"]*"\s*[],]|$)')
+_CELL_END = re.compile(r'"?(?:[,;](?! )|\t)"?|^"|"$')  # prose has a space after a comma
+_IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")  # such as 17 or T-1001
+_SAMPLE_ROWS = 20
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_AMOUNT = re.compile(r"\W*\d[\d\W]*")
 
 
 class Table(NamedTuple):
@@ -35,14 +43,40 @@ def read_table(
 
     Without `all_columns`, a form that stores columns apart reads only those that have a role.
     """
+    table = _open_table(path, columns, encoding, all_columns)
+    return table._replace(rows=_checked(table, columns))
+
+
+def _checked(table: Table, columns: Columns) -> Iterator[Row]:
+    """The table's rows. Ids that were taken for the texts are refused, and so is a totals row."""
+    top = list(islice(table.rows, 1))
+    if top and top[0].places and columns.guessed_text(top[0].header, top[0].places):
+        top += islice(table.rows, _SAMPLE_ROWS)
+        texts = [str(row.get("text")) for row in top if row.get("text") not in (None, "")]
+        if texts and all(map(_IDENTIFIER.fullmatch, texts)):
+            raise InputError(
+                f"{table.where} {top[0].number}: {top[0].header[top[0].places['text']]!r} holds "
+                f"numbers or codes, such as {texts[0][:40]!r}; name the text with `text_column=`"
+            )
+    last = None
+    for row in chain(top, table.rows):
+        last = row if row.cells else last
+        yield row
+    if last and (table.layout.separator or table.layout.sheet):
+        name, *sums = filter(str.strip, last.cells)
+        if _TOTAL.fullmatch(name.strip()) and sums and all(map(_AMOUNT.fullmatch, sums)):
+            raise InputError(
+                f"{table.where} {last.number} looks like a row of totals; remove it or, if it is "
+                "data, move it further up"
+            )
+
+
+def _open_table(path: PathLike, columns: Columns, encoding: str, all_columns: bool) -> Table:
     name, suffix = streams.display_name(path), streams.format_suffix(path)
     if suffix in PARQUET_SUFFIXES:
         return Table(f"{name}, row", _parquet(path, columns, all_columns))
     if suffix in WORKBOOK_SUFFIXES:
-        with open_binary(path, "xlsx") as stream:
-            streams.check_size(
-                name, sum(part.file_size for part in zipfile.ZipFile(stream).filelist)
-            )
+        with open_workbook(path) as stream:
             return Table(f"{name}, row", *read_workbook(stream, columns, name))
     if suffix in _UNSUPPORTED:
         raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
@@ -51,11 +85,19 @@ def read_table(
     first = "".join(lines.first(1))
     if suffix in (".csv", ".tsv", ".tab"):
         return Table(where, *read_delimited(lines, columns, where))
-    if not (is_json or columns.labelled or columns.tabular or columns.text is not None):
-        if _JSON_START.match(first) or columns.is_header(re.split(r'[,;\t"]', first)):
-            log.warning(
-                f"{name} looks like a table, but each line is read as a text; "
-                "give `text_column=` to read one column"
+    names = _CELL_END.split(first)
+    has_header = len(names) > 1 and columns.is_header(names) and USUAL.names_text_exactly(names)
+    if not (
+        is_json or has_header or columns.labelled or columns.tabular or columns.text is not None
+    ):
+        if (
+            _SURELY_JSON.match(first)
+            or columns.is_header(names)
+            or USUAL.is_header(first.split(","))
+        ):
+            raise InputError(
+                f"{name} starts like a table, with {first[:40]!r}; give `text_column=` to read one "
+                "column or, if each line is a text, move that line further down"
             )
         return Table(where, _plain(lines, name))
     if is_json or _JSON_START.match(first):
@@ -89,6 +131,22 @@ def open_binary(path: PathLike, form: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{path} is not a readable {form} file: {error}") from error
 
 
+@contextmanager
+def open_workbook(path: PathLike) -> Iterator[IO[bytes]]:
+    """Open a workbook for openpyxl. Its limits are checked before any XML is parsed."""
+    with open_binary(path, "xlsx") as stream, zipfile.ZipFile(stream) as book:
+        streams.check_size(str(path), sum(part.file_size for part in book.filelist))
+        escaped = False
+        for data in map(book.read, book.filelist):
+            streams.check_rows(str(path), data.count(b"</row>"))
+            escaped |= b"_x005F_" in data
+        if escaped:  # openpyxl drops this escape of "_", and so makes "_x0041_" an "A"
+            with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
+                for part in book.namelist():
+                    copy.writestr(part, book.read(part).replace(b"_x005F_", b"_x005f_"))
+        yield stream
+
+
 def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Row]:
     import pyarrow.parquet
 
@@ -99,13 +157,25 @@ def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Ro
         streams.check_rows(str(path), table.metadata.num_rows)
         header = table.schema_arrow.names
         places = columns.locate(header, str(path), extras=True)
-        if not all_columns:
+        if not all_columns and not columns.guessed_text(header, places):
             header = [header[place] for place in places.values()]
             places = {role: place for place, role in enumerate(places)}
-        number = size = 0
+        number, size, coded = 0, 0, _class_label_columns(table.schema_arrow) & {*header}
         for batch in table.iter_batches(256, columns=list(dict.fromkeys(header))):
             size += batch.nbytes  # repeated values are stored once, so the metadata understates
             streams.check_size(str(path), size)
             for row in batch.to_pylist():
                 number += 1
+                row |= {name: None for name in coded if row[name] == -1}
                 yield Row(number, [row[name] for name in header], header, places)
+
+
+def _class_label_columns(schema: Any) -> set[str]:
+    """The columns that Hugging Face's datasets saved as a ClassLabel, in which -1 is no label."""
+    saved = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = saved.get("info", {}).get("features") or {}
+    return {
+        n
+        for n, kind in features.items()
+        if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
+    }

@@ -14,7 +14,7 @@ from fastfs.text.files.cell_values import as_text, as_value
 from fastfs.text.files.columns import Typed
 from fastfs.text.files.formula_results import Results, read_results, save_with_results
 from fastfs.text.files.sheet import Sheet
-from fastfs.text.files.tables import open_binary
+from fastfs.text.files.tables import open_workbook
 from fastfs.text.files.workbook import Unusable
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARS, _MAX_DIGITS = 2**20, 2**14, 2**15 - 1, 15  # Excel's
@@ -71,8 +71,8 @@ def _lines(text: str) -> int:
 def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
     from openpyxl import load_workbook
 
-    with open_binary(sheet.source or "", "xlsx") as stream:
-        book = load_workbook(stream)
+    with open_workbook(sheet.source or "") as stream:
+        book = load_workbook(stream, rich_text=True)
         results = read_results(stream, book)
     page, own = book[sheet.layout.sheet], sheet.own_header
     if results and any(name in own for name in sheet.added):
@@ -138,15 +138,17 @@ def _put(cell: Any, given: Any) -> None:
         elif type(value) is float:
             _keep_digits(cell)
     else:
-        text = _TO_ESCAPE.sub(lambda sign: f"_x{ord(sign[0]):04X}_", as_text(given))
-        if len(text) > _MAX_CHARS:
+        text = as_text(given)
+        # Excel counts an emoji as two. Half of one is refused here, and not inside the writer.
+        if (length := len(text.encode("utf-16-le")) // 2) > _MAX_CHARS:
             raise InputError(
-                f"the cell {cell.coordinate} has {len(text):,} characters, and a workbook's limit "
-                f"is {_MAX_CHARS:,}; choose .csv"
+                f"the cell {cell.coordinate} has {length:,} characters as Excel counts them, and "
+                f"its limit is {_MAX_CHARS:,}; choose .csv"
             )
-        text.encode()  # half of a character is refused here, and not inside the writer
-        cell.value = text or None
+        cell.value = None
         if text:
+            # Setting `value` would cut a text that only its escapes make too long.
+            cell._value = _TO_ESCAPE.sub(lambda sign: f"_x{ord(sign[0]):04X}_", text)
             cell.data_type, cell.number_format = "s", "@"  # no formula, even once it is edited
 
 

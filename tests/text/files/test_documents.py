@@ -59,12 +59,12 @@ LAYOUTS = {
     "clean": [("text", "label"), *ROWS],
     "other case": [(" TEXT", "Label "), *ROWS],
     "other names": [("Message", "Class"), *ROWS],
-    "title": [("Tickets; May, 2024",), ("Exported", "today"), (), ("text", "label"), *ROWS],
+    "title": [("Tickets; May, 2024",), ("Exported today",), (), ("text", "label"), *ROWS],
     "title like a header": [("Messages",), ("id", "text", "label"), *[(1, *row) for row in ROWS]],
     "empty rows": [(), ("text", "label"), ("", ""), *ROWS[:2], (), *ROWS[2:], (" ", "")],
-    "more columns": [("id", "label", "text", ""), *[(1, label, text) for text, label in ROWS]],
+    "more columns": [("id", "label", "text", ""), *[(1, label, text, "") for text, label in ROWS]],
     "joined files": [("text", "label"), *ROWS[:2], ("text", "label"), *ROWS[2:]],
-    "padded cells": [("text", "label"), *[(f"{text} ", f" {label} ") for text, label in ROWS]],
+    "padded cells": [("text", "label"), *[(f" {text} ", f"{label} ") for text, label in ROWS]],
 }
 
 
@@ -110,15 +110,8 @@ def test_fingerprint_follows_texts_labels_and_order(read):
         ("Tickets\ntext,label\na,x", "line 2 is the header"),
         ("text,label\na,x\ntext,label", "line 3 repeats the header"),
         ("text,label\na,x\n,x", "line 3: the text is empty; kept"),
-        ("text,label\na,Bill\nb,bill", "differ only in case"),
-        ("Ticket,Subject,label\n1,a,x", "took 'Ticket' for the text"),
-        ("text,label\na,bill.\nb,\uff42ill", "differ only in case"),
-        ('text\tlabel\n"a\tx\nb"\ty', "line 2: a quoted cell has swallowed"),
-        ('text,label\n"a,x\nb",y', "line 2: a quoted cell has swallowed"),
-        ("Reviews,Topics\ntext,label\na,x", "line 2 is read as data; if it is the header"),
-        ("text,label,id\na,x,1\nTotal,1", "line 3: fewer cells than the header"),
-        ("text,label,\na,x,\npaid 1,000,x", "line 3: its cells may have shifted"),
-        ("text,label,note\na,x\nhello, my card,x", "line 3: its cells may have shifted"),
+        ("text,label\na,Bill\nb,bill\nc,bill", "took the label 'Bill' for 'bill'"),
+        ("Message,Subject,label\nb,a,x", "took 'Message' for the text"),
     ],
 )
 def test_guesses_and_skipped_rows_are_reported(read, caplog, content, warning):
@@ -143,6 +136,19 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", 'text,label\n"a,x\nb,y', "line 2: a quoted cell is not closed"),
         ("a.csv", 'text,label\n"a" b,x', "line 2: a quoted cell is not closed"),
         ("a.tsv", 'text\tlabel\na\tx\n"b\nc"d\tx', "line 3: a quoted cell is not closed"),
+        ("a.tsv", 'text\tlabel\n"a\tx\nb"\ty', "line 2: a quoted cell holds lines"),
+        ("a.csv", 'text,label\n"a,x\nb 15",y', "line 2: a quoted cell holds lines"),
+        ("a.csv", "Reviews,Topics\ntext,label\na,x", "line 2 could be the header"),
+        ("a.csv", "text,label,id\na,x,1\nTotal,1", "line 3: 2 cells under a header of 3"),
+        ("a.csv", "text,label\nbroken\nline,x", "line 2: 1 cell under a header of 2"),
+        ("a.csv", "text,label,\na,x,\npaid 1,000,x", "line 3: .*each column needs a name"),
+        ("a.csv", "text,label\na,x\npaid 1,000,", "line 3: 3 cells, but line 2 has 2"),
+        ("a.csv", "text,label,note\na,x,\nhi, my card,x", "line 3: 'my card' could be part of"),
+        ("a.csv", "Ticket,Subject,label\nT-1,a,x\nT-2,b,y", "'Ticket' holds numbers or codes"),
+        ("a.csv", "text,label\na,x\nb,\"['x', 'y']\"", "line 3: .* is a list or an object"),
+        ("a.jsonl", '{"text": "a", "label": "x", "answer": "reject"}', "was not accepted"),
+        ("a.csv", "text,label\na,1\nb,2\nTotal,3\n\n", "line 4 looks like a row of totals"),
+        ("a.csv", "text,label\n,(name)\na,x", "only empty texts have the label '.name.'"),
         ("a.csv", "text,label\na,\u200b", "line 2: the label is empty"),
         ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*`text_column=`"),
         ("a.csv", "Title\ntext;team\na;x", "line 2: .*'text', 'team'.*`label_column=`"),
@@ -192,6 +198,10 @@ def test_columns_by_name(read):
         "hello,greeting\nwhy?,question\nbye,greeting",
         "hello,greeting\n\nwhy?,text\nbye,greeting",
         "hello\nquestion\nbye",
+        "hello\n\nquestion\nbye",
+        "late,delivery\n\nquestion,topic\nrefund,billing",
+        "late,delivery\ntext,label\nrefund,billing",
+        "late,delivery\ntext,label,note\nrefund,billing,",
         "hello\nQuestion, where is it?\nbye, then",
         "Exported,today\nmessage,category\na,x\ntext,topic\nb,y",
     ],
@@ -208,18 +218,21 @@ def test_usual_names_in_the_data_stay_data(read):
     assert pairs(read("a.tsv", table([("message", "tag"), *rows], delimiter="\t"))) == rows
 
 
-def test_details_as_wide_as_the_header(read):
-    for header in ("text,category", "\nmessage,category"):
-        assert pairs(read("a.csv", f"Exported,today\n{header}\na,x")) == [("a", "x")]
-    content = "Exported,today\nmessage,category\na,x"
-    with pytest.raises(InputError, match="If line 2 is the header, remove the rows above it"):
-        read("a.csv", content)
-    assert pairs(read("a.csv", content, text_column="message")) == [("a", "x")]
+def test_details_are_a_title_only_if_they_cannot_be_data(read):
+    assert pairs(read("a.csv", "Exported,today\nid,text,label\n1,a,x")) == [("a", "x")]
+    for options in ({}, {"text_column": "message"}):
+        with pytest.raises(InputError, match="If line 3 is the header, remove the rows above it"):
+            read("a.csv", "Exported,today\n\nmessage,category\na,x", **options)
+
+
+def test_harmless_spaces_and_separators(read):
+    assert pairs(read("a.csv", "text,label\na, x\nb,x")) == [("a", "x"), ("b", "x")]
+    assert pairs(read("a.csv", "text,label\na,x,\nb,y,")) == [("a", "x"), ("b", "y")]
 
 
 @pytest.mark.parametrize("header", ["queries,categories", "Bodies,Classes", "texts,topic,classes"])
 def test_plural_names(read, header):
-    assert pairs(read("a.csv", f"{header}\na,x")) == [("a", "x")]
+    assert pairs(read("a.csv", f"{header}\na,x" + "," * (header.count(",") - 1))) == [("a", "x")]
 
 
 @pytest.mark.parametrize(
@@ -296,9 +309,13 @@ def test_plain_text_is_a_text_a_line(read, caplog):
     documents = read("a.txt", '"a", b\n\n{c}\n', labelled=False)
     assert (documents.texts, documents.classes, len(documents.labels)) == (['"a", b', "{c}"], [], 0)
     assert caplog.messages[0].endswith("skipped the blank lines before and among the texts (1)")
-    assert len(read("a.txt", "id,text\n1,a", labelled=False)) == 2
-    assert "`text_column=`" in caplog.text
-    assert read("a.txt", "id,text\n1,a", labelled=False, text_column="text").texts == ["a"]
+    for table in ("id,body\n1,a", "message, label\na, x", '{"text": "a"}', '["a", "b"]'):
+        with pytest.raises(InputError, match=r"starts like a table.*`text_column=`"):
+            read("a.txt", table, labelled=False)
+    for text in ("Question, where is it?", 'a "text" came', '["quoted" in brackets] help'):
+        assert read("a.txt", text, labelled=False).texts == [text]
+    assert read("a.txt", "id,body\n1,a", labelled=False, text_column="body").texts == ["a"]
+    assert read("a.txt", '"id","text"\n1,a', labelled=False).texts == ["a"]
 
 
 def test_a_very_long_cell(read):
@@ -332,6 +349,45 @@ def test_xlsx_numbers_read_as_their_values(tmp_path):
     book.active["B2"].number_format, book.active["B4"].number_format = "000", "0.00"
     book.save(path)
     assert read_documents(path).classes == ["1.1", "3", "7"]
+
+
+@pytest.mark.parametrize(
+    ("text", "number", "form", "classes"),
+    [
+        ("007", 7, "000", ["007"]),
+        ("1.10", 1.1, "0.00", ["1.10"]),
+        ("50%", 0.5, "0%", ["50%"]),
+        ("-1,200", -1200, "#,##0", ["-1,200"]),
+        ("true", True, "General", ["TRUE"]),
+        ("1.10", 1.1, "General", ["1.1", "1.10"]),
+        ("A7", 7, '"A"0', None),
+        ("1-2", 45293, "m-d", None),
+    ],
+)
+def test_xlsx_labels_that_look_alike_are_one_class(tmp_path, text, number, form, classes):
+    path = workbook(tmp_path / "a.xlsx", [("text", "label"), ("a", number), ("b", text)])
+    book = openpyxl.load_workbook(path)
+    book.active["B2"].number_format = form
+    book.save(path)
+    if classes:
+        assert read_documents(path).classes == classes
+    else:
+        with pytest.raises(InputError, match=r"row 2: the label is stored as .* format Text"):
+            read_documents(path)
+
+
+def test_xlsx_with_two_tables_is_refused_until_one_is_hidden(tmp_path):
+    path = tmp_path / "a.xlsx"
+    for second, labelled in [("clean", True), ("title", True), ([("text",), ("new",)], False)]:
+        rows = LAYOUTS[second] if labelled else second
+        with pytest.raises(InputError, match="'Sheet', 'Sheet1' could each be the table"):
+            read_documents(workbook(path, LAYOUTS["clean"], rows), labelled=labelled)
+    book = openpyxl.load_workbook(path)
+    book["Sheet"].sheet_state, book.active = "hidden", 1
+    book.save(path)
+    assert read_documents(path, labelled=False).texts == ["new"]
+    classes = [("label", "description"), ("NA", "North America")]
+    assert pairs(read_documents(workbook(path, classes, LAYOUTS["clean"]))) == ROWS
 
 
 def test_xlsx_cells_without_a_value_matter_only_where_needed(tmp_path):
@@ -379,6 +435,25 @@ def test_limits_hold_for_packed_forms(tmp_path, monkeypatch, read):
     monkeypatch.setattr(streams, "MAX_ROWS", 5)
     with pytest.raises(InputError, match="limit of 5 lines"):
         read("a.csv", "\n" * 6)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.txt", "a.jsonl", "a.json", "a.xlsx", "a.parquet", "-"]
+)
+def test_too_many_rows_are_refused_before_the_first_is_given(tmp_path, monkeypatch, name):
+    texts, path = ["a"] * 100, name if name == "-" else tmp_path / name
+    if name == "a.xlsx":
+        workbook(path, [("text",), *zip(texts)])
+    elif name == "a.parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
+    elif name == "-":
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a\r" * 100)))
+    else:
+        content = {"a.json": json.dumps({"text": texts}), "a.csv": "text\n" + "a\n" * 99}
+        path.write_text(content.get(name, '"a"\n' * 99 + '"a"'))
+    monkeypatch.setattr(streams, "MAX_ROWS", 99)
+    with pytest.raises(InputError, match="limit of 99 lines or rows"):
+        next(read_table(path, Columns(labelled=False)).rows)
 
 
 def test_public_relation_data(data_dir):

@@ -2,14 +2,16 @@
 
 import csv
 import json
+import re
 import tracemalloc
 
 import openpyxl
 import pandas
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
+from fastfs import InputError
 from fastfs.text import read_documents
 from fastfs.text.files.columns import Columns
 from fastfs.text.files.tables import read_table
@@ -21,13 +23,16 @@ seeded = settings(
 PIECES = [*",;\t\n\"'\\ {[#", ", ", '""', "a", "é", "卡", "👩", "007", "1.10", "NA", "None"]
 PIECES += ["text", "label", "question", "topic"]
 cells = st.lists(st.sampled_from(PIECES), max_size=6).map(lambda each: "".join(each).strip())
+labels = cells.map(lambda cell: f"<{' '.join(cell.lower().split())}>")  # one spelling, and no list
+AMBIGUOUS = re.compile("lines that look like rows|holds numbers or codes")
 
 
 @st.composite
 def tables(draw):
     names = draw(st.sampled_from([["text", "label"], ["Message", "Category"]]))
     header = draw(st.permutations(names + ["id", "my; notes, too"][: draw(st.integers(0, 2))]))
-    row = st.tuples(*(cells.filter(bool) if name in names else cells for name in header)).map(list)
+    kinds = {names[0]: cells.filter(bool), names[1]: labels}
+    row = st.tuples(*(kinds.get(name, cells) for name in header)).map(list)
     return header, names, draw(st.lists(row.filter(header.__ne__), min_size=1, max_size=6))
 
 
@@ -78,13 +83,18 @@ def test_every_cell_is_read_back(tmp_path, name):
     def check(table):
         header, (text, label), rows = table
         WRITERS[name](tmp_path / name, header, rows)
-        found = list(read_table(tmp_path / name, Columns()).rows)
+        try:
+            found = list(read_table(tmp_path / name, Columns()).rows)
+            unlabelled = read_documents(tmp_path / name, labelled=False)
+        except InputError as error:
+            assume(not AMBIGUOUS.search(str(error)))
+            raise
         assert [[row.cells[row.header.index(key)] for key in header] for row in found] == rows
         documents = read_documents(tmp_path / name)
-        labels = [documents.classes[i] for i in documents.labels]
+        classes = [documents.classes[i] for i in documents.labels]
         assert documents.texts == [row[header.index(text)] for row in rows]
-        assert labels == [row[header.index(label)] for row in rows]
-        assert read_documents(tmp_path / name, labelled=False).texts == documents.texts
+        assert classes == [row[header.index(label)] for row in rows]
+        assert unlabelled.texts == documents.texts
 
     check()
 

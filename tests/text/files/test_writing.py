@@ -10,6 +10,8 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
 from openpyxl.worksheet.table import Table
 
 from fastfs import InputError
@@ -74,7 +76,7 @@ def test_text_is_never_a_formula(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_delimited_text_keeps_its_layout(tmp_path, encoding):
-    lines = ["Tickets", "", ";text;n;n", "0;café; 1;2", ";;;", ";text;n;n", "1;b;3;"]
+    lines = ["Tickets", "", ";text;n;n", " 0;café;1; 2", ";;;", ";text;n;n", "1;b;3;"]
     (tmp_path / "a.csv").write_text("\n".join(lines), encoding)
     out = again(tmp_path / "a.csv", tmp_path / "b.csv", encoding=encoding.removesuffix("-sig"))
     ends = ["", "", ";label", ";007", ";", ";", ";'=x"]
@@ -116,6 +118,24 @@ def test_a_workbook_is_copied_with_its_types_formats_and_other_sheets(tmp_path):
         ("007", "2024-02-01"),
         (12345678901234567, ""),
     ]
+
+
+def test_formats_within_a_cell_are_copied(tmp_path):
+    struck, bold = InlineFont(strike=True), InlineFont(b=True)
+    rich = CellRichText("=card ", TextBlock(struck, "lost"), TextBlock(bold, " "), "found")
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"], book.create_sheet("Notes")["A1"] = "text", rich, rich
+    book.save(tmp_path / "a.xlsx")
+    copy = openpyxl.load_workbook(again(tmp_path / "a.xlsx", tmp_path / "b.xlsx"), rich_text=True)
+    assert copy.active["A2"].value == copy["Notes"]["A1"].value == rich
+
+
+def test_a_cell_is_measured_as_excel_measures_it(tmp_path):
+    longest = "\x1b" * 5_767 + "\U0001f600" * 13_500  # each escape is stored as seven characters
+    out = again(as_csv(tmp_path / "a.csv", [["text"], [longest]]), tmp_path / "a.xlsx")
+    assert Sheet.read(out, USUAL_TEXT).texts() == [longest]
+    with pytest.raises(InputError, match="A2 has 32,768 characters"):
+        again(as_csv(tmp_path / "a.csv", [["text"], [longest + "a"]]), tmp_path / "b.xlsx")
 
 
 def test_json_keeps_its_numbers_and_each_rows_keys(tmp_path):
