@@ -230,7 +230,7 @@ def _with_added_tokens(tokenizer: Any, file: _File, opening: Any, closing: Any) 
 
 def _lower_case(tokenizer: Any) -> None:
     """What sentence-transformers does for its own do_lower_case."""
-    steps = tokenizer.normalizer
-    steps = list(steps) if isinstance(steps, normalizers.Sequence) else [steps] if steps else []
+    own = tokenizer.normalizer
+    steps = list(own) if type(own).__name__ == "Sequence" else [] if own is None else [own]
     if not any(isinstance(step, normalizers.Lowercase) for step in steps):
         tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])

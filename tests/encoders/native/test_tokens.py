@@ -70,3 +70,11 @@ def test_any_other_set_up_is_left_to_the_library(folder, file, changes, reason):
 @pytest.mark.network
 def test_the_default_model_has_transformers_tokens():
     assert_same_tokens(find_model("sentence-transformers/all-MiniLM-L6-v2").path)
+
+
+def test_lower_casing_comes_before_the_files_own_steps(folder):
+    swap = {"type": "Replace", "pattern": {"String": "a"}, "content": "b"}
+    change_json(folder / FILE, normalizer={"type": "Sequence", "normalizers": [swap]})
+    change_json(folder / SETTINGS, tokenizer_class="PreTrainedTokenizerFast")
+    change_json(folder / "sentence_bert_config.json", do_lower_case=True)
+    assert open_tokenizer(describe(folder))[0].encode("A").tokens == ["[CLS]", "b", "[SEP]"]
