@@ -104,18 +104,19 @@ def choices(model: Any) -> list[Any]:
 
 
 def named_classes(names: list[str], classes: list[Any]) -> list[Any]:
-    """The classes that --class names."""
+    """The classes that --class names. An exact spelling wins, for classes that differ in case."""
     from difflib import get_close_matches
 
     from fastfs.text.files.columns import listed
     from fastfs.text.labels import label_key
 
-    own = {label_key(str(label)): label for label in classes}
+    spelled = {str(label): label for label in classes}
+    own = {label_key(name): label for name, label in spelled.items()}
     for name in names:
         if label_key(name) not in own:
-            like = get_close_matches(name, own, 3, 0.0)
+            like = get_close_matches(name, spelled, 3, 0.0)
             raise InputError(f"there is no class {name!r}; the nearest are {listed(like)}")
-    return [own[label_key(name)] for name in names]
+    return [spelled.get(name, own[label_key(name)]) for name in names]
 
 
 def set_options(several: bool, **options: Any) -> dict[str, Any]:

@@ -114,6 +114,16 @@ def test_a_sentence_model_gives_the_estimators_answers(fitted):
     assert [row["probability"] for row in found] == pytest.approx(expected)
 
 
+def test_long_texts_are_read_whole_and_an_export_is_scored(fitted):
+    table("some.csv", [ROWS[0], *ROWS[1::3]])
+    table("rest.csv", [ROWS[0], *ROWS[2::3]])
+    run(f"fit some.csv --out other --encoder {SENTENCE_MODEL}")
+    assert FewShotClassifier.load("other").long == "mean"
+    run("export other --out shipped")
+    scores = [json.loads(run(f"score {each} rest.csv --json")) for each in ("other", "shipped")]
+    assert scores[0]["texts"] == 3 and scores[0]["classes"] == scores[1]["classes"]
+
+
 def test_csv_output_of_odd_texts_from_stdin(fitted, caplog):
     texts = ["=cmd|' /C calc'!A0", "@topic10word1", "Привет, мир", "topic11word0 " * 10_000 + "x"]
     output = run("predict model", "\n".join(texts))

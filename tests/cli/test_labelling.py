@@ -465,3 +465,19 @@ def test_mistakes_are_named_and_nothing_is_lost(line, message):
     with pytest.raises(InputError, match=message):
         run(line)
     assert {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")} == before
+
+
+@pytest.mark.parametrize("option", ["", "--multi-label"])
+def test_a_label_in_another_letter_case_is_the_same_class(option):
+    run(f"fit a.csv --out model --class APPLE=applex {option}")
+    table("b.csv", ["text", "Category"], [NEW[0], "Apple"], [NEW[1], "MANGO"], [NEW[2], "Apple"])
+    found = run("score model b.csv --json")
+    assert (found["unknown_labels"], found["accuracy"]) == ([], 2 / 3)
+    run("predict model b.csv --out c.csv")
+    assert columns("c.csv")["review_reason"] == [None, None, "differs from the label"]
+    report = run("fit b.csv --out model --add --class Zebra --json")
+    assert (report["classes"], report["class_sizes"]) == (["APPLE", *CLASSES[1:]], [10, 9, 8])
+
+
+def test_the_exact_spelling_of_a_class_comes_first():
+    assert classifiers.named_classes(["Ab", "ab", "C"], ["Ab", "ab", "c"]) == ["Ab", "ab", "c"]
