@@ -4,14 +4,26 @@
 FASTFS_ISA_BEGIN
 namespace {
 
-// An episode's x and y, copied if x is half, or if there are masked rows to zero.
+// An episode's x and y. The rows that `real` marks false are zero.
 template <class T>
-struct Support {
+struct Episode {
+  Rows<T> x, y;
+  const bool* real = nullptr;
+
+  void clear_masked(Rows<T> rows, int64_t n, int64_t width) const {
+    for (int64_t i = 0; real && i < n; ++i) {
+      if (!real[i]) std::fill_n(rows[i], width, T(0));
+    }
+  }
+};
+
+// Reads the episodes of a batch, and copies one if x is half or if it has masked rows to zero.
+template <class T>
+struct Support : Episode<T> {
+  using Episode<T>::x, Episode<T>::y, Episode<T>::real;
   const Array &xs, &ys, &masks;
   const int64_t batch, n, d, c;
   Matrix<T> x_copy, y_copy;
-  Rows<T> x, y;
-  const bool* real = nullptr;
 
   Support(const Array& x, const Array& y, const Array& mask)
       : xs(x),
@@ -33,13 +45,7 @@ struct Support {
     if (whole) return;
     copy(y, y_copy, n, c);
     y = y_copy;
-    clear_masked(x, d), clear_masked(y, c);
-  }
-
-  void clear_masked(Rows<T> rows, int64_t width) const {
-    for (int64_t i = 0; real && i < n; ++i) {
-      if (!real[i]) std::fill_n(rows[i], width, T(0));
-    }
+    this->clear_masked(x, n, d), this->clear_masked(y, n, c);
   }
 };
 
@@ -84,11 +90,12 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
       for (; episode < end; ++episode) {
         support.select(episode);
         const Stored<T> queries = Stored<T>::at(query, episode);
+        const T penalty = *lam.at<T>(episode);
         Lookahead lookahead(d, (query.present ? query : x).itemsize);
         lookahead.then(queries.bytes, query.size[1]);
         if (episode + 1 < end) lookahead.then(Stored<T>::at(x, episode + 1).bytes, n);
-        const bool solved =
-            ridge.fit(support.x, support.y, *lam.at<T>(episode), support.real, weights, &lookahead);
+        const bool factorised =
+            ridge.fit(support.x, support.y, penalty, support.real, weights, &lookahead);
         if (query.present) {
           stored_dots(queries, weights, rows_at<T>(out, episode), {q, c, d},
                       {Write::set, inner, &lookahead});
@@ -96,8 +103,9 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
           transpose(weights, rows_at<T>(out, episode), c, d);
         }
         if (factor.present) ridge.system.save(rows_at<T>(factor, episode));
-        if (factor.present && !solved)
-          fill(rows_at<T>(factor, episode), ridge.order, ridge.order, T(NAN));
+        if (factor.present && !factorised) {  // the backward pass will solve it again
+          fill(rows_at<T>(factor, episode), ridge.order, ridge.order, penalty > 0 ? -penalty : NAN);
+        }
         if (solution.present) copy(ridge.solution, rows_at<T>(solution, episode), ridge.order, c);
       }
     }
@@ -120,7 +128,7 @@ struct Adjoint {
   Rows<T> weights() const { return right.from(ridge.c); }
 
   // From grad_weights() and weights(); returns dlam.
-  T propagate(const Support<T>& support, Rows<T> grad_y, const Rows<T>* grad_x) {
+  T propagate(const Episode<T>& support, Rows<T> grad_y, const Rows<T>* grad_x) {
     const int64_t n = ridge.n, d = ridge.d, c = ridge.c;
     const Product<T> set = {Write::set, ridge.threads}, subtract = {Write::subtract, ridge.threads};
     if (ridge.dual) {
@@ -141,9 +149,9 @@ struct Adjoint {
       for (int64_t i = 0; i < n; ++i)
         std::transform(grad_y[i], grad_y[i] + c, left[i] + c, std::negate<T>());
       combine({left}, right, *grad_x, {n, d, 2 * c}, set);
-      support.clear_masked(*grad_x, d);
+      support.clear_masked(*grad_x, n, d);
     }
-    support.clear_masked(grad_y, c);
+    support.clear_masked(grad_y, n, c);
     Vec<T> total{};
     for (int64_t i = 0; i < ridge.order; ++i) {
       for (int64_t j = 0; j < c; j += kLanes<T>) {
@@ -154,6 +162,26 @@ struct Adjoint {
     return -sum<T>(total);
   }
 };
+
+// `Adjoint::propagate` for an episode that has no usable factor. It also sets adjoint.weights().
+template <class T>
+[[gnu::cold]] T propagate_in_float64(const Adjoint<T>& adjoint, const Episode<T>& support, T lam,
+                                     Rows<T> grad_y, const Rows<T>* grad_x) {
+  const int64_t n = adjoint.ridge.n, d = adjoint.ridge.d, c = adjoint.ridge.c;
+  const Matrix<double> x = in_float64(support.x, n, d), y = in_float64(support.y, n, c);
+  const Matrix<double> dx(grad_x ? n : 0, d), dy(n, c);
+  Adjoint<double> exact(n, d, c, adjoint.ridge.threads);
+  if (!exact.ridge.fit(x, y, lam, support.real, exact.weights(), nullptr)) {
+    fill<double>(exact.grad_weights(), c, d, NAN);
+  } else {
+    convert(adjoint.grad_weights(), exact.grad_weights(), c, d);
+  }
+  const double grad_lam = exact.propagate({x, y, support.real}, dy, grad_x ? &dx : nullptr);
+  convert(exact.weights(), adjoint.weights(), c, d);
+  convert(dy, grad_y, n, c);
+  if (grad_x) convert(dx, *grad_x, n, d);
+  return grad_lam;
+}
 
 constexpr int64_t kWidenedRows = 160;
 
@@ -201,20 +229,26 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
           lookahead.then(Stored<T>::at(query, episode).bytes, query.size[1]).finish();
         }
         support.select(episode);
-        ridge.system.restore(rows_at<T>(factor, episode));
-        copy(rows_at<T>(solution, episode), ridge.solution, ridge.order, c);
-        ridge.expand(support.x, adjoint.weights());
         if (query.present) {
           pull_back(upstream, Stored<T>::at(query, episode), widened, adjoint.grad_weights(),
                     {c, d, q}, inner);
         } else {
           transpose(upstream, adjoint.grad_weights(), d, c);
         }
+        const Rows<T> saved = rows_at<T>(factor, episode), dy = rows_at<T>(grad_y, episode);
+        const Rows<T>* const wanted = grad_x.present ? &dx : nullptr;
+        if (ridge.order > 0 && saved[0][0] < 0) {
+          *grad_lam.at<T>(episode) =
+              propagate_in_float64(adjoint, support, -saved[0][0], dy, wanted);
+        } else {
+          ridge.system.restore(saved);
+          copy(rows_at<T>(solution, episode), ridge.solution, ridge.order, c);
+          ridge.expand(support.x, adjoint.weights());
+          *grad_lam.at<T>(episode) = adjoint.propagate(support, dy, wanted);
+        }
         if (grad_query.present) {
           combine({upstream}, adjoint.weights(), rows_at<T>(grad_query, episode), {q, d, c}, set);
         }
-        *grad_lam.at<T>(episode) =
-            adjoint.propagate(support, rows_at<T>(grad_y, episode), grad_x.present ? &dx : nullptr);
       }
     }
   });

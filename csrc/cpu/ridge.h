@@ -5,6 +5,19 @@
 
 FASTFS_ISA_BEGIN
 
+// Copies rows to another precision.
+template <class From, class To>
+void convert(Rows<From> from, Rows<To> out, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; ++i) std::copy_n(from[i], columns, out[i]);
+}
+
+template <class T>
+Matrix<double> in_float64(Rows<T> from, int64_t rows, int64_t columns) {
+  Matrix<double> out(rows, columns);
+  convert(from, out, rows, columns);
+  return out;
+}
+
 template <class T>
 struct Ridge {
   const int64_t n, d, c, order;
@@ -31,7 +44,8 @@ struct Ridge {
 
   // Writes `weights` [c,d]: W transposed, so that its rows are long.
   // Rows that `real` marks false must be zero. In the primal form x may not have an index.
-  // A system that cannot be solved gives false, and NaN for the solution and the weights.
+  // Gives false if `system` holds no usable factor. The problem is then solved again in float64,
+  // and the solution and the weights are NaN only if that fails too.
   bool fit(Rows<T> x, Rows<T> y, T lam, const bool* real, Rows<T> weights, Lookahead* lookahead) {
     const Product<T> plain = {Write::set, threads}, gram = {Write::set, threads, lookahead, true};
     if (dual) {
@@ -45,6 +59,9 @@ struct Ridge {
     const bool solvable = system.factorise(lam, dual ? real : nullptr, threads, lookahead);
     if (solvable) {
       system.solve(solution, c, threads, lookahead);
+    } else if (std::is_same_v<T, float> && lam > 0) {
+      fit_in_float64(x, y, lam, real, weights);
+      return false;
     } else {
       fill(solution, order, c, std::numeric_limits<T>::quiet_NaN());
     }
@@ -59,6 +76,16 @@ struct Ridge {
     } else {
       transpose(solution, out, d, c);
     }
+  }
+
+ private:
+  [[gnu::cold]] void fit_in_float64(Rows<T> x, Rows<T> y, T lam, const bool* real,
+                                    Rows<T> weights) {
+    Ridge<double> exact(n, d, c, threads);
+    const Matrix<double> found(c, d);
+    exact.fit(in_float64(x, n, d), in_float64(y, n, c), lam, real, found, nullptr);
+    convert(exact.solution, solution, order, c);
+    convert(found, weights, c, d);
   }
 };
 

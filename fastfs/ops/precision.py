@@ -30,6 +30,11 @@ def full_precision(function: Function) -> Function:
     return run  # type: ignore[return-value]
 
 
+def widest_dtype(tensor: Tensor) -> torch.dtype:
+    """float64, except on a device that may not have it."""
+    return torch.float64 if tensor.device.type in ("cpu", "cuda", "meta") else torch.float32
+
+
 def _products_are_narrowed(device: str) -> bool:
     if device not in ("cpu", "cuda"):  # others may have no float64
         return False

@@ -109,6 +109,12 @@ def test_many_queries_go_to_blas(gpu, n, d):
     assert_as_reference(gpu, workloads.USUAL["ridge"], n=n, d=d, q=1030)
 
 
+@pytest.mark.parametrize(("n", "d", "q"), [(5, 20, 3), (20, 3, 3), (5, 6, 0), (3, 4, 1030)])
+def test_episodes_that_need_float64(gpu, n, d, q):
+    case = workloads.USUAL["ridge"]
+    assert_as_reference(gpu, case, batch=1, n=n, d=d, c=2, q=q, masked=True, offset=3000)
+
+
 def test_bilstm_programs_take_sorted_documents_in_turn(gpu, monkeypatch):
     monkeypatch.setattr("fastfs.ops.bilstm.triton._WORTH_SORTING", 10)
     monkeypatch.setattr("fastfs.ops.bilstm.triton._MOST_PROGRAMS", 4)

@@ -16,8 +16,9 @@ def with_gradients(out, *leaves):
     return [out.detach(), *torch.autograd.grad(out, leaves, out.detach().cos())]
 
 
-def ridge(device, batch=2, n=25, d=300, c=5, q=125, dtype=torch.float32, masked=False):
+def ridge(device, batch=2, n=25, d=300, c=5, q=125, dtype=torch.float32, masked=False, offset=0):
     x, query = ((torch.randn(batch, rows, d) / d**0.5).to(device, dtype) for rows in (n, q))
+    x = x + offset
     y, lam = torch.randn(batch, n, c).to(device), torch.full((batch,), 0.5, device=device)
     mask = (torch.rand(batch, n) < 0.8).to(device) if masked else None
     leaves = [t.requires_grad_() for t in (x, y, query, lam)]

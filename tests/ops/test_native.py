@@ -133,7 +133,7 @@ def test_native_operators_never_write_past_a_half_output():
 
 
 def test_an_unsolvable_episode_has_no_finite_gradient(cpu_kernels):
-    x, y = 1e4 * torch.ones(3, 8), torch.ones(3, 2, requires_grad=True)
+    x, y = 1e8 * torch.ones(3, 8), torch.ones(3, 2, requires_grad=True)
     ops.ridge_solve(x, y, 1e-6).sum().backward()
     assert y.grad.isnan().all()
 

@@ -133,13 +133,29 @@ def test_derivatives_of_targets_alone_and_of_an_asymmetric_kernel(lams):
 def test_what_cannot_be_solved_is_nan_and_spares_its_neighbours(lams):
     x, y = torch.randn(3, 4, 8), torch.randn(3, 4, 2)
     x[0, 0, 0] = torch.nan
-    x[1] = 1e4 * x[1, 0]
+    x[1] = 1e9 * x[1, 0]
     for function in (ops.ridge_path, ops.ridge_loo):
         found = function(x, y, lams)
         assert found[:, 0].isnan().all() and found[0, 1].isnan().all()
         assert_close(found[:, 2], function(x[2], y[2], lams))
     indefinite = ops.kernel_ridge_solve(-0.05 * torch.eye(4), y[2], lams)
     assert indefinite[0].isnan().all() and indefinite[1:].isfinite().all()
+
+
+@counts
+@pytest.mark.parametrize("function", [ops.ridge_path, ops.ridge_loo])
+@pytest.mark.parametrize(("n", "d"), [(5, 8), (9, 3)], ids=["dual", "primal"])
+def test_what_float32_cannot_solve_is_solved_in_float64(function, n, d, lams):
+    torch.manual_seed(0)
+    x, y, found = torch.randn(3, n, d), torch.randn(n, 2), []
+    x[1] += 3000
+    for given in (x.clone().requires_grad_(), x.double().requires_grad_()):
+        out = function(given, y, lams)
+        found.append([out.float(), torch.autograd.grad(out.square().sum(), given)[0].float()])
+    assert_close(*found, rtol=1e-3, atol=1e-4)
+    assert_close(found[0][0][:, ::2], function(x[::2], y, lams), rtol=0, atol=0)
+    mapped = torch.vmap(lambda x: function(x, y, lams), out_dims=1)(x)
+    assert_close(mapped, found[1][0])
 
 
 @counts
@@ -160,7 +176,7 @@ def test_derivatives_through_the_eigensystem_of_a_large_problem(d):
 
 def test_leverage_lost_to_rounding_is_nan():
     x = torch.tensor([[1.0, 0], [0, 1], [0, 2]])
-    found = ops.ridge_loo(x, torch.ones(3, 1), 1e-9)
+    found = ops.ridge_loo(x, torch.ones(3, 1), 1e-18)
     assert found[0].isnan().all() and found[1:].isfinite().all()
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from oracles import assert_agrees, assert_near, trials
 
+import fastfs
 from fastfs import ops
 from fastfs.ops import backends
 
@@ -58,13 +59,51 @@ def test_masked_rows_may_hold_nan_and_get_no_gradient(device, n, d):
 
 def test_an_unsolvable_episode_is_nan_and_its_neighbours_are_intact(device):
     x, y, query, _ = problem(5, 6, 40, 3, 4)
-    x[1] *= 1e4
+    x[1] *= 1e8
     x[1, 3] = x[1, 0]
     x[3, 2, 7] = torch.nan
     out = ops.ridge_predict(x.to(device), y.to(device), query.to(device), 1e-6)
     assert out[[1, 3]].isnan().all()
     good = [t[[0, 2, 4]].double() for t in (x, y, query)]
     assert_near(out[[0, 2, 4]], good[2] @ torch.linalg.pinv(good[0]) @ good[1])
+
+
+@pytest.mark.parametrize(("n", "d"), [(6, 20), (9, 4)], ids=["dual", "primal"])
+@pytest.mark.parametrize("predict", [True, False])
+def test_what_float32_cannot_solve_is_solved_in_float64(device, n, d, predict):
+    x, y, query, lam = problem(3, n, d, 2, 4)
+    mask = (torch.arange(n) != 2).expand(3, n)
+    alone = ops.ridge_solve(x[::2].to(device), y[::2].to(device))
+    x[1] *= 300
+    x[1, 1], lam[1] = x[1, 0], 1e-4
+    x[1, :, 1] = x[1, :, 0]
+    assert torch.equal(ops.ridge_solve(x.to(device), y.to(device))[::2], alone)
+
+    def ours(x, y, lam, query=None):
+        given = (x, y, query, lam) if predict else (x, y, lam)
+        return (ops.ridge_predict if predict else ops.ridge_solve)(*given, mask=mask.to(device))
+
+    def exact(x, y, lam, query=None):
+        return oracles.ridge(x * mask[..., None], y * mask[..., None], query, lam)
+
+    inputs = [x, y, lam, query][: 3 + predict]
+    want = oracles.values_and_gradients(exact, inputs, dtype=torch.float64)
+    for got, wanted in zip(oracles.values_and_gradients(ours, inputs, device), want, strict=True):
+        assert_near(got, wanted)
+        if got.dim() > 1:  # lam's gradient is next to nothing in that episode
+            assert_near(got[1], wanted[1])
+
+
+def test_the_head_and_fused_episodes_solve_rows_with_a_large_shared_mean(device):
+    labels = torch.arange(200) % 5
+    features = 300 + (torch.randn(200, 16) + torch.randn(5, 16)[labels]) / 10
+    features, labels = features.to(device), labels.to(device)
+    sampler = fastfs.EpisodeSampler(labels.cpu(), way=5, shot=5, query=5)
+    got, want = (fastfs.evaluate(f, sampler, episodes=3) for f in (features, features.double()))
+    assert got.unsolved == 0 and got.mean == pytest.approx(want.mean, abs=0.02)
+    logits = fastfs.nn.RidgeHead()(features[:100], labels[:100], features[100:])
+    rows, targets = features.cpu().double(), torch.eye(5).double()[labels[:100].cpu()]
+    assert_near(logits, oracles.ridge(rows[:100], targets, rows[100:], 0.1), 1e-3)
 
 
 def test_large_norms_are_solved_without_jitter(device):

@@ -8,6 +8,7 @@ from torch import Tensor
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.reference import one_hot_targets
 from fastfs.ops.ridge import triton as ridge
+from fastfs.ops.ridge.triton_float64 import refit, work_space
 from fastfs.ops.ridge.triton_kernels import fit
 from fastfs.ops.triton_launch import (
     ALL_REGISTERS,
@@ -60,7 +61,8 @@ def forward(
     else:
         group = shot if head == "prototype" else 1
         sizes = [n // group * d, n // group]
-    step = max(1, _BYTES_AT_ONCE // (4 * sum(sizes) + 8 * way * (shot + query)))
+    room = work_space(out, 0, n, d, way).shape[1] if head == "ridge" else 0
+    step = max(1, _BYTES_AT_ONCE // (4 * sum(sizes) + 8 * room + 8 * way * (shot + query)))
     spare = [out.new_empty(min(step, count), size) for size in sizes]
     for done in range(0, count, step):
         part = out[done : done + step]
@@ -74,6 +76,14 @@ def forward(
             constants = ridge.shape_constants(n, d, way)
             launch(
                 ridge_accuracy, len(part), *shared, targets, float(lam), ALIGN=align, **constants
+            )
+            launch(
+                ridge_accuracy_in_float64,
+                len(part),
+                *(*shared[:-4], spare[-1], targets, float(lam)),
+                *(work_space(out, len(part), n, d, way), room, d),
+                maxnreg=ALL_REGISTERS,
+                DUAL=n <= d,
             )
         else:
             tile = block(n // group, 8, 32)
@@ -107,6 +117,25 @@ def ridge_accuracy(
     weights = Matrix(spare + episode * way * D, Axis(D, 1), Axis(way, D))
     fit(x, y, lam, factor, inverse, solution, weights, DUAL, MANY, CLASSES)
     tl.store(out + episode, _accuracy(x, z, weights, None, way, CLASSES))
+
+
+@kernel()
+def ridge_accuracy_in_float64(
+    features: tl.tensor, row: tl.int64, step: tl.int64, limit: tl.int64,
+    support: tl.tensor, queries: tl.tensor, out: tl.tensor,
+    way: tl.int32, shot: tl.int32, query: tl.int32, spare: tl.tensor, targets: tl.tensor,
+    lam: tl.float32, work: tl.tensor, room: tl.int64, d: tl.int32, DUAL: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fits and scores again the episodes that `ridge_accuracy` left as NaN."""
+    episode, n, q = program(), way * shot, way * query
+    found = tl.load(out + episode)
+    if (found != found) & (lam > 0):
+        x = Matrix(features, Axis(n, row, None, support + episode * n, limit), Axis(d, step))
+        z = Matrix(features, Axis(q, row, None, queries + episode * q, limit), Axis(d, step))
+        y = Matrix(targets, Axis(n, way), Axis(way, 1))
+        weights = Matrix(spare + episode * way * d, Axis(d, 1), Axis(way, d))
+        refit(x, y, lam, work + episode * room, weights, DUAL)
+        tl.store(out + episode, _accuracy(x, z, weights, None, way, 8))
 
 
 @kernel("features", "step", "spare")

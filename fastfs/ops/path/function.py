@@ -1,7 +1,8 @@
 """Ridge paths, leave-one-out predictions, and ridge on a caller's kernel matrix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from fastfs.ops import library
 from fastfs.ops.path.operator import resolve
 from fastfs.ops.path.reference import multiply
+from fastfs.ops.precision import widest_dtype
 from fastfs.ops.product import product
 from fastfs.ops.ridge.arguments import (
     as_penalty,
@@ -40,21 +42,8 @@ def ridge_path(
     `lams` is a list of `L` numbers, or a tensor [L, ...]. With `query` [..., q, d], the result is
     `ridge_predict` for each penalty instead: [L, ..., q, c].
     """
-    problem = _Problem(x, y, lams, mask, weight, intercept, query=query, path=True)
-    x, query = problem.x, None if intercept else problem.query
-    if x.shape[1] <= x.shape[2]:
-        solution, _ = problem.solve_dual(product(x, x.mT))
-        if query is None:  # transposed, so that the product's rows are long
-            out = product(solution.flatten(2).mT, x).mT.unflatten(2, solution.shape[2:])
-        else:
-            out = multiply(product(query, x.mT), solution)
-    else:
-        solution, _ = problem.solve_primal()
-        out = solution if query is None else multiply(query, solution)
-    if problem.weighted is not None and intercept:
-        joined = problem.weighted.with_intercept(out.flatten(2), problem.query, out.shape[2])
-        out = joined.view(*joined.shape[:2], *out.shape[2:])
-    return problem.result(out)
+    batch = _Batch(x, y, lams, mask, weight, intercept, query=query, path=True)
+    return batch.solved(_Problem.path)[0]
 
 
 def ridge_loo(
@@ -74,14 +63,10 @@ def ridge_loo(
 
     A masked row gets zeros, while a row of weight zero still has a prediction. With an intercept, a
     row that has no other beside it gives NaN. With `n > d`, so does a row whose leverage is within
-    `d * eps` of one. The gradient takes memory for `L * n * m` numbers per episode, where
+    `d * 2.2e-16` of one. The gradient takes memory for `L * n * m` numbers per episode, where
     `m = min(n, d)`.
     """
-    problem = _Problem(x, y, lam, mask, weight, intercept)
-    x = problem.x
-    dual = x.shape[1] <= x.shape[2]
-    out = problem.leave_out_dual(product(x, x.mT))[1] if dual else problem.leave_out_primal()
-    return problem.result(out)
+    return _Batch(x, y, lam, mask, weight, intercept).solved(_Problem.leave_out)[0]
 
 
 def kernel_ridge_solve(
@@ -93,31 +78,25 @@ def kernel_ridge_solve(
     multiply the kernel [..., q, n] between the queries and those rows by the result. `y`, `lam` and
     `mask` are as in `ridge_loo`.
     """
-    problem = _Problem(kernel, y, lam, mask, is_kernel=True)
-    out, _ = problem.solve_dual(problem.x)
-    return problem.result(problem.real_rows(out))
+    return _Batch(kernel, y, lam, mask, is_kernel=True).solved(_Problem.solve_kernel)[0]
 
 
 def kernel_ridge_loo(
     kernel: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None = None
 ) -> Tensor:
     """`ridge_loo`'s predictions [..., n, c], from a positive semidefinite `kernel` [..., n, n]."""
-    problem = _Problem(kernel, y, lam, mask, is_kernel=True)
-    return problem.result(problem.leave_out_dual(problem.x)[1])
+    return _Batch(kernel, y, lam, mask, is_kernel=True).solved(_Problem.leave_out_kernel)[1]
 
 
 def solve_and_leave_out(kernel: Tensor, y: Tensor, lam: float) -> tuple[Tensor, Tensor]:
     """`kernel_ridge_solve` and `kernel_ridge_loo` from one factorisation."""
-    problem = _Problem(kernel, y, lam, None, is_kernel=True)
-    solution, left_out = problem.leave_out_dual(problem.x)
-    return problem.result(solution), problem.result(left_out)
+    batch = _Batch(kernel, y, lam, None, is_kernel=True)
+    solution, left_out = batch.solved(_Problem.leave_out_kernel)
+    return solution, left_out
 
 
-class _Problem:
-    """Checked arguments as one batch: x [B,n,d], y [B,n,c], lams [B,L]; masked rows are zero.
-
-    With weights or an intercept, x and y are those of `weighted`, and `targets` the caller's y.
-    """
+class _Batch:
+    """A call's checked arguments, with their batch dimensions flattened into one."""
 
     def __init__(
         self,
@@ -149,22 +128,85 @@ class _Problem:
         self.shape = broadcast([batch, lams.shape])
         front = len(self.shape) - len(batch)
         batch = self.shape[front:]
-        self.lams = (
-            lams.expand(self.shape).reshape(math.prod(self.shape[:front]), math.prod(batch)).T
-        )
-        self.mask = None if mask is None else flatten(mask, batch, 1)
-        self.query = None if query is None else flatten(cast(query, compute), batch, 2)
-        x, y = flatten(cast(x, compute), batch, 2), flatten(cast(y, compute), batch, 2)
+        lams = lams.expand(self.shape).reshape(math.prod(self.shape[:front]), math.prod(batch)).T
+        x, y = cast(x, compute), cast(y, compute)  # first, or their gradients are summed in half
+        query = None if query is None else cast(query, compute)
+        others = ((query, 2), (mask, 1), (weight, 1))
+        self.parts: list[Any] = [lams, flatten(x, batch, 2), flatten(y, batch, 2)]
+        self.parts += [None if part is None else flatten(part, batch, k) for part, k in others]
+        self.compute, self.intercept, self.is_kernel = compute, intercept, is_kernel
+        self.widest = widest_dtype(x)
+        self.may_look = _may_look(x)
+
+    def solved(self, solve: Callable[["_Problem"], tuple[Tensor, ...]]) -> list[Tensor]:
+        """`solve`'s results [B,rows,L,c] in the caller's shape and dtype.
+
+        An episode that float32 cannot solve is solved in float64. So is every episode where the
+        host may not look at the results.
+        """
+
+        def attempt(dtype: torch.dtype, chosen: Tensor | None = None) -> list[Tensor]:
+            parts = (p if p is None or chosen is None else p[chosen] for p in self.parts)
+            problem = _Problem(dtype, self.intercept, self.is_kernel, *parts)
+            return [cast(each, self.compute) for each in solve(problem)]
+
+        found = attempt(self.compute if self.may_look else self.widest)
+        if self.may_look and self.compute != self.widest and found[-1].detach().sum().isnan():
+            failed = found[-1].isnan().flatten(1).any(1)
+            # The others are solved anew, since their first graph would spread NaN gradients.
+            pairs = zip(attempt(self.compute, ~failed), attempt(self.widest, failed), strict=True)
+            places = failed.argsort(stable=True).argsort()
+            found = [torch.cat(pair)[places] for pair in pairs]
+        found = [out.permute(2, 0, 1, 3) for out in found]
+        return [as_result(out.reshape(*self.shape, *out.shape[2:]), self.dtype) for out in found]
+
+
+class _Problem:
+    """Episodes in one dtype: x [B,n,d], y [B,n,c], lams [B,L]; masked rows are zero.
+
+    With weights or an intercept, x and y are those of `weighted`, and `targets` the caller's y.
+    """
+
+    def __init__(self, dtype: torch.dtype, intercept: bool, is_kernel: bool, *parts: Any) -> None:
+        lams, x, y, query, self.mask, weight = parts
+        self.lams, x, y = cast(lams, dtype), cast(x, dtype), cast(y, dtype)
+        self.query = None if query is None else cast(query, dtype)
         self.targets = self.y = self.real_rows(y)
         self.weighted, self.has_weight, self.intercept = None, weight is not None, intercept
         if weight is not None or intercept:
-            weight = None if weight is None else flatten(weight, batch, 1)
             self.weighted = Weighted(x, y, weight, self.mask, intercept)
             x, self.y = self.weighted.x, self.real_rows(self.weighted.y)
         self.x = self.real_rows(x)
         if is_kernel:
             kernel = self.real_rows(self.x.mT)
             self.x = (kernel.mT + kernel).div_(2)
+
+    def path(self) -> tuple[Tensor]:
+        x, query = self.x, None if self.intercept else self.query
+        if x.shape[1] <= x.shape[2]:
+            solution, _ = self.solve_dual(product(x, x.mT))
+            if query is None:  # transposed, so that the product's rows are long
+                out = product(solution.flatten(2).mT, x).mT.unflatten(2, solution.shape[2:])
+            else:
+                out = multiply(product(query, x.mT), solution)
+        else:
+            solution, _ = self.solve_primal()
+            out = solution if query is None else multiply(query, solution)
+        if self.weighted is not None and self.intercept:
+            joined = self.weighted.with_intercept(out.flatten(2), self.query, out.shape[2])
+            out = joined.view(*joined.shape[:2], *out.shape[2:])
+        return (out,)
+
+    def leave_out(self) -> tuple[Tensor]:
+        x = self.x
+        dual = x.shape[1] <= x.shape[2]
+        return (self.leave_out_dual(product(x, x.mT))[1] if dual else self.leave_out_primal(),)
+
+    def solve_kernel(self) -> tuple[Tensor]:
+        return (self.real_rows(self.solve_dual(self.x)[0]),)
+
+    def leave_out_kernel(self) -> tuple[Tensor, Tensor]:
+        return self.leave_out_dual(self.x)
 
     def real_rows(self, tensor: Tensor) -> Tensor:
         if self.mask is None:
@@ -208,11 +250,6 @@ class _Problem:
             leverage = leverage + self.lams[:, None] * rows.missing_leverage(self.lams)
         return self._left_out(y[:, :, None] - multiply(x, weights), self._slack(1.0, leverage))
 
-    def result(self, out: Tensor) -> Tensor:
-        """[B,rows,L,c] in the caller's shape and dtype."""
-        out = out.permute(2, 0, 1, 3)
-        return as_result(out.reshape(*self.shape, *out.shape[2:]), self.dtype)
-
     def _slack(self, whole: Tensor | float, leverage: Tensor) -> Tensor:
         """A row that alone spans a direction may leave this difference to rounding."""
         slack, order = whole - leverage, torch.sym_min(*self.x.shape[1:])
@@ -251,9 +288,13 @@ def _largest_diagonal(system: Tensor) -> Tensor:
     return torch.nn.functional.pad(system.detach().diagonal(0, 1, 2), (0, 1)).amax(1, keepdim=True)
 
 
+def _may_look(tensor: Tensor) -> bool:
+    """Whether its values can be read without waiting for a GPU or breaking a trace."""
+    return tensor.is_cpu and not (torch.compiler.is_compiling() or library.transforming())
+
+
 def _nan_unless(good: Tensor, values: Tensor) -> Tensor:
     """A product, so that the gradient is NaN too."""
-    may_look = good.is_cpu and not (torch.compiler.is_compiling() or library.transforming())
-    if may_look and good.all():
+    if _may_look(good) and good.all():
         return values
     return values * torch.where(good, 1.0, torch.nan).to(values.dtype)

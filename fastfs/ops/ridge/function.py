@@ -6,8 +6,11 @@
            solution [B,m,c]: of that system; the dual coefficients if n <= d, else W
 
 Without `save`, factor and solution have no episodes. A masked row is a row of the identity in
-the dual system. An episode that cannot be solved has a NaN solution. x and query may be half;
-all else has the compute dtype. Gradients have their input's dtype, and no episodes if unwanted.
+the dual system. x and query may be half; all else has the compute dtype. Gradients have their
+input's dtype, and no episodes if unwanted.
+
+An episode that was solved in float64 in place of that dtype saves -lam as its factor's first entry,
+and the backward pass solves it again. Rounded to float32, its solution would give wrong gradients.
 """
 
 from types import ModuleType
@@ -66,10 +69,10 @@ def ridge_solve(
     - `intercept` fits `b`, which is not penalised. The result is then [..., d + 1, c], with `b` as
       its last row.
 
-    An episode that cannot be solved is NaN, and leaves the others intact. That is one with a NaN or
-    infinite input, a tensor `lam` that is not positive, or a pivot under `m * eps` times the
-    system's largest diagonal entry. To solve it, raise `lam`, normalise the features or use
-    float64.
+    An episode that is too ill-conditioned for float32 is solved again in float64, which is slower.
+    One that even float64 cannot solve is NaN, and leaves the others intact. That is one with a NaN
+    or infinite input, a tensor `lam` that is not positive, or a pivot under `m * 2.2e-16` times
+    the system's largest diagonal entry. To solve it, raise `lam` or normalise the features.
     """
     return _ridge(x, y, None, lam, mask, weight, intercept)
 

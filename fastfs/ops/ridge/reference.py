@@ -1,42 +1,36 @@
-"""Ridge in batched PyTorch. It is also the fast form for large systems, where BLAS wins."""
+"""Ridge in batched PyTorch. It is also the fast form for large systems, where BLAS wins.
 
-from typing import Any
+It always works in float64. To ask whether float32 had been enough would make a GPU wait, and could
+not be traced.
+"""
 
 import torch
 from torch import Tensor
 
-from fastfs.ops.precision import full_precision
-from fastfs.ops.tensors import no_autocast, widen
+from fastfs.ops.precision import widest_dtype
+from fastfs.ops.tensors import compute_dtype, no_autocast
 
 
 def ridge(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
     """Differentiable to any order."""
-    y = widen(y)
-    return _solve(x, y, query, lam, mask, torch.finfo(y.dtype).eps)[0]
+    dtype, wide = compute_dtype(y.dtype), widest_dtype(y)
+    x, y = _real_rows(x.to(wide), y.to(wide), mask)
+    weights = _weights(x, _fit(x, y, lam.to(wide), mask)[1])
+    return (weights if query is None else (weights.mT @ query.to(wide).mT).mT).to(dtype)
 
 
 def forward(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
+    out, factor, solution = empty_outputs(x, y, query, save)
     with no_autocast(x):
-        out, factor, solution = _solve(x, y, query, lam, mask, torch.finfo(y.dtype).eps)
-    if not save:
-        return out.contiguous(), *empty_outputs(x, y, query, save)[1:]
-    dense = torch.contiguous_format
-    return out.contiguous(), factor.contiguous(), solution.clone(memory_format=dense)
+        out.copy_(ridge(x, y, query, lam, mask))
+    if save:
+        factor.copy_(torch.where(lam > 0, -lam, torch.nan)[:, None, None])
+    return out, factor, solution.zero_()
 
 
 def backward(
-    grad: Tensor, x: Tensor, y: Tensor, query: Tensor | None, *rest: Any
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    with no_autocast(x):
-        grad_x, grad_y, grad_query, grad_lam = _gradients(grad, x, y, query, *rest)
-    grad_query = grad_query.to((x if query is None else query).dtype)
-    return grad_x.to(x.dtype), grad_y.contiguous(), grad_query, grad_lam
-
-
-@full_precision
-def _gradients(
     grad: Tensor,
     x: Tensor,
     y: Tensor,
@@ -47,22 +41,28 @@ def _gradients(
     need_x: bool,
     need_query: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    grad_x, _, grad_query, _ = empty_gradients(x, y, query, False, False)
-    rows, y = _real_rows(x, y, mask)
-    dual = x.shape[1] <= x.shape[2]
-    weights = (solution.mT @ rows).mT if dual else solution
-    grad_weights = grad if query is None else (grad.mT @ query.to(y.dtype)).mT
-    adjoint = _substitute(factor, rows @ grad_weights if dual else grad_weights)
-    grad_y = adjoint if dual else rows @ adjoint
-    if need_x:
-        left = solution if dual else y - rows @ weights
-        right = grad_weights - (adjoint.mT @ rows).mT if dual else adjoint
-        grad_x = torch.cat([left, -grad_y], 2) @ torch.cat([right, weights], 2).mT
-        grad_x, grad_y = _real_rows(grad_x, grad_y, mask)
-    if need_query and query is not None:
-        grad_query = grad @ weights.mT
-    grad_lam = -(adjoint * solution).sum((1, 2))
-    return grad_x, grad_y, grad_query, grad_lam
+    grad_x, grad_y, grad_query, grad_lam = empty_gradients(x, y, query, need_x, need_query)
+    wide, dual = widest_dtype(y), x.shape[1] <= x.shape[2]
+    x, y = _real_rows(x.to(wide), y.to(wide), mask)
+    grad, lam = grad.to(wide), -factor[:, :1, :1].sum((1, 2)).to(wide)
+    with no_autocast(x):
+        pairs = zip(_fit(x, y, lam, mask), (factor, solution), strict=True)
+        factor, solution = (torch.where(lam[:, None, None] > 0, *pair) for pair in pairs)
+        weights = _weights(x, solution)
+        grad_weights = grad if query is None else (grad.mT @ query.to(wide)).mT
+        adjoint = _substitute(factor, x @ grad_weights if dual else grad_weights)
+        pulled = adjoint if dual else x @ adjoint
+        if need_x:
+            left = solution if dual else y - x @ weights
+            right = grad_weights - (adjoint.mT @ x).mT if dual else adjoint
+            grad_x.copy_(torch.cat([left, -pulled], 2) @ torch.cat([right, weights], 2).mT)
+        if need_query:
+            grad_query.copy_(grad @ weights.mT)
+    grad_y.copy_(pulled)
+    for each in (grad_x, grad_y) if need_x else (grad_y,):
+        if mask is not None:
+            each.masked_fill_(~mask[..., None], 0.0)
+    return grad_x, grad_y, grad_query, grad_lam.copy_(-(adjoint * solution).sum((1, 2)))
 
 
 def empty_outputs(
@@ -92,21 +92,20 @@ def empty_gradients(
     )
 
 
-@full_precision
-def _solve(
-    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    x, y = _real_rows(x, y, mask)
+def _fit(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The factor and the solution, which are NaN for an episode that cannot be solved."""
     dual = x.shape[1] <= x.shape[2]
-    factor, solvable = factorise(x @ x.mT if dual else x.mT @ x, lam, mask if dual else None, eps)
-    solution = _substitute(factor, y if dual else x.mT @ y)
-    solution = solution * torch.where(solvable, 1.0, torch.nan).to(y.dtype)[:, None, None]
-    weights = solution.mT @ x if dual else solution.mT  # [B,c,d] multiplies faster
-    out = weights if query is None else weights @ query.to(y.dtype).mT
-    return out.mT, factor, solution
+    factor, solvable = _factorise(x @ x.mT if dual else x.mT @ x, lam, mask if dual else None)
+    factor = factor * torch.where(solvable, 1.0, torch.nan).to(y.dtype)[:, None, None]
+    return factor, _substitute(factor, y if dual else x.mT @ y)
 
 
-def factorise(gram: Tensor, lam: Tensor, mask: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
+def _weights(x: Tensor, solution: Tensor) -> Tensor:
+    """[B,d,c]. Its transpose multiplies faster."""
+    return (solution.mT @ x).mT if x.shape[1] <= x.shape[2] else solution
+
+
+def _factorise(gram: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """The upper factor of gram [B,m,m] + lam I, and whether every pivot can be trusted [B].
 
     Rows and columns of `gram` that `mask` leaves out must be zero.
@@ -118,7 +117,7 @@ def factorise(gram: Tensor, lam: Tensor, mask: Tensor | None, eps: float) -> tup
     solvable = (failed == 0) & (lam > 0)
     if order > 0:
         largest = (system.diagonal(0, 1, 2) * real).amax(1, keepdim=True)
-        floor = largest * real.sum(1, keepdim=True) * eps
+        floor = largest * real.sum(1, keepdim=True) * torch.finfo(gram.dtype).eps
         trusted = (lower.diagonal(0, 1, 2).square() >= floor) & floor.isfinite()
         solvable = solvable & (trusted | ~real).all(1)
     return lower.mT, solvable
@@ -130,7 +129,6 @@ def _substitute(factor: Tensor, rhs: Tensor) -> Tensor:
 
 
 def _real_rows(x: Tensor, y: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    x = x.to(y.dtype)
     if mask is None:
         return x, y
     return torch.where(mask[..., None], x, 0.0), torch.where(mask[..., None], y, 0.0)

@@ -1,4 +1,4 @@
-"""Ridge on a GPU, in one launch each way."""
+"""Ridge on a GPU, in one launch each way, and a second for the episodes that need float64."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ from torch import Tensor
 
 from fastfs.ops import backends
 from fastfs.ops.precision import full_precision
-from fastfs.ops.ridge import reference
+from fastfs.ops.ridge import reference, triton_float64
 from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
 from fastfs.ops.triton_launch import ALL_REGISTERS, alignment, block, launch, strided
 from fastfs.ops.triton_matrix import TILE
 
 # An episode has one warp. Past these it needs more of the GPU, which BLAS gives it.
-LARGEST_ORDER = 128
+LARGEST_ORDER = triton_float64.LARGEST_ORDER.value
 MOST_ROWS = 2048
 MOST_QUERIES = 1024
 # So does a large system with too few others to fill the GPU. Neither figure has been measured.
@@ -39,15 +39,24 @@ def forward(
         return _multiply(query, weights), factor, solution
     (batch, n, d), c = x.shape, y.shape[2]
     out, factor, solution = reference.empty_outputs(x, y, query, True)
+    inputs = (*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(lam, 1), *_rows(mask))
     launch(
         ridge_forward,
         batch,
-        *(*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(lam, 1), *_rows(mask)),
+        *inputs,
         *(out, factor, solution, y.new_empty(batch, min(n, d), TILE.value)),
         None if query is None else y.new_empty(batch, c, d),
         *(n, c, out.shape[1]),
         ALIGN=alignment(x, query),
         **shape_constants(n, d, c),
+    )
+    work = triton_float64.work_space(y, batch, n, d, c, 3)
+    launch(
+        triton_float64.ridge_forward_in_float64,
+        batch,
+        *(*inputs, out, factor, solution, work, work.shape[1], n, d, c, out.shape[1]),
+        maxnreg=ALL_REGISTERS,
+        DUAL=n <= d,
     )
     return (out, factor, solution) if save else (out, factor[:0].clone(), solution[:0].clone())
 
@@ -67,6 +76,8 @@ def backward(
     grad_x, grad_y, grad_query, grad_lam = reference.empty_gradients(
         x, y, query, need_x, need_query
     )
+    factor, queries = factor.contiguous(), grad.shape[1]
+    inputs = (*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(grad, 3), *_rows(mask))
     tall = query is not None and query.shape[1] > MOST_QUERIES
     if query is not None and tall:
         upstream, grad, query = grad, _multiply(query.mT, grad), None
@@ -77,7 +88,7 @@ def backward(
         ridge_backward,
         batch,
         *(*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(grad, 3), *_rows(mask)),
-        *(factor.contiguous(), solution.contiguous()),
+        *(factor, solution.contiguous()),
         *(grad_x if need_x else None, grad_y),
         *(grad_query if need_query and query is not None else None, grad_lam),
         *(
@@ -93,6 +104,15 @@ def backward(
     if tall and need_query:
         weights_t = spare[:, 0] if n <= d else solution.mT
         grad_query = _multiply(upstream, weights_t).to(grad_query.dtype)
+    work = triton_float64.work_space(y, batch, n, d, c, 6)
+    launch(
+        triton_float64.ridge_backward_in_float64,
+        batch,
+        *(*inputs, factor, grad_x if need_x else None, grad_y, grad_query if need_query else None),
+        *(grad_lam, work, work.shape[1], n, d, c, queries),
+        maxnreg=ALL_REGISTERS,
+        DUAL=n <= d,
+    )
     return grad_x, grad_y, grad_query, grad_lam
 
 
