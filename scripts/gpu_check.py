@@ -21,7 +21,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-PYTEST += ["-W", "error:a Triton kernel failed to compile"]
+PYTEST += ["-W", "error:a GPU kernel"]
 FASTFS = [sys.executable, "-m", "fastfs"]
 NEEDED = ("torch", "triton", "pybind11", "setuptools")
 NEEDED += ("pytest", "pytest_benchmark", "xdist", "hypothesis")
@@ -44,6 +44,7 @@ COMMANDS = (
     {
         "eval": "eval signatures data.jsonl --episodes 100",
         "predict": "predict classifier data.jsonl",
+        "export": "export classifier --out exported",
         "suggest": "suggest classifier unlabelled.txt --count 2 --out suggested.csv",
         "score": "score classifier",
         "examples": "examples classifier --out examples.csv",
@@ -66,7 +67,7 @@ oov_toy.vectors().save_word2vec(here / "toy.vec")
 (here / "new.txt").write_text("\\n".join(oov_toy.uses("zorb", 2)), encoding="utf-8")
 """
 # The product carries on after these warnings, and a check must not.
-FELL_BACK = re.compile("cannot be captured|failed to compile")
+FELL_BACK = re.compile("cannot be captured|a GPU kernel")
 NO_PACKAGE = re.compile(r"ModuleNotFoundError: (?:No module named '|import of )(\w+)")
 Command = list[str]
 

@@ -9,7 +9,6 @@ import importlib
 import importlib.util
 import os
 import shutil
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ import torch
 
 from fastfs.ops import native
 from fastfs.ops.fallback import Guarded
+from fastfs.ops.forking import fork_safe_lock
 
 BACKENDS = ("auto", "reference", "native", "triton")
 OPS = ("ridge", "path", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
@@ -28,8 +28,9 @@ OPS = ("ridge", "path", "pool", "attention", "bilstm", "signal", "draw", "gather
 # Process-wide, not a ContextVar: that would break full-graph compilation.
 _selected = "auto"
 _open_blocks: dict[object, str] = {}  # in the order in which they began, in any thread
-_choosing = threading.Lock()
+_choosing = fork_safe_lock()
 
+_in_this_thread: ContextVar[str | None] = ContextVar("backend", default=None)
 _watchers: ContextVar[tuple[set[str], ...]] = ContextVar("watchers", default=())
 
 
@@ -44,6 +45,9 @@ def backend(name: str) -> Iterator[None]:
     - `"triton"` covers float32 and half inputs, ridge up to order 128 and 2,048 rows, and the
       biLSTM up to 64 hidden units.
     - `"reference"` is plain PyTorch, and covers everything.
+
+    Under `"auto"`, each GPU kernel is checked against the reference when it is first used, and the
+    reference takes over, with a warning, if it fails. A backend that you name runs unchecked.
 
     What a backend does not cover runs as under `"auto"`. An unknown name raises `ValueError`, and a
     backend that is not installed raises `RuntimeError`. Where the blocks of several threads
@@ -72,8 +76,18 @@ def _choose(block: object, name: str | None) -> None:
         _selected = next(reversed(_open_blocks.values()), "auto")
 
 
+@contextmanager
+def in_this_thread(name: str) -> Iterator[None]:
+    """Like `backend`, but for the calling thread alone, which must run its own backward passes."""
+    token = _in_this_thread.set(name)
+    try:
+        yield
+    finally:
+        _in_this_thread.reset(token)
+
+
 def selected() -> str:
-    return _selected
+    return _in_this_thread.get() or _selected
 
 
 def why_unavailable(name: str) -> str | None:
@@ -124,8 +138,9 @@ def listed(names: Iterable[str | None]) -> str | None:
 def _first_that_supports(
     op: str, device: torch.device, dtype: torch.dtype, sizes: tuple[int, ...]
 ) -> ModuleType:
-    for module, supports in _candidates(op, _selected, device.type):
-        if supports is None or supports(dtype, *sizes):
+    for module, supports in _candidates(op, selected(), device.type):
+        fits = supports is None or supports(dtype, *sizes)
+        if fits and (not isinstance(module, Guarded) or module.trusted(device)):
             return module
     raise AssertionError("the reference has no limits")
 
@@ -162,8 +177,8 @@ def _candidates(
             files.append("triton")
     paths = [f"fastfs.ops.{op}.{file}" for file in [*files, "reference"]]
     modules = [importlib.import_module(path) for path in paths if importlib.util.find_spec(path)]
-    if name != "triton":
-        modules = [Guarded(m, modules[-1]) if m.__name__.endswith("triton") else m for m in modules]
+    unchecked = ("cpu", "reference", "cuda" if name == "native" else name)
+    modules = [m if m.__name__.endswith(unchecked) else Guarded(m, modules[-1]) for m in modules]
     return [(module, getattr(module, "supports", None)) for module in modules]
 
 

@@ -17,7 +17,7 @@ def calls():
     found = {}
 
     def record(name, kernel, *arguments):
-        found[name] = arguments
+        found.setdefault(name, arguments)
         kernel(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
