@@ -29,6 +29,7 @@ from fastfs.text.files.workbook import Unusable
 from fastfs.text.labels import check_one_label, label_key, unify_labels
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -220,6 +221,8 @@ def text_of(row: Row) -> tuple[str | list[str], str]:
 def as_label(value: Any) -> str:
     """The label, which is empty where the cell shows nothing."""
     label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
+    if label in _SPREADSHEET_ERRORS:
+        raise InputError(f"the label is the spreadsheet error {label}")
     return label if label_key(label) else ""
 
 

@@ -48,27 +48,45 @@ def read_table(
 
 
 def _checked(table: Table, columns: Columns) -> Iterator[Row]:
-    """The table's rows. Ids that were taken for the texts are refused, and so is a totals row."""
-    top = list(islice(table.rows, 1))
-    if top and top[0].places and columns.guessed_text(top[0].header, top[0].places):
-        top += islice(table.rows, _SAMPLE_ROWS)
-        texts = [str(row.get("text")) for row in top if row.get("text") not in (None, "")]
+    """The table's rows. Ids in place of texts are refused, as are rows of units or totals."""
+    top, is_grid = (
+        list(islice(table.rows, _SAMPLE_ROWS)),
+        table.layout.separator or table.layout.sheet,
+    )
+    used = [row for row in top if row.cells]
+    if used and columns.guessed_text(used[0].header, used[0].places):
+        texts = [str(row.get("text")) for row in used if row.get("text") not in (None, "")]
         if texts and all(map(_IDENTIFIER.fullmatch, texts)):
             raise InputError(
-                f"{table.where} {top[0].number}: {top[0].header[top[0].places['text']]!r} holds "
+                f"{table.where} {used[0].number}: {used[0].header[used[0].places['text']]!r} holds "
                 f"numbers or codes, such as {texts[0][:40]!r}; name the text with `text_column=`"
             )
+    if is_grid and len(used) > 1 and _is_units(*used[:2]):
+        raise InputError(
+            f"{table.where} {used[0].number} has no text, and looks like units; remove it"
+        )
     last = None
     for row in chain(top, table.rows):
         last = row if row.cells else last
         yield row
-    if last and (table.layout.separator or table.layout.sheet):
-        name, *sums = filter(str.strip, last.cells)
-        if _TOTAL.fullmatch(name.strip()) and sums and all(map(_AMOUNT.fullmatch, sums)):
-            raise InputError(
-                f"{table.where} {last.number} looks like a row of totals; remove it or, if it is "
-                "data, move it further up"
-            )
+    if is_grid and last and _is_totals(last):
+        raise InputError(
+            f"{table.where} {last.number} looks like a row of totals; remove it or, if it is "
+            "data, move it further up"
+        )
+
+
+def _is_units(row: Row, below: Row) -> bool:
+    """Whether the row has no text, and has only words or signs that stand above numbers."""
+    pairs = (pair for pair in zip(row.cells, below.cells, strict=False) if pair[0].strip())
+    return not row.get("text") and all(
+        _AMOUNT.fullmatch(b) and not _AMOUNT.fullmatch(a) for a, b in pairs
+    )
+
+
+def _is_totals(row: Row) -> bool:
+    name, *sums = filter(str.strip, row.cells)
+    return bool(_TOTAL.fullmatch(name.strip()) and sums and all(map(_AMOUNT.fullmatch, sums)))
 
 
 def _open_table(path: PathLike, columns: Columns, encoding: str, all_columns: bool) -> Table:

@@ -148,6 +148,8 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", "text,label\na,x\nb,\"['x', 'y']\"", "line 3: .* is a list or an object"),
         ("a.jsonl", '{"text": "a", "label": "x", "answer": "reject"}', "was not accepted"),
         ("a.csv", "text,label\na,1\nb,2\nTotal,3\n\n", "line 4 looks like a row of totals"),
+        ("a.csv", "text,label,cost\n,,EUR\na,x,3", "line 2 has no text, and looks like units"),
+        ("a.csv", "text,label\na,x\nb,#N/A", "line 3: the label is the spreadsheet error #N/A"),
         ("a.csv", "text,label\n,(name)\na,x", "only empty texts have the label '.name.'"),
         ("a.csv", "text,label\na,\u200b", "line 2: the label is empty"),
         ("a.csv", "hello,x\nbye,y", "line 1: no column is named 'text'.*`text_column=`"),
