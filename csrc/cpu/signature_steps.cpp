@@ -93,7 +93,7 @@ class RidgeLoss {
   const Buffer<float> targets_, grad_targets_, scores_, factor_, solution_;
 };
 
-// Update number `step`, from 1. A gradient that is not finite counts as zero.
+// Update number `step`, from 1. A NaN reaches `state`, where the caller looks for it.
 void adam(const float* __restrict grad, Array state, const Adam& how, int64_t step) {
   float* __restrict const weights = state.at<float>(0);
   float* __restrict const means = state.at<float>(1);
@@ -103,8 +103,8 @@ void adam(const float* __restrict grad, Array state, const Adam& how, int64_t st
   const float new_mean = 1 - how.beta1, old_square = how.beta2, new_square = 1 - how.beta2;
   for (int64_t i = 0; i < state.size[1]; i += kLanes<float>) {
     const int count = lanes_left<float>(i, state.size[1]);
-    Vec<float> g = load(grad + i, count), mean = load(means + i, count);
-    g = g - g == 0 ? g : Vec<float>{};
+    const Vec<float> g = load(grad + i, count);
+    Vec<float> mean = load(means + i, count);
     mean += new_mean * (g - mean);
     const Vec<float> square = old_square * load(squares + i, count) + new_square * g * g;
     Vec<float> root;

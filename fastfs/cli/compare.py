@@ -93,7 +93,9 @@ def compare(
     batch_size: Annotated[int | None, _count("Episodes per step.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Adam's learning rate.")] = None,
     patience: Annotated[int | None, _count("Validations without gain before stopping.")] = None,
-    max_tokens: Annotated[int | None, _count("Cut documents at this length.")] = None,
+    max_tokens: Annotated[
+        int | None, _count("Cut texts here for word vectors. Default: no cut.")
+    ] = None,
     min_count: Annotated[int | None, _count("Rarer words get a zero vector.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder for the reports. A killed run resumes from it.")
@@ -104,6 +106,7 @@ def compare(
     export_predictions: Annotated[
         bool, typer.Option("--export-predictions", help="Also write each query's class in --out.")
     ] = False,
+    overwrite: common.Overwrite = False,
     details: Details = False,
     form: Annotated[
         Literal["table", "markdown", "latex", "csv"],
@@ -157,6 +160,7 @@ def compare(
                 out=out,
                 export_episodes=export_episodes,
                 export_predictions=export_predictions,
+                overwrite=overwrite,
                 device=chosen,
                 sharded=True,
                 progress=lambda done, total, note: update(done, note, total),

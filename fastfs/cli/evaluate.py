@@ -82,6 +82,7 @@ def evaluate(
     export_predictions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each query's class, as CSV.")
     ] = None,
+    overwrite: common.Overwrite = False,
     text_column: TextColumnName = None,
     label_column: LabelColumnName = None,
     encoding: Encoding = "utf-8",
@@ -104,7 +105,9 @@ def evaluate(
 
     read = (model_dir, data, splits, vectors, encoder, features, oov_model, groups, episode_list)
     written = {"--export-episodes": export_episodes, "--export-predictions": export_predictions}
-    check_outputs({"--checkpoint": checkpoint, **written}, read)
+    # A checkpoint grows in place, and refuses by itself any file that is not its own.
+    check_outputs({"--checkpoint": checkpoint, **written}, read, overwrite=True)
+    check_outputs(written, overwrite=overwrite)
     trained = TrainedModel.load(model_dir)
     method = trained.method(model, head_settings(head, lam))
     columns = {"text_column": text_column, "label_column": label_column}
@@ -146,14 +149,8 @@ def evaluate(
             words = trained.open_vectors(vectors)
             filled = fill_missing_words(words, filler, documents.texts, chosen)
             trained.vectors = used | filled.identity_details
-        module = trained.bind(
-            documents,
-            vectors=filled or vectors,
-            encoder=encoder,
-            features=features,
-            device=chosen,
-            model=method,
-        )
+        inputs = trained.open_inputs(documents, filled or vectors, encoder, features, chosen)
+        module = trained.build(inputs, method)
         trial = report.Trial(documents, split, task, episodes, seed, chosen, part, features, listed)
         if export_episodes is not None and common.speaks():
             lists.write_episodes(export_episodes, trial.sampler(), documents, episodes=episodes)
@@ -164,6 +161,7 @@ def evaluate(
                 trial,
                 progress=update,
                 checkpoint=checkpoint,
+                inputs=inputs,
                 sharded=True,
                 method=method,
                 by_class=details,
@@ -184,8 +182,9 @@ def _details(documents: Any, tested: Any, training: Any) -> tuple[dict[str, Any]
     from fastfs.compare import details, markup
     from fastfs.compare.results import stopped_at_cap
 
-    result, transductive = tested.evaluation, tested.conditions["transductive"]
+    result = tested.evaluation
+    marks = {name: tested.conditions[name] for name in ("transductive", "untrained")}
     accuracies = result.accuracies[None, None]
     found = details.gathered(documents, [result.sampler], accuracies, [result.counts.table()])
-    tables = details.run_tables(found, transductive=transductive, capped=stopped_at_cap(training))
+    tables = details.run_tables(found, capped=stopped_at_cap(training), **marks)
     return found, "".join(f"\n\n{markup.terminal(each).rstrip()}" for each in tables)

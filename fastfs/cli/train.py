@@ -103,7 +103,9 @@ def train(
     patience: Annotated[
         int, typer.Option(min=1, help="Stop after this many validations without gain.")
     ] = Schedule.patience,
-    max_tokens: Annotated[int, typer.Option(min=1, help="Cut documents at this length.")] = 500,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Cut texts here for word vectors. Default: no cut.")
+    ] = None,
     min_count: Annotated[int, typer.Option(min=1, help="Rarer words get a zero vector.")] = 1,
     episodes: Episodes = 1000,
     text_column: TextColumnName = None,
@@ -114,11 +116,13 @@ def train(
     as_json: Json = False,
     precision: Precision = None,
     long: Long = None,
+    overwrite: common.Overwrite = False,
 ) -> None:
     """Train a model on episodes, and test it on other classes.
 
     An episode is a small task with --way classes and --shot labelled rows per class.
     The model is saved in --out. A run that was killed resumes when it is started again.
+    A finished model there is replaced only with --overwrite.
 
     \b
     Example:
@@ -135,9 +139,10 @@ def train(
     from fastfs.methods.trained import KIND
     from fastfs.methods.user.adapters import as_method
 
+    storage.check_writable(out, KIND)
+    check_outputs({"--out": out}, [data, vectors, splits, encoder, features, oov_model, groups])
+    _check_unfinished(out, overwrite)
     with common.ranks_on(device) as chosen:
-        check_outputs({"--out": out}, [data, vectors, splits, encoder, features, oov_model, groups])
-        storage.check_writable(out, KIND)
         method = as_method(model, vectors=vectors, encoder=encoder, features=features)
         method, ranks = method.with_only(head_settings(head, lam)), Ranks.of(True)
         if (precision or long) and "encoder" not in method.reads:
@@ -182,7 +187,7 @@ def train(
             sentences = SentenceEncoder(
                 encoder or DEFAULT_SENTENCE_MODEL,
                 precision=precision or "auto",
-                long=long or "truncate",
+                long=long or "mean",
                 device=chosen,
             )
 
@@ -209,6 +214,7 @@ def train(
             common.inform(f"Interrupted. The model in {out} stays; repeat the command to resume")
             raise typer.Exit(130)
         if ranks.first:
+            _check_unfinished(out, overwrite)  # another run may have ended meanwhile
             trained.save(out)
         if "sweep" in trained.training:
             settings = ", ".join(f"{name}={value}" for name, value in trained.head.items())
@@ -216,14 +222,24 @@ def train(
         common.inform(_how_it_went(trained.training, out))
         if trained.training["interrupted"]:
             raise typer.Exit(130)
+        for path in out.glob(_CHECKPOINT.replace(".", "*.")) if ranks.first else ():
+            remove_checkpoint(path)  # a sweep has one for each candidate
         with common.progress("testing", episodes) as update:
             method = method.with_settings(trained.head)
             found = report.assess(
                 trained, module, trial, progress=update, sharded=True, method=method
             )
-        for path in out.glob(_CHECKPOINT.replace(".", "*.")) if ranks.first else ():
-            remove_checkpoint(path)  # a sweep has one for each candidate
     common.emit(found.to_json(), str(found), as_json)
+
+
+def _check_unfinished(out: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds a model, unless an interrupted run left it."""
+    from fastfs import storage
+    from fastfs.methods import TrainedModel
+
+    held = not overwrite and storage.model_files(out)
+    if held and not TrainedModel.load(out).training["interrupted"]:
+        storage.check_no_model(out)
 
 
 def _holds_more(out: Path, run: dict[str, Any]) -> bool:

@@ -11,7 +11,7 @@ from fastfs.compare.tables import comparisons, flags, marks, method_name, percen
 from fastfs.episodes import contents
 from fastfs.episodes.contents import Sampler
 from fastfs.episodes.counts import ClassCounts
-from fastfs.methods.wording import span
+from fastfs.methods.wording import UNTRAINED, span
 from fastfs.text import Documents
 
 _KEPT = 10  # mistakes, and episodes
@@ -91,11 +91,14 @@ def tables(records: Sequence[Row]) -> list[Table]:
     return [table for table in made if table is not None]
 
 
-def run_tables(found: Mapping[str, Any], *, transductive: bool, capped: bool) -> list[Table]:
+def run_tables(
+    found: Mapping[str, Any], *, transductive: bool, capped: bool, untrained: bool
+) -> list[Table]:
     """Of one run alone, from what `gathered` gave."""
     notes = {
         "The model sees the episode's other queries.": transductive,
         "Training stopped at its step cap, perhaps too soon.": capped,
+        UNTRAINED: untrained,
     }
     note = " ".join(text for text, holds in notes.items() if holds)
     classes = [

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
-from fastfs import storage
+from fastfs import outputs, storage
 from fastfs.compare import details, lists, page, tables
 from fastfs.compare.results import RESULTS_FILE, Result, save_results
 from fastfs.compare.study import Study
@@ -25,23 +25,28 @@ _REPORTS = {
     "results.tex": tables.FORMATS["latex"],
     "report.html": page.html,
 }
-_MARK = ".fastfs-compare"
+REPORTS = (RESULTS_FILE, *_REPORTS)
 
 
-def check_folder(folder: Path, inputs: Sequence[str], exported: Iterable[str] = ()) -> None:
-    """Raise if a report would replace what no comparison wrote, or if a report or one of the
-    `exported` files would replace one of the `inputs`."""
+def claim(folder: Path, names: Iterable[str], inputs: Sequence[str], overwrite: bool) -> None:
+    """Raise if a file of one of these `names` is among the `inputs`, or is a person's own."""
     storage.check_folder(folder)
-    read, reports = set(map(os.path.realpath, inputs)), (RESULTS_FILE, *_REPORTS)
-    for name in (*reports, *exported):
-        path, foreign = folder / name, name in reports and not (folder / _MARK).exists()
-        if path.exists() and (foreign or os.path.realpath(path) in read):
-            raise InputError(f"{path} would be replaced; give `out=` a new folder")
+    read = set(map(os.path.realpath, inputs))
+    for path in (folder / name for name in names):
+        if os.path.realpath(path) in read:
+            raise InputError(f"the input {path} would be replaced; give `out=` a new folder")
+        outputs.claim(path, overwrite)
+
+
+def exported_names(study: Study, episodes: bool, predictions: bool) -> list[str]:
+    """The files that a study exports, of the kinds that were asked for."""
+    each_task = product(study.contenders, study.tasks) if predictions else ()
+    runs = (fitting for pair in each_task for fitting in study.fittings(*pair))
+    names = [predictions_name(study, fitting) for fitting in runs]
+    return [*(episode_files(study) if episodes else ()), *names]
 
 
 def write_reports(results: Sequence[Result], folder: Path) -> None:
-    with storage.atomic_write(folder / _MARK) as file:
-        file.write("fastfs compare replaces the reports in this folder.\n")
     save_results(results, folder)
     rows = [result.row for result in results]
     for name, render in _REPORTS.items():

@@ -31,6 +31,8 @@ _Range = msgspec.Meta(min_length=2, max_length=2)
 _FILES = ("splits", "groups", "episode_list")
 _ARRAYS = ("path", "features", "groups")  # in Python, these may hold a value for each row
 _SIZES = ("ways", "shots", "query", "queries", "dirichlet", "unseen", "groups")
+_DEEPEST = 32
+_TOO_DEEP = "the plan's lists or tables are nested too deeply"
 _Settings = TypeVar("_Settings", bound="ModelSettings")
 
 
@@ -86,9 +88,8 @@ class DataEntry(DataSettings, kw_only=True):
 
 _DEFAULTS = DataSettings(
     precision="auto",
-    long="truncate",
+    long="mean",
     variant="released",
-    max_tokens=500,
     min_count=1,
     splits=1,
     ways=[5],
@@ -121,6 +122,8 @@ class Plan(DataSettings, kw_only=True):
             return msgspec.convert(_as_written(settings), cls)
         except msgspec.ValidationError as error:
             raise InputError(_plain(error)) from None
+        except RecursionError:
+            raise InputError(_TOO_DEEP) from None
 
     @classmethod
     def of(cls, data: Any, *, name: str | None = None, **settings: Any) -> "Plan":
@@ -176,8 +179,11 @@ def read_plan(path: PathLike) -> Plan:
     try:
         settings = msgspec.toml.decode("\n".join(read_lines(path)))
         plan = msgspec.convert(settings, Plan)
+        _check_depth(settings)
     except msgspec.MsgspecError as error:
         raise InputError(f"{os.fspath(path)}: {_plain(error)}") from None
+    except RecursionError:
+        raise InputError(f"{os.fspath(path)}: {_TOO_DEEP}") from None
     beside = partial(_located, folder=Path(path).parent, exists=os.path.isfile)
     for level in [plan, *plan.data]:
         level.baseline = level.baseline and with_files(level.baseline, beside)
@@ -205,6 +211,16 @@ def named_files(data: DataEntry) -> list[str]:
     values = (getattr(data, key) for key in ("path", *_FILES))
     found = [data.splits] if isinstance(data.splits, list) else []
     return [each for each in chain(values, *found) if isinstance(each, str)]
+
+
+def _check_depth(settings: Any) -> None:
+    """Dotted keys nest tables without limit, and the code that reads those is recursive."""
+    level = [settings]
+    for _ in range(_DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in chain(*inner) if isinstance(each, dict | list)]
+    if level:
+        raise RecursionError
 
 
 def _as_written(value: Any, key: str = "") -> Any:

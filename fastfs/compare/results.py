@@ -17,12 +17,14 @@ from fastfs.arguments import check_type, explains_types
 from fastfs.episodes import EpisodeSampler, Evaluation, contents
 from fastfs.episodes.statistics import Estimate, estimate
 from fastfs.errors import InputError
-from fastfs.methods.registry import LEARNERS
+from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
 from fastfs.methods.task import Task
+from fastfs.nn.names import HEADS
 from fastfs.text import ClassSplit, Documents
 from fastfs.text.files.streams import read_json
 
-FORMAT_VERSION = 2  # version 1 lacks the fields of a Row that have defaults
+# Version 1 lacks the fields of a Row that have defaults, and 2 lacks `untrained`.
+FORMAT_VERSION = 3
 RESULTS_FILE = "results.json"
 _KIND = "comparison"
 # With the data's fingerprint, these decide which episodes are drawn.
@@ -52,7 +54,7 @@ class Row:
     training_seeds: list[list[int]]  # for each split
     model: str
     options: dict[str, Any]
-    text: dict[str, int]
+    text: dict[str, int | None]
     data: dict[str, Any]  # this and the three sources below: a name and a fingerprint
     splits: list[str]  # fingerprints
     classes: list[dict[str, Any]]
@@ -81,11 +83,21 @@ class Row:
     class_accuracies: list[dict[str, Any]] | None = None  # with `confusions`, over every run
     hardest: list[dict[str, Any]] | None = None
     predictions_files: list[str] | None = None  # for each run
+    untrained: bool | None = None  # some run tested the weights that it started from
 
     @property
     def capped(self) -> bool:
         """Whether any run was ended by its limit on steps, and not by its validation."""
         return any(stopped_at_cap(run) for run in self.training if run is not None)
+
+    @property
+    def tests_untrained(self) -> bool:
+        """`untrained`, or for an older record what its best steps and its model's name show."""
+        if self.untrained is not None:
+            return self.untrained
+        first, _, learner = self.model.partition("+")
+        fixed = first in REPRESENTATIONS and REPRESENTATIONS[first].fixed and learner in HEADS
+        return not fixed and any(run is not None and run["best_step"] == 0 for run in self.training)
 
     @property
     def transductive(self) -> bool:

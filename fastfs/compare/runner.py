@@ -35,6 +35,7 @@ def run(
     out: storage.PathLike | None = None,
     export_episodes: bool = False,
     export_predictions: bool = False,
+    overwrite: bool = False,
     device: torch.device | str = "cpu",
     sharded: bool = False,
     progress: Callable[[int, int, str], None] | None = None,
@@ -42,7 +43,8 @@ def run(
     """Train and test every model of `plan`: a result for each data set, task and model.
 
     The folder `out` gets the reports, and lets a killed or enlarged plan carry on from the work
-    already done. It can also get the test episodes, and each run's predictions for them.
+    already done. It can also get the test episodes, and each run's predictions for them. A file
+    there that fastfs did not write, or that was edited since, is replaced only with `overwrite`.
 
     With `sharded`, every rank of the torch.distributed job must make this call,
     and only the first gets the results. `progress` is told the runs done, their total and a note.
@@ -50,13 +52,14 @@ def run(
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     entries = plan.studies()
     inputs = [file for data, _ in entries for file in named_files(data)]
-    if folder is not None:
-        export.check_folder(folder, inputs)
-    elif export_episodes or export_predictions:
+    if folder is None and (export_episodes or export_predictions):
         raise InputError("exported episodes and predictions need a folder: give `out=`")
+    if folder is not None and ranks.first:
+        export.claim(folder, export.REPORTS, inputs, overwrite)
     studies = [Study(data, models, device) for data, models in entries]
-    if folder is not None and export_episodes:
-        export.check_folder(folder, inputs, chain(*map(export.episode_files, studies)))
+    if folder is not None and ranks.first:
+        names = (export.exported_names(s, export_episodes, export_predictions) for s in studies)
+        export.claim(folder, chain(*names), inputs, overwrite)
     refuse_repeats([study.name for study in studies], "data sets")
     _refuse_unused([each for study in studies for each in study.settings])
     work = [_fittings(study) for study in studies]
@@ -189,6 +192,7 @@ def _result(
         tested_heads=[run.head for run in runs],
         sweeps=[run.sweep for run in runs if run.sweep],
         code=method.code,
+        untrained=any(run.untrained for run in runs),
         sees_other_queries=method.transductive,
         stream_version=EpisodeSampler.stream_version,
         fastfs_version=__version__,

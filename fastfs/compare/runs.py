@@ -24,7 +24,9 @@ from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods import sweep
+from fastfs.methods.checksums import checksum
 from fastfs.methods.fitting import Fitting
+from fastfs.methods.settings import is_untrained
 from fastfs.methods.wording import describe_sizes
 from fastfs.text.files.streams import read_json
 
@@ -37,6 +39,7 @@ class Outcome(NamedTuple):
     sweep: list[dict[str, Any]]
     training: dict[str, Any] | None
     row_gaps: list[float | None] | None
+    untrained: bool  # it tested the weights that it started from
     backend: str | None = None  # the kernels that scored the episodes
 
 
@@ -97,8 +100,13 @@ class Runs:
         chosen = candidates[sweep.chosen(scores.tolist())]
         module = mine.module if mine else chosen.build()
         self.ranks.copy_from(owner, module.state_dict().values())
-        steps, best_step, accuracy, _ = figures.tolist()
-        report = TrainingReport(steps=int(steps), best_step=int(best_step), best_accuracy=accuracy)
+        steps, best_step, accuracy, _, unsolved = figures.tolist()
+        report = TrainingReport(
+            steps=int(steps),
+            best_step=int(best_step),
+            best_accuracy=accuracy,
+            unsolved=int(unsolved),
+        )
         swept = sweep.record(fitting, scores.tolist()) if candidates[1:] else []
         return sweep.Fitted(chosen, module, report, swept)
 
@@ -120,13 +128,18 @@ class Runs:
             )
         if not self.ranks.first:
             return None
-        training = {"steps": report.steps, "best_step": report.best_step}
+        training = {
+            "steps": report.steps,
+            "best_step": report.best_step,
+            "unsolved": report.unsolved,
+        }
         notes: dict[str, Any] = {
             "backend": tested.backend,
             "training": asdict(fitting.schedule) | training if fitting.trains else None,
             "head": fitting.method.tested_head(module),
             "sweep": fitted.sweep,
             "row_gaps": None,
+            "untrained": is_untrained(module, report.best_step),
         }
         if tested.row_gaps is not None:
             notes["row_gaps"] = [
@@ -136,7 +149,7 @@ class Runs:
             notes["training"]["validation_accuracy"] = report.best_accuracy
         if journal is not None:
             with storage.atomic_write(self._notes(journal)) as kept:
-                json.dump(notes, kept)
+                json.dump(notes | {"predictions": file and checksum([file])}, kept)
         aurocs = None if tested.aurocs is None else tested.aurocs.cpu()
         assert tested.counts is not None
         return Outcome(tested.accuracies.cpu(), aurocs, tested.counts.table(), **notes)
@@ -149,8 +162,13 @@ class Runs:
         counts = ClassCounts(len(self.study.documents.labels.unique()))
         found = torch.empty(self.study.episodes, 1 + unseen, dtype=torch.float32)
         if Journals(journal, Ranks()).restore(found, counts) == len(found):
-            with suppress(InputError, TypeError):  # notes that cannot be read are made again
+            with suppress(
+                InputError, KeyError, TypeError
+            ):  # notes that cannot be read are made again
                 notes = read_json(self._notes(journal))
+                exported = notes.pop("predictions")
+                if file and exported != checksum([file]):
+                    return None
                 return Outcome(
                     found[:, 0], found[:, 1] if unseen else None, counts.table(), **notes
                 )

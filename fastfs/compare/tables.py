@@ -51,6 +51,7 @@ def comparisons(records: Iterable[Row], *keys: str) -> list[list[Row]]:
 
 def method_name(record: Row, *, cap: bool = True) -> str:
     name = record.name + (" (transductive)" if record.transductive else "")
+    name += " (untrained)" if record.tests_untrained else ""
     return name + (CAPPED if cap and record.capped else "")
 
 
@@ -115,6 +116,9 @@ def scope(records: Sequence[Row]) -> str:
         text += f" An episode has {describe_uneven(first.uneven)}."
     if unsolved := sum(record.unsolved for record in records):
         text += f" {unsolved:,} episodes could not be solved, and are left out."
+    runs = (run for record in records for run in record.training if run)
+    if skipped := sum(run.get("unsolved", 0) for run in runs):
+        text += f" Training left out {skipped:,} episodes that could not be solved."
     if any(significant(record.difference) for record in records):
         text += f" {SIGNIFICANT} marks a paired difference whose interval leaves out zero."
     return text
@@ -125,6 +129,11 @@ def marks(records: Sequence[Row]) -> str:
     text = ""
     if any(record.transductive for record in records):
         text += " A transductive method sees the episode's other queries."
+    if any(record.tests_untrained for record in records):
+        text += (
+            " An untrained method was tested with its starting weights in at least one run: it "
+            "took no steps, or none of them validated better."
+        )
     if any(record.capped for record in records):
         text += f" {CAPPED} marks training that stopped at its step cap, perhaps too soon."
     return text
@@ -133,7 +142,8 @@ def marks(records: Sequence[Row]) -> str:
 def accuracy_table(records: Sequence[Row]) -> Table:
     """One data set's methods, with two columns for each task."""
     header, methods = ["Method"], grouped(records, "name")
-    rows, styles = [[method_name(group[0], cap=False)] for group in methods], {}
+    named = (max(group, key=lambda each: each.tests_untrained) for group in methods)
+    rows, styles = [[method_name(each, cap=False)] for each in named], {}
     for task in grouped(records, "way", "shot"):
         by_name = {each.name: each for each in task}
         for place, group in enumerate(methods):
@@ -216,7 +226,11 @@ FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
 
 def flags(record: Row) -> dict[str, bool]:
     """A CSV file's columns for the marks on a method."""
-    return {"transductive": record.transductive, "capped": record.capped}
+    return {
+        "transductive": record.transductive,
+        "capped": record.capped,
+        "untrained": record.tests_untrained,
+    }
 
 
 def _flat(record: Row) -> dict[str, Any]:

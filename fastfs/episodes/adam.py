@@ -37,7 +37,7 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         self.admit()
-        grads = {p: p.grad for p in self.moments if p.grad is not None}
+        grads = {p: p.grad.to_dense() for p in self.moments if p.grad is not None}
         means, squares, steps = (
             [self.moments[parameter][name] for parameter in grads]
             for name in ("exp_avg", "exp_avg_sq", "step")

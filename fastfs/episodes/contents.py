@@ -19,6 +19,20 @@ SAMPLERS = "an EpisodeSampler, a VariableSampler or a ListSampler"
 _ROWS_A_DRAW = 2**17
 
 
+class PlainBatch(EpisodeBatch):
+    """Episodes with no padding, whose classes may differ in their numbers of rows."""
+
+    support_labels: Tensor  # [count,n]: each row's slot in `classes`, the same in every episode
+    query_labels: Tensor  # [count,q], only for a `training_loss`
+
+    @classmethod
+    def of(cls, classes: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> "PlainBatch":
+        """`labels` are [n]."""
+        batch = cls(classes, support, query)
+        batch.support_labels = labels.repeat(len(classes), 1)
+        return batch
+
+
 def sizes(sampler: Sampler) -> tuple[int, int]:
     """The support rows and the queries of an episode, with their padding."""
     if isinstance(sampler, ListSampler):
@@ -32,6 +46,9 @@ def labelled(batch: Batch) -> VariableBatch:
     """The same episodes, with each row's slot spelled out."""
     if isinstance(batch, VariableBatch):
         return batch
+    if isinstance(batch, PlainBatch):
+        support, query = batch.support_labels, batch.query_labels
+        return VariableBatch(batch.classes, batch.support, support, batch.query, query)
     count, way = batch.classes.shape
     slots = torch.arange(way, device=batch.classes.device)
     support, query = (

@@ -23,7 +23,8 @@ from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.result import Evaluation
 from fastfs.episodes.resume import Journal
 from fastfs.episodes.sampler import EpisodeSampler
-from fastfs.episodes.scoring import BATCHES_A_DRAW, Model, Scorer, model_batch_size
+from fastfs.episodes.scoring import BATCHES_A_DRAW, Model, Scorer, Shuffled, model_batch_size
+from fastfs.episodes.stock import is_ours
 from fastfs.episodes.variable import PADDING, VariableBatch
 from fastfs.errors import InputError, InputTypeError
 from fastfs.ops import backends
@@ -85,12 +86,10 @@ def evaluate(
     - `resamples` gives `ci95_rows`, from that many more evaluations on random halves of the rows.
       `progress` counts their episodes too.
 
-    A head gets a batch of episodes, with each one's queries in an order that depends only on the
-    seed and the episode. Logits of the wrong shape, or a NaN from finite features, raise an
-    `InputError` that names the head.
-
-    A model gets the batch as it is drawn, so its queries come class by class. One that reads their
-    positions can score 100% without reading any features.
+    A head or a model of your own gets a batch of episodes, with each one's queries shuffled in an
+    order that depends only on the seed and the episode. The `query_labels` of a `VariableBatch`
+    are then all 0. Logits of the wrong shape, or a head's NaN from finite features, raise an
+    `InputError`.
     """
     check_type("sampler", sampler, Sampler, SAMPLERS)
     start, resamples = at_least("start", start, 0), at_least("resamples", resamples, 0)
@@ -138,8 +137,10 @@ def evaluate(
 def prepare(source: FixedFeatures | Model, sampler: Sampler) -> FixedFeatures | Model:
     """A model that embeds a document alike in every episode may offer to do so only once."""
     offer = getattr(source, "for_evaluation", None)
-    source = source if offer is None else offer(sampler)
-    return source.checked(sampler) if isinstance(source, FixedFeatures) else source
+    ready = source if offer is None else offer(sampler)
+    if isinstance(ready, FixedFeatures):
+        return ready.checked(sampler)
+    return ready if is_ours(source) else Shuffled(ready, sampler.seed)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ class GraphedSteps:
         self.episodes = torch.cat(example, 1)  # the graph reads its batch from here
         batch = EpisodeBatch(*self.episodes.split([part.shape[1] for part in example], 1))
         self.step: Callable[[], object] = lambda: step(batch)
-        before = [tensor.clone() for tensor in changed]
+        self.changed, before = changed, [tensor.clone() for tensor in changed]
         try:
             self.step = _capture(self.step, self.episodes.device)
         except RuntimeError as error:
@@ -28,13 +28,22 @@ class GraphedSteps:
                 str(error).partition("\n")[0],
             )
         # The trial steps are undone, so that a resumed run takes the steps of an unbroken one.
-        for tensor, value in zip(changed, before, strict=True):
-            tensor.copy_(value)
+        self._restore(before)
 
-    def __call__(self, batch: EpisodeBatch, steps: int) -> None:
+    def __call__(self, batch: EpisodeBatch, steps: int) -> bool:
+        """Deal `batch` into `steps` steps, and take them. If they meet a NaN, undo them all."""
+        before = [tensor.clone() for tensor in self.changed]
         for episodes in torch.cat(batch, 1).chunk(steps):
             self.episodes.copy_(episodes)
             self.step()
+        finite = bool(torch.stack([tensor.isfinite().all() for tensor in self.changed]).all())
+        if not finite:
+            self._restore(before)
+        return finite
+
+    def _restore(self, values: list[Tensor]) -> None:
+        for tensor, value in zip(self.changed, values, strict=True):
+            tensor.copy_(value)
 
 
 def _capture(step: Callable[[], object], device: torch.device) -> Callable[[], None]:
@@ -44,7 +53,8 @@ def _capture(step: Callable[[], object], device: torch.device) -> Callable[[], N
         with torch.cuda.device(device), torch.cuda.stream(side):
             step()  # compiles the kernels
             _refusing_to_wait(step)
-            with torch.cuda.graph(graph, stream=side):
+            # Other threads, such as a DataLoader's, may use the GPU meanwhile.
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 step()
     finally:
         torch.cuda.synchronize(device)

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from fastfs.episodes.contents import Batch, Sampler, labelled, sizes
 from fastfs.episodes.sampler import EpisodeBatch
+from fastfs.episodes.shuffling import shuffled_logits
 from fastfs.episodes.stock import is_hooked, is_stock
 from fastfs.errors import InputError, InputTypeError
 from fastfs.nn import RidgeHead
 from fastfs.nn.names import HEADS
 from fastfs.ops import distances, ridge_predict
-from fastfs.ops.bits import derive
 from fastfs.ops.episodes.function import HEADS as FUSED
 from fastfs.ops.tensors import compute_dtype
 
@@ -25,7 +25,6 @@ Head = Callable[..., Tensor]  # head(support, labels, query, *, way) gives the q
 
 _VALUES_A_CALL = 2**21  # gathered at once: they are still in a cache when the head reads them
 _VALUES_A_GPU_CALL = 2**26
-_ORDER = -1  # the counter of an episode's key for its queries' order; csrc/draw.h uses 0 and up
 
 
 class FixedFeatures(NamedTuple):
@@ -86,61 +85,37 @@ def head_batch_size(source: FixedFeatures, sampler: Sampler) -> int:
     return max(1, values // ((supports + queries) * max(features.shape[1], columns, 16)))
 
 
-def shuffled_logits(
-    features: Tensor,
-    head: str | Head,
-    sampler: Sampler,
-    first: int,
-    batch: Batch,
-    lam: float | None = None,
-) -> Tensor:
-    """Logits [count,q,way] in the sampler's order, from a head that saw the queries in another.
-
-    `head` and `lam` are those of checked FixedFeatures.
-    """
+def head_logits(source: FixedFeatures, batch: Batch, first: int, seed: int) -> Tensor:
+    """Logits [count,q,way] of checked FixedFeatures, for the episodes from number `first`."""
+    features, head, lam = source
     way, dtype = batch.classes.shape[1], compute_dtype(features.dtype)
-    order = None if isinstance(head, str) else _query_order(sampler, first, *batch.query.shape)
-    rows = (batch.support, batch.query if order is None else batch.query.gather(1, order))
-    support, query = (F.embedding(each.clamp(min=0), features).to(dtype) for each in rows)
-    labels = labelled(batch).support_labels
-    if order is None:  # these score each query by itself, and their NaN is an unsolved episode
+
+    def vectors(rows: Tensor) -> Tensor:
+        return F.embedding(rows.clamp(min=0), features).to(dtype)
+
+    support, labels = vectors(batch.support), labelled(batch).support_labels
+    if isinstance(head, str):  # these score each query alone, and their NaN is an unsolved episode
         members = labels[..., None] == torch.arange(way, device=labels.device)
         if head == "ridge":
             real = None if isinstance(batch, EpisodeBatch) else labels >= 0
-            return ridge_predict(support, members, query, lam or 1.0, mask=real)
+            return ridge_predict(support, members, vectors(batch.query), lam or 1.0, mask=real)
         score = distances.to_prototypes if head == "prototype" else distances.to_nearest
-        return score(support, members, query)
-    assert not isinstance(head, str)
+        return score(support, members, vectors(batch.query))
     if not isinstance(batch, EpisodeBatch):
         support[labels < 0] = 0
-    logits = head(support, labels, query, way=way)
-    check_logits(f"the head {name_of(head)}", logits, [*order.shape, way])
-    logits = logits.to(order.device)
+    name = f"the head {name_of(head)}"
+    logits = shuffled_logits(
+        name, lambda handed: head(support, labels, vectors(handed.query), way=way), batch, seed
+    )
     spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
     if spoiled.any() and not isinstance(head, RidgeHead):
-        read = torch.cat(rows, 1)
+        read = torch.cat([batch.support, batch.query], 1)
         finite = (features[read].isfinite().all(2) | (read < 0)).all(1)
         if (blamed := (spoiled & finite).nonzero()).numel():
             raise InputError(
-                f"the head {name_of(head)} gave NaN in episode {first + int(blamed[0])}, "
-                "whose features are finite"
+                f"{name} gave NaN in episode {first + int(blamed[0])}, whose features are finite"
             )
-    return torch.empty_like(logits).scatter_(1, order[..., None].expand_as(logits), logits)
-
-
-def check_logits(source: str, logits: Any, shape: list[int]) -> None:
-    if not isinstance(logits, Tensor) or list(logits.shape) != shape:
-        got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise InputError(
-            f"{source} must give logits of shape {shape}, a tensor of episodes by queries by "
-            f"classes; got {got}"
-        )
-
-
-def _query_order(sampler: Sampler, first: int, count: int, queries: int) -> Tensor:
-    """A permutation [count,queries] that depends only on the seed and the episode."""
-    keys = derive(sampler._keys(first, count), _ORDER)
-    return derive(keys[:, None], torch.arange(queries, device=keys.device)).argsort(1)
+    return logits
 
 
 def _checked_features(given: Tensor, rows: int) -> Tensor:

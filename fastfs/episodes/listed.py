@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fastfs.arguments import at_least, check_iterable, explains_types
-from fastfs.episodes.sampler import EpisodeBatch, Labels, _encode, episode_keys, signed_seed
+from fastfs.episodes.sampler import EpisodeBatch, Labels, _encode, signed_seed
 from fastfs.episodes.variable import PADDING, UNSEEN, VariableBatch
 from fastfs.errors import InputError
 
@@ -21,7 +21,7 @@ class ListSampler:
     class. It may have "unseen", further queries of classes with no support, and "classes", the
     labels of its support. `names`, one for each distinct label, stand for those.
     `row_numbers` [rows] are what the episodes call the rows, if not 0, 1, 2 and so on. `seed`
-    only sets the order in which a head sees the queries.
+    only sets the order in which your own code sees the queries.
 
     `way` and `shot` are the (low, high) that the list has, and `queries` is its highest total.
     `evaluate` scores the whole list by default. See docs/reporting.md for lists in files.
@@ -38,7 +38,7 @@ class ListSampler:
         row_numbers: Sequence[int] | None = None,
     ) -> None:
         check_iterable("episodes", episodes)
-        self.seed, self._signed_seed = seed, signed_seed(seed)
+        self.seed = signed_seed(seed)
         self.classes, codes = _encode(labels)
         self.row_count = len(codes)
         self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
@@ -85,9 +85,6 @@ class ListSampler:
             )
         batch = VariableBatch(*(each[start:end].to(self.device, copy=True) for each in self._whole))
         return EpisodeBatch(batch.classes, batch.support, batch.query) if self.even else batch
-
-    def _keys(self, start: int, count: int) -> Tensor:
-        return episode_keys(self._signed_seed, start, count, self.device)
 
 
 class _Data:

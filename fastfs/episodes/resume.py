@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fastfs import storage
 from fastfs.errors import InputError
 
 FORMAT_VERSION = 1
+_JOURNAL = "fastfs accuracies "  # how its file starts
 _WITH_AUROCS = 2  # the version of a journal that has two values for each episode
 
 _log = logging.getLogger("fastfs")
@@ -69,6 +71,15 @@ class Journal(_RunFile):
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
 
+    def discard_unless_from(self, software: str) -> None:
+        """Internal: empty the file if it is a journal whose key does not end with `software`."""
+        with suppress(OSError):  # `read` reports it
+            with open(self.path, "rb") as file:
+                line = file.readline(1024)
+            if line.startswith(_JOURNAL.encode()) and not line.endswith(f" {software}\n".encode()):
+                _log.warning("%s is from other code of fastfs, so the test starts again", self.path)
+                self.path.write_bytes(b"")
+
     def _check(self, start: bytes, header: bytes) -> None:
         if not start.startswith(header):
             raise InputError(
@@ -77,7 +88,7 @@ class Journal(_RunFile):
 
     def _header(self, aurocs: bool) -> bytes:
         version = _WITH_AUROCS if aurocs else FORMAT_VERSION
-        return f"fastfs accuracies {version} {self.key}\n".encode()
+        return f"{_JOURNAL}{version} {self.key}\n".encode()
 
 
 @dataclass(frozen=True)
@@ -116,7 +127,7 @@ class Checkpoint(_RunFile):
         except (SafetensorError, OSError) as error:
             _log.warning("%s cannot be read (%s), so training starts again", self.path, error)
         else:
-            _log.warning("%s is of a run with other settings, so training starts again", self.path)
+            _log.warning("%s is of other settings or code, so training starts again", self.path)
         return None
 
     def save(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:

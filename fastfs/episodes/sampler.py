@@ -107,7 +107,9 @@ class EpisodeSampler:
         return zlib.crc32(torch.cat([self._bounds, self._rows]).numpy(force=True).tobytes())
 
     def _keys(self, start: int, count: int) -> Tensor:
-        return episode_keys(self._signed_seed, start, count, self.device)
+        """Each episode's key in csrc/draw.h: [count]."""
+        stream = derive(self._rows.new_full((), self._signed_seed), 0)
+        return derive(stream, torch.arange(count, device=self.device) + as_int64("start", start))
 
     def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
         if isinstance(start, Tensor):
@@ -153,12 +155,6 @@ def signed_seed(seed: int) -> int:
         return as_int64("seed", operator.index(seed))
     except ValueError as error:
         raise InputError(str(error)) from None
-
-
-def episode_keys(seed: int, start: int, count: int, device: torch.device) -> Tensor:
-    """Each episode's key in csrc/draw.h: [count]."""
-    stream = derive(torch.full((), seed, dtype=torch.int64, device=device), 0)
-    return derive(stream, torch.arange(count, device=device) + as_int64("start", start))
 
 
 def _encode(labels: Labels) -> tuple[list[Any], Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from fastfs.episodes import contents
 from fastfs.episodes.contents import Batch, Sampler
-from fastfs.episodes.heads import FixedFeatures, check_logits, head_batch_size, shuffled_logits
+from fastfs.episodes.heads import FixedFeatures, head_batch_size, head_logits
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.shuffling import shuffled_logits
 from fastfs.episodes.variable import PADDING, UNSEEN, VariableSampler
 from fastfs.ops.episodes import choices
 from fastfs.ops.episodes.function import score_episodes
@@ -20,8 +22,24 @@ from fastfs.ops.native import stored_rows
 Model = Callable[[Any], Tensor]  # from a sampler's batch to its queries' logits
 
 BATCHES_A_DRAW = 8
+_DOCUMENTS_A_BATCH = 4800  # unless the model says otherwise
 _VALUES_A_KERNEL = 2**26  # features read in one call
 _ROWS_A_BATCH = 2**17  # of row numbers, which then stay in a cache
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    """A model that is not ours, and so must get its queries in a shuffled order."""
+
+    model: Model
+    seed: int
+
+    @property
+    def documents_per_batch(self) -> int:
+        return getattr(self.model, "documents_per_batch", _DOCUMENTS_A_BATCH)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return shuffled_logits("the model", self.model, batch, self.seed)
 
 
 class Scorer:
@@ -90,12 +108,9 @@ class Scorer:
 
     def _from_logits(self, first: int, batch: Batch) -> Tensor:
         if isinstance(self.source, FixedFeatures):
-            features, head, lam = self.source
-            logits = shuffled_logits(features, head, self.sampler, first, batch, lam)
+            logits = head_logits(self.source, batch, first, self.sampler.seed)
         else:
             logits = self.source(batch)
-            check_logits("the model", logits, [*batch.query.shape, batch.classes.shape[1]])
-        logits = logits.to(batch.query.device)
         if isinstance(batch, EpisodeBatch) and not self._chooses:
             return accuracies(logits)[:, None]
         logits = logits if logits.is_floating_point() else logits.double()
@@ -118,7 +133,7 @@ class Scorer:
 
 def model_batch_size(model: object, sampler: Sampler) -> int:
     """A model may say how many documents it likes to take at a time."""
-    documents = getattr(model, "documents_per_batch", 4800)
+    documents = getattr(model, "documents_per_batch", _DOCUMENTS_A_BATCH)
     return max(1, documents // sum(contents.sizes(sampler)))
 
 

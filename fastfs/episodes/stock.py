@@ -1,8 +1,18 @@
-"""Whether a kernel or a graph may stand in for a model, and so skip its Python."""
+"""Whether a model is all our own code.
+
+A kernel or a graph may then stand in for it, and its queries need no shuffling.
+"""
 
 from torch import nn
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def is_ours(model: object) -> bool:
+    """Whether calling `model` runs none of a user's code."""
+    if not isinstance(model, nn.Module):
+        return False
+    return all(map(is_stock, model.modules())) and not is_hooked(model)
 
 
 def is_stock(part: object) -> bool:

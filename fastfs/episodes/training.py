@@ -1,6 +1,7 @@
 """Meta-training with validation and early stopping."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -8,7 +9,6 @@ from numbers import Real
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.arguments import at_least
@@ -19,11 +19,13 @@ from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.stock import is_hooked, is_stock
+from fastfs.episodes.step import checked_step, training_step, unchecked_step
+from fastfs.episodes.stock import is_ours, is_stock
 from fastfs.episodes.variable import VariableBatch, VariableSampler
 from fastfs.errors import InputError
 
-Optimizer = torch.optim.Optimizer | Adam
+__all__ = ["Schedule", "TrainingReport", "check_rate", "train", "training_step"]
+
 _EPISODES_A_DRAW = 100
 
 
@@ -60,6 +62,7 @@ class TrainingReport:
     best_step: int = 0
     best_accuracy: float = 0.0  # on the validation episodes
     interrupted: bool = False
+    unsolved: int = 0  # training episodes that could not be solved, and were left out
 
 
 def train(
@@ -77,10 +80,15 @@ def train(
     `model` is a module from a batch of episodes to logits [count, way * query, way], as `evaluate`
     takes. `validation` is a second sampler, and every validation uses the same episodes of it.
     Either sampler may be a `VariableSampler`, whose padded classes and queries of unseen classes
-    are left out of the loss.
+    are left out of the loss. A model of your own gets its queries shuffled, as in `evaluate`. If it
+    has a method `training_loss(batch)`, that gives the loss, and its batch has `query_labels`.
+
+    An episode that cannot be solved is left out, counted and warned of. Any other NaN, in the loss
+    or in a gradient, raises an `InputError`.
 
     The model is left in eval mode with the weights that validated best, also after Ctrl-C. The
-    result, which `progress` also gets, has `steps`, `best_step`, `best_accuracy` and `interrupted`.
+    result, which `progress` also gets, has `steps`, `best_step`, `best_accuracy`, `interrupted` and
+    the count `unsolved`. If `best_step` is 0, those weights are the untrained ones.
 
     With `sharded`, the ranks of `torch.distributed` share each step's episodes and each validation.
     A `Checkpoint` is saved at each validation. A run that finds it carries on from there, and ends
@@ -106,6 +114,17 @@ def train(
         return replace(run.report(), interrupted=True)
     finally:
         run.keep_best()
+    if run.unsolved:
+        episodes = run.steps * run.schedule.batch_size
+        cause = "the features hold NaN or infinity, or are too large"
+        if run.unsolved == episodes:
+            raise InputError(f"no training episode can be solved: {cause}")
+        warnings.warn(
+            f"{run.unsolved:,} of {episodes:,} training episodes could not be solved, and were "
+            f"left out: {cause}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return run.report()
 
 
@@ -116,6 +135,7 @@ class _Run(Run):
         super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
         (self.sampler, self.validation), self.schedule = samplers, schedule
         self.accuracy = 0.0  # the best so far
+        self.unsolved = 0
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
         self.optimizer = Adam(model, schedule.learning_rate)
         self.graphed: tuple[object, GraphedSteps] | None = None  # with what it was captured for
@@ -125,18 +145,22 @@ class _Run(Run):
         take, size = self.many_steps(), self.schedule.batch_size
         # Dropout then depends on the step alone, and a checkpoint needs no generator.
         torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
+        while take is not None and self.steps < due:
+            steps = min(
+                max(model_batch_size(self.model, self.sampler) // size, 1), due - self.steps
+            )
+            generator = torch.get_rng_state()
+            if not take(self.sampler.sample(self.steps * size, steps * size), steps):
+                torch.set_rng_state(generator)
+                break  # they met a NaN, which only a single step knows how to treat
+            self.steps += steps
         while self.steps < due:
-            if take is None:
-                self.step()
-            else:
-                fitting = max(model_batch_size(self.model, self.sampler) // size, 1)
-                steps = min(fitting, due - self.steps)
-                take(self.sampler.sample(self.steps * size, steps * size), steps)
-                self.steps += steps
+            self.step()
 
-    def many_steps(self) -> Callable[[EpisodeBatch, int], object] | None:
+    def many_steps(self) -> Callable[[EpisodeBatch, int], bool] | None:
         """What takes many steps on one draw without calling the model for each, if anything can.
 
+        It says whether it took them: if they meet a NaN, it leaves the model as it was.
         It is asked after each validation, since `progress` may have changed the model.
         """
         model, sampler = self.model, self.sampler
@@ -144,31 +168,25 @@ class _Run(Run):
             return None
         if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
             return None
-        if not all(map(is_stock, (sampler, *model.modules()))) or is_hooked(model):
+        if not (is_stock(sampler) and is_ours(model)):
             return None
         self.optimizer.admit()
         if sampler.device.type == "cuda":
             form = repr(model), [(p.data_ptr(), p.requires_grad) for p in model.parameters()]
             if self.graphed is None or self.graphed[0] != form:
-                step = partial(training_step, model, self.optimizer)
+                step = partial(unchecked_step, model, self.optimizer)
                 example = sampler.sample(0, self.schedule.batch_size)
                 self.graphed = form, GraphedSteps(step, example, self.optimizer.tensors())
             return self.graphed[1]
         offer = getattr(model, "native_steps", None)
-        return None if offer is None else offer(self.optimizer)
+        native = offer and offer(self.optimizer)
+        return native and (lambda batch, steps: native(batch, steps) is not None)
 
     def step(self) -> None:
         size = self.schedule.batch_size
         share = self.ranks.share(size)
         batch = self.sample(self.steps * size + share.start, len(share))
-        if self.ranks.count == 1:
-            training_step(self.model, self.optimizer, batch)
-        else:
-            self.optimizer.zero_grad()
-            if share:
-                (_loss(self.model, batch) * (len(share) / size)).backward()
-            _add_up_gradients(list(self.model.parameters()), self.ranks)
-            _update(self.optimizer)
+        self.unsolved += checked_step(self.model, self.optimizer, batch, size, self.ranks)[1]
         self.steps += 1
 
     def sample(self, first: int, count: int) -> Any:
@@ -202,7 +220,10 @@ class _Run(Run):
 
     def report(self) -> TrainingReport:
         return TrainingReport(
-            steps=self.steps, best_step=self.best_step, best_accuracy=self.accuracy
+            steps=self.steps,
+            best_step=self.best_step,
+            best_accuracy=self.accuracy,
+            unsolved=self.unsolved,
         )
 
     def state(self) -> tuple[dict[str, Any], Moments]:
@@ -213,50 +234,4 @@ class _Run(Run):
         self.optimizer.load(moments)
         self.seed, at = notes["seed"], TrainingReport(**notes["report"])
         self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
-
-
-def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
-    """One update of `model` on `batch`. It gives the loss [], and does not wait for a GPU."""
-    optimizer.zero_grad()
-    loss = _loss(model, batch)
-    loss.backward()
-    _update(optimizer)
-    return loss.detach()
-
-
-def _loss(model: nn.Module, batch: Any) -> Tensor:
-    """A model that does not learn from its queries' logits has a `training_loss` of its own."""
-    own = getattr(model, "training_loss", None)
-    return batch_loss(model(batch), batch) if own is None else own(batch)
-
-
-def _update(optimizer: Optimizer) -> None:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if parameter.grad is not None:  # an episode that cannot be solved teaches nothing
-                parameter.grad.nan_to_num_(0.0, 0.0, 0.0)
-    optimizer.step()
-
-
-def _add_up_gradients(parameters: list[nn.Parameter], ranks: Ranks) -> None:
-    own = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
-    total = ranks.add_up(torch.cat([grad.flatten() for grad in own]))
-    for parameter, grad in zip(parameters, total.split([g.numel() for g in own]), strict=True):
-        parameter.grad = grad.view_as(parameter)
-
-
-def batch_loss(logits: Tensor, batch: EpisodeBatch | VariableBatch) -> Tensor:
-    """Mean cross-entropy of logits [count,queries,way], with equal weight for each episode."""
-    if not isinstance(batch, VariableBatch):
-        return query_loss(logits)
-    seen = batch.query_labels >= 0
-    chances = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).log_softmax(2)
-    right = chances.gather(2, batch.query_labels.clamp(min=0)[..., None])[..., 0]
-    return -(torch.where(seen, right, 0.0).sum(1) / seen.sum(1)).mean()
-
-
-def query_loss(logits: Tensor) -> Tensor:
-    """Mean cross-entropy of logits [count,way*query,way] whose queries come class by class."""
-    count, queries, way = logits.shape
-    truth = torch.arange(count * queries, device=logits.device) // (queries // way) % way
-    return F.cross_entropy(logits.flatten(0, 1), truth)
+        self.unsolved = at.unsolved

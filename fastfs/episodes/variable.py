@@ -19,7 +19,7 @@ from fastfs.ops.draw.reference import _shuffled_prefix
 from fastfs.ops.tensors import as_int64
 
 PADDING, UNSEEN = -1, -2
-# Counters of an episode's key. Its rows take those from 1 up, and its queries' order takes -1.
+# Counters of an episode's key. Its rows take those from 1 up.
 _CLASSES, _GROUP, _WAY, _SHOTS, _GAMMAS, _POWERS, _ROUNDING = 0, -2, -3, -4, -5, -6, -7
 
 
@@ -134,9 +134,6 @@ class VariableSampler:
         found = (classes, *support, query, labels.masked_fill(labels >= way, UNSEEN))
         return VariableBatch(*(each.to(self.device) for each in found))
 
-    def _keys(self, start: int, count: int) -> Tensor:
-        return self._whole._keys(start, count).to(self.device)
-
     def _picks_of_the_kernel(self, start: int, count: int, most: int) -> Tensor:
         """Each slot's first rows [count,slots,most], if there is one group and they all exist."""
         first, seed = torch.tensor(as_int64("start", start)), self._whole._signed_seed
@@ -185,10 +182,12 @@ def _by_group(
         raise InputError(f"`groups=` are read as labels are: {error}") from None
     if len(codes) != whole.row_count:
         raise InputError(f"there are {whole.row_count} labels, but `groups=` has {len(codes)}")
-    codes, classes = codes[whole._rows], whole._pool.repeat_interleave(whole._bounds.diff())
+    codes, order = codes[whole._rows].sort(stable=True)
+    classes = whole._pool.repeat_interleave(whole._bounds.diff())
+    used, counts = (each.tolist() for each in codes.unique_consecutive(return_counts=True))
     parts, names = [], whole.classes if names is None else names
-    for code in codes.unique().tolist():
-        rows, labels = whole._rows[codes == code], classes[codes == code]
+    for code, members in zip(used, order.split(counts), strict=True):
+        rows, labels = whole._rows[members], classes[members]
         present = labels.unique()
         try:
             part = EpisodeSampler(labels, names=[names[i] for i in present], **sizes)

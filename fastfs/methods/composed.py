@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.contents import PlainBatch, labelled
 from fastfs.episodes.evaluation import Model
 from fastfs.episodes.heads import FixedFeatures
-from fastfs.episodes.training import batch_loss
+from fastfs.episodes.step import batch_loss
 from fastfs.episodes.variable import VariableBatch
 from fastfs.errors import InputError
-from fastfs.methods.unpadded import PlainBatch, without_padding
+from fastfs.methods.unpadded import without_padding
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 
 _MOST_ROWS_EMBEDDED = 2**19  # a larger data set is embedded episode by episode
@@ -57,7 +58,9 @@ class Composed(nn.Module):
     def training_loss(self, batch: EpisodeBatch) -> Tensor:
         if not isinstance(self.head, FineTuner):
             return batch_loss(self(batch), batch)
-        parts = [rows.unflatten(1, (batch.classes.shape[1], -1)) for rows in batch[1:]]
+        by_class = batch.query.gather(1, labelled(batch).query_labels.argsort(dim=1, stable=True))
+        way = batch.classes.shape[1]
+        parts = [rows.unflatten(1, (way, -1)) for rows in (batch.support, by_class)]
         rows = torch.cat(parts, 2)  # [count,way,shot+query]
         classes = batch.classes[..., None].expand_as(rows)
         documents = self.representation(rows.flatten(1)).flatten(0, 1)

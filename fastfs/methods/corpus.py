@@ -63,11 +63,12 @@ class EmbeddedCorpus(nn.Module):
         documents: Documents,
         vectors: VectorSource | ContextualVectors,
         *,
-        max_tokens: int = 500,
+        max_tokens: int | None = None,
         min_count: int = 1,
     ) -> "EmbeddedCorpus":
         """Words that `vectors` lacks, or that occur under `min_count` times, get zeros.
 
+        Documents are read whole, unless `max_tokens` cuts them.
         Vectors that have `of(corpus)` are contextual: it gives a row for each token instead.
         """
         tokenizer = vectors.tokenizer

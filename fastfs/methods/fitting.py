@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from fastfs._version import __version__
 from fastfs.episodes import EpisodeSampler, Schedule, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.checksums import software
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
 from fastfs.methods.settings import learnable
@@ -78,17 +78,15 @@ class Fitting:
 
     @property
     def key(self) -> str:
-        """A fingerprint of the settings. Moving or renaming a file does not change it."""
+        """A hash of the inputs, settings and code. Moving or renaming a file does not change it."""
         inputs = self.inputs
-        used = [each["fingerprint"] for each in inputs.identity(self.method.reads).values() if each]
-        if oov := getattr(inputs.vectors, "identity_details", {}).get("oov"):
-            used.append(oov["fingerprint"])
+        used = inputs.contents(self.method.reads)
         text = [inputs.documents.fingerprint, used, inputs.max_tokens, inputs.min_count]
         run = [self.split.fingerprint, self.task.to_dict(), asdict(self.schedule), self.seed]
-        software = [__version__, EpisodeSampler.stream_version, backend_of(self.device)]
+        code = [software(), EpisodeSampler.stream_version, backend_of(self.device)]
         method = self.method
         own = [method.settings, method.code] if method.settings or method.code else []
-        return fingerprint_json([method.name, self.options, text, run, software, *own])
+        return fingerprint_json([method.name, self.options, text, run, code, *own])
 
     def samplers(self) -> tuple[Any, Any]:
         """For training and for validation."""

@@ -1,7 +1,7 @@
 """What stands between a user's code and the episodes.
 
-That code is handed no padding, and nothing but features that tells a query's class. What it gives
-back is checked, and a fault is reported under its name.
+That code is handed no padding, and no row numbers that tell a query's class. What it gives back is
+checked, and a fault is reported under its name. `evaluate` and `train` shuffle its queries.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
+from fastfs.episodes.contents import PlainBatch, labelled
 from fastfs.episodes.evaluation import evaluating
-from fastfs.episodes.heads import FixedFeatures, check_logits
-from fastfs.episodes.training import batch_loss
+from fastfs.episodes.shuffling import check_logits
+from fastfs.episodes.step import batch_loss
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
-from fastfs.methods.unpadded import PlainBatch, by_layout, layouts, part_of, without_padding
-from fastfs.ops.bits import derive
+from fastfs.methods.unpadded import by_layout, layouts, part_of, without_padding
 
 
 class _Guard(nn.Module):
@@ -34,7 +34,7 @@ class _Guard(nn.Module):
 
 
 class GuardedHead(_Guard):
-    """Its queries are shuffled by `evaluate`, or by the GuardedModel around it."""
+    """A user's head, which gets float32 episodes of one layout at a time."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
         def logits_of(episodes: Tensor, slots: Tensor, classes: int) -> Tensor:
@@ -85,57 +85,39 @@ class GuardedRepresentation(_Guard):
 
 
 class GuardedModel(_Guard):
-    """Shuffles the queries. A user's own model also gets its rows' anonymous `places` [docs]."""
+    """A user's whole model, which gets its rows' anonymous `places` [docs]."""
 
-    places: Tensor | None
+    places: Tensor
 
-    def __init__(self, name: str, own: Callable[..., Any], places: Tensor | None = None) -> None:
+    def __init__(self, name: str, own: Callable[..., Any], places: Tensor) -> None:
         super().__init__(name, own)
         self.register_buffer("places", places, persistent=False)
 
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
-        order = _query_order(batch)
-        logits = self.own(self._handed(batch, order))
-        check_logits(f"the model {self.__name__}", logits, [*order.shape, batch.classes.shape[1]])
-        if self.places is not None and logits.isnan().any():
+        logits, shape = self.own(self._handed(batch)), [*batch.query.shape, batch.classes.shape[1]]
+        check_logits(f"the model {self.__name__}", logits, shape)
+        if logits.isnan().any():
             raise InputError(f"the model {self.__name__} gave NaN")
-        back = order.argsort(1)[..., None].expand_as(logits)
-        return logits.to(order.device, torch.float32).gather(1, back)
+        return logits.to(batch.query.device, torch.float32)
 
     def training_loss(self, batch: EpisodeBatch | VariableBatch) -> Tensor:
         """A user's own `training_loss` is the only code that is told the queries' labels."""
-        own = None if self.places is None else getattr(self.own, "training_loss", None)
+        own = getattr(self.own, "training_loss", None)
         if own is None:
             return batch_loss(self(batch), batch)
-        parts: list[tuple[EpisodeBatch, Tensor]]
-        if isinstance(batch, VariableBatch):
-            each_layout = layouts(batch.support_labels)
-            parts = [(part_of(batch, *each), batch.query_labels[each[0]]) for each in each_layout]
-        else:
-            slots = torch.arange(batch.classes.shape[1], device=batch.query.device)
-            truth = slots.repeat_interleave(batch.query.shape[1] // len(slots))
-            parts = [(batch, truth.expand_as(batch.query))]
-        losses = []
-        for part, truth in parts:
-            handed = self._handed(part, order := _query_order(part))
-            handed.query_labels = truth.gather(1, order)
+        whole, losses = labelled(batch), []
+        for layout in layouts(whole.support_labels):
+            handed = self._handed(part_of(whole, *layout))
+            handed.query_labels = whole.query_labels[layout[0]]
             loss = own(handed)
             if not isinstance(loss, Tensor) or loss.numel() != 1 or loss.isnan():
                 raise InputError(f"the training_loss of {self.__name__} must be a number, not NaN")
-            losses.append(loss.reshape(()) * len(truth))
+            losses.append(loss.reshape(()) * len(handed.query))
         return torch.stack(losses).sum() / len(batch.query)
 
-    def for_evaluation(self, sampler: Any) -> "FixedFeatures | GuardedModel":
-        """`evaluate` itself shuffles the queries of a head on fixed features."""
-        offer = getattr(self.own, "for_evaluation", None) if self.places is None else None
-        offered = offer and offer(sampler)
-        return offered if isinstance(offered, FixedFeatures) else self
-
-    def _handed(self, batch: EpisodeBatch, order: Tensor) -> PlainBatch:
-        support, query = batch.support, batch.query.gather(1, order)
-        if self.places is not None:
-            support, query = self.places[support], self.places[query]
+    def _handed(self, batch: EpisodeBatch) -> PlainBatch:
+        support, query = self.places[batch.support], self.places[batch.query]
         return PlainBatch.of(batch.classes.clone(), support, support_labels(batch), query)
 
 
@@ -151,11 +133,3 @@ def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) 
     if not given.isfinite().all():
         raise InputError(f"the representation {name} gave NaN or infinity")
     return given
-
-
-def _query_order(batch: EpisodeBatch) -> Tensor:
-    """A permutation [count,q] that depends only on the episode's rows."""
-    rows = torch.cat([batch.support, batch.query], 1)
-    counters = torch.arange(rows.shape[1], device=rows.device)
-    keys = derive(derive(rows, 0), counters).sum(1, keepdim=True)
-    return derive(keys, counters[: batch.query.shape[1]]).argsort(1)

@@ -1,6 +1,5 @@
 """A data set with all that models read of it. Each part is made on first use, and once."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +17,7 @@ from fastfs.encoders.stored import StoredFeatures
 from fastfs.episodes.heads import as_tensor
 from fastfs.errors import InputError
 from fastfs.methods.anonymous import AnonymousInputs
+from fastfs.methods.checksums import checksum, tensor_checksum
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
@@ -38,10 +38,7 @@ class _ArrayFeatures(StoredFeatures):
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(f"{self._table.dtype} {list(self._table.shape)}".encode())
-        for rows in self._table.split(4096):
-            digest.update(rows.flatten().contiguous().view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:16]
+        return tensor_checksum(self._table)
 
 
 @dataclass(eq=False)
@@ -50,14 +47,15 @@ class Inputs:
     vectors: VectorSource | ContextualVectors | None = None
     encoder: Encoder | PathLike | None = None  # or a sentence model's name or folder
     features: Any = None  # a file, an array or a tensor, with a row for each document
-    max_tokens: int = 500
+    max_tokens: int | None = None
     min_count: int = 1
     device: torch.device | str = "cpu"  # where encoders run
     encoder_settings: dict[str, Any] = field(default_factory=dict)  # for a name or folder
+    _summed: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def corpus(self) -> EmbeddedCorpus:
-        limits = {"max_tokens": self.max_tokens, "min_count": self.min_count}
+        limits: dict[str, Any] = {"max_tokens": self.max_tokens, "min_count": self.min_count}
         return EmbeddedCorpus.from_documents(self.documents, self._vectors, **limits)
 
     @cached_property
@@ -79,6 +77,30 @@ class Inputs:
             for kind in ("vectors", "encoder", "features")
         }
 
+    def contents(self, kinds: tuple[str, ...]) -> list[Any]:
+        """What stored work must match of those inputs: a hash of every byte, and their settings.
+
+        A fingerprint will not do, since that of a large file is taken from a sample of it.
+        """
+        found: list[Any] = []
+        for kind, known in self.identity(kinds).items():
+            if known is not None:
+                found += [known["fingerprint"], known.get("oov", {}).get("fingerprint")]
+                found += [known.get("precision"), known.get("long")]
+                found += self._checksums(kind)
+        return found
+
+    def _checksums(self, kind: str) -> list[str]:
+        """Of the files behind word vectors or features. An encoder's fingerprint reads all."""
+        if kind not in self._summed:
+            files: list[PathLike] = []
+            if kind == "features" and isinstance(self.features, str | os.PathLike):
+                files = [self.features]
+            elif kind == "vectors" and isinstance(self.vectors, VectorSource):
+                files = getattr(getattr(self.vectors, "source", self.vectors), "_files", [])
+            self._summed[kind] = [checksum([file]) for file in files]
+        return self._summed[kind]
+
     def has_fingerprint(self, kind: str, fingerprint: str) -> bool:
         return has_fingerprint(getattr(self, f"_{kind}"), fingerprint)
 
@@ -90,9 +112,8 @@ class Inputs:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return open_encoder(
-            self.encoder or DEFAULT_SENTENCE_MODEL, self.device, **self.encoder_settings
-        )
+        settings = {"long": "mean"} | self.encoder_settings
+        return open_encoder(self.encoder or DEFAULT_SENTENCE_MODEL, self.device, **settings)
 
     @cached_property
     def _features(self) -> StoredFeatures:

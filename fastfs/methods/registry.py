@@ -15,18 +15,21 @@ from torch import Tensor, nn
 
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.guards import GuardedModel
+from fastfs.methods.guards import GuardedHead, GuardedModel
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.settings import (
     REQUIRED,
-    as_setting,
+    as_held,
     checked,
-    fix_ridge,
+    fix_head,
     flattened,
+    head_of,
     recorded,
-    ridge_of,
 )
 from fastfs.methods.source import SourcePool
+from fastfs.nn.names import HEADS
+
+_LEARNED_HEADS = ("ridge", "prototype", "nearest")  # training moves their `lam` and `scale`
 
 
 @dataclass(frozen=True)
@@ -210,12 +213,14 @@ class Method:
 
     def tested_head(self, model: nn.Module) -> dict[str, Any]:
         """All the settings of a `model` that `build` gave, with any values that it has learned."""
-        found = self.learner.built_with | self.defaults
-        if self._has_our_ridge:
-            ridge = ridge_of(model)
-            held = {} if ridge is None else {"lam": ridge.lam, "scale": ridge.scale}
-            found = {name: as_setting(value) for name, value in held.items()}
-        return recorded(found | self.settings)
+        settings = self.learner.built_with | self.defaults | self.settings
+        if self._is_users_whole or self.learner.code:
+            guard = head_of(model, GuardedModel if self._is_users_whole else GuardedHead)
+            return recorded(as_held(guard and guard.own, settings))
+        if self._has_learned_head:
+            head = head_of(model, HEADS[self.learner.name])
+            settings = {} if head is None else as_held(head, settings)
+        return recorded(settings)
 
     def options(self, inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
         """The keyword arguments of the representation: `given`, and positions on relation data."""
@@ -239,13 +244,12 @@ class Method:
         head = partial(self._head, way, labels, of_head)
         model = self.representation.build(Parts(inputs, source, options | own, head))
         self.fix_settings(model)
-        shuffles = self.learner.code and not isinstance(model, GuardedModel)
-        return GuardedModel(self.name, model) if shuffles else model
+        return model
 
     def fix_settings(self, model: nn.Module) -> None:
-        """Ridge keeps its settings among its weights."""
-        if self._has_our_ridge:
-            fix_ridge(model, self.settings)
+        """Keep the settings that were given from being trained, where they are weights."""
+        if self._has_learned_head:
+            fix_head(head_of(model, HEADS[self.learner.name]), self.settings)
 
     def _head(self, way: int, classes: Tensor, settings: dict[str, Any], width: int) -> nn.Module:
         return self.learner.build(width, way, classes, **settings)
@@ -255,5 +259,6 @@ class Method:
         return self.representation.kind == "whole" and self.representation.code is not None
 
     @property
-    def _has_our_ridge(self) -> bool:
-        return self.learner.name == "ridge" and not (self.learner.code or self._is_users_whole)
+    def _has_learned_head(self) -> bool:
+        own = self.learner.code or self._is_users_whole
+        return self.learner.name in _LEARNED_HEADS and not own

@@ -11,14 +11,18 @@ from torch import nn
 
 from fastfs._version import __version__
 from fastfs.episodes import EpisodeSampler, Evaluation, ListSampler, contents, evaluate
+from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
+from fastfs.methods.checksums import software
 from fastfs.methods.fitting import backend_of
+from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
+from fastfs.methods.settings import is_untrained
 from fastfs.methods.task import Task, classes_of
 from fastfs.methods.trained import TrainedModel
-from fastfs.methods.wording import describe_sizes, describe_uneven
+from fastfs.methods.wording import UNTRAINED, describe_sizes, describe_uneven
 from fastfs.text import ClassSplit, Documents
 
 FORMAT_VERSION = 1
@@ -62,6 +66,8 @@ class Assessment:
         held = self.conditions
         what = f"{describe_sizes(held['way'], held['shot'])} accuracy on {held['part']} classes"
         text = f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+        if held["untrained"]:
+            text += f"\n{UNTRAINED}"
         if held.get("ci95_rows") is not None:
             text += f"\nFor new rows of these classes, it is +/- {100 * held['ci95_rows']:.2f}."
         if "auroc" in held:
@@ -79,13 +85,15 @@ def assess(
     *,
     progress: Callable[[int], None] | None = None,
     checkpoint: Path | None = None,
+    inputs: Inputs | None = None,
     sharded: bool = False,
     method: Method | None = None,
     **options: Any,
 ) -> Assessment:
     """Evaluate `module`: `trained` bound to the trial's documents, by `method` if not its own.
 
-    `options` are further ones of `evaluate`.
+    A `checkpoint` serves only the `inputs` that the module was built on. `options` are further
+    ones of `evaluate`.
     """
     method = method or trained.method()
     documents, conditions = trial.documents, _conditions(trained, trial)
@@ -98,14 +106,21 @@ def assess(
     else:
         classes = classes_of(documents, trial.split, trial.part)
     trained.warn_of_seen_classes(documents, classes)
-    key = fingerprint_json([trained.fingerprint, conditions])
+    journal = None
+    if checkpoint is not None:
+        settings = {key: each for key, each in conditions.items() if key != "fastfs_version"}
+        read = inputs and inputs.contents(method.reads)
+        key = fingerprint_json([trained.fingerprint, settings, read])
+        journal = Journal(checkpoint, f"{key} {software()}")
+        if Ranks.of(sharded).first:
+            journal.discard_unless_from(software())
     result = evaluate(
         module.to(trial.device),
         trial.sampler(),
         episodes=trial.episodes,
         progress=progress,
         sharded=sharded,
-        journal=None if checkpoint is None else Journal(checkpoint, key),
+        journal=journal,
         **options,
     )
     if result.unsolved == trial.episodes:
@@ -115,6 +130,7 @@ def assess(
         )
     conditions |= {"backend": result.backend or conditions["backend"]}
     conditions |= {"tested_head": method.tested_head(module), "transductive": method.transductive}
+    conditions["untrained"] = is_untrained(module, trained.training["best_step"])
     if result.aurocs is not None:
         conditions |= {"auroc": result.auroc, "auroc_ci95": _interval(Evaluation(result.aurocs))}
     if not math.isnan(result.ci95_rows):

@@ -71,20 +71,38 @@ def checked(name: str, given: Any, default: Any) -> Any:
     return float(given) if isinstance(default, float) else given
 
 
-def ridge_of(model: nn.Module) -> RidgeHead | None:
-    """The one that gives the model's logits: of several, the one that is called `head`."""
-    found = [(name, each) for name, each in model.named_modules() if isinstance(each, RidgeHead)]
-    found.sort(key=lambda pair: pair[0].rpartition(".")[2] != "head")
+def head_of(model: nn.Module, kind: type[nn.Module]) -> Any:
+    """The module of this `kind` that gives the model's logits, or None.
+
+    Of several, that is the one called `head`, and of those the nearest to the model's top.
+    """
+    found = [(name, each) for name, each in model.named_modules() if isinstance(each, kind)]
+    found.sort(key=lambda pair: (pair[0].rpartition(".")[2] != "head", pair[0].count(".")))
     return found[0][1] if found else None
 
 
-def fix_ridge(model: nn.Module, settings: Mapping[str, float]) -> None:
-    """Give the model's ridge these values of `lam` and `scale`, which training then leaves."""
-    ridge = ridge_of(model)
+def fix_head(head: _Head | None, settings: Mapping[str, Any]) -> None:
+    """Give `head` these values of `lam` and `scale`, which training then leaves."""
     for name, value in settings.items():
-        if ridge is None:
-            raise InputError(f"this model has no ridge head, so it has no {name}")
-        ridge.get_parameter(f"log_{name}").requires_grad_(False).fill_(math.log10(value))
+        if head is None:
+            raise InputError(f"this model has none of fastfs's heads, so it has no {name}")
+        head.get_parameter(f"log_{name}").requires_grad_(False).fill_(math.log10(value))
+
+
+def as_held(head: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings`, with the value that `head` now has for each one that training has moved."""
+    found = dict(settings)
+    for name, given in settings.items():
+        held: Any = getattr(head, name, None)
+        known = torch.is_tensor(held) and held.numel() == 1 and isinstance(given, int | float)
+        if known and not math.isclose(held.item(), given, rel_tol=1e-6):
+            found[name] = as_setting(held)
+    return found
+
+
+def is_untrained(model: nn.Module, best_step: int) -> bool:
+    """Whether `model` has weights to train, and is tested with those that it started from."""
+    return best_step == 0 and "weights" in learnable(model)
 
 
 def learnable(model: nn.Module) -> set[str]:

@@ -23,16 +23,18 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods import sweep
 from fastfs.methods.fitting import Fitting
+from fastfs.methods.guards import GuardedModel
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import REPRESENTATIONS, Method
+from fastfs.methods.settings import is_untrained
 from fastfs.methods.source import SourcePool
 from fastfs.methods.task import Groups, Task
 from fastfs.methods.user.adapters import as_method
 from fastfs.storage import PathLike
 from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource, hub
 
-# Version 2 adds uneven tasks, heads' settings and users' code. A model with none is saved as 1.
-KIND, FORMAT_VERSION = "episodic-classifier", 2
+# Version 2 adds uneven tasks, heads' settings and users' code. In 3, `max_tokens` may be null.
+KIND, FORMAT_VERSION = "episodic-classifier", 3
 
 _log = logging.getLogger("fastfs")
 
@@ -53,7 +55,7 @@ class _Vectors(_Source):
 
 @dataclass
 class _Text:
-    max_tokens: int
+    max_tokens: int | None
     min_count: int
 
 
@@ -83,7 +85,7 @@ class TrainedModel:
 
     name: str
     options: dict[str, Any]  # keyword arguments of the model
-    text: dict[str, int]  # max_tokens and min_count
+    text: dict[str, Any]  # max_tokens and min_count
     task: Task
     split: ClassSplit
     data: dict[str, str]  # the training data's name and fingerprint
@@ -112,7 +114,7 @@ class TrainedModel:
         features: Any = None,
         task: Task | None = None,
         schedule: Schedule | None = None,
-        max_tokens: int = 500,
+        max_tokens: int | None = None,
         min_count: int = 1,
         seed: int = 0,
         device: torch.device | str = "cpu",
@@ -127,6 +129,9 @@ class TrainedModel:
         `features` [docs, d] as a file or an array. `head` has its head's settings; from a list,
         the value that validates best is chosen. For `checkpoint`, a file, and `sharded`, see
         fastfs.episodes.train.
+
+        Texts are read whole, unless `max_tokens` cuts them for word vectors, or `encoder` is an
+        object that cuts them.
         """
         method = as_method(model, vectors=vectors, encoder=encoder, features=features)
         method, task, seed = method.with_only(head or {}), task or Task(), operator.index(seed)
@@ -150,7 +155,8 @@ class TrainedModel:
         path = None if checkpoint is None else Path(checkpoint)
         done = sweep.fit(fitting.examined(), checkpoint=path, sharded=sharded, progress=progress)
         fitting, module = done.fitting, done.module
-        swept = {"sweep": done.sweep} if done.sweep else {}
+        outcome = asdict(done.report) | {"untrained": is_untrained(module, done.report.best_step)}
+        outcome |= {"sweep": done.sweep} if done.sweep else {}
         source, used = fitting.source, inputs.identity(method.reads)
         if vectors is not None and used["vectors"] is not None:
             used["vectors"]["tokenizer"] = vectors.tokenizer.settings()
@@ -164,7 +170,7 @@ class TrainedModel:
             vectors=used["vectors"],
             encoder=used["encoder"],
             features=used["features"],
-            training={"seed": seed, **asdict(schedule), **asdict(done.report), **swept},
+            training={"seed": seed, **asdict(schedule), **outcome},
             weights={name: value.cpu().clone() for name, value in module.state_dict().items()},
             counts={} if source is None else source.by_word,
             summaries={} if source is None else source.summaries,
@@ -228,6 +234,12 @@ class TrainedModel:
         One of a user's code needs that `model` again. `head` replaces some of its head's settings.
         """
         device, method = as_device(device), self.method(model, head)
+        return self.build(self.open_inputs(documents, vectors, encoder, features, device), method)
+
+    def open_inputs(
+        self, documents: Documents, vectors: Any, encoder: Any, features: Any, device: torch.device
+    ) -> Inputs:
+        """Internal: what it reads of `documents`, from the arguments of `bind`."""
         if isinstance(vectors, str | os.PathLike | None):
             words = self.open_vectors(vectors, device=device) if self.vectors or vectors else None
         elif self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
@@ -249,19 +261,25 @@ class TrainedModel:
             encoder_settings=settings,
         )
         self._check(inputs)
+        return inputs
+
+    def build(self, inputs: Inputs, method: Method) -> nn.Module:
+        """Internal: the module of `method` on `inputs`, with these weights."""
         source = None
-        if words is not None:
+        if inputs.vectors is not None:
             source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
         way, classes = self.task.most_ways, [*range(len(self.split.train))]
         try:
             with torch.random.fork_rng([]):
                 module = method.build(inputs, source, self.options, way=way, classes=classes)
-            module.load_state_dict(self.weights)
+            # Format 2 put "own." before every weight of a model that ends in a user's head.
+            prefix = "" if isinstance(module, GuardedModel) else "own."
+            module.load_state_dict({k.removeprefix(prefix): v for k, v in self.weights.items()})
         except (TypeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"the model's options do not fit its weights: {cause}") from error
         method.fix_settings(module)
-        return module.to(device).eval()
+        return module.to(inputs.device).eval()
 
     def _check(self, inputs: Inputs) -> None:
         """Refuse an encoder or features that the weights were not made for."""
@@ -308,17 +326,17 @@ class TrainedModel:
         """Writes the model to `folder`. A failed save leaves the folder's earlier model whole."""
         config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
         config |= {"task": self.task.to_dict(), "split": self.split.to_dict()}
-        version = FORMAT_VERSION if self.head or self.code or self.task.uneven else 1
-        if version > 1:
-            groups = self.task.groups and self.task.groups.name
-            config |= {"head": self.head, "code": self.code, "groups": groups}
-            if self.task.uneven:  # a total that was not given follows a later way
-                config["task"]["uneven"]["queries"] = self.task.queries
+        groups = self.task.groups and self.task.groups.name
+        config |= {"head": self.head, "code": self.code, "groups": groups}
+        if self.task.uneven:  # a total that was not given follows a later way
+            config["task"]["uneven"]["queries"] = self.task.queries
         tensors = {f"weights.{name}": value for name, value in self.weights.items()}
         tensors |= {f"summaries.{name}": value for name, value in self.summaries.items()}
         tensors["source.words"] = storage.pack_words(list(self.counts))
         tensors["source.counts"] = torch.tensor(list(self.counts.values()), dtype=torch.int64)
-        storage.save_folder(folder, kind=KIND, version=version, config=config, tensors=tensors)
+        storage.save_folder(
+            folder, kind=KIND, version=FORMAT_VERSION, config=config, tensors=tensors
+        )
 
     @classmethod
     @explains_types

@@ -9,20 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
-
-
-class PlainBatch(EpisodeBatch):
-    """Episodes with no padding, whose classes may differ in their numbers of rows."""
-
-    support_labels: Tensor  # [count,n]: each row's slot in `classes`, the same in every episode
-    query_labels: Tensor  # [count,q], only for a `training_loss`
-
-    @classmethod
-    def of(cls, classes: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> "PlainBatch":
-        """`labels` are [n]."""
-        batch = cls(classes, support, query)
-        batch.support_labels = labels.repeat(len(classes), 1)
-        return batch
+from fastfs.episodes.contents import PlainBatch
 
 
 def layouts(labels: Tensor) -> list[tuple[Tensor, Tensor, int]]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+UNTRAINED = "Its weights are untrained: it took no steps, or none of them validated better."
+
 
 def span(size: int | Sequence[int]) -> int | str:
     """A number, or a range as the command line takes it."""

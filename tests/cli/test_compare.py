@@ -162,7 +162,7 @@ def test_a_plan_is_read_from_its_own_folder_and_flags_replace_it(fastfs, tmp_pat
         ("folds", "short", 10, 2, 7),
         ("random", "avg+nearest", 5, 3, 7),
     ]
-    assert results[1]["text"]["max_tokens"] == 2 and results[0]["text"]["max_tokens"] == 500
+    assert results[1]["text"]["max_tokens"] == 2 and results[0]["text"]["max_tokens"] is None
 
 
 def test_the_published_plan_and_results_of_version_1_are_read():
@@ -221,14 +221,18 @@ def test_users_text_stays_text_in_every_output(fastfs):
         (f"{BASE} --splits huffpost", "are not in data.jsonl"),
         (f"{BASE} --export-episodes", "give --out"),
         (f"{BASE} --out data.jsonl", "data.jsonl is not a folder"),
-        (f"{BASE} --out .", "results.csv would be replaced"),
+        (f"{BASE} --out .", "no record of writing it"),
         ("compare typo.toml", "unknown field `shot`"),
         ("compare cut.toml", "cut.toml"),
+        ("compare lists.toml", "lists.toml: the plan's lists or tables are nested too deeply"),
+        ("compare keys.toml", "keys.toml: the plan's lists or tables are nested too deeply"),
     ],
 )
 def test_a_mistake_is_one_message(fastfs, line, cause):
     Path("results.csv").write_text("mine")
     Path("typo.toml").write_text('shot = 1\n[[data]]\npath = "data.jsonl"')
+    Path("lists.toml").write_text("models = " + "[" * 2000 + "]" * 2000)
+    Path("keys.toml").write_text("head" + ".a" * 999 + ' = 1\n[[data]]\npath = "data.jsonl"')
     Path("cut.toml").write_text("shots = [1")
     err = fastfs(line, status=2)
     assert cause in err and err.count("\n") == 1 and Path("results.csv").read_text() == "mine"
@@ -238,7 +242,17 @@ def test_a_run_that_failed_has_no_claim_on_its_folder(fastfs):
     Path("out").mkdir()
     fastfs("compare absent.csv --vectors vectors.txt --out out", status=2)
     Path("out/results.csv").write_text("mine")
-    assert "results.csv would be replaced" in fastfs(f"{BASE} --out out", status=2)
+    assert "no record of writing it" in fastfs(f"{BASE} --out out", status=2)
+
+
+@pytest.mark.parametrize("pattern", ["results.tex", "episodes/*", "predictions/*"])
+def test_an_edited_file_is_replaced_only_on_request(fastfs, pattern):
+    line = f"{UNTRAINED} --export-episodes --export-predictions --out out"
+    fastfs(line)
+    (edited := min(Path("out").glob(pattern))).write_text("mine")
+    assert "has been edited" in fastfs(line, status=2) and edited.read_text() == "mine"
+    fastfs(f"{line} --overwrite")
+    assert edited.read_text() != "mine"
 
 
 def test_a_report_does_not_replace_the_data(fastfs):

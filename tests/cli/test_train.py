@@ -68,7 +68,7 @@ def test_eval_takes_other_sizes_and_warns_of_training_classes(fastfs, caplog):
         (f"{TRAIN} --long mean", "signatures reads no encoder, so leave out"),
         (f"{TRAIN} --device cuda:99", "GPUs"),
         (f"{TRAIN} --out splits.json", "is not a folder"),
-        (f"{TRAIN} --out data.jsonl", "would replace the input data.jsonl"),
+        (f"{TRAIN} --out data.jsonl", "data.jsonl is not a folder"),
         ("eval absent data.jsonl", "no model at absent"),
     ],
 )
@@ -131,7 +131,32 @@ def test_an_interrupted_run_replaces_no_finished_or_better_model(fastfs, monkeyp
     assert run("", stop=101) == (130, False, 101, True)
     assert run("--patience 5", stop=1) == (130, True, 101, True)
     assert run("--max-steps 2") == (0, False, 2, False)
-    assert run("", stop=1) == (130, True, 2, False)
+    assert run("--overwrite", stop=1) == (130, True, 2, False)
+
+
+def test_a_finished_model_is_replaced_only_on_request(fastfs):
+    line = f"{TRAIN} --episodes 1 --max-steps 1 --model"
+    fastfs(f"{line} avg+proto")
+    status, _, err = fastfs(f"{line} avg")
+    assert status == 2 and "--overwrite" in err and TrainedModel.load("model").name == "avg+proto"
+    assert fastfs(f"{line} avg --overwrite")[0] == 0
+    assert TrainedModel.load("model").name == "avg+ridge"
+
+
+@pytest.mark.parametrize("flag", ["--export-episodes", "--export-predictions", "--checkpoint"])
+def test_eval_replaces_its_own_file_and_no_other(fastfs, flag):
+    fastfs(f"{TRAIN} --episodes 1 --model avg+nearest")
+    line = f"eval model data.jsonl --episodes 2 {flag} file"
+    assert fastfs(line)[0] == fastfs(line)[0] == 0
+    Path("file").write_text("mine")
+    assert fastfs(line)[0] == 2 and Path("file").read_text() == "mine"
+    assert fastfs(f"{line} --overwrite")[0] == (2 if flag == "--checkpoint" else 0)
+
+
+def test_untrained_weights_are_called_so(fastfs):
+    assert "untrained" in fastfs(f"{TRAIN} --episodes 2 --max-steps 0")[1]
+    assert json.loads(fastfs("eval model data.jsonl --episodes 2 --json")[1])["untrained"]
+    assert TrainedModel.load("model").training["untrained"]
 
 
 @pytest.mark.parametrize(("model", "expected"), [("signatures", 2), ("avg+nearest", 0)])

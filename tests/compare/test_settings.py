@@ -9,7 +9,7 @@ import torch
 from fastfs import EpisodeSampler, InputError, evaluate
 from fastfs.compare import Plan, load_results, read_plan, run, table
 from fastfs.methods import TrainedModel
-from fastfs.methods.settings import fix_ridge
+from fastfs.methods.settings import fix_head
 from fastfs.nn import RidgeHead, TIMHead
 from fastfs.text import read_documents
 
@@ -75,7 +75,7 @@ def test_lambda_is_learned_from_a_tenth_unless_it_is_given(command):
 
 def test_of_several_ridges_the_head_takes_the_setting():
     model = torch.nn.ModuleDict({name: RidgeHead() for name in ("first", "head", "last")})
-    fix_ridge(model, {"lam": 100})
+    fix_head(model.head, {"lam": 100})
     assert [each.lam.item() for each in model.values()] == pytest.approx([0.1, 100, 0.1])
 
 

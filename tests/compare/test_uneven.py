@@ -12,7 +12,7 @@ from topics import write_topics
 from fastfs import InputError, VariableSampler, evaluate, text
 from fastfs.compare import Plan, difference, load_results, run
 from fastfs.episodes import EpisodeBatch, Schedule, VariableBatch, train
-from fastfs.episodes.training import batch_loss
+from fastfs.episodes.step import batch_loss
 from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import REPRESENTATIONS
 
@@ -71,7 +71,9 @@ def test_training_takes_the_samplers_episodes_in_order():
     seen, sampler = [], VariableSampler(torch.arange(60) % 6, way=(2, 3), shot=(1, 2), queries=6)
     schedule = Schedule(max_steps=9, batch_size=30, validation_episodes=1)
     train(Watched(1, 3), sampler, sampler, schedule=schedule)
-    assert all(map(torch.equal, map(torch.cat, zip(*seen, strict=True)), sampler.sample(0, 270)))
+    found, drawn = [*map(torch.cat, zip(*seen, strict=True))], sampler.sample(0, 270)
+    assert all(map(torch.equal, found[:3], drawn[:3]))
+    assert torch.equal(found[3].sort().values, drawn.query.sort().values)
 
 
 def test_a_comparison_has_the_accuracies_and_aurocs_of_evaluate(tmp_path):

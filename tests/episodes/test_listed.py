@@ -56,7 +56,7 @@ def test_episodes_of_different_lengths_score_as_they_do_alone(head):
 def test_a_model_never_gets_padded_queries():
     def model(batch):
         assert (batch.query >= 0).all()
-        return batch.query_labels[..., None] == torch.arange(3)
+        return LABELS[batch.query][..., None] == batch.classes[:, None]
 
     assert evaluate(model, ListSampler(LABELS, [GOOD, *contents.described(EVEN, 0, 2)])).mean == 1
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from fastfs import EpisodeSampler, InputError, evaluate
+from fastfs import EpisodeSampler, InputError, VariableSampler, evaluate
 from fastfs.episodes import Schedule, train
+from fastfs.episodes.training import training_step
 from fastfs.nn import RidgeHead
 
 LABELS = torch.arange(480) % 16
@@ -60,17 +61,113 @@ def test_an_interrupt_keeps_the_best_weights():
     assert validation_accuracy(model) == report.best_accuracy
 
 
-def test_an_unsolvable_episode_does_not_poison_the_weights():
+@pytest.mark.parametrize("size", [1, 3])
+def test_unsolvable_episodes_are_left_out_and_counted(size):
     model = Weighted()
     model.features[0] = torch.nan
-    assert train(model, *SAMPLERS, schedule=schedule()).best_step > 20
+    spoiled = int((torch.cat(SAMPLERS[0].sample(0, 40 * size)[1:], 1) == 0).sum())
+    with pytest.warns(RuntimeWarning, match=f"{spoiled} of {40 * size} training episodes"):
+        report = train(model, *SAMPLERS, schedule=schedule(max_steps=40, batch_size=size))
+    assert report.unsolved == spoiled > 0 and report.best_step > 0
+
+
+def test_the_other_episodes_of_a_step_still_teach():
+    batch = SAMPLERS[0].sample(0, 2)
+    both, alone = Weighted(), Weighted()
+    rows = torch.cat(batch[1:], 1).tolist()
+    both.features[min(set(rows[0]) - set(rows[1]))] = torch.nan
+    assert training_step(both, torch.optim.SGD(both.parameters(), 2.0), batch).isnan()
+    training_step(alone, torch.optim.SGD(alone.parameters(), 1.0), SAMPLERS[0].sample(1, 1))
+    torch.testing.assert_close(both.state_dict(), alone.state_dict())
+    assert (alone.weights != 1).any()
+
+
+class NanGradient(Weighted):
+    def forward(self, batch):
+        return super().forward(batch) + (self.weights - self.weights.detach()).square().sum().sqrt()
+
+
+class NanLogits(Weighted):
+    def forward(self, batch):
+        logits = super().forward(batch)
+        return (logits - 9).log() if self.steps >= 3 else logits
+
+
+class NanLoss(Weighted):
+    def training_loss(self, batch):
+        return self.weights.sum() * torch.nan
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [(NanGradient, "gradient of weights"), (NanLogits, "log made NaN"), (NanLoss, "loss is NaN")],
+)
+def test_any_other_nan_stops_training(kind, cause):
+    with pytest.raises(InputError, match=cause):
+        train(model := kind(), *SAMPLERS, schedule=schedule())
     assert model.weights.isfinite().all()
+
+
+@pytest.mark.filterwarnings("ignore:.*could not be solved")
+def test_training_classes_that_solve_nothing_are_refused():
+    model = Weighted()
+    model.features[LABELS < 10] = torch.nan
+    with pytest.raises(InputError, match="no training episode"):
+        train(model, *SAMPLERS, schedule=schedule(max_steps=3))
+
+
+def test_sparse_gradients_train_as_dense_ones():
+    class Rows(Weighted):
+        def __init__(self, sparse):
+            super().__init__()
+            self.rows = torch.nn.Embedding(480, 24, sparse=sparse)
+
+        def forward(self, batch):
+            return self.head(self.rows(batch.support), torch.arange(8) // 2, self.rows(batch.query))
+
+    sparse, dense = Rows(True), Rows(False)
+    for model in (sparse, dense):
+        assert train(model, SAMPLERS[0], SAMPLERS[0], schedule=schedule(max_steps=20)).best_step
+    torch.testing.assert_close(sparse.state_dict(), dense.state_dict())
+
+
+class ByPlace(torch.nn.Module):
+    """It can learn only from the queries' positions, or from labels that it is handed."""
+
+    def __init__(self):
+        super().__init__()
+        self.logits = torch.nn.Parameter(torch.eye(4).repeat_interleave(8, 0))
+        self.right = []
+
+    def forward(self, batch):
+        guesses = self.logits.argmax(1).expand_as(batch.query)
+        self.right.append((batch.classes.gather(1, guesses) == LABELS[batch.query]).float().mean())
+        told = getattr(batch, "query_labels", 0 * batch.query)
+        return self.logits + 9 * torch.eye(4)[told] * told.any()
+
+
+@pytest.mark.parametrize(
+    "sampler", [SAMPLERS[0], VariableSampler(LABELS, way=4, shot=(1, 2), queries=32)]
+)
+def test_a_model_learns_nothing_from_the_queries_order(sampler):
+    report = train(model := ByPlace(), sampler, sampler, schedule=schedule(max_steps=40))
+    assert report.best_accuracy < 0.3 and sum(model.right) / len(model.right) < 0.3
+
+
+def test_a_models_own_loss_gets_shuffled_queries_with_their_labels():
+    class OwnLoss(ByPlace):
+        def training_loss(self, batch):
+            assert torch.equal(batch.classes.gather(1, batch.query_labels), LABELS[batch.query])
+            assert (batch.query_labels.diff() < 0).any()
+            return self.logits.sum()
+
+    assert train(OwnLoss(), *SAMPLERS, schedule=schedule(max_steps=3)).steps == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*could not be solved")
 def test_a_model_that_solves_nothing_is_refused():
     model = Weighted()
-    model.features *= 1e30
+    model.features[:] = torch.inf
     with pytest.raises(ValueError, match="no validation episode"):
         train(model, *SAMPLERS)
 

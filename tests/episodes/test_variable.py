@@ -177,7 +177,7 @@ def test_accuracy_and_auroc_are_those_of_each_episode_alone(name, head):
 
 def test_a_model_gets_the_batch_and_its_absent_columns_are_ignored():
     def model(batch):
-        logits = (batch.query_labels[..., None] == torch.arange(5)).float()
+        logits = (LABELS[batch.query][..., None] == batch.classes[:, None]).float()
         return logits.masked_fill(batch.classes[:, None] < 0, torch.nan)
 
     result = evaluate(model, SAMPLER, episodes=20)

@@ -13,7 +13,8 @@ from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.adam import Adam
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import query_loss, training_step
+from fastfs.episodes.step import batch_loss
+from fastfs.episodes.training import training_step
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 
@@ -46,7 +47,7 @@ def assert_steps_agree(model, sampler=SAMPLER, size=1):
     torch.manual_seed(1)
     take = model.native_steps(ours)
     got = [take(sampler.sample(at * size, steps * size), steps) for at, steps in ((0, 3), (3, 4))]
-    torch.testing.assert_close(torch.cat(got), torch.stack(want), equal_nan=True)
+    torch.testing.assert_close(torch.cat(got), torch.stack(want))
     pairs = [(flat(model.parameters()) - start, flat(oracle.parameters()) - start)]
     for name in ("exp_avg", "exp_avg_sq", "step"):
         pairs.append(
@@ -83,11 +84,26 @@ def test_they_agree_on_every_instruction_set_with_more_classes_than_lanes():
         native.extension.set_isa(usual)
 
 
-def test_an_episode_that_cannot_be_solved_teaches_nothing():
+def test_steps_that_meet_a_nan_are_not_taken():
     model = model_of()
     model.corpus.table[39] = torch.nan
-    losses = assert_steps_agree(model)
-    assert 0 < losses.isnan().sum() < len(losses)
+    start, optimizer = flat(model.parameters()), Adam(model, 0.01)
+    assert model.native_steps(optimizer)(SAMPLER.sample(0, 7), 7) is None
+    assert torch.equal(flat(model.parameters()), start)
+    assert not any(each["step"] for each in optimizer.moments.values())
+
+
+def test_unsolved_episodes_are_left_out_as_the_module_leaves_them(tmp_path):
+    found = []
+    for backend in ("auto", "reference"):
+        model = model_of()
+        model.corpus.table[39] = torch.nan
+        with fastfs.backend(backend), pytest.warns(RuntimeWarning) as said:
+            found.append(weights_after(model, tmp_path / backend))
+        rows = torch.cat(SAMPLER.sample(0, 50)[1:], 1)
+        count = sum(39 in model.corpus.gather(each)[0] for each in rows)
+        assert f"{count} of 50 training episodes" in str(said[-1].message)
+    torch.testing.assert_close(*found)
 
 
 def weights_after(model, checkpoint, stop_at=None, threads=1):
@@ -106,7 +122,7 @@ def weights_after(model, checkpoint, stop_at=None, threads=1):
 
 
 def test_a_resumed_run_ends_on_the_same_bits_with_any_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastfs.episodes.training.training_step", None)  # it must not be called
+    monkeypatch.setattr("fastfs.episodes.training.checked_step", None)  # it must not be called
     whole = weights_after(model_of(), tmp_path / "whole")
     assert weights_after(model_of(), tmp_path / "cut", stop_at=10)["0/step"] == 10
     resumed = weights_after(model_of(), tmp_path / "cut", threads=3)
@@ -138,7 +154,7 @@ def partly_frozen():
 
 def with_a_loss():
     model = model_of()
-    model.training_loss = lambda batch: 2 * query_loss(model(batch))
+    model.training_loss = lambda batch: 2 * batch_loss(model(batch), batch)
     return model
 
 
@@ -215,7 +231,7 @@ def test_progress_may_freeze_and_thaw_a_weight(learns, tmp_path):
 def test_a_table_that_learns_is_not_read_through_its_half_copy():
     model = model_of(stored=torch.float16)
     model.corpus.table.requires_grad_()
-    query_loss(model(SAMPLER.sample(0, 1))).backward()
+    batch_loss(model(batch := SAMPLER.sample(0, 1)), batch).backward()
     assert model.corpus.table.grad.any()
 
 

@@ -124,7 +124,7 @@ class Signatures(nn.Module):
             return self
         return FusedSignatures(self, self._table)
 
-    def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor] | None:
+    def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor | None] | None:
         """Internal: training in C++, where the biLSTM and ridge are all that learn.
 
         The scorer's input then depends on no weight, so it is made for many steps at once.

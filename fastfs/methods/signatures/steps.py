@@ -25,8 +25,8 @@ def take_steps(
     steps: int,
     layers: tuple[BiLSTMScorer, RidgeHead],
     optimizer: Adam,
-) -> Tensor:
-    """Deal `batch` into `steps` steps, and take them; gives their losses.
+) -> Tensor | None:
+    """Deal `batch` into `steps` steps, and give their losses. If they meet a NaN, take none.
 
     `tokens` are the ids [T], offsets and scorer's input [T,features] of the batch's documents.
     """
@@ -46,6 +46,8 @@ def take_steps(
         extension.Adam(optimizer.rate, *optimizer.betas, optimizer.eps, int(moments[0]["step"])),
         *(state.view(3, -1), losses, torch.get_num_threads()),
     )
+    if not (state.isfinite().all() and losses.isfinite().all()):
+        return None
     for part, values in zip(parts, state.split([part.numel() for part in parts]), strict=True):
         part.copy_(values.view_as(part))
     for held in moments:

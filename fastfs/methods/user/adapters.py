@@ -117,6 +117,7 @@ def _learner(own: _Own) -> Learner:
     made = own.made
     if not own.is_head:
         raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
+    _refuse_own_loss(own.name, own.origin)
     is_class, is_function = isinstance(own.origin, type), inspect.isroutine(own.origin)
     settings = keywords(made, 0 if is_class else 3) if is_class or is_function else {}
     takes = inspect.signature(made).parameters if is_class else ()
@@ -197,7 +198,17 @@ def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Mod
     head: Callable[[int], nn.Module] = parts.head
     if type(built) is Composed:  # as a registered builder gives
         built, head = built.representation, partial(_constant, built.head)
+    _refuse_own_loss(own.name, built)
     return Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
+
+
+def _refuse_own_loss(name: str, part: Any) -> None:
+    """A head or a representation is trained through the other's logits, and sees no batch."""
+    if hasattr(part, "training_loss"):
+        raise InputError(
+            f"{name} has a training_loss, which only a model of whole episodes can be trained on; "
+            'give it kind = "whole", or remove that method'
+        )
 
 
 def _constant(head: nn.Module, width: int) -> nn.Module:

@@ -1,0 +1,65 @@
+"""The shuffled order in which code that is not ours gets an episode's queries.
+
+A sampler lists them class by class, so a model could score 100% from their positions alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.episodes.contents import Batch, PlainBatch, labelled
+from fastfs.episodes.sampler import EpisodeBatch
+from fastfs.episodes.variable import PADDING, VariableBatch
+from fastfs.errors import InputError
+from fastfs.ops.bits import derive
+
+
+def shuffled_logits(
+    name: str, model: Callable[[Any], Tensor], batch: Batch, seed: int = 0
+) -> Tensor:
+    """The logits [count,q,way] of a `model` that sees neither the queries' order nor their labels.
+
+    They come back in the order of `batch`. `name` is what an error calls the model.
+    """
+    order = _order(batch, seed)
+    handed = batch._replace(query=batch.query.gather(1, order))
+    if isinstance(handed, VariableBatch):
+        handed = handed._replace(query_labels=(handed.query == PADDING) * PADDING)
+    logits = model(handed)
+    check_logits(name, logits, [*order.shape, batch.classes.shape[1]])
+    return logits.to(order.device).gather(1, order.argsort(1)[..., None].expand_as(logits))
+
+
+def shuffled_with_labels(batch: Batch) -> Batch:
+    """The batch that a `training_loss` gets: its queries shuffled, and their `query_labels`."""
+    order, whole = _order(batch, 0), labelled(batch)
+    query, labels = whole.query.gather(1, order), whole.query_labels.gather(1, order)
+    if not isinstance(batch, EpisodeBatch):
+        return batch._replace(query=query, query_labels=labels)
+    handed = PlainBatch(batch.classes, batch.support, query)
+    handed.support_labels, handed.query_labels = whole.support_labels, labels
+    return handed
+
+
+def check_logits(source: str, logits: Any, shape: list[int]) -> None:
+    if not isinstance(logits, Tensor) or list(logits.shape) != shape:
+        got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(
+            f"{source} must give logits of shape {shape}, a tensor of episodes by queries by "
+            f"classes; got {got}"
+        )
+
+
+def _order(batch: Batch, seed: int) -> Tensor:
+    """A permutation [count,q] that depends only on `seed` and the episode's rows.
+
+    Padding does not count, and stays at the end.
+    """
+    places = torch.arange(batch.query.shape[1], device=batch.query.device)
+    padding = batch.query == PADDING
+    of_support = derive(batch.support, 0).masked_fill(batch.support == PADDING, 0).sum(1)
+    of_query = derive(derive(batch.query, 1), places).masked_fill(padding, 0).sum(1)
+    ranks = derive((of_support + of_query + seed % 2**63)[:, None], places)
+    return ranks.masked_fill(padding, 2**63 - 1).argsort(1)

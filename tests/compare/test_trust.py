@@ -1,0 +1,166 @@
+"""A result says what was tested, and is reused only for the same inputs and code."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from own_methods import Weighted, cosine
+from torch import nn
+
+from fastfs import InputError, evaluate, text
+from fastfs.compare import Plan, load_results, page, run, table
+from fastfs.episodes import Schedule
+from fastfs.episodes.scoring import Scorer
+from fastfs.episodes.stock import is_ours
+from fastfs.methods import Task, TrainedModel
+from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
+
+TESTS = Path(__file__).parents[1]
+LABELS = np.arange(300) // 20
+_NORMAL = np.random.default_rng(0).normal
+FEATURES = np.hstack([_NORMAL(size=(15, 5))[LABELS], 2 * _NORMAL(size=(300, 10))]).astype("f")
+SMALL = "--splits splits.json --query 4 --episodes 20 --json"
+
+
+def compared(*models, **settings):
+    settings = {"query": 4, "episodes": 10, "max_steps": 10, "learning_rate": 0.05} | settings
+    return run(Plan.of(LABELS, features=FEATURES, models=models, **settings))
+
+
+class Scaled(nn.Module):
+    """A few steps teach it that only the first five features tell classes apart."""
+
+    def __init__(self, parts):
+        super().__init__()
+        self.register_buffer("table", parts.inputs.feature_table, persistent=False)
+        self.weight = nn.Parameter(torch.ones(15))
+
+    def forward(self, rows):
+        return self.table[rows] * self.weight
+
+
+@pytest.mark.parametrize("settings", [{"learning_rate": 1e-12}, {"max_steps": 0, "splits": "all"}])
+def test_untrained_weights_are_marked_in_every_form(settings):
+    results = compared("ridge", Scaled, **settings)
+    assert [each.record["untrained"] for each in results] == [False, True]
+    for form in ("table", "markdown", "latex"):
+        assert table(results, form).count("(untrained)") == 1
+    assert "(untrained)" in page.html([each.row for each in results])
+    header, *rows = (line.split(",") for line in table(results, "csv").splitlines())
+    place = header.index("untrained") - len(header)
+    assert [row[place].lower() for row in rows] == ["false", "true"]
+    results[1].record.pop("untrained")  # as in an older format
+    assert results[1].row.tests_untrained == ("learning_rate" in settings)
+
+
+def test_the_tested_settings_are_those_that_the_head_had():
+    class Warm(nn.Module):
+        def __init__(self, heat=2.0):
+            super().__init__()
+            self.heat, self.weight = nn.Parameter(torch.tensor(heat)), nn.Parameter(torch.ones(15))
+
+        def forward(self, support, labels, query, *, way):
+            return self.heat * cosine(support * self.weight, labels, query, way=way)
+
+    fixed = {"model": (Scaled, "prototype"), "name": "fixed", "head": {"scale": 3}}
+    learned, held, own = (each.record for each in compared((Scaled, "prototype"), fixed, Warm))
+    assert not (learned["untrained"] or held["untrained"] or own["untrained"])
+    assert learned["tested_heads"][0]["scale"] != 1 and own["tested_heads"][0]["heat"] != 2
+    assert held["tested_heads"] == [{"scale": 3}]
+
+
+def test_a_loss_that_cannot_be_used_is_refused():
+    class Contrastive(Scaled):
+        def training_loss(self, batch): ...
+
+    class Head(nn.Module):
+        def forward(self, support, labels, query, *, way): ...
+        def training_loss(self, batch): ...
+
+    for model in (Contrastive, Head):
+        with pytest.raises(InputError, match=f"{model.__name__} has a training_loss"):
+            compared(model)
+
+
+def test_none_of_our_models_is_taken_for_a_users(command):
+    documents, vectors = text.read_documents("data.jsonl"), text.open_vectors("vectors.txt")
+    task = Task(query=2)
+    split = text.ClassSplit(documents.classes[:10], [], documents.classes[10:])
+    names = [name for name, each in REPRESENTATIONS.items() if each.reads == ("vectors",)]
+    for name in [*names, *(f"avg+{learner}" for learner in LEARNERS)]:
+        schedule = Schedule(max_steps=0)
+        _, module = TrainedModel.train(
+            documents, split, vectors, model=name, task=task, schedule=schedule
+        )
+        assert is_ours(module), name
+
+
+@pytest.mark.parametrize("kind", ["features", "vectors"])
+def test_an_edit_that_a_fingerprint_misses_is_noticed(command, monkeypatch, kind):
+    for module in ("encoders.stored", "text.vectors.sources", "methods.report"):
+        monkeypatch.setattr(f"fastfs.{module}.fingerprint_files", lambda paths: "sampled")
+    words, noise = text.open_vectors("vectors.txt").load().words, np.random.default_rng(0).normal
+
+    def edit():
+        np.save("x.npy", noise(size=(300, 4)))
+        Path("v.txt").write_text("".join(f"{word} {noise()} {noise()}\n" for word in words))
+
+    source = {"features": "--features x.npy", "vectors": "--vectors v.txt"}[kind]
+    line = f"data.jsonl {source} --model nearest {SMALL}"
+    edit()
+    before = command(f"compare {line} --out out")["results"][0]["accuracy"]
+    command(f"train {line} --out model")
+    command("eval model data.jsonl --episodes 2 --checkpoint journal")
+    edit()
+    again = command(f"compare {line} --out out")["results"][0]["accuracy"]
+    assert before != again == command(f"compare {line}")["results"][0]["accuracy"]
+    err = command("eval model data.jsonl --episodes 2 --checkpoint journal", status=2)
+    assert "not a checkpoint of this evaluation" in err
+
+
+def test_work_of_other_code_is_done_again(command, monkeypatch):
+    line = f"data.jsonl --vectors vectors.txt --model nearest {SMALL}"
+    command(f"train {line} --out model")
+    lines = [f"compare {line} --out out", "eval model data.jsonl --checkpoint journal --json"]
+    first, calls, score = [*map(command, lines)], [], Scorer.__call__
+    monkeypatch.setattr(Scorer, "__call__", lambda *given: calls.append(1) or score(*given))
+    assert [*map(command, lines)] and not calls
+    for module in ("fitting", "report"):
+        monkeypatch.setattr(f"fastfs.methods.{module}.software", lambda: "later")
+    assert command(lines[0])["results"][0]["accuracy"] == first[0]["results"][0]["accuracy"]
+    assert calls
+    calls.clear()
+    assert command(lines[1]) == first[1] and calls
+
+
+@pytest.mark.parametrize("model", ["avg --vectors vectors.txt", "sentence --encoder encoder"])
+def test_a_long_text_is_read_to_its_end(command, monkeypatch, model):
+    monkeypatch.setenv("FASTFS_CACHE", "cache")
+    Path("encoder").symlink_to(TESTS / "classify" / "fixtures" / "sentence-model")
+    tails = ["topic10word0", "topic11word0"]
+    rows = [{"text": "filler0 " * 510 + f"{tail} " * 200, "label": tail} for tail in tails * 3]
+    Path("long.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("vectors.txt").write_text(f"filler0 1 0\n{tails[0]} 0 1\n{tails[1]} 0 -1\n")
+    line = f"long.jsonl --model {model} --splits all --way 2 --shot 1 --query 2 --episodes 3 --json"
+    assert command(f"compare {line}")["results"][0]["accuracy"] == 1
+    assert command(f"train {line} --out model")["accuracy"] == 1
+    cut = command(f"compare {line} --max-tokens 500 --long truncate")
+    assert cut["results"][0]["accuracy"] == 0.5
+
+
+@pytest.mark.parametrize("name", ["own-head-v2", "own-head-v3"])
+def test_a_saved_model_with_a_users_head_keeps_its_answers(name):
+    data, folder = (TESTS / "methods" / "fixtures" / each for each in ("signatures-v1", name))
+    documents, saved = text.read_documents(data / "data.jsonl"), TrainedModel.load(folder)
+    model = saved.bind(documents, vectors=data / "vectors.txt", model=(Weighted, cosine))
+    found = evaluate(model, saved.task.sampler(documents, saved.split, "test", 0), episodes=20)
+    assert found.accuracies.tolist() == json.loads((folder / "accuracies.json").read_text())
+    assert saved.text["max_tokens"] == (500 if name.endswith("2") else None)
+
+
+def test_results_of_version_3_open():
+    results = load_results(TESTS / "compare" / "fixtures" / "comparison-v3")
+    assert [each.row.untrained for each in results] == [False, True]
+    assert table(results).count("(untrained)") == 1
