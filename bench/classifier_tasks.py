@@ -163,6 +163,24 @@ def declining():
             yield name, shot, *row
 
 
+def review():
+    """The shares that `predict --out` marks for review, of texts that fit a class and of others."""
+    yield "Classes", "Shot", "Unsure alone", "Unsure or unfamiliar"
+    (texts, labels), strange = read("clinc150", "test"), read("clinc150", "oos_test")[0]
+    shuffled = np.random.default_rng(0).permutation(np.unique(labels))
+    for way, shot in ((2, 1), (2, 10), (5, 5), (15, 5), (150, 5)):
+        examples, shares = draw("clinc150", shot), []
+        for classes in np.split(shuffled, len(shuffled) // way)[:7]:
+            taught = np.isin(examples[1], classes)
+            model = FewShotClassifier(vectors()).fit(examples[0][taught], examples[1][taught])
+            for part in (texts[np.isin(labels, classes)], strange):
+                found = model.explain(part, neighbours=0)
+                marks = [(each.probability < 0.7, each.unfamiliar) for each in found]
+                shares.append([np.mean(marks, 0)[0], np.any(marks, 1).mean()])
+        fitting, others = np.mean(shares[::2], 0), np.mean(shares[1::2], 0)
+        yield way, shot, *(f"{a:.0%} / {b:.0%}" for a, b in zip(fitting, others, strict=True))
+
+
 def labels():
     yield "NLU++", "fastfs", "on the untuned folds", "logistic regression", "ECE", "of those given"
     warnings.filterwarnings("ignore", "Label not")  # the baseline's, of a label that a fold lacks
@@ -235,7 +253,8 @@ def memory():
 
 
 def main():
-    tables = {each.__name__: each for each in (pool, hazards, mix, declining, labels, suggest)}
+    makers = (pool, hazards, mix, declining, review, labels, suggest)
+    tables = {each.__name__: each for each in makers}
     known = tables | {"time": seconds, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", help=", ".join(known))
