@@ -169,7 +169,7 @@ def review():
     (texts, labels), strange = read("clinc150", "test"), read("clinc150", "oos_test")[0]
     shuffled = np.random.default_rng(0).permutation(np.unique(labels))
     for way, shot in ((2, 1), (2, 10), (5, 5), (15, 5), (150, 5)):
-        examples, shares = draw("clinc150", shot), []
+        examples, shares = draw("clinc150", shot)[0], []
         for classes in np.split(shuffled, len(shuffled) // way)[:7]:
             taught = np.isin(examples[1], classes)
             model = FewShotClassifier(vectors()).fit(examples[0][taught], examples[1][taught])

@@ -12,9 +12,8 @@ from torch import Tensor
 from fastfs.encoders.cache import Remembering
 from fastfs.encoders.folders import find_model, model_files
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, in_chunks, open_encoder
-from fastfs.encoders.sentence import SentenceEncoder, settings_of
+from fastfs.encoders.sentence import Int8Unavailable, SentenceEncoder, settings_of
 from fastfs.errors import InputError
-from fastfs.ops import native
 from fastfs.text import hub
 
 _EXAMPLES_TRIED = 32
@@ -62,12 +61,16 @@ def reopen(
 
     It is where it has `moved`, or else in the classifier's own `copy`, or else where it was.
     """
-    encoder = _open(saved, moved, copy, features.device)
+    try:
+        encoder = _open(saved, moved, copy, features.device)
+    except Int8Unavailable as error:
+        logging.getLogger("fastfs").warning("float32 stands in for int8: %s", error)
+        encoder = _open(saved | {"precision": "float32"}, moved, copy, features.device)
     found = describe(encoder)
     if _apart_from_precision(found) == _apart_from_precision(saved):
         return encoder
     if has_fingerprint(encoder, saved["fingerprint"]):  # an older one, of the weights alone
-        if _agrees(encoder, texts, features, 1e-3):
+        if agrees(encoder, texts, features, 1e-3):
             return encoder
         cause = "its tokenizer or pooling has changed"
     else:
@@ -78,7 +81,7 @@ def reopen(
             and "max_tokens" in saved
             and found.get("max_tokens") == saved["max_tokens"]
         )
-        if is_copy and found["name"] != saved["name"] and _agrees(encoder, texts, features, 1e-5):
+        if is_copy and found["name"] != saved["name"] and agrees(encoder, texts, features, 1e-5):
             logging.getLogger("fastfs").warning(
                 "the files of %s are not those that the classifier was fitted with; it is used "
                 "because it gives the examples the same vectors",
@@ -103,11 +106,6 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
             "pass that object to FewShotClassifier.load as its encoder"
         )
     settings = settings_of(saved)
-    if settings["precision"] == "int8" and native.extension is None:
-        logging.getLogger("fastfs").warning(
-            "int8 needs the compiled extension, so float32 stands in"
-        )
-        settings["precision"] = "float32"
     if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
         return open_encoder(place, device, **settings)
     wanted = saved.get("files", saved["fingerprint"])
@@ -121,11 +119,14 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
     try:
         folder = find_model(place, fingerprint=wanted)
         return SentenceEncoder(replace(folder, name=saved["name"]), device=device, **settings)
+    except Int8Unavailable:
+        raise
     except InputError as error:
         raise InputError(f"{error}. If the model has moved, give it with `encoder=`") from error
 
 
-def _agrees(encoder: Encoder, texts: list[str], features: Tensor, tolerance: float) -> bool:
+def agrees(encoder: Encoder, texts: list[str], features: Tensor, tolerance: float) -> bool:
+    """Whether `encoder` gives some of the `texts` their stored `features`, by cosine."""
     rows = features.any(1).nonzero()[:_EXAMPLES_TRIED, 0].tolist()
     if not rows:  # an exported classifier has no examples to try
         return False

@@ -1,6 +1,7 @@
 """A classifier as a folder."""
 
 import json
+import logging
 import os
 from dataclasses import asdict, replace
 from typing import Any
@@ -29,8 +30,12 @@ def check_kind(folder: PathLike) -> None:
 
 def is_multi_label(folder: PathLike) -> bool:
     """Whether the folder holds a classifier that gives a text several labels."""
+    return _setting(folder, "multi_label") is True
+
+
+def _setting(folder: PathLike, key: str) -> Any:
     files = storage.model_files(folder)
-    return bool(files) and json.loads(files[0].read_bytes()).get("multi_label") is True
+    return json.loads(files[0].read_bytes()).get(key) if files else None
 
 
 def contents(classifier: Fitted, settings: Settings) -> tuple[dict[str, Any], saved_parts.Tensors]:
@@ -97,7 +102,8 @@ def load(
     elif vectors is not None:
         raise InputError(f"{folder} uses a sentence model; if it has moved, give `encoder=`")
     else:
-        restored = saved_encoder.reopen(saved, encoder, *saved_parts.witnesses(parts), copy)
+        witnesses = saved_parts.witnesses(parts)
+        restored = saved_encoder.reopen(saved, encoder, *witnesses, copy)
         sources = {"encoder": restored}
         if restored is not encoder and restored.prompt is None:
             sources = {
@@ -105,7 +111,20 @@ def load(
                 "precision": restored.precision,
                 "long": restored.long,
             }
-    return kind(restored, **parts), settings, sources
+    model = kind(restored, **parts)
+    # fastfs 0.1.0 misread some prompts and tokenizers, and its vectors must not meet today's.
+    is_early = not model.examples.exported and _setting(folder, "format_version") < 4
+    if (
+        is_early
+        and saved["kind"] == "sentences"
+        and not saved_encoder.agrees(restored, *witnesses, 1e-2)
+    ):
+        logging.getLogger("fastfs").warning(
+            f"an earlier fastfs gave the examples in {folder} other vectors, so the classifier is "
+            "fitted again; save it to keep the result"
+        )
+        model = kind.fit(restored, model.examples, model.pool, settings, device, None, None)
+    return model, settings, sources
 
 
 def stored_texts(folder: PathLike) -> tuple[Examples, Pool]:

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 
-from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
-from fastfs.classify import load_classifier
+from fastfs import FewShotClassifier, InputError, MultiLabelClassifier, SentenceEncoder
+from fastfs.classify import load_classifier, saving
 
 TEXTS, LABELS = topic_tickets(4)
 NEW = topic_tickets(3, seed=1, labels=("zebra", "apple", "mango", "kiwi"))
@@ -237,3 +237,13 @@ def test_added_labels_join_the_stored_classes_whatever_their_case(tmp_path):
     assert model.report_.class_sizes == [5, 5, 5]
     with pytest.raises(InputError, match="could be any of the classes"):
         model.partial_fit(["d"], ["MANGO"])
+
+
+def test_an_earlier_classifier_whose_vectors_were_misread_is_fitted_again(tmp_path, monkeypatch):
+    expected = FewShotClassifier(SENTENCE_MODEL).fit(TEXTS, LABELS).predict_proba(NEW[0])
+    with monkeypatch.context() as patch:
+        encode = SentenceEncoder.encode
+        patch.setattr(SentenceEncoder, "encode", lambda self, texts: -encode(self, texts))
+        patch.setitem(saving.VERSIONS, saving.KIND, 3)
+        FewShotClassifier(SENTENCE_MODEL).fit(TEXTS, LABELS).save(tmp_path)
+    np.testing.assert_allclose(load_classifier(tmp_path).predict_proba(NEW[0]), expected, atol=1e-5)
