@@ -106,6 +106,11 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
             "pass that object to FewShotClassifier.load as its encoder"
         )
     settings = settings_of(saved)
+    if isinstance(moved, SentenceEncoder) and moved.long != settings["long"]:
+        # The two have different defaults, and how a long text is read is the classifier's choice.
+        given = identity(moved)
+        settings = settings_of(given) | {"long": settings["long"]}
+        return SentenceEncoder(hub.place_of(given), device=moved.device, **settings)
     if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
         return open_encoder(place, device, **settings)
     wanted = saved.get("files", saved["fingerprint"])
