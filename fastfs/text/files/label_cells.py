@@ -41,7 +41,7 @@ def split_labels(cell: str, separator: str | None, classes: Collection[str]) -> 
         return [cell] if cell in classes else distinct_labels(_written_list(cell))
     if separator is not None:
         return distinct_labels(cell.split(separator))
-    labels = []
+    labels: list[str] = []
     for part in [cell] if cell in classes else map(str.strip, cell.split(";")):
         pieces = [part] if part in classes else _FURTHER_SEPARATORS.split(part)
         if any(map(_UNCLOSED.search, pieces[:-1])):
