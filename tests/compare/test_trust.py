@@ -164,3 +164,23 @@ def test_results_of_version_3_open():
     results = load_results(TESTS / "compare" / "fixtures" / "comparison-v3")
     assert [each.row.untrained for each in results] == [False, True]
     assert table(results).count("(untrained)") == 1
+
+
+def test_texts_with_no_known_word_give_our_models_no_nan(command, monkeypatch):
+    monkeypatch.setenv("FASTFS_CACHE", "cache")
+    rows = [*map(json.loads, Path("data.jsonl").read_text().splitlines())]
+    for row in rows[::2]:
+        row["text"] = "unheard"
+    Path("data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    documents, vectors = text.read_documents("data.jsonl"), text.open_vectors("vectors.txt")
+    split, encoder = text.read_split("splits.json"), TESTS / "classify/fixtures/sentence-model"
+    names = [name for name, each in REPRESENTATIONS.items() if "vectors" in each.reads]
+    short = {
+        "task": Task(shot=1, query=2),
+        "schedule": Schedule(max_steps=3, validation_episodes=2),
+    }
+    for name in [*names, "avg+proto", "cnn+nearest", "cnn+maml", "cnn+finetune"]:
+        reads = REPRESENTATIONS[name.partition("+")[0]].reads
+        given = {"encoder": encoder} if "encoder" in reads else {}
+        trained, _ = TrainedModel.train(documents, split, vectors, model=name, **given, **short)
+        assert (trained.training["steps"], trained.training["unsolved"]) == (3, 0), name
