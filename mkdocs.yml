@@ -56,6 +56,7 @@ nav:
   - Reference:
       - docs/glossary.md
       - docs/api.md
+      - CHANGELOG.md
   - Develop:
       - CONTRIBUTING.md
       - docs/architecture.md

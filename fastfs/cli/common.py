@@ -46,7 +46,8 @@ Precision = Annotated[
 Long = Annotated[
     Literal["truncate", "mean"] | None,
     typer.Option(
-        help="Cut a text that is too long for the sentence model, or average its windows."
+        help="Cut a text that is too long for the encoder, or average its windows. "
+        "Default: mean, but truncate for embed."
     ),
 ]
 

@@ -32,7 +32,7 @@ class Corpus:
 
     @classmethod
     def from_texts(
-        cls, texts: Sequence[Text], tokenizer: Tokenizer, *, max_tokens: int | None = 500
+        cls, texts: Sequence[Text], tokenizer: Tokenizer, *, max_tokens: int | None = None
     ) -> "Corpus":
         """Tokenise `texts`, keeping the first `max_tokens` tokens of each (None keeps all)."""
         texts = as_texts(texts)
