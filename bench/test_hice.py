@@ -72,7 +72,7 @@ class PaddedHiCE(nn.Module):
             self.convolutions[-1].load_state_dict({"weight": weight, "bias": linear.bias})
         del model.encoder, model.aggregator, model.characters.filters
         self.rest, self.packed, self.table = model, packed, model.table
-        self.characters, self.spells, self.ngrams = model.characters, model.spells, None
+        self.characters, self.spells, self.config = model.characters, model.spells, model.config
 
     def spelling(self, words):
         codes = [CharacterCNN.encode(word) if word else [] for word in words]

@@ -7,8 +7,9 @@ from fastfs.oov.benchmarks.evaluation import evaluate
 from fastfs.oov.contexts import Contexts
 from fastfs.oov.embedder import Embedder
 from fastfs.oov.hice.adaptation import adapt
+from fastfs.oov.hice.config import HiCEConfig
 from fastfs.oov.hice.fitting import train
-from fastfs.oov.hice.model import HiCE, HiCEConfig
+from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.tokens.adding import add_tokens
 

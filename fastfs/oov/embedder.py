@@ -97,9 +97,7 @@ class Embedder:
         check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
-        parts = [self.network(batch) for batch in contexts.batches(size)]
-        if self.network.ngrams is not None:
-            parts = [self.network.ngrams.with_common(part) for part in parts]
+        parts = [self.network.finished(self.network(batch)) for batch in contexts.batches(size)]
         return self._space.rescale(torch.cat(parts) if parts else self._space.table[:0])
 
     def new_words(

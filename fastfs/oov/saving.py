@@ -14,7 +14,7 @@ from torch import Tensor
 from fastfs import storage
 from fastfs.arguments import check_path
 from fastfs.errors import InputError
-from fastfs.oov.hice.model import HiCEConfig
+from fastfs.oov.hice.config import HiCEConfig
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import History

@@ -4,7 +4,6 @@ import shlex
 from itertools import takewhile
 
 import pytest
-import surface
 import typer
 
 from fastfs.cli import app
@@ -20,7 +19,13 @@ def find(words):
     return command, words
 
 
-@pytest.mark.parametrize("name", surface.commands(PROGRAM))
+def names(command, name="fastfs"):
+    yield name
+    for word, child in getattr(command, "commands", {}).items():
+        yield from names(child, f"{name} {word}")
+
+
+@pytest.mark.parametrize("name", list(names(PROGRAM)))
 def test_the_help_has_examples_that_parse(name):
     command, _ = find(name.split())
     shown = command.get_help(command.context_class(command, info_name=name, terminal_width=80))

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from fastfs.oov import Contexts, HiCE, HiCEConfig, Objective
 from fastfs.oov.contexts import offsets_of
 from fastfs.oov.hice.adaptation import maml_loss
 from fastfs.oov.hice.characters import CharacterCNN
+from fastfs.oov.hice.model import NgramHiCE
 from fastfs.oov.hice.objective import SCALE, Batch
 from fastfs.oov.hice.synthetic import training_step
 from fastfs.oov.hice.targets import Draws
@@ -152,6 +155,6 @@ def test_a_bad_config_is_refused(options):
 
 
 @pytest.mark.parametrize("sizes", [{}, {"filters": 8}, {"character_dim": 8}])
-def test_sizing_the_character_network_chooses_it(sizes):
+def test_sizing_the_character_network_does_not_choose_it(sizes):
     model = HiCE(torch.randn(2, 4), HiCEConfig(**sizes), words=["a", "b"])
-    assert model.config.ngrams == (not sizes) == (model.characters is None)
+    assert type(model) is type(pickle.loads(pickle.dumps(model))) is NgramHiCE

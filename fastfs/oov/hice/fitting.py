@@ -18,7 +18,8 @@ from fastfs.oov.contexts import TextIndex
 from fastfs.oov.embedder import Embedder, Provenance
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.checkpoints import has_character_cnn, open_checkpoint, remove_checkpoints
-from fastfs.oov.hice.model import HiCE, HiCEConfig
+from fastfs.oov.hice.config import HiCEConfig
+from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.targets import (
     Draws,

@@ -100,7 +100,7 @@ def batch_at(model: HiCE, episodes: Episodes, step: int, *, hide: bool = True) -
     if hide:
         shown = zip(contexts.spellings, chance > HIDE_SPELLING, strict=True)
         spellings = [word if show else "" for word, show in shown]
-        if model.ngrams is not None:  # or the gate would trust any contexts that are many
+        if model.config.ngrams:  # or the gate would trust any contexts that are many
             misled = np.flatnonzero((chance > HIDE_SPELLING) & (chance < HIDE_SPELLING + MISLEAD))
             order = np.arange(len(rows))
             order[misled] = np.roll(misled, 1)
