@@ -3,10 +3,11 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
+from pathlib import Path
 from types import UnionType
-from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 import torch
@@ -15,42 +16,51 @@ from fastfs.errors import InputError, InputTypeError
 
 _Given = ParamSpec("_Given")
 _Returned = TypeVar("_Returned")
-_WIDER: dict[Any, Any] = {int: Integral, float: Real, Sequence: Iterable}  # NumPy's pass too
+# What may stand in for an annotated class, and what a message calls that class.
+_STAND_INS: dict[Any, tuple[tuple[Any, ...], str]] = {
+    bool: ((Integral, np.bool_), "True or False"),
+    int: ((Integral, torch.SymInt), "a whole number"),
+    float: ((Real, torch.Tensor), "a number"),
+    str: ((str,), "a string"),
+    type(None): ((type(None),), "None"),
+    Callable: ((Callable,), "a function"),
+    torch.Tensor: ((Iterable,), "a tensor"),
+    **dict.fromkeys([os.PathLike, Path], ((str, os.PathLike), "a path")),
+    **dict.fromkeys([Iterable, Sequence, list, tuple], ((Iterable,), "a list")),
+    **dict.fromkeys([Mapping, dict], ((Mapping,), "a dict")),
+}
 
 
-def explains_types(function: Callable[_Given, _Returned]) -> Callable[_Given, _Returned]:
-    """If a call fails, and an argument is not of its annotated type, the error names it.
+def checks_types(function: Callable[_Given, _Returned]) -> Callable[_Given, _Returned]:
+    """Refuse, by its name, an argument that is not of its annotated class.
 
-    Nothing is checked beforehand, so whatever works in place of that type is welcome.
+    An annotation that is a string, a protocol or a `Literal` is not checked, nor what a list holds.
     """
+    parameters = inspect.signature(function).parameters
+    places = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    allowed = {name: _allowed(each.annotation) for name, each in parameters.items()}
 
     @functools.wraps(function)
     def call(*given: _Given.args, **named: _Given.kwargs) -> _Returned:
-        try:
-            return function(*given, **named)
-        except InputError:
-            raise
-        except (TypeError, AttributeError, ValueError) as error:
-            hints = get_type_hints(function)
-            for name, value in inspect.signature(function).bind(*given, **named).arguments.items():
-                kinds = _classes(hints.get(name, Any))
-                if kinds and not isinstance(value, tuple(_WIDER.get(each, each) for each in kinds)):
-                    wanted = " or ".join(each.__name__ for each in kinds).replace(
-                        "NoneType", "None"
-                    )
-                    found = type(value).__name__
-                    raise InputTypeError(f"{name} must be {wanted}, not {found}") from error
-            raise
+        for name, value in (*zip(places, given, strict=False), *named.items()):
+            if rule := allowed.get(name):
+                check_type(name, value, *rule)
+        return function(*given, **named)
 
     return call
 
 
-def _classes(hint: Any) -> list[type]:
-    """The classes that an annotation allows, or none if isinstance cannot tell."""
+def _allowed(hint: Any) -> tuple[tuple[Any, ...], str] | None:
+    """The classes that an annotation allows and their wording, or None if isinstance can't tell."""
     parts = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
     kinds = [get_origin(part) or part for part in parts]
-    plain = (isinstance(each, type) and not getattr(each, "_is_protocol", False) for each in kinds)
-    return kinds if Any not in kinds and all(plain) else []
+    for kind in kinds:
+        unknown = kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type)
+        if unknown or vars(kind).get("_is_protocol"):
+            return None
+    rules = [_STAND_INS.get(kind, ((kind,), kind.__name__)) for kind in kinds]
+    wanted = " or ".join(dict.fromkeys(wording for _, wording in rules))
+    return tuple(each for classes, _ in rules for each in classes), wanted
 
 
 def check_type(name: str, value: Any, kind: Any, wanted: str) -> None:

@@ -1,14 +1,12 @@
 """A wrong type given to a public function is named."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 
 import fastfs
 from fastfs import compare, nn
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.methods import Task, TrainedModel
 
 LABELS = torch.arange(60) % 6
@@ -33,15 +31,15 @@ def test_the_argument_is_named(call, name):
         call()
 
 
-@explains_types
-def way_of(task: Task, factor: int = 1, label: str | None = None):
+@checks_types
+def way_of(task: Task, factor: int = 1, *, label: str | None = None):
     return task.way * factor + len(label)
 
 
-def test_a_stand_in_that_works_is_welcome():
-    assert way_of(SimpleNamespace(way=3), label="") == 3
+def test_numpys_numbers_are_welcome():
+    assert way_of(Task(way=3), np.int64(2), label="") == 6
 
 
-def test_a_failure_with_the_right_types_is_left_as_it_is():
-    with pytest.raises(TypeError, match="has no len"):
-        way_of(Task(), np.int64(2))
+def test_a_wrong_type_is_refused_though_it_would_run():
+    with pytest.raises(fastfs.InputError, match="label must be a string or None, not list"):
+        way_of(Task(), label=[])

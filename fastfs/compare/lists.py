@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastfs import storage
-from fastfs.arguments import at_least, check_path, check_type, explains_types
+from fastfs.arguments import at_least, check_path, check_type, checks_types
 from fastfs.episodes import ListSampler, contents
 from fastfs.episodes.contents import SAMPLERS, Sampler
 from fastfs.episodes.sampler import Labels, _encode
@@ -37,7 +37,7 @@ class _Data:
             self.fingerprints["data_fingerprint"] = documents.fingerprint
 
 
-@explains_types
+@checks_types
 def write_episodes(
     path: storage.PathLike,
     sampler: Sampler,
@@ -78,7 +78,7 @@ def write_episodes(
             file.write(json.dumps(line, default=str) + "\n")
 
 
-@explains_types
+@checks_types
 def read_episodes(
     path: storage.PathLike, data: Documents | Labels, *, seed: int = 0
 ) -> ListSampler:

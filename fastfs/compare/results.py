@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.arguments import check_type, explains_types
+from fastfs.arguments import check_type, checks_types
 from fastfs.episodes import EpisodeSampler, Evaluation, contents
 from fastfs.episodes.statistics import Estimate, estimate
 from fastfs.errors import InputError
@@ -123,7 +123,7 @@ class Result:
         return msgspec.convert(self.record, Row)
 
 
-@explains_types
+@checks_types
 def difference(
     result: Result | Evaluation, baseline: Result | Evaluation, *, data: Documents | None = None
 ) -> Estimate:
@@ -252,7 +252,7 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
         file.write(json.dumps(to_json(results), indent=2, allow_nan=False) + "\n")
 
 
-@explains_types
+@checks_types
 def load_results(folder: storage.PathLike) -> list[Result]:
     """What a comparison saved in its `out` folder."""
 

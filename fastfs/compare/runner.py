@@ -10,7 +10,7 @@ import torch
 
 from fastfs import storage
 from fastfs._version import __version__
-from fastfs.arguments import as_device, explains_types
+from fastfs.arguments import as_device, checks_types
 from fastfs.compare import export, markup, tables
 from fastfs.compare.details import gathered
 from fastfs.compare.details import tables as detail_tables
@@ -28,7 +28,7 @@ from fastfs.methods.task import Task
 from fastfs.ops import backends
 
 
-@explains_types
+@checks_types
 def run(
     plan: Plan,
     *,

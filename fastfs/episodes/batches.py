@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from fastfs.arguments import at_least, explains_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.episodes.sampler import EpisodeSampler
 from fastfs.errors import InputError
 
@@ -118,7 +118,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
             position = min(self._began + done, self._epoch_end())
         return {**self._identity(), "position": position}
 
-    @explains_types
+    @checks_types
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next loop finish the saved epoch, on any ranks that can share the rest of it.
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import at_least, check_progress, check_type, explains_types
+from fastfs.arguments import at_least, check_progress, check_type, checks_types
 from fastfs.episodes import contents
 from fastfs.episodes.contents import SAMPLERS, Sampler
 from fastfs.episodes.counts import ClassCounts
@@ -46,7 +46,7 @@ class _Default(int):
 _EPISODES = _Default(1000)
 
 
-@explains_types
+@checks_types
 def evaluate(
     source: Tensor | np.ndarray | FixedFeatures | Model,
     sampler: Sampler,

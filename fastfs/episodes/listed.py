@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.arguments import at_least, check_iterable, explains_types
+from fastfs.arguments import at_least, check_iterable, checks_types
 from fastfs.episodes.sampler import EpisodeBatch, Labels, _encode, signed_seed
 from fastfs.episodes.variable import PADDING, UNSEEN, VariableBatch
 from fastfs.errors import InputError
@@ -27,7 +27,7 @@ class ListSampler:
     `evaluate` scores the whole list by default. See docs/reporting.md for lists in files.
     """
 
-    @explains_types
+    @checks_types
     def __init__(
         self,
         labels: Labels,

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.arguments import at_least, explains_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.errors import InputError
 from fastfs.ops.bits import derive
 from fastfs.ops.draw.function import STREAM_VERSION, draw
@@ -52,7 +52,7 @@ class EpisodeSampler:
 
     stream_version = STREAM_VERSION
 
-    @explains_types
+    @checks_types
     def __init__(
         self,
         labels: Labels,
@@ -85,7 +85,7 @@ class EpisodeSampler:
         """Where the episodes are drawn."""
         return self._rows.device
 
-    @explains_types
+    @checks_types
     def to(self, device: torch.device | str) -> "EpisodeSampler":
         """A sampler of the same episodes on another device."""
         moved = copy.copy(self)

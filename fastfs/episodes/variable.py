@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.arguments import at_least, explains_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.episodes.sampler import EpisodeSampler, Labels, _encode
 from fastfs.errors import InputError
 from fastfs.ops.bits import below, derive, shift_right
@@ -67,7 +67,7 @@ class VariableSampler:
 
     stream_version = EpisodeSampler.stream_version
 
-    @explains_types
+    @checks_types
     def __init__(
         self,
         labels: Labels,

@@ -5,7 +5,7 @@ import logging
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.encoders.contextual import ContextualVectors
 from fastfs.errors import InputError
 from fastfs.ops import attention_pool
@@ -57,7 +57,7 @@ class EmbeddedCorpus(nn.Module):
         self.register_buffer("offsets", corpus.offsets, persistent=False)
 
     @classmethod
-    @explains_types
+    @checks_types
     def from_documents(
         cls,
         documents: Documents,
@@ -119,7 +119,7 @@ class EmbeddedCorpus(nn.Module):
         """The places [T] in `words` of the table's rows `ids` [T]."""
         return ids if self.word_of_row is None else self.word_of_row.index_select(0, ids)
 
-    @explains_types
+    @checks_types
     def means(self, weights: Tensor | None = None) -> Tensor:
         """Each document's mean vector [docs, d], under `weights` [words] if they are given."""
         if weights is None:

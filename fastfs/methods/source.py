@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 
@@ -41,7 +41,7 @@ class SourcePool(nn.Module):
             self.register_buffer(name, None, persistent=False)
 
     @classmethod
-    @explains_types
+    @checks_types
     def count(cls, corpus: EmbeddedCorpus, labels: Tensor, classes: Sequence[int]) -> "SourcePool":
         """The pool of the documents whose `labels` [docs] are in `classes`, counted by class."""
         if labels.shape != (len(corpus),):

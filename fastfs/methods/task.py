@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fastfs.arguments import at_least, explains_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import EpisodeSampler, VariableSampler
 from fastfs.episodes.sampler import _encode
 from fastfs.episodes.variable import _range
@@ -106,7 +106,7 @@ class Task:
         seen = self._queries * (self._fewest_classes - self.unseen) // self._fewest_classes
         return replace(self, unseen=0, queries=max(seen, 1))
 
-    @explains_types
+    @checks_types
     def random_split(self, documents: Documents, seed: int) -> ClassSplit:
         """A seeded split of the classes, less those that `skip_small` leaves out."""
         need = self.most_shots + self.queries_a_class if self.skip_small else 0
@@ -123,7 +123,7 @@ class Task:
             )
         return random_split(names, seed=seed, way=way + unseen)
 
-    @explains_types
+    @checks_types
     def sampler(self, documents: Documents, split: ClassSplit, part: str, seed: int) -> Any:
         """Episodes of the split's "train", "val" or "test" classes, or of "all" in `documents`.
 

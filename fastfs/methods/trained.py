@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs import storage
-from fastfs.arguments import as_device, explains_types
+from fastfs.arguments import as_device, checks_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
 from fastfs.encoders.protocol import Encoder
 from fastfs.encoders.sentence import settings_of
@@ -100,7 +100,7 @@ class TrainedModel:
     code: str | None = None  # a fingerprint of the user's own code, which is not saved
 
     @classmethod
-    @explains_types
+    @checks_types
     def train(
         cls,
         documents: Documents,
@@ -199,7 +199,7 @@ class TrainedModel:
             raise InputError("settings are chosen in training, so give each one value here")
         return method
 
-    @explains_types
+    @checks_types
     def open_vectors(
         self, source: PathLike | None = None, *, device: torch.device | str = "cpu"
     ) -> VectorSource | ContextualVectors:
@@ -215,7 +215,7 @@ class TrainedModel:
             vectors.tokenizer = Tokenizer.from_settings(self.vectors["tokenizer"])
         return vectors
 
-    @explains_types
+    @checks_types
     def bind(
         self,
         documents: Documents,
@@ -321,7 +321,7 @@ class TrainedModel:
                 len(classes),
             )
 
-    @explains_types
+    @checks_types
     def save(self, folder: PathLike) -> None:
         """Writes the model to `folder`. A failed save leaves the folder's earlier model whole."""
         config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
@@ -339,7 +339,7 @@ class TrainedModel:
         )
 
     @classmethod
-    @explains_types
+    @checks_types
     def load(cls, folder: PathLike) -> "TrainedModel":
         """The model saved in `folder`. It reads JSON and tensors, and runs no saved code."""
         import msgspec

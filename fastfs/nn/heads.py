@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.ops import distances, ridge_predict
 from fastfs.ops.ragged import any_on_cpu
 from fastfs.ops.ridge.arguments import broadcast
@@ -17,7 +17,7 @@ class _Head(nn.Module):
 
     transductive = False  # whether a query's logits depend on the other queries
 
-    @explains_types
+    @checks_types
     def __init__(self, *, scale: float = 1.0) -> None:
         super().__init__()
         self.log_scale = _power_of_ten("scale", scale)
@@ -84,7 +84,7 @@ class _Head(nn.Module):
 class RidgeHead(_Head):
     """A head whose logits are `scale` times a ridge regression on the one-hot labels."""
 
-    @explains_types
+    @checks_types
     def __init__(self, *, lam: float = 0.1, scale: float = 1.0) -> None:
         super().__init__(scale=scale)
         self.log_lam = _power_of_ten("lam", lam)

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.ops import bilstm_score
 
 
 class BiLSTMScorer(nn.Module):
     """Holds the weights of `ops.bilstm_score`, for `hidden` units in each direction."""
 
-    @explains_types
+    @checks_types
     def __init__(self, features: int, hidden: int, *, dropout: float = 0.0) -> None:
         super().__init__()
         self.dropout = dropout

@@ -1,6 +1,5 @@
 """A trained HiCE with its vector space: what users embed with, save and load."""
 
-import os
 import tempfile
 import warnings
 from collections import Counter
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.arguments import as_device, as_list, at_least, check_type
+from fastfs.arguments import as_device, as_list, at_least, checks_types
 from fastfs.encoders.protocol import identity
 from fastfs.errors import InputError
 from fastfs.oov import pretrain, saving
@@ -92,9 +91,9 @@ class Embedder:
         return self._fingerprint
 
     @torch.no_grad()
+    @checks_types
     def infer(self, contexts: Contexts, *, morphology: bool = True) -> Tensor:
         """Vectors [words, dim] on the CPU, at the length of real ones."""
-        check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts if morphology else replace(contexts, spellings=[""] * len(contexts))
         size = max(1, 512 * len(contexts) // max(len(contexts.ids), 1))  # a batch stays in cache
         parts = [self.network.finished(self.network(batch)) for batch in contexts.batches(size)]
@@ -145,6 +144,7 @@ class Embedder:
         return Vectors(words, table[[row_of[place] for place in places]])
 
     @torch.no_grad()
+    @checks_types
     def explain(
         self,
         texts: Texts,
@@ -162,7 +162,6 @@ class Embedder:
         The result's `neighbours` and `new_neighbours` list (word, cosine). Its `sentences` list
         (weight, tokens), heaviest first, where a token is (text, weight within the sentence).
         """
-        check_type("word", word, str, "a string")
         radius, neighbours = self.network.config.radius, at_least("neighbours", neighbours, 0)
         whole = index_texts(texts, self.tokenizer, compounds=compounds)
         [(text, token)] = self._locate(whole, [word])
@@ -189,9 +188,9 @@ class Embedder:
             nearest = Space.counted(inferred, whole).neighbours(vector, neighbours)
         return Explanation(word, self._space.neighbours(vector, neighbours), sentences, nearest)
 
+    @checks_types
     def to_keyed_vectors(self, inferred: Vectors | None = None) -> Any:
         """gensim's KeyedVectors of the known words, and of `inferred` ones that are new."""
-        check_type("inferred", inferred, Vectors | None, "Vectors, as `embed` gives")
         keyed = pretrain.import_gensim().KeyedVectors(self.vectors.table.shape[1])
         for part in (self.vectors, inferred):
             if part and (new := {w: row for w, row in part.index.items() if w not in keyed}):
@@ -258,6 +257,7 @@ class Embedder:
             )
 
     @classmethod
+    @checks_types
     def load(
         cls,
         folder: PathLike,
@@ -266,7 +266,6 @@ class Embedder:
         device: torch.device | str = "cpu",
     ) -> "Embedder":
         """The model saved in `folder`. `vectors` says where its vectors are, if they have moved."""
-        check_type("vectors", vectors, str | os.PathLike | None, "a path")
         device, (config, tensors) = as_device(device), saving.read_folder(folder)
         named, fingerprint = vectors or config.vectors.name, config.vectors.fingerprint
         source = open_vectors(

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.arguments import check_path
+from fastfs.arguments import checks_types
 from fastfs.errors import InputError
 from fastfs.oov.hice.config import HiCEConfig
 from fastfs.oov.hice.objective import Objective
@@ -50,10 +50,10 @@ class Config:
         Draws(fewest=self.shots[0], shots=self.shots[1])
 
 
+@checks_types
 def read_folder(folder: PathLike) -> tuple[Config, dict[str, Tensor]]:
     import msgspec
 
-    check_path("folder", folder)
     saved, tensors = storage.load_folder(folder, kind=KIND, version=VERSION)
     with blamed_on(folder):
         config = msgspec.convert(saved, Config)
@@ -77,8 +77,8 @@ def blamed_on(folder: PathLike) -> Iterator[None]:
         raise InputError(f"{folder} is damaged, or was edited: {cause}") from error
 
 
+@checks_types
 def check_destination(folder: PathLike, own_vectors: bool, overwrite: bool = True) -> None:
-    check_path("the model's folder", folder)
     storage.check_writable(folder, KIND)
     if not overwrite:
         storage.check_no_model(folder)

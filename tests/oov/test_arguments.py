@@ -35,7 +35,7 @@ CALLS = {
 def test_every_argument_but_a_switch_is_checked(function):
     for name, parameter in inspect.signature(function).parameters.items():
         if not isinstance(parameter.default, bool):
-            with pytest.raises(InputError, match="folder" if name == "out" else name):
+            with pytest.raises(InputError, match=name):
                 function(**CALLS[function] | {name: object()})
 
 

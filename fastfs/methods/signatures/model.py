@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.profiler import record_function
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.adam import Adam
 from fastfs.errors import InputError
@@ -50,7 +50,7 @@ class Signatures(nn.Module):
     half_bits: Tensor | None  # the table in float16, as integers so that `.to(dtype)` leaves it
     general: Tensor  # [words]: s(w) in the whole source pool
 
-    @explains_types
+    @checks_types
     def __init__(
         self,
         corpus: EmbeddedCorpus,

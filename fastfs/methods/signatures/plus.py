@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastfs.arguments import explains_types
+from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
@@ -41,7 +41,7 @@ class SignaturesPlus(nn.Module):
     by_word: Tensor  # [words,3]: `_frequency_features` in the whole source pool
     sentences: Tensor | None
 
-    @explains_types
+    @checks_types
     def __init__(
         self,
         corpus: EmbeddedCorpus,

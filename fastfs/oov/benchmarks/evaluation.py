@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import torch
 
-from fastfs.arguments import as_list, at_least, check_progress, check_type
+from fastfs.arguments import as_list, at_least, checks_types
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks import baselines, intrinsic
 from fastfs.oov.benchmarks.intrinsic import Benchmark, HeldOut, Predictor, Setup
@@ -84,6 +84,7 @@ def validation_mrr(
     }
 
 
+@checks_types
 def evaluate(
     model: Embedder,
     task: str,
@@ -100,10 +101,6 @@ def evaluate(
     `pretokenized`, `min_count` and several paths are for "held-out". The encoding is UTF-8
     unless named, but Latin-1 for Chimera, as that set is published.
     """
-    check_type("model", model, Embedder, "an Embedder, as `Embedder.load` gives")
-    check_type("task", task, str, "a task's name")
-    check_type("encoding", encoding, str | None, "an encoding's name")
-    check_progress(progress)
     min_count, seed = at_least("min_count", min_count, 0), at_least("seed", seed, -(2**63))
     paths = (
         [path]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fastfs.arguments import at_least, check_progress, check_type
+from fastfs.arguments import at_least, checks_types
 from fastfs.episodes.training import check_rate
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks.evaluation import validation_mrr
@@ -44,6 +44,7 @@ def maml_loss(
     return recipe.loss(network, new, moved)
 
 
+@checks_types
 def adapt(
     model: Embedder,
     texts: Texts | TextIndex,
@@ -66,8 +67,6 @@ def adapt(
 
     With `out`, it is saved there. A model in that folder is replaced only with `overwrite`.
     """
-    check_type("model", model, Embedder, "an Embedder, as `Embedder.load` gives")
-    check_progress(progress)
     if inner_rate != 0:
         check_rate("inner_rate", inner_rate)
     if method not in METHODS:

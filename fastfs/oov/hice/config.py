@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from numbers import Real
 
-from fastfs.arguments import at_least, check_type
+from fastfs.arguments import at_least
 from fastfs.errors import InputError
 
 MORPHOLOGIES = ("concat", "gate", "none")
@@ -43,7 +43,8 @@ class HiCEConfig:
             object.__setattr__(self, name, at_least(name, getattr(self, name), 1))  # a plain int
         if not isinstance(self.dropout, Real) or not 0 <= float(self.dropout) < 1:
             raise InputError(f"`dropout=` must be at least 0 and under 1, not {self.dropout!r}")
-        check_type("ngrams", self.ngrams, bool | None, "True, False or None")
+        if self.ngrams not in (None, True, False):
+            raise InputError(f"`ngrams=` is True, False or None, not {self.ngrams!r}")
         if self.ngrams and not self._admits_ngrams:
             raise InputError('`ngrams=True` needs `linear_path=True` and `morphology="concat"`')
 

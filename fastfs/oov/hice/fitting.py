@@ -1,13 +1,12 @@
 """From a corpus to a trained `Embedder`."""
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
 import torch
 
-from fastfs.arguments import as_device, as_list, at_least, check_progress, check_type
+from fastfs.arguments import as_device, as_list, at_least, checks_types
 from fastfs.encoders.protocol import identity
 from fastfs.episodes.resume import Checkpoint
 from fastfs.errors import InputError
@@ -39,6 +38,7 @@ START_WORDS = 8000  # that the linear path's first map is fitted to
 log = logging.getLogger("fastfs.oov")
 
 
+@checks_types
 def train(
     texts: Texts | TextIndex,
     *,
@@ -70,9 +70,6 @@ def train(
     with `overwrite`. The steps end after `max_minutes`, if that comes before `max_steps`. The
     logger "fastfs.oov" gets the stages and the time that is left, at level INFO.
     """
-    check_type("config", config, HiCEConfig | None, "a HiCEConfig")
-    check_type("vectors", vectors, str | os.PathLike | Vectors | None, "a path or Vectors")
-    check_progress(progress)
     if isinstance(shots, tuple | list) and len(shots) != 2:
         raise InputError(f"`shots=` is a number, or the fewest and the most; got {shots!r}")
     config, objective = config or HiCEConfig(), objective or Objective()

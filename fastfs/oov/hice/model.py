@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from fastfs import ops
-from fastfs.arguments import as_list, check_type
+from fastfs.arguments import as_list, checks_types
 from fastfs.errors import InputError
 from fastfs.nn.transformer import Block, run_blocks
 from fastfs.oov.contexts import ABSENT, Contexts, mean_pool, offsets_of
@@ -50,8 +50,10 @@ class HiCE(nn.Module):
     spread: Tensor
     token_score: nn.Linear  # the linear path's weights for the tokens
 
-    def __new__(cls, table: Any = None, config: Any = None, *, words: Any = None) -> "HiCE":
-        check_type("config", config, HiCEConfig | None, "a HiCEConfig")
+    @checks_types
+    def __new__(
+        cls, table: Any = None, config: HiCEConfig | None = None, *, words: Any = None
+    ) -> "HiCE":
         if cls is HiCE:
             ngrams = (config or HiCEConfig()).settled(words is not None).ngrams
             cls = NgramHiCE if ngrams else CharacterHiCE
@@ -88,12 +90,12 @@ class HiCE(nn.Module):
         """Internal: whether it reads spellings."""
         return self.config.morphology != "none"
 
+    @checks_types
     def forward(self, contexts: Contexts) -> Tensor:
         """Each word's direction [words, dim], as a vector of no particular length.
 
         Leave `contexts` on the CPU, so that a GPU need not wait.
         """
-        check_type("contexts", contexts, Contexts, "a Contexts")
         contexts = contexts.to("cpu").crop(self.config.radius)
         with record_function("hice.morphology"):
             spelled = self._spell(contexts.spellings)
@@ -107,13 +109,13 @@ class HiCE(nn.Module):
         with record_function("hice.linear_path"):
             return self._join(spelled, meaning, hidden, tokens)
 
+    @checks_types
     def attention(self, contexts: Contexts) -> tuple[Tensor, Tensor]:
         """Weights [contexts, 2 * radius] within each context, and [contexts] within each word.
 
         They are the linear path's pooling weights or, without that path, the self-attention
         received in the last block of each stack. `contexts` must be cropped to the radius.
         """
-        check_type("contexts", contexts, Contexts, "a Contexts")
         tokens, embedded = self._embed(contexts, self._spell(contexts.spellings))
         known, offsets = contexts.ids != ABSENT, tokens.by_context
         weights = self.table.new_zeros(contexts.ids.shape)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from fastfs.arguments import at_least, check_type
+from fastfs.arguments import at_least
 from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
@@ -46,7 +46,6 @@ class Recipe:
         check_rate("rate", self.rate)
         if self.max_minutes is not None:
             check_rate("max_minutes", self.max_minutes)
-        check_type("objective", self.objective, Objective, "an Objective")
 
     def rate_at(self, step: float) -> float:
         steps = self.max_steps

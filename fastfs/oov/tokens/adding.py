@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from fastfs.arguments import as_list, at_least, check_iterable, check_type
-from fastfs.errors import InputError
+from fastfs.arguments import as_list, at_least, check_iterable
+from fastfs.errors import InputError, InputTypeError
 from fastfs.oov.embedder import MAX_CONTEXTS, listed
 from fastfs.oov.tokens import vocabulary
 from fastfs.oov.tokens.inference import infer_rows
@@ -38,8 +38,11 @@ def add_tokens(
     """
     from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-    check_type("model", model, PreTrainedModel, "a transformers model")
-    check_type("tokenizer", tokenizer, PreTrainedTokenizerFast, "a fast transformers tokenizer")
+    if not (isinstance(model, PreTrainedModel) and isinstance(tokenizer, PreTrainedTokenizerFast)):
+        raise InputTypeError(
+            "give a transformers model and a fast transformers tokenizer, not "
+            f"{type(model).__name__} and {type(tokenizer).__name__}"
+        )
     words = as_list("words", words, str, "a string")
     check_iterable("texts", texts)
     limit = at_least("max_contexts", max_contexts, 1)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from fastfs.arguments import check_type
+from fastfs.errors import InputTypeError
 from fastfs.oov.tokens.vocabulary import Extension
 from fastfs.text import hub
 
@@ -39,7 +39,8 @@ def _encoded(extension: Extension, texts: Iterable[str]) -> Iterator[list[int]]:
     numbered = enumerate(texts)
     while block := list(islice(numbered, 1024)):
         for place, text in block:
-            check_type(f"texts[{place}]", text, str, "a string")
+            if not isinstance(text, str):
+                raise InputTypeError(f"texts[{place}] must be a string, not {type(text).__name__}")
         with hub.reporting("the tokenizer cannot read the texts"):
             found = extension.after.encode_batch([t for _, t in block], add_special_tokens=False)
         yield from (each.ids for each in found)
