@@ -9,7 +9,7 @@ import torch
 from bench.plain import bilstm, draw, signatures
 from bench.race import assert_agree
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.training import query_loss
+from fastfs.episodes.training.episodic import query_loss
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.data import RandomData
 

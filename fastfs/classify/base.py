@@ -26,7 +26,7 @@ from fastfs.encoders.cache import Memory
 from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
-from fastfs.text.files.columns import listed
+from fastfs.text.tables.columns import listed
 from fastfs.text.vectors.table import TABLE_FILE
 
 _Self = TypeVar("_Self", bound="TextEstimator")

@@ -14,7 +14,7 @@ from fastfs.classify.pool import Pool
 from fastfs.encoders.protocol import Encoder, in_chunks
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
-from fastfs.text.files.columns import listed
+from fastfs.text.tables.columns import listed
 
 Progress = Callable[[int], None] | None  # given the count of texts done
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from fastfs.arguments import check_type
 from fastfs.errors import InputError
-from fastfs.text.files.columns import listed
 from fastfs.text.labels import label_key, unify_labels
+from fastfs.text.tables.columns import listed
 
 Label = str | int | float | bool
 Row = tuple[str, Any]  # a text, and its label or labels

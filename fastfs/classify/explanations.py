@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fastfs.classify.records import MultiLabelPrediction, Prediction
-from fastfs.text.files.label_cells import join_labels
+from fastfs.text.label_cells import join_labels
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 _LINE_CHARS = 200

@@ -14,7 +14,7 @@ from fastfs.classify.pool import Pool
 from fastfs.classify.schema import Settings
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
-from fastfs.text.files.columns import listed
+from fastfs.text.tables.columns import listed
 
 
 def keys(texts: Sequence[str]) -> list[int]:

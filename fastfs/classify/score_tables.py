@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fastfs.classify.explanations import label_text, one_line, render_page
 from fastfs.classify.scores import Assessment, Coverage
 from fastfs.tables import aligned
-from fastfs.text.files.columns import listed
+from fastfs.text.tables.columns import listed
 
 _TERMINAL_ROWS, _PAGE_ROWS = 10, 100  # of confusions, and of suspects
 _TERMINAL_CHARS = 60

@@ -16,7 +16,7 @@ from fastfs.errors import InputError
 if TYPE_CHECKING:
     from fastfs.classify.records import FitReport
     from fastfs.classify.schema import Settings
-    from fastfs.text.files.labelled import LabelReader
+    from fastfs.labelling.labelled import LabelReader
 
 TABLE_FORMS = ".xlsx, .csv, .tsv, .jsonl, .json or .parquet"
 
@@ -68,7 +68,7 @@ def check_files(
 ) -> None:
     """Check a command's files before any work, and before waiting on stdin."""
     from fastfs.classify import saving
-    from fastfs.text.files.writing import check_table_path
+    from fastfs.text.tables.writing import check_table_path
 
     saving.check_kind(model_dir)
     if out:
@@ -98,7 +98,7 @@ def load(
 
 def choices(model: Any) -> list[Any]:
     """What a workbook's drop-down list offers."""
-    from fastfs.text.files.label_cells import NO_LABELS
+    from fastfs.text.label_cells import NO_LABELS
 
     return [*model.examples.classes, *([NO_LABELS] if model.multi_label else [])]
 
@@ -107,8 +107,8 @@ def named_classes(names: list[str], classes: list[Any]) -> list[Any]:
     """The classes that --class names. An exact spelling wins, for classes that differ in case."""
     from difflib import get_close_matches
 
-    from fastfs.text.files.columns import listed
     from fastfs.text.labels import label_key
+    from fastfs.text.tables.columns import listed
 
     spelled = {str(label): label for label in classes}
     own = {label_key(name): label for name, label in spelled.items()}
@@ -145,7 +145,7 @@ def label_reader(
     separator: str | None = None,
     label_columns: str | None = None,
 ) -> "LabelReader":
-    from fastfs.text.files.labelled import LabelReader
+    from fastfs.labelling.labelled import LabelReader
 
     if label_columns is not None and (label_column or separator):
         raise InputError("--label-columns takes the place of --label-column and --separator")
@@ -176,7 +176,7 @@ def use_utf8() -> None:
 def fit_summary(report: "FitReport") -> list[str]:
     from difflib import get_close_matches
 
-    from fastfs.text.files.columns import listed
+    from fastfs.text.tables.columns import listed
 
     sizes = report.class_sizes
     each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")

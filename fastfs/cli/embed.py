@@ -54,7 +54,7 @@ def embed(
     from fastfs.encoders import streaming
     from fastfs.encoders.protocol import identity
     from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
-    from fastfs.text.files.documents import read_texts
+    from fastfs.text.documents import read_texts
 
     if out.suffix.lower() != ".npy":
         raise InputError(f"--out must end in .npy; got {out}")

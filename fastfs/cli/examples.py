@@ -35,9 +35,9 @@ def examples(
     Example, after `fastfs fit demo --out model`:
       fastfs examples model --out examples.xlsx
     """
-    from fastfs.classify import answers
-    from fastfs.text.files.columns import listed
-    from fastfs.text.files.writing import holds_lists, write_table
+    from fastfs.labelling import answers
+    from fastfs.text.tables.columns import listed
+    from fastfs.text.tables.writing import holds_lists, write_table
 
     classifiers.check_files(model_dir, None, out, overwrite=overwrite)
     model, _ = classifiers.load(model_dir, encoder, vectors, device, {"--out": out}, overwrite)

@@ -30,7 +30,7 @@ from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:
-    from fastfs.classify.lessons import Lessons
+    from fastfs.labelling.corrections import Lessons
 
 _CONFIRM = "To confirm one, put an x in the column 'label_confirmed'; for all, give --all-checked."
 
@@ -125,10 +125,11 @@ def fit(
       fastfs fit --out model --add --false-alarms 0.05
     """
     from fastfs import classify, storage
-    from fastfs.classify import lessons, saving
+    from fastfs.classify import saving
+    from fastfs.labelling import corrections as lessons
+    from fastfs.labelling.labelled import Labelled
     from fastfs.locks import locked
-    from fastfs.text.files.columns import listed
-    from fastfs.text.files.labelled import Labelled
+    from fastfs.text.tables.columns import listed
 
     chosen = common.pick_device(device)
     if file is None and not (add or classes or one_class):
@@ -253,8 +254,8 @@ def _config(folder: Path) -> bytes | None:
 
 
 def _described(file: str | None, typed: list[str], encoding: str) -> dict[str, str]:
-    from fastfs.text.files.descriptions import read_descriptions
-    from fastfs.text.files.documents import as_label
+    from fastfs.labelling.descriptions import read_descriptions
+    from fastfs.text.documents import as_label
 
     found = read_descriptions(file, encoding) if file else {}
     for each in typed:
@@ -276,8 +277,8 @@ def _check_enough(described: dict[str, str], least: int) -> None:
 
 def _texts(path: str, text_column: str | None, encoding: str) -> list[str]:
     """The labelled file's --text-column holds for other tables, but not for one text per line."""
-    from fastfs.text.files.labelled import read_stored_texts
-    from fastfs.text.files.streams import format_suffix
+    from fastfs.labelling.labelled import read_stored_texts
+    from fastfs.text.streams import format_suffix
 
     column = None if format_suffix(path) in (".txt", "") else text_column
     return read_stored_texts(path, column, encoding)

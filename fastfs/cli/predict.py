@@ -13,8 +13,8 @@ from fastfs.cli.classifiers import FalseAlarms, ModelDir, MovedEncoder, Threshol
 from fastfs.cli.common import Device, Encoding, Json, Seed, TextColumnName
 
 if TYPE_CHECKING:
-    from fastfs.text.files.labelled import LabelReader
-    from fastfs.text.files.sheet import Sheet
+    from fastfs.labelling.labelled import LabelReader
+    from fastfs.text.tables.sheet import Sheet
 
 
 def predict(
@@ -67,9 +67,9 @@ def predict(
     """
     from fastfs import storage
     from fastfs.classify import explanations
+    from fastfs.labelling.labelled import LabelColumns
     from fastfs.text import read_documents
-    from fastfs.text.files.labelled import LabelColumns
-    from fastfs.text.files.sheet import Sheet
+    from fastfs.text.tables.sheet import Sheet
 
     common.pick_device(device)
     classifiers.check_files(model_dir, file, out, html, overwrite)
@@ -110,9 +110,9 @@ def predict(
 
 
 def _print(predictions: list[Any], several: bool, as_json: bool) -> None:
-    from fastfs.classify.answers import certainty
-    from fastfs.text.files.answer_columns import PRINTED, PRINTED_SEVERAL
-    from fastfs.text.files.label_cells import join_labels
+    from fastfs.labelling.answer_columns import PRINTED, PRINTED_SEVERAL
+    from fastfs.labelling.answers import certainty
+    from fastfs.text.label_cells import join_labels
 
     if as_json:
         names = PRINTED_SEVERAL if several else PRINTED
@@ -138,8 +138,8 @@ def _write(
     reader: "LabelReader",
 ) -> tuple[dict[str, Any], str]:
     """Gives a summary, as a record and in words."""
-    from fastfs.classify import answers
-    from fastfs.text.files.writing import holds_lists, write_table
+    from fastfs.labelling import answers
+    from fastfs.text.tables.writing import holds_lists, write_table
 
     found = answers.review(predictions, reader.entries(sheet), model.examples.classes, review_below)
     sheet = answers.with_answers(sheet, found, classifiers.choices(model), holds_lists(out))

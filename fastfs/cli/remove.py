@@ -48,8 +48,8 @@ def remove(
     from fastfs.classify import removal, saving
     from fastfs.classify.examples import as_texts
     from fastfs.classify.records import Changes
+    from fastfs.labelling.labelled import read_stored_texts
     from fastfs.locks import locked
-    from fastfs.text.files.labelled import read_stored_texts
 
     if not (file or texts or classes or unlabelled):
         raise InputError("say what to remove: a file of texts, --text, --class or --unlabelled")

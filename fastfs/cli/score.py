@@ -20,7 +20,7 @@ from fastfs.cli.common import Device, Encoding, Json, LabelColumnName, Seed, Tex
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:
-    from fastfs.classify.lessons import Lessons
+    from fastfs.labelling.corrections import Lessons
 
 
 def score(
@@ -63,10 +63,10 @@ def score(
       fastfs score model --html report.html --out doubtful.xlsx
     """
     from fastfs import storage
-    from fastfs.classify import answers
     from fastfs.classify.assessment import assess
-    from fastfs.classify.lessons import Lessons
-    from fastfs.text.files.writing import holds_lists, write_table
+    from fastfs.labelling import answers
+    from fastfs.labelling.corrections import Lessons
+    from fastfs.text.tables.writing import holds_lists, write_table
 
     classifiers.check_files(model_dir, file, out, html, overwrite)
     outputs = {"--out": out, "--html": html}

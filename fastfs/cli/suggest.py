@@ -40,10 +40,10 @@ def suggest(
     Example, after `fastfs fit --class refund --class delivery --unlabelled demo --out named`:
       fastfs suggest named --count 20 --out todo.xlsx
     """
-    from fastfs.classify import answers
-    from fastfs.text.files.labelled import LabelColumns
-    from fastfs.text.files.sheet import Sheet
-    from fastfs.text.files.writing import holds_lists, write_table
+    from fastfs.labelling import answers
+    from fastfs.labelling.labelled import LabelColumns
+    from fastfs.text.tables.sheet import Sheet
+    from fastfs.text.tables.writing import holds_lists, write_table
 
     classifiers.check_files(model_dir, file, out, overwrite=overwrite)
     model, settings = classifiers.load(

@@ -8,9 +8,9 @@ from torch import Tensor
 from fastfs.compare.markup import Table, spreadsheet
 from fastfs.compare.results import Row
 from fastfs.compare.tables import comparisons, flags, marks, method_name, percent, task_name
-from fastfs.episodes import contents
-from fastfs.episodes.contents import Sampler
-from fastfs.episodes.counts import ClassCounts
+from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.samplers import contents
+from fastfs.episodes.samplers.contents import Sampler
 from fastfs.methods.wording import UNTRAINED, span
 from fastfs.text import Documents
 

@@ -6,14 +6,15 @@ from typing import Any
 
 from fastfs import storage
 from fastfs.arguments import at_least, check_path, check_type, checks_types
-from fastfs.episodes import ListSampler, contents
-from fastfs.episodes.contents import SAMPLERS, Sampler
-from fastfs.episodes.sampler import Labels, _encode
+from fastfs.episodes import ListSampler
+from fastfs.episodes.samplers import contents
+from fastfs.episodes.samplers.contents import SAMPLERS, Sampler
+from fastfs.episodes.samplers.fixed import Labels, _encode
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.task import Task
 from fastfs.text import ClassSplit, Documents
-from fastfs.text.files.streams import Lines, display_name, parse_json
+from fastfs.text.streams import Lines, display_name, parse_json
 
 FORMAT_VERSION = 2  # the lines of version 1 have no version and no fingerprints
 

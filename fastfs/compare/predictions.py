@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastfs import storage
 from fastfs.episodes import VariableBatch
-from fastfs.episodes.evaluation import Receiver
+from fastfs.episodes.evaluation.running import Receiver
 from fastfs.text import Documents, write_csv
 
 

@@ -14,14 +14,15 @@ from torch import Tensor
 
 from fastfs import storage
 from fastfs.arguments import check_type, checks_types
-from fastfs.episodes import EpisodeSampler, Evaluation, contents
-from fastfs.episodes.statistics import Estimate, estimate
+from fastfs.episodes import EpisodeSampler, Evaluation
+from fastfs.episodes.evaluation.statistics import Estimate, estimate
+from fastfs.episodes.samplers import contents
 from fastfs.errors import InputError
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
 from fastfs.methods.task import Task
 from fastfs.nn.names import HEADS
 from fastfs.text import ClassSplit, Documents
-from fastfs.text.files.streams import read_json
+from fastfs.text.streams import read_json
 
 # Version 1 lacks the fields of a Row that have defaults, and 2 lacks `untrained`.
 FORMAT_VERSION = 3

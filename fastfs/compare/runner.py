@@ -18,9 +18,10 @@ from fastfs.compare.plan import Plan, named_files
 from fastfs.compare.results import Result, Row, difference, pair_with_best, plain, row_gaps
 from fastfs.compare.runs import Outcome, Runs
 from fastfs.compare.study import Contender, Study, refuse_repeats
-from fastfs.episodes import EpisodeSampler, contents
+from fastfs.episodes import EpisodeSampler
+from fastfs.episodes.evaluation.statistics import estimate
 from fastfs.episodes.ranks import Ranks
-from fastfs.episodes.statistics import estimate
+from fastfs.episodes.samplers import contents
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.fitting import backend_of

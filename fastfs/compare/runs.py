@@ -15,12 +15,12 @@ from fastfs import storage
 from fastfs.compare.export import predictions_name
 from fastfs.compare.predictions import predictions_file
 from fastfs.compare.study import Study
-from fastfs.episodes.counts import ClassCounts
-from fastfs.episodes.evaluation import evaluate
-from fastfs.episodes.journals import Journals
+from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.evaluation.journals import Journals
+from fastfs.episodes.evaluation.running import evaluate
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
-from fastfs.episodes.training import TrainingReport
+from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods import sweep
@@ -28,7 +28,7 @@ from fastfs.methods.checksums import checksum
 from fastfs.methods.fitting import Fitting
 from fastfs.methods.settings import is_untrained
 from fastfs.methods.wording import describe_sizes
-from fastfs.text.files.streams import read_json
+from fastfs.text.streams import read_json
 
 
 class Outcome(NamedTuple):

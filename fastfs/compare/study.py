@@ -11,7 +11,7 @@ import torch
 from fastfs.compare import lists
 from fastfs.encoders.contextual import open_word_vectors
 from fastfs.episodes import ListSampler, Schedule
-from fastfs.episodes.halves import halves
+from fastfs.episodes.samplers.halves import halves
 from fastfs.errors import InputError
 from fastfs.methods import sweep
 from fastfs.methods.data import open_documents, open_groups, open_splits

@@ -13,7 +13,7 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import hub
-from fastfs.text.files.streams import read_json
+from fastfs.text.streams import read_json
 
 _MODULES = "modules.json"
 _PICKLED, _PICKLED_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"

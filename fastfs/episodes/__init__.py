@@ -4,12 +4,12 @@ An episode is a small task with `way` classes. Each class gives `shot` labelled 
 some query rows to classify. Bad sizes, labels and options raise `InputError`.
 """
 
-from fastfs.episodes.batches import EpisodeBatchSampler
-from fastfs.episodes.evaluation import Evaluation, evaluate
-from fastfs.episodes.listed import ListSampler
-from fastfs.episodes.sampler import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.training import Schedule, train
-from fastfs.episodes.variable import VariableBatch, VariableSampler
+from fastfs.episodes.evaluation.running import Evaluation, evaluate
+from fastfs.episodes.samplers.batches import EpisodeBatchSampler
+from fastfs.episodes.samplers.fixed import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.samplers.listed import ListSampler
+from fastfs.episodes.samplers.variable import VariableBatch, VariableSampler
+from fastfs.episodes.training.episodic import Schedule, train
 
 __all__ = [
     "EpisodeBatch",

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.episodes.contents import Batch, PlainBatch, labelled
-from fastfs.episodes.sampler import EpisodeBatch
-from fastfs.episodes.variable import PADDING, VariableBatch
+from fastfs.episodes.samplers.contents import Batch, PlainBatch, labelled
+from fastfs.episodes.samplers.fixed import EpisodeBatch
+from fastfs.episodes.samplers.variable import PADDING, VariableBatch
 from fastfs.errors import InputError
 from fastfs.ops.bits import derive
 

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.contents import PlainBatch, labelled
-from fastfs.episodes.evaluation import Model
-from fastfs.episodes.heads import FixedFeatures
-from fastfs.episodes.step import batch_loss
-from fastfs.episodes.variable import VariableBatch
+from fastfs.episodes.evaluation.heads import FixedFeatures
+from fastfs.episodes.evaluation.running import Model
+from fastfs.episodes.samplers.contents import PlainBatch, labelled
+from fastfs.episodes.samplers.variable import VariableBatch
+from fastfs.episodes.training.step import batch_loss
 from fastfs.errors import InputError
 from fastfs.methods.unpadded import without_padding
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet

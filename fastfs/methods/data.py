@@ -6,10 +6,9 @@ from typing import Any
 
 from fastfs.errors import InputError
 from fastfs.methods.task import Groups
-from fastfs.text import ClassSplit, Documents, read_documents, read_split
-from fastfs.text.files import labels_only
-from fastfs.text.files.splits import PARTS
-from fastfs.text.files.streams import read_json
+from fastfs.text import ClassSplit, Documents, labels_only, read_documents, read_split
+from fastfs.text.splits import PARTS
+from fastfs.text.streams import read_json
 
 ALL_CLASSES = "all"  # the name of the split that has only test classes
 

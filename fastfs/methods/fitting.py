@@ -12,7 +12,7 @@ from torch import nn
 
 from fastfs.episodes import EpisodeSampler, Schedule, train
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import TrainingReport
+from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.checksums import software

@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.contents import PlainBatch, labelled
-from fastfs.episodes.evaluation import evaluating
+from fastfs.episodes.evaluation.running import evaluating
+from fastfs.episodes.samplers.contents import PlainBatch, labelled
 from fastfs.episodes.shuffling import check_logits
-from fastfs.episodes.step import batch_loss
+from fastfs.episodes.training.step import batch_loss
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
 from fastfs.methods.unpadded import by_layout, layouts, part_of, without_padding

@@ -14,7 +14,7 @@ from fastfs.encoders.contextual import ContextualVectors
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.encoders.stored import StoredFeatures
-from fastfs.episodes.heads import as_tensor
+from fastfs.episodes.evaluation.heads import as_tensor
 from fastfs.errors import InputError
 from fastfs.methods.anonymous import AnonymousInputs
 from fastfs.methods.checksums import checksum, tensor_checksum

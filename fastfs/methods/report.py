@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeSampler, Evaluation, ListSampler, contents, evaluate
+from fastfs.episodes import EpisodeSampler, Evaluation, ListSampler, evaluate
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
+from fastfs.episodes.samplers import contents
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
 from fastfs.methods.checksums import software

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from fastfs.episodes import evaluate
-from fastfs.episodes.training import TrainingReport
+from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.methods.fitting import Fitting
 
 EPISODES = 500  # of the validation classes, the same for every candidate

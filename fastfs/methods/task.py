@@ -7,8 +7,8 @@ from torch import Tensor
 
 from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import EpisodeSampler, VariableSampler
-from fastfs.episodes.sampler import _encode
-from fastfs.episodes.variable import _range
+from fastfs.episodes.samplers.fixed import _encode
+from fastfs.episodes.samplers.variable import _range
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.text import ClassSplit, Documents, random_split

@@ -18,7 +18,7 @@ from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vect
 from fastfs.encoders.protocol import Encoder
 from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
-from fastfs.episodes.training import TrainingReport
+from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods import sweep

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.contents import PlainBatch
+from fastfs.episodes.samplers.contents import PlainBatch
 
 
 def layouts(labels: Tensor) -> list[tuple[Tensor, Tensor, int]]:

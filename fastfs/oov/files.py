@@ -12,8 +12,8 @@ from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex
 from fastfs.storage import PathLike
 from fastfs.text import Tokenizer, read_lines
-from fastfs.text.files.columns import log
-from fastfs.text.files.delimited import unquote
+from fastfs.text.tables.columns import log
+from fastfs.text.tables.delimited import unquote
 
 Texts = Iterable[str] | Iterable[list[str]]
 

@@ -5,10 +5,10 @@ docs/data.md for the formats and their limits.
 """
 
 from fastfs.text.corpus import Corpus
-from fastfs.text.files.documents import Documents, read_documents
-from fastfs.text.files.splits import ClassSplit, random_split, read_split
-from fastfs.text.files.spreadsheet import write_csv
-from fastfs.text.files.streams import read_lines
+from fastfs.text.documents import Documents, read_documents
+from fastfs.text.splits import ClassSplit, random_split, read_split
+from fastfs.text.streams import read_lines
+from fastfs.text.tables.spreadsheet import write_csv
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors.sources import VectorSource, open_vectors
 from fastfs.text.vectors.table import Vectors

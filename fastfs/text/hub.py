@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from fastfs.errors import InputError
-from fastfs.text.files.streams import format_suffix, read_json
+from fastfs.text.streams import format_suffix, read_json
 
 TOKENIZER_FILE = "tokenizer.json"
 WEIGHTS_FILE = "model.safetensors"

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.text.files.columns import log
+from fastfs.text.tables.columns import log
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 # Tag characters are left in: they alone tell the flag of England from that of Wales.

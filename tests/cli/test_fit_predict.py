@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
 from fastfs.cli import app
-from fastfs.text.files import streams
+from fastfs.text import streams
 
 TEXTS, LABELS = topic_tickets(3, labels=("007", "NA", "None"))
 TEXTS[0] += '\nsays "café", twice; really'

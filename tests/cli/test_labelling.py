@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 from fastfs import FewShotClassifier, InputError
 from fastfs.classify import base, load_classifier, saved_encoder
 from fastfs.cli import app, classifiers
-from fastfs.text.files.columns import USUAL_TEXT
-from fastfs.text.files.sheet import Sheet
-from fastfs.text.files.writing import write_table
+from fastfs.text.tables.columns import USUAL_TEXT
+from fastfs.text.tables.sheet import Sheet
+from fastfs.text.tables.writing import write_table
 
 CLASSES = ["apple", "mango", "zebra"]
 ROWS = [*zip(*tickets(CLASSES, 8, noise=1), strict=True)]

@@ -23,10 +23,10 @@ COMPARE = (
     "--batch-size 1 --max-steps 10 --episodes 331"
 )
 OWN = Path(__file__).parents[1] / "own_methods.py"
-VALIDATE = "fastfs.episodes.training:_Run.validate"
+VALIDATE = "fastfs.episodes.training.episodic:_Run.validate"
 WRITE = "fastfs.episodes.resume:Journal.write"
-DRAW = "fastfs.episodes.sampler:EpisodeSampler.sample"
-SCORE = "fastfs.episodes.scoring:Scorer.__call__"
+DRAW = "fastfs.episodes.samplers.fixed:EpisodeSampler.sample"
+SCORE = "fastfs.episodes.evaluation.scoring:Scorer.__call__"
 
 
 @pytest.fixture(scope="module")

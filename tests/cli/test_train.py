@@ -90,7 +90,7 @@ def test_an_interrupted_run_saves_its_best_weights(tmp_path, stop):
     program = f"""
 import os, signal
 from fastfs.cli import main
-from fastfs.episodes import training
+from fastfs.episodes.training import episodic as training
 signal.signal(signal.SIGINT, signal.default_int_handler)
 advance = training._Run.advance
 def stopped(run, due):
@@ -113,7 +113,7 @@ main()
 
 
 def test_an_interrupted_run_replaces_no_finished_or_better_model(fastfs, monkeypatch):
-    from fastfs.episodes.training import _Run
+    from fastfs.episodes.training.episodic import _Run
 
     def run(options, stop=None, advance=_Run.advance):
         def advance_or_stop(self, due):

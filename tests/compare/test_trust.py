@@ -12,7 +12,7 @@ from torch import nn
 from fastfs import InputError, evaluate, text
 from fastfs.compare import Plan, load_results, page, run, table
 from fastfs.episodes import Schedule
-from fastfs.episodes.scoring import Scorer
+from fastfs.episodes.evaluation.scoring import Scorer
 from fastfs.episodes.stock import is_ours
 from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS

@@ -12,7 +12,7 @@ from topics import write_topics
 from fastfs import InputError, VariableSampler, evaluate, text
 from fastfs.compare import Plan, difference, load_results, run
 from fastfs.episodes import EpisodeBatch, Schedule, VariableBatch, train
-from fastfs.episodes.step import batch_loss
+from fastfs.episodes.training.step import batch_loss
 from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import REPRESENTATIONS
 

@@ -9,10 +9,12 @@ from scipy import stats
 
 import fastfs
 from fastfs import EpisodeSampler, InputError, ListSampler, VariableSampler, evaluate, nn
-from fastfs.episodes import Evaluation, contents, counts
-from fastfs.episodes.halves import halves
+from fastfs.episodes import Evaluation
+from fastfs.episodes.evaluation import counts
+from fastfs.episodes.evaluation.statistics import estimate
 from fastfs.episodes.resume import Journal
-from fastfs.episodes.statistics import estimate
+from fastfs.episodes.samplers import contents
+from fastfs.episodes.samplers.halves import halves
 
 CODES = torch.arange(480) % 8
 LABELS = [f"class {code}" for code in CODES.tolist()]

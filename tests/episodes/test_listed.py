@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fastfs import EpisodeSampler, InputError, ListSampler, VariableSampler, evaluate
-from fastfs.episodes import contents
+from fastfs.episodes.samplers import contents
 
 LABELS = torch.arange(120) % 6
 FEATURES = torch.randn(120, 8, generator=torch.Generator().manual_seed(0)) + torch.eye(8)[LABELS]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import stats
 
-from fastfs.episodes.statistics import ci95, estimate
+from fastfs.episodes.evaluation.statistics import ci95, estimate
 
 TRUTH = 0.6
 

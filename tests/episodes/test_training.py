@@ -3,7 +3,7 @@ import torch
 
 from fastfs import EpisodeSampler, InputError, VariableSampler, evaluate
 from fastfs.episodes import Schedule, train
-from fastfs.episodes.training import training_step
+from fastfs.episodes.training.episodic import training_step
 from fastfs.nn import RidgeHead
 
 LABELS = torch.arange(480) % 16

@@ -6,10 +6,10 @@ import pytest
 import torch
 from gpu import workloads
 
-from fastfs.episodes import graphs
-from fastfs.episodes.adam import Adam
-from fastfs.episodes.step import unchecked_step
-from fastfs.episodes.training import training_step
+from fastfs.episodes.training import graphs
+from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.training.step import unchecked_step
 
 
 def captures(step, device):

@@ -7,9 +7,10 @@ from oracles import assert_near, lstm_weights, offsets_of
 
 import fastfs
 from fastfs import ops
-from fastfs.episodes import Schedule, graphs, train
+from fastfs.episodes import Schedule, train
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import training_step
+from fastfs.episodes.training import graphs
+from fastfs.episodes.training.episodic import training_step
 from fastfs.ops import backends, native, selftest
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.signal.function import token_signal

@@ -47,7 +47,7 @@ def always_gaining(monkeypatch):
         measured.append(None)
         return type("Evaluation", (), {"mean": len(measured) / 100})
 
-    monkeypatch.setattr("fastfs.episodes.training.evaluate", evaluate)
+    monkeypatch.setattr("fastfs.episodes.training.episodic.evaluate", evaluate)
 
 
 def test_with_no_strength_it_is_signatures_plus_sentence(topics, monkeypatch):

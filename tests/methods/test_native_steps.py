@@ -11,10 +11,10 @@ import fastfs
 from fastfs import text
 from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import Schedule, train
-from fastfs.episodes.adam import Adam
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.step import batch_loss
-from fastfs.episodes.training import training_step
+from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.training.step import batch_loss
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 
@@ -122,7 +122,9 @@ def weights_after(model, checkpoint, stop_at=None, threads=1):
 
 
 def test_a_resumed_run_ends_on_the_same_bits_with_any_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastfs.episodes.training.checked_step", None)  # it must not be called
+    monkeypatch.setattr(
+        "fastfs.episodes.training.episodic.checked_step", None
+    )  # it must not be called
     whole = weights_after(model_of(), tmp_path / "whole")
     assert weights_after(model_of(), tmp_path / "cut", stop_at=10)["0/step"] == 10
     resumed = weights_after(model_of(), tmp_path / "cut", threads=3)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.errors import InputError
-from fastfs.text.files.streams import read_json
+from fastfs.text.streams import read_json
 
 WEIGHTS_FILE = "model.safetensors"
 Size = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]

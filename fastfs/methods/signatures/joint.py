@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.step import batch_loss
+from fastfs.episodes.training.step import batch_loss
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.signatures.overlap import overlap_features

@@ -10,7 +10,7 @@ from torch.profiler import record_function
 
 from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.adam import Adam
+from fastfs.episodes.training.adam import Adam
 from fastfs.errors import InputError
 from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.adam import Adam
+from fastfs.episodes.training.adam import Adam
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops.bilstm.reference import drop_threshold
 from fastfs.ops.native import extension, stored_rows

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.episodes.loop import copy_weights
+from fastfs.episodes.training.loop import copy_weights
 from fastfs.oov.benchmarks.baselines import RADIUS
 from fastfs.oov.benchmarks.conll import Sentence, read_splits
 from fastfs.oov.benchmarks.intrinsic import Benchmark, Predictor, Setup

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastfs.episodes.loop import Moments
+from fastfs.episodes.training.loop import Moments
 
 MOMENTUM, DECAY = 0.95, 0.05
 NEGLIGIBLE = 1e-10  # in a matrix of norm 1; the product of two larger entries is never subnormal

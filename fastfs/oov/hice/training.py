@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from fastfs.arguments import at_least
-from fastfs.episodes.loop import Moments, Run
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import check_rate
+from fastfs.episodes.training.episodic import check_rate
+from fastfs.episodes.training.loop import Moments, Run
 from fastfs.errors import InputError
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective

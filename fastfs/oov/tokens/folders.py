@@ -14,7 +14,7 @@ from fastfs import storage
 from fastfs.encoders.folders import find_model, model_files
 from fastfs.errors import InputError
 from fastfs.text import hub
-from fastfs.text.files.streams import read_json
+from fastfs.text.streams import read_json
 
 _GENERATION = "generation_config.json"
 _SENTENCE_FILES = ("modules.json", "config_sentence_transformers.json")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.text.files.columns import log
+from fastfs.text.tables.columns import log
 from fastfs.text.vectors.sources import VectorSource, _FileSource, _FolderSource
 from fastfs.text.vectors.word2vec import Row, VectorFile
 

@@ -17,8 +17,8 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files, fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import hub
-from fastfs.text.files.columns import log
-from fastfs.text.files.streams import read_lines
+from fastfs.text.streams import read_lines
+from fastfs.text.tables.columns import log
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors, all_end_in_space
 from fastfs.text.vectors.word2vec import Row, VectorFile

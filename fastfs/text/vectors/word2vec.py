@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fastfs.errors import InputError
-from fastfs.text.files.streams import MAX_LINE_CHARS, format_suffix, open_bytes
+from fastfs.text.streams import MAX_LINE_CHARS, format_suffix, open_bytes
 
 Row = tuple[int, str, bytes]  # place in the file, word, numbers
 

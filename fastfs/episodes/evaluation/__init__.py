@@ -1,0 +1,1 @@
+"""Testing a model on episodes, and the statistics of the result."""

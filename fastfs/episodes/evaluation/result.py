@@ -1,0 +1,114 @@
+"""What `evaluate` found."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from fastfs.arguments import at_least
+from fastfs.episodes.evaluation import statistics
+from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.samplers import contents
+from fastfs.episodes.samplers.contents import Sampler
+from fastfs.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """What `evaluate` gives.
+
+    - `accuracies` [episodes] are fractions in float32. An episode that cannot be solved is NaN, and
+      causes a `RuntimeWarning`.
+    - `aurocs` [episodes] is there if some queries are of unseen classes. It is the chance that a
+      seen class's query has a higher top logit than an unseen one's.
+    - `backend` names the kernels that this process ran, such as `"cpu (avx512)"`. It is
+      `"cpu (avx512) and reference"` if an op met a shape that its kernel does not cover, and None
+      if a journal held every episode.
+    - `predictions` [episodes, queries], if they were asked for, index `sampler.classes` in the
+      order of the episodes' `query`. They are -1 in padding and in unsolved episodes.
+    """
+
+    accuracies: Tensor
+    aurocs: Tensor | None = None  # one per episode, where some queries are of unseen classes
+    _: KW_ONLY
+    backend: str | None = None
+    sampler: Sampler | None = None
+    start: int = 0
+    predictions: Tensor | None = None
+    counts: ClassCounts | None = None
+    row_gaps: Tensor | None = None  # [resamples]: half the difference between two halves' means
+
+    @cached_property
+    def auroc(self) -> float | None:
+        """The mean of `aurocs`, or None if no class was unseen."""
+        return None if self.aurocs is None else Evaluation(self.aurocs).mean
+
+    @cached_property
+    def unsolved(self) -> int:
+        """How many episodes are NaN; `mean` and `ci95` leave them out."""
+        return int(self.accuracies.isnan().sum())
+
+    @cached_property
+    def mean(self) -> float:
+        """The mean accuracy, as a fraction."""
+        return self._solved().double().mean().item()
+
+    @cached_property
+    def ci95(self) -> float:
+        """Half the width of the 95% interval for `mean`, over episodes of these rows only.
+
+        NaN for one episode.
+        """
+        return statistics.ci95(self._solved())
+
+    @cached_property
+    def ci95_rows(self) -> float:
+        """Like `ci95`, but it allows for new rows of these classes too. NaN without `resamples`."""
+        if self.row_gaps is None:
+            return math.nan
+        return math.hypot(self.ci95, statistics.of_rows(self.row_gaps[None, None], self.ci95))
+
+    @cached_property
+    def class_accuracies(self) -> dict[Any, float]:
+        """For each label, the share of its queries that were right. It needs `by_class=True`."""
+        found = self._counted().accuracies(self._sampler().classes)
+        return {each["class"]: each["accuracy"] for each in found}
+
+    def confusions(self, count: int = 10) -> list[dict[str, Any]]:
+        """The commonest mistakes: the "true" and "predicted" labels, their number of "mistakes",
+        and the true class's "queries" in episodes that had both. It needs `by_class=True`."""
+        return self._counted().confusions(self._sampler().classes, at_least("count", count, 0))
+
+    def hardest(self, count: int = 10) -> list[dict[str, Any]]:
+        """The solved episodes of lowest "accuracy": each one's "episode" number, the labels of its
+        "classes", and each class's "support" and "query" rows. A ListSampler takes these."""
+        count = at_least("count", count, 0)
+        return contents.hardest(self.accuracies, self._sampler(), self.start, count)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the episodes' rows, by which two results are known to have the same ones."""
+        return contents.fingerprint(self._sampler(), self.start, len(self.accuracies))
+
+    def _solved(self) -> Tensor:
+        return self.accuracies[~self.accuracies.isnan()] if self.unsolved else self.accuracies
+
+    def _sampler(self) -> Sampler:
+        if self.sampler is None:
+            raise InputError("this Evaluation is not from `evaluate`, so its episodes are unknown")
+        return self.sampler
+
+    def _counted(self) -> ClassCounts:
+        if self.counts is None:
+            raise InputError("the classes were not counted; evaluate with `by_class=True`")
+        return self.counts
+
+    def __repr__(self) -> str:
+        rows = "" if self.row_gaps is None else f"ci95_rows={self.ci95_rows:.4f}, "
+        auroc = "" if self.auroc is None else f"auroc={self.auroc:.4f}, "
+        return (
+            f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, {rows}{auroc}"
+            f"episodes={len(self.accuracies)}, unsolved={self.unsolved})"
+        )

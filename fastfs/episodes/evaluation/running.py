@@ -1,0 +1,286 @@
+"""Accuracy over a range of episodes."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastfs.arguments import at_least, check_progress, check_type, checks_types
+from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.evaluation.heads import FixedFeatures, Head, as_tensor, name_of
+from fastfs.episodes.evaluation.journals import Journals
+from fastfs.episodes.evaluation.result import Evaluation
+from fastfs.episodes.evaluation.scoring import (
+    BATCHES_A_DRAW,
+    Model,
+    Scorer,
+    Shuffled,
+    model_batch_size,
+)
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.resume import Journal
+from fastfs.episodes.samplers import contents
+from fastfs.episodes.samplers.contents import SAMPLERS, Sampler
+from fastfs.episodes.samplers.fixed import EpisodeSampler
+from fastfs.episodes.samplers.halves import halves
+from fastfs.episodes.samplers.listed import ListSampler
+from fastfs.episodes.samplers.variable import PADDING, VariableBatch
+from fastfs.episodes.stock import is_ours
+from fastfs.errors import InputError, InputTypeError
+from fastfs.ops import backends
+
+__all__ = ["Evaluation", "Model", "evaluate", "evaluating", "model_batch_size", "prepare"]
+
+# Is told a batch's first episode, the batch, and the classes [count,queries] predicted for it.
+Receiver = Callable[[int, VariableBatch, Tensor], None]
+
+# A kernel cannot be interrupted, so each call is sized to take about this long.
+_SECONDS_A_CALL = 0.1
+_MOST_EPISODES_A_CALL = 2**16
+
+
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+_EPISODES = _Default(1000)
+
+
+@checks_types
+def evaluate(
+    source: Tensor | np.ndarray | FixedFeatures | Model,
+    sampler: Sampler,
+    *,
+    episodes: int = _EPISODES,
+    start: int = 0,
+    head: str | Head = "ridge",
+    lam: float | None = None,
+    batch_size: int | None = None,
+    progress: Callable[[int], None] | None = None,
+    sharded: bool = False,
+    journal: Journal | None = None,
+    by_class: bool = False,
+    predictions: bool | Receiver = False,
+    resamples: int = 0,
+) -> Evaluation:
+    """Scores episodes `start` to `start + episodes - 1` of `sampler`, and gives an `Evaluation`.
+
+    - `source` is floating-point features [rows, d], as a tensor or a NumPy array with a row for
+      each of the sampler's labels. Or it is a model from a batch of episodes to logits
+      [count, way * query, way], which runs in eval mode without gradients.
+    - `episodes` is by default 1,000, or all that a `ListSampler` has.
+    - `head` classifies features. It is a name from docs/heads.md, a module of `fastfs.nn`, or any
+      `head(support, labels, query, *, way)`. The names `"ridge"`, `"prototype"` and `"nearest"` run
+      in one fused kernel.
+    - `lam` is the penalty of `"ridge"` or `"logistic"`, and is 1 by default.
+    - `batch_size` is the most episodes per call. By default it is chosen for you.
+    - `progress` is called with the number of episodes done.
+    - `sharded` shares the episodes among the ranks of `torch.distributed`. Every rank must make the
+      call, and all get the result that one process would.
+    - `journal` is a `Journal`, from which a killed run with the same key carries on, unless it
+      wants `predictions`.
+    - `by_class` gives the result its `class_accuracies` and `confusions`.
+    - `predictions=True` keeps each query's predicted class in the result. A function
+      `predictions(first, batch, predicted)` gets them instead, as [count, queries] for each
+      `VariableBatch` in turn.
+    - `resamples` gives `ci95_rows`, from that many more evaluations on random halves of the rows.
+      `progress` counts their episodes too.
+
+    A head or a model of your own gets a batch of episodes, with each one's queries shuffled in an
+    order that depends only on the seed and the episode. The `query_labels` of a `VariableBatch`
+    are then all 0. Logits of the wrong shape, or a head's NaN from finite features, raise an
+    `InputError`.
+    """
+    check_type("sampler", sampler, Sampler, SAMPLERS)
+    start, resamples = at_least("start", start, 0), at_least("resamples", resamples, 0)
+    if isinstance(sampler, ListSampler):
+        episodes = max(len(sampler) - start, 1) if episodes is _EPISODES else episodes
+        sampler.sample(start + at_least("episodes", episodes, 1), 0)
+    episodes = int(at_least("episodes", episodes, 1))
+    batch_size = None if batch_size is None else at_least("batch_size", batch_size, 1)
+    check_type("journal", journal, Journal | None, "a Journal")
+    check_type("predictions", predictions, bool | Callable, "True or a function")
+    check_progress(progress)
+    if isinstance(sampler, EpisodeSampler) and sampler.query == 0:
+        raise InputError("the sampler draws no query rows, so there is nothing to score")
+    if resamples:
+        halves(sampler, 0)  # to refuse before the work
+    source = _as_source(source, head, lam)
+    details = _Details(sampler, range(start, start + episodes), by_class, predictions)
+
+    with torch.no_grad(), evaluating(source), evaluating(head), backends.watch() as ran:
+        source = prepare(source, sampler)
+        ran.clear()  # of what only prepared the model
+        work = _Work(source, Ranks.of(sharded), batch_size, progress or (lambda done: None))
+        found = work.figures(sampler, start, episodes, journal, details)
+        gaps = work.row_gaps(sampler, start, episodes, resamples) if resamples else None
+    result = Evaluation(
+        *found.unbind(1),
+        backend=backends.listed(ran),
+        sampler=sampler,
+        start=start,
+        predictions=details.kept,
+        counts=details.counts,
+        row_gaps=gaps,
+    )
+    if result.unsolved:
+        by = f" by the head {name_of(source.head)}" if isinstance(source, FixedFeatures) else ""
+        warnings.warn(
+            f"{result.unsolved} of {episodes} episodes could not be solved{by}, and are left out "
+            "of the mean: the features hold NaN or infinity, or lam is too small for their scale",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+def prepare(source: FixedFeatures | Model, sampler: Sampler) -> FixedFeatures | Model:
+    """A model that embeds a document alike in every episode may offer to do so only once."""
+    offer = getattr(source, "for_evaluation", None)
+    ready = source if offer is None else offer(sampler)
+    if isinstance(ready, FixedFeatures):
+        return ready.checked(sampler)
+    return ready if is_ours(source) else Shuffled(ready, sampler.seed)
+
+
+@contextmanager
+def evaluating(model: object) -> Iterator[None]:
+    """Eval mode, if `model` is a Module; afterwards each submodule has the mode that it had."""
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _as_source(source: Any, head: str | Head, lam: float | None) -> FixedFeatures | Model:
+    if isinstance(source, Tensor | np.ndarray):
+        return FixedFeatures(as_tensor(source), head, lam)
+    if not (callable(source) or isinstance(source, FixedFeatures)):
+        kind = type(source).__name__
+        raise InputTypeError(
+            f"source must be a tensor or array of features, or a model, not {kind}"
+        )
+    if head != "ridge" or lam is not None:
+        raise InputError("`head` and `lam` are for fixed features; a model has its own")
+    return source
+
+
+class _Details:
+    """What is kept or passed on of the queries' predicted classes."""
+
+    def __init__(
+        self, sampler: Sampler, episodes: range, by_class: bool, predictions: bool | Receiver
+    ) -> None:
+        self.start, self.every = episodes.start, predictions is not False
+        self.counts = ClassCounts(len(sampler.classes)) if by_class else None
+        self.receive, self.kept = predictions if callable(predictions) else None, None
+        if predictions is True:
+            shape = len(episodes), contents.sizes(sampler)[1]
+            self.kept = torch.empty(shape, dtype=torch.int32, device="cpu")
+
+    def add(self, first: int, batch: VariableBatch, slots: Tensor) -> None:
+        place = first - self.start
+        if self.counts is not None:
+            known = max(self.counts.episodes - place, 0)  # from a journal
+            self.counts.add(VariableBatch(*(each[known:] for each in batch)), slots[known:])
+        if self.every:
+            predicted = batch.classes.gather(1, slots.clamp(min=0)).masked_fill(slots < 0, PADDING)
+            if self.kept is not None:
+                self.kept[place : place + len(slots)] = predicted
+            elif self.receive is not None:
+                self.receive(first, batch, predicted)
+
+
+@dataclass
+class _Work:
+    source: FixedFeatures | Model
+    ranks: Ranks
+    batch_size: int | None
+    progress: Callable[[int], None]
+    before: int = 0  # the episodes of earlier calls
+
+    def figures(
+        self,
+        sampler: Sampler,
+        start: int,
+        episodes: int,
+        journal: Journal | None = None,
+        details: _Details | None = None,
+    ) -> Tensor:
+        """Each episode's accuracy, and its AUROC if it has one: [episodes, 1 or 2]."""
+        ranks = self.ranks
+        counts, every = (None, False) if details is None else (details.counts, details.every)
+        score = Scorer(self.source, sampler, start + episodes, counts is not None or every)
+        size = score.size
+        if score.takes_any_size:
+            size = ranks.agree(min(size, -(-episodes // ranks.count)))
+        size = self.batch_size or size
+        adapt = score.takes_any_size and self.batch_size is None and ranks.count == 1
+        device = score.sampler.device
+        found = torch.empty(episodes, score.figures, dtype=torch.float32, device=device)
+        journals = None if journal is None else Journals(journal, ranks)
+        done = 0 if journals is None else journals.restore(found, counts)
+        if every:
+            done = 0  # a journal keeps no predictions
+        elif done < episodes:
+            done -= done % size  # whole batches, as an unbroken run has them
+        while done < episodes:
+            began = time.perf_counter()
+            if ranks.count == 1:
+                part = score(start + done, min(size, episodes - done))
+            else:
+                count = min(size * ranks.count * BATCHES_A_DRAW, episodes - done)
+                zeros = found.new_zeros(count, score.width)
+                part = _score_together(score, start + done, zeros, size, ranks)
+            figures, slots = part[:, : score.figures], part[:, score.figures :]
+            found[done : done + len(part)] = figures
+            if details is not None and slots.numel():
+                batch = contents.labelled(score.sample(start + done, len(part)))
+                details.add(start + done, batch, slots.long())
+            if journals is not None:
+                journals.write(done, figures, counts, last=done + len(part) == episodes)
+            done += len(part)
+            if adapt:
+                size = _next_size(size, began, device)
+            self.progress(self.before + done)
+        self.before += episodes
+        return found
+
+    def row_gaps(self, sampler: Sampler, start: int, episodes: int, resamples: int) -> Tensor:
+        """[resamples]. A pair of halves shares as many episodes as the whole had, all new ones."""
+        means = []
+        for number in range(resamples):
+            for side, half in enumerate(halves(sampler, number)):
+                count = max((episodes + side) // 2, 1)
+                found = self.figures(half, start + self.before, count)
+                means.append(Evaluation(found[:, 0]).mean)
+        pairs = torch.tensor(means, dtype=torch.float64, device="cpu").view(-1, 2)
+        return (pairs[:, 0] - pairs[:, 1]) / 2
+
+
+def _score_together(score: Scorer, first: int, out: Tensor, size: int, ranks: Ranks) -> Tensor:
+    """Fill the zeros `out`. The batches are those of one process: PyTorch's sums depend on them."""
+    share = ranks.share(len(out), size)
+    for place in share[::size]:
+        count = min(size, share.stop - place)
+        out[place : place + count] = score(first + place, count)
+    return ranks.add_up(out)
+
+
+def _next_size(size: int, began: float, device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    fitting = size * _SECONDS_A_CALL / max(time.perf_counter() - began, 1e-6)
+    return max(torch.get_num_threads(), min(int(fitting), 16 * size, _MOST_EPISODES_A_CALL))

@@ -1,0 +1,1 @@
+"""Samplers, which draw episodes or read them from a list."""

@@ -1,0 +1,237 @@
+"""Meta-training with validation and early stopping."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastfs.arguments import at_least
+from fastfs.episodes.evaluation.running import evaluate, model_batch_size
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.resume import Checkpoint
+from fastfs.episodes.samplers.fixed import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.samplers.variable import VariableBatch, VariableSampler
+from fastfs.episodes.stock import is_ours, is_stock
+from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.graphs import GraphedSteps
+from fastfs.episodes.training.loop import Moments, Run
+from fastfs.episodes.training.step import checked_step, training_step, unchecked_step
+from fastfs.errors import InputError
+
+__all__ = ["Schedule", "TrainingReport", "check_rate", "train", "training_step"]
+
+_EPISODES_A_DRAW = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How `train` runs: Adam at `learning_rate`, on `batch_size` episodes per step.
+
+    Every `validate_every` steps, it scores `validation_episodes` episodes. It stops after
+    `max_steps`, or after `patience` validations in a row with no gain.
+    """
+
+    max_steps: int = 5_000
+    batch_size: int = 1
+    learning_rate: float = 1e-3
+    validate_every: int = 100
+    validation_episodes: int = 100
+    patience: int = 20
+
+    def __post_init__(self) -> None:
+        for name in (name for name in vars(self) if name != "learning_rate"):
+            count = at_least(name, getattr(self, name), 0 if name == "max_steps" else 1)
+            object.__setattr__(self, name, count)  # a plain int, which JSON can hold
+        check_rate("learning_rate", self.learning_rate)
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not isinstance(rate, Real | Tensor) or not 0 < float(rate) < math.inf:
+        raise InputError(f"`{name}=` must be a positive number, not {rate!r}")
+
+
+@dataclass(kw_only=True)
+class TrainingReport:
+    steps: int = 0
+    best_step: int = 0
+    best_accuracy: float = 0.0  # on the validation episodes
+    interrupted: bool = False
+    unsolved: int = 0  # training episodes that could not be solved, and were left out
+
+
+def train(
+    model: nn.Module,
+    sampler: EpisodeSampler | VariableSampler,
+    validation: EpisodeSampler | VariableSampler,
+    *,
+    schedule: Schedule | None = None,
+    progress: Callable[[TrainingReport], None] | None = None,
+    sharded: bool = False,
+    checkpoint: Checkpoint | None = None,
+) -> TrainingReport:
+    """Trains `model` with Adam, on the cross-entropy of its queries.
+
+    `model` is a module from a batch of episodes to logits [count, way * query, way], as `evaluate`
+    takes. `validation` is a second sampler, and every validation uses the same episodes of it.
+    Either sampler may be a `VariableSampler`, whose padded classes and queries of unseen classes
+    are left out of the loss. A model of your own gets its queries shuffled, as in `evaluate`. If it
+    has a method `training_loss(batch)`, that gives the loss, and its batch has `query_labels`.
+
+    An episode that cannot be solved is left out, counted and warned of. Any other NaN, in the loss
+    or in a gradient, raises an `InputError`.
+
+    The model is left in eval mode with the weights that validated best, also after Ctrl-C. The
+    result, which `progress` also gets, has `steps`, `best_step`, `best_accuracy`, `interrupted` and
+    the count `unsolved`. If `best_step` is 0, those weights are the untrained ones.
+
+    With `sharded`, the ranks of `torch.distributed` share each step's episodes and each validation.
+    A `Checkpoint` is saved at each validation. A run that finds it carries on from there, and ends
+    as it would have without the break.
+    """
+    for name, fits, wanted in (
+        ("model", isinstance(model, nn.Module), "a torch module"),
+        ("sampler", hasattr(sampler, "sample"), "an EpisodeSampler or a VariableSampler"),
+        ("validation", hasattr(validation, "sample"), "an EpisodeSampler or a VariableSampler"),
+        ("schedule", isinstance(schedule, Schedule | None), "a Schedule"),
+        ("progress", progress is None or callable(progress), "a function"),
+        ("checkpoint", isinstance(checkpoint, Checkpoint | None), "a Checkpoint(path, key)"),
+    ):
+        if not fits:
+            raise InputError(f"`{name}=` must be {wanted}")
+    run = _Run(model, (sampler, validation), schedule or Schedule(), Ranks.of(sharded))
+    try:
+        with torch.random.fork_rng([sampler.device] if sampler.device.type == "cuda" else []):
+            for _ in run.stages(checkpoint):
+                if progress is not None:
+                    progress(run.report())
+    except KeyboardInterrupt:
+        return replace(run.report(), interrupted=True)
+    finally:
+        run.keep_best()
+    if run.unsolved:
+        episodes = run.steps * run.schedule.batch_size
+        cause = "the features hold NaN or infinity, or are too large"
+        if run.unsolved == episodes:
+            raise InputError(f"no training episode can be solved: {cause}")
+        warnings.warn(
+            f"{run.unsolved:,} of {episodes:,} training episodes could not be solved, and were "
+            f"left out: {cause}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return run.report()
+
+
+class _Run(Run):
+    def __init__(
+        self, model: nn.Module, samplers: Sequence[Any], schedule: Schedule, ranks: Ranks
+    ) -> None:
+        super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
+        (self.sampler, self.validation), self.schedule = samplers, schedule
+        self.accuracy = 0.0  # the best so far
+        self.unsolved = 0
+        self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
+        self.optimizer = Adam(model, schedule.learning_rate)
+        self.graphed: tuple[object, GraphedSteps] | None = None  # with what it was captured for
+        self.drawn: tuple[range, Any] = (range(0), None)  # episodes drawn ahead, and their batch
+
+    def advance(self, due: int) -> None:
+        take, size = self.many_steps(), self.schedule.batch_size
+        # Dropout then depends on the step alone, and a checkpoint needs no generator.
+        torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
+        while take is not None and self.steps < due:
+            steps = min(
+                max(model_batch_size(self.model, self.sampler) // size, 1), due - self.steps
+            )
+            generator = torch.get_rng_state()
+            if not take(self.sampler.sample(self.steps * size, steps * size), steps):
+                torch.set_rng_state(generator)
+                break  # they met a NaN, which only a single step knows how to treat
+            self.steps += steps
+        while self.steps < due:
+            self.step()
+
+    def many_steps(self) -> Callable[[EpisodeBatch, int], bool] | None:
+        """What takes many steps on one draw without calling the model for each, if anything can.
+
+        It says whether it took them: if they meet a NaN, it leaves the model as it was.
+        It is asked after each validation, since `progress` may have changed the model.
+        """
+        model, sampler = self.model, self.sampler
+        if self.ranks.count > 1 or not (isinstance(sampler, EpisodeSampler) and sampler.query):
+            return None
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
+            return None
+        if not (is_stock(sampler) and is_ours(model)):
+            return None
+        self.optimizer.admit()
+        if sampler.device.type == "cuda":
+            form = repr(model), [(p.data_ptr(), p.requires_grad) for p in model.parameters()]
+            if self.graphed is None or self.graphed[0] != form:
+                step = partial(unchecked_step, model, self.optimizer)
+                example = sampler.sample(0, self.schedule.batch_size)
+                self.graphed = form, GraphedSteps(step, example, self.optimizer.tensors())
+            return self.graphed[1]
+        offer = getattr(model, "native_steps", None)
+        native = offer and offer(self.optimizer)
+        return native and (lambda batch, steps: native(batch, steps) is not None)
+
+    def step(self) -> None:
+        size = self.schedule.batch_size
+        share = self.ranks.share(size)
+        batch = self.sample(self.steps * size + share.start, len(share))
+        self.unsolved += checked_step(self.model, self.optimizer, batch, size, self.ranks)[1]
+        self.steps += 1
+
+    def sample(self, first: int, count: int) -> Any:
+        """A call of our VariableSampler costs more than a step, so it draws for many at once."""
+        if not (isinstance(self.sampler, VariableSampler) and is_stock(self.sampler)):
+            return self.sampler.sample(first, count)
+        held, batch = self.drawn
+        if first not in held or first + count > held.stop:
+            held = range(first, first + max(count, _EPISODES_A_DRAW))
+            self.drawn = held, (batch := self.sampler.sample(first, len(held)))
+        return VariableBatch(*(each[first - held.start :][:count] for each in batch))
+
+    def validate(self) -> bool:
+        episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1
+
+        def measure() -> float:
+            return evaluate(self.model, self.validation, episodes=episodes, sharded=sharded).mean
+
+        # A model may choose among its own settings, and then gives the accuracy of its choice.
+        tune = getattr(self.model, "tune_on_validation", None)
+        accuracy = measure() if tune is None else tune(measure)
+        if self.steps == 0 and math.isnan(accuracy):
+            raise InputError("no validation episode can be solved: the vectors are too large")
+        if gained := accuracy > self.accuracy:
+            self.accuracy = accuracy
+        return gained
+
+    def finished(self) -> bool:
+        stalled = self.steps - self.best_step >= self.schedule.patience * self.every
+        return stalled or super().finished()
+
+    def report(self) -> TrainingReport:
+        return TrainingReport(
+            steps=self.steps,
+            best_step=self.best_step,
+            best_accuracy=self.accuracy,
+            unsolved=self.unsolved,
+        )
+
+    def state(self) -> tuple[dict[str, Any], Moments]:
+        notes = {"seed": self.seed, "report": asdict(self.report())}
+        return notes, self.optimizer.state()
+
+    def restore(self, notes: dict[str, Any], moments: Moments) -> None:
+        self.optimizer.load(moments)
+        self.seed, at = notes["seed"], TrainingReport(**notes["report"])
+        self.steps, self.best_step, self.accuracy = at.steps, at.best_step, at.best_accuracy
+        self.unsolved = at.unsolved

@@ -1,0 +1,171 @@
+"""One training step, and its rule for NaN.
+
+An episode that cannot be solved is left out of the step. Any other NaN stops training.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.samplers.contents import Batch, labelled
+from fastfs.episodes.samplers.variable import VariableBatch
+from fastfs.episodes.shuffling import shuffled_logits, shuffled_with_labels
+from fastfs.episodes.stock import is_ours
+from fastfs.episodes.training.adam import Adam
+from fastfs.errors import InputError
+
+Optimizer = torch.optim.Optimizer | Adam
+
+
+def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
+    """Updates `model` once on `batch`, and gives the loss [].
+
+    On a CPU it treats NaN as `train` does, and the loss is NaN if an episode was left out. It does
+    not wait for a GPU, so there a step whose loss is NaN gets zero gradients, and any other NaN
+    reaches the weights and every later loss.
+    """
+    if batch.query.is_cpu:
+        return checked_step(model, optimizer, batch, len(batch.query), Ranks())[0]
+    loss = _backward(model, optimizer, batch)
+    for gradient in _gradients(optimizer).values():
+        gradient.masked_fill_(loss.isnan(), 0)
+    optimizer.step()
+    return loss
+
+
+def unchecked_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> None:
+    """A step for a CUDA graph. A NaN reaches the weights, where the caller must look for it."""
+    _backward(model, optimizer, batch)
+    optimizer.step()
+
+
+def checked_step(
+    model: nn.Module, optimizer: Optimizer, batch: Any, episodes: int, ranks: Ranks
+) -> tuple[Tensor, int]:
+    """A step on `episodes` episodes, of which `batch` is this rank's share.
+
+    Gives this rank's loss, and how many of all the episodes could not be solved.
+    """
+    optimizer.zero_grad()
+    solved = len(batch.query)
+    loss = kept = _loss(model, batch) if solved else torch.zeros(())
+    if loss.isnan():
+        batch = _without_unsolved(model, batch)
+        if solved := len(batch.query):
+            kept = _loss(model, batch)
+    if solved:
+        (kept if solved == episodes else kept * (solved / episodes)).backward()
+    if ranks.count > 1:
+        solved = _add_up(list(model.parameters()), solved, ranks)
+    if solved:
+        _check_gradients(model, _gradients(optimizer))
+        optimizer.step()
+    return loss.detach(), episodes - solved
+
+
+def batch_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """Mean cross-entropy of logits [count,queries,way], with equal weight for each episode."""
+    if not isinstance(batch, VariableBatch):
+        return F.cross_entropy(logits.flatten(0, 1), labelled(batch).query_labels.flatten())
+    seen = batch.query_labels >= 0
+    chances = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).log_softmax(2)
+    right = chances.gather(2, batch.query_labels.clamp(min=0)[..., None])[..., 0]
+    return -(torch.where(seen, right, 0.0).sum(1) / seen.sum(1)).mean()
+
+
+def _loss(model: nn.Module, batch: Any) -> Tensor:
+    """A model that does not learn from its queries' logits has a `training_loss` of its own."""
+    own = getattr(model, "training_loss", None)
+    if own is None:
+        return batch_loss(_logits(model, batch), batch)
+    return own(batch if is_ours(model) else shuffled_with_labels(batch))
+
+
+def _logits(model: nn.Module, batch: Any) -> Tensor:
+    return model(batch) if is_ours(model) else shuffled_logits("the model", model, batch)
+
+
+def _backward(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
+    optimizer.zero_grad()
+    loss = _loss(model, batch)
+    loss.backward()
+    return loss.detach()
+
+
+def _without_unsolved(model: nn.Module, batch: Any) -> Any:
+    """The other episodes of a batch whose loss is NaN. Raises if the NaN has another cause."""
+    with _NanSource() as source:
+        logits = _logits(model, batch)
+    unsolved = (~logits.amax(2).isfinite()).any(1)
+    if source.name is not None:
+        raise InputError(f"training stopped: the model's {source.name} made NaN of finite numbers")
+    if not unsolved.any():
+        raise InputError("training stopped: the loss is NaN, though the episodes could be solved")
+    return batch._make(each[~unsolved] for each in batch)
+
+
+class _NanSource(TorchFunctionMode):
+    """Finds the first PyTorch function that makes NaN of finite numbers, as sqrt(-1) does.
+
+    The NaN of an unsolved episode is in its features already, or comes from one of our ops.
+    """
+
+    name: str | None = None
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "").strip("_")
+        exempt = self.name or "empty" in name or str(function).startswith("fastfs.")
+        given = [] if exempt else [*_floats([args, [*(kwargs or {}).values()]])]
+        finite = bool(given) and all(each.isfinite().all() for each in given)
+        result = function(*args, **(kwargs or {}))
+        if finite and any(each.isnan().any() for each in _floats(result)):
+            self.name = name
+        return result
+
+
+def _floats(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _floats(each)
+    elif isinstance(value, float):
+        yield torch.tensor(value, dtype=torch.float64)
+    elif isinstance(value, Tensor) and value.is_floating_point() and not value.is_sparse:
+        yield value
+
+
+def _gradients(optimizer: Optimizer) -> dict[Tensor, Tensor]:
+    """By parameter. Of a sparse gradient, the values that it stores."""
+    parameters = (each for group in optimizer.param_groups for each in group["params"])
+    found = {each: each.grad for each in parameters if each.grad is not None}
+    return {key: each._values() if each.is_sparse else each for key, each in found.items()}
+
+
+def _check_gradients(model: nn.Module, gradients: dict[Tensor, Tensor]) -> None:
+    if math.isfinite(sum(each.sum() for each in gradients.values())):  # one wait for a GPU
+        return
+    for name, parameter in model.named_parameters():
+        if parameter in gradients and not gradients[parameter].isfinite().all():
+            raise InputError(
+                f"training stopped: the gradient of {name} is NaN or infinite, though the episodes "
+                "could be solved. Look for a square root, logarithm or division at zero, or lower "
+                "`learning_rate=`"
+            )
+
+
+def _add_up(parameters: list[nn.Parameter], solved: int, ranks: Ranks) -> int:
+    """Sum the gradients over the ranks, and with them the number of `solved` episodes."""
+    own = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in parameters]
+    own.append(own[0].new_full((), solved, dtype=torch.float32))
+    total = ranks.add_up(torch.cat([each.flatten() for each in own]))
+    *sums, count = total.split([each.numel() for each in own])
+    for parameter, gradient in zip(parameters, sums, strict=True):
+        parameter.grad = gradient.view_as(parameter).to(parameter.dtype)
+    return int(count)

@@ -1,0 +1,148 @@
+"""What a labelled file has to teach a classifier."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fastfs.classify.examples import Label, plain_text
+from fastfs.errors import InputError
+from fastfs.labelling.labelled import Entry, Labelled
+from fastfs.text.labels import label_key, unify_labels
+
+# Where rows with one text differ in origin, only those with the latest of these origins count.
+_PRECEDENCE = ("given", "confirmation", "correction")
+
+
+@dataclass
+class Lessons:
+    """A file's rows, sorted into those that a person labelled and the rest."""
+
+    texts: list[str] = field(default_factory=list)
+    labels: list[Any] = field(default_factory=list)  # for each text one, or a list of them
+    numbers: list[int] = field(default_factory=list)  # each text's row in the file
+    unlabelled: list[str] = field(default_factory=list)
+    corrections: int = 0  # among `texts`, a classifier's answers that were changed
+    confirmations: int = 0  # those that were marked as right
+    guesses: int = 0  # and the rest, if the user said that all are checked
+    unchecked: int = 0  # among `unlabelled`, answers that were neither changed nor marked
+    overruled: int = 0  # guesses that are left out, since a person labelled that text otherwise
+
+    @classmethod
+    def of(
+        cls,
+        file: Labelled,
+        *,
+        several: bool,
+        classes: Sequence[Label] = (),
+        stored: Iterable[tuple[str, Any]] = (),
+        all_checked: bool = False,
+    ) -> "Lessons":
+        """For a classifier that has `classes` and the `stored` examples, if it exists yet.
+
+        An unchanged answer is a label only if it is confirmed, or with `all_checked`. In the second
+        case it never replaces what a person chose, in this file or before it.
+        """
+        checked = [each for each in file.entries if all_checked or each.origin != "guess"]
+        own = own_labels((label for each in checked for label in each.labels or ()), classes)
+        chosen = {plain_text(text): _as_set(labels) for text, labels in stored}
+        origins = {}
+        for origin in _PRECEDENCE:
+            for entry in file.entries:
+                if entry.origin == origin and entry.labels is not None:
+                    key = plain_text(entry.text)
+                    chosen[key], origins[key] = {own[label] for label in entry.labels}, origin
+        found = cls()
+        for entry in file.entries:
+            is_guess = entry.origin == "guess"
+            if entry.labels is None or (is_guess and not all_checked):
+                found.unlabelled += [entry.text] if entry.text else []
+                found.unchecked += is_guess and bool(entry.text)
+                continue
+            labels, key = [own[label] for label in entry.labels], plain_text(entry.text)
+            if is_guess and chosen.get(key, {*labels}) != {*labels}:
+                found.overruled += 1
+            elif is_guess or entry.origin == origins[key]:
+                found._add(file.name, entry, labels, several)
+        if not several:
+            found._warn_of_disagreement(file.name)
+        return found
+
+    def without(self, texts: Iterable[str]) -> "Lessons":
+        """A copy that lacks the labelled rows with one of `texts`."""
+        gone = set(map(plain_text, texts))
+        kept = [place for place, text in enumerate(self.texts) if plain_text(text) not in gone]
+        return replace(
+            self,
+            texts=[self.texts[place] for place in kept],
+            labels=[self.labels[place] for place in kept],
+            numbers=[self.numbers[place] for place in kept],
+        )
+
+    def equals(self, examples: Iterable[tuple[str, Any]]) -> bool:
+        """Whether the labelled rows are just these texts with these labels."""
+        own, theirs = (
+            {(plain_text(text), frozenset(_as_set(labels))) for text, labels in rows}
+            for rows in (zip(self.texts, self.labels, strict=True), examples)
+        )
+        return own == theirs
+
+    def _warn_of_disagreement(self, name: str) -> None:
+        first: dict[str, int] = {}
+        places = [first.setdefault(plain_text(text), at) for at, text in enumerate(self.texts)]
+        pairs = [(a, b) for b, a in enumerate(places) if self.labels[a] != self.labels[b]]
+        for a, b in pairs[:1]:
+            logging.getLogger("fastfs").warning(
+                f"{name}: rows {self.numbers[a]} and {self.numbers[b]} give one text the labels "
+                f"{self.labels[a]!r} and {self.labels[b]!r}, and both count (such rows: "
+                f"{len(pairs):,})"
+            )
+
+    def _add(self, name: str, entry: Entry, labels: list[Label], several: bool) -> None:
+        if not several and len(labels) != 1:
+            raise InputError(
+                f"{name}, row {entry.number}: the text has {len(labels)} labels, and this "
+                "classifier gives one; fit a new one with `multi_label=True`"
+            )
+        self.texts.append(entry.text)
+        self.labels.append(labels if several else labels[0])
+        self.numbers.append(entry.number)
+        self.corrections += entry.origin == "correction"
+        self.confirmations += entry.origin == "confirmation"
+        self.guesses += entry.origin == "guess"
+
+
+def own_labels(labels: Iterable[str], classes: Sequence[Label]) -> dict[str, Label]:
+    """Each of a file's labels as the classifier spells it. From Python, classes may be numbers."""
+    spelled, given = {str(label): label for label in classes}, list(dict.fromkeys(labels))
+    unified = unify_labels(given, known=spelled)
+    if classes and not isinstance(classes[0], str) and (new := set(unified) - set(spelled)):
+        raise InputError(
+            f"the classes are numbers, and a file's labels are text; add the new class "
+            f"{min(new)!r} with partial_fit in Python"
+        )
+    return {label: spelled.get(each, each) for label, each in zip(given, unified, strict=True)}
+
+
+def descriptions(given: Mapping[str, str], classes: Sequence[Label]) -> dict[Label, str]:
+    """A class with an empty description is known by its label, or by what it was before."""
+    own = own_labels(given, classes)
+    return {own[k]: words or k for k, words in given.items() if words or own[k] not in classes}
+
+
+def check_not_joined(name: str, labels: Sequence[Label], classes: Sequence[Label]) -> None:
+    """Refuse a new label that is several others in one cell, as in "card; lost"."""
+    known = {label_key(str(label)) for label in classes}
+    new = {key: each for each in {*labels} if (key := label_key(str(each))) not in known}
+    for key, label in sorted(new.items()):
+        parts = {label_key(part) for part in re.split("[;,|]", key)}
+        if len(parts) > 1 and all(part in known or part in new for part in parts):
+            raise InputError(
+                f"{name}: the label {label!r} joins several classes; fit a new classifier with "
+                f"`multi_label=True` or, if it is one class, declare it with --class {label!r}"
+            )
+
+
+def _as_set(labels: Any) -> set[Label]:
+    return set(labels) if isinstance(labels, list) else {labels}

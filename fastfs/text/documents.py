@@ -1,0 +1,264 @@
+"""A data file's texts, with their labels."""
+
+import hashlib
+import math
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress, repeat
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.arguments import check_path, check_type
+from fastfs.errors import InputError
+from fastfs.fingerprints import fingerprint_json
+from fastfs.storage import PathLike
+from fastfs.text import datasets
+from fastfs.text.labels import check_one_label, label_key, unify_labels
+from fastfs.text.streams import display_name, read_json
+from fastfs.text.tables.columns import Columns, Row, log
+from fastfs.text.tables.reading import read_table
+from fastfs.text.tables.workbook import Unusable
+
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """A data set, in file order. Read without labels, its `classes` and `labels` are empty.
+
+    - `texts` are each a string or a list of tokens, and `raw` has each as a string.
+    - `classes` are the sorted distinct labels, and the int64 `labels` [docs] index them.
+    - `class_names` are what to call the classes, from a labels.json beside integer labels.
+    - `spans` [docs, 4], in int64, are the first and last token of a relation's head and then of its
+      tail. Other data has None.
+    - `rows` has each document's row in the file. See docs/data.md#row-numbers.
+    """
+
+    name: str
+    texts: list[str | list[str]] = field(repr=False)  # each a string or a token list
+    raw: list[str] = field(repr=False)  # each as a string; for a token list, its `raw` if any
+    classes: list[str]  # the distinct labels, sorted
+    labels: Tensor  # [docs] int64, into `classes`
+    class_names: list[str]  # of `classes`, from a labels.json beside integer labels
+    spans: Tensor | None = None  # [docs, 4] int64: first and last token of head, then of tail
+    # Each one's row in the file, from 0 under the header. Empty rows count. Default: 0, 1, 2, ...
+    rows: Sequence[int] = field(default=(), repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != len(self.texts):
+            object.__setattr__(self, "rows", range(len(self.texts)))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the texts, labels and spans, whatever form of file they came in."""
+        digest = hashlib.sha256()
+        for text, raw in zip(self.texts, self.raw, strict=True):
+            tokens = "" if isinstance(text, str) and text == raw else "\x1f".join(text)
+            digest.update(f"{len(raw)} {len(tokens)} {raw}{tokens}".encode())
+        spans = None if self.spans is None else self.spans.tolist()
+        return fingerprint_json([digest.hexdigest(), self.classes, self.labels.tolist(), spans])
+
+
+def sort_classes(names: Iterable[str]) -> list[str]:
+    """The distinct names, in numeric order if all are integers."""
+    classes = sorted(set(names))
+    return sorted(classes, key=int) if all(map(_INTEGER.fullmatch, classes)) else classes
+
+
+def read_documents(
+    source: PathLike,
+    *,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str = "utf-8",
+    labelled: bool = True,
+) -> Documents:
+    """The `Documents` of a file, of stdin (`"-"`) or of a named data set.
+
+    A file may be CSV, TSV, JSON, Parquet, xlsx or plain text. With `labelled=False` only the texts
+    are read. Rows that are skipped although they have content, such as a title, are reported to the
+    "fastfs" logger.
+    """
+    check_path("source", source)
+    for argument, column in (("text_column", text_column), ("label_column", label_column)):
+        check_type(argument, column, str | int | None, "a column's name")
+    name, (paths, encoding) = display_name(source), files_of(source, encoding)
+    asked = (None if column is None else str(column) for column in (text_column, label_column))
+    columns = Columns(next(asked), next(asked), labelled)
+    texts, raw, labels, spans, rows, blank = [], [], [], [], [], []
+    for place, (where, row) in enumerate(rows_of(paths, columns, encoding)):
+        if not row.cells:
+            continue
+        with blamed_on(where, row):
+            text, plain = text_of(row)
+            if labelled:
+                labels.append(as_label(row.get("label")))
+                if not labels[-1]:
+                    raise InputError("the label is empty; fill it in, or remove the row")
+                check_one_label(labels[-1])
+                check_accepted(row)
+            spans.append(_spans(row, text))
+            if (spans[-1] is None) != (spans[0] is None):
+                raise InputError("some rows have head and tail spans, and others do not")
+        texts.append(text)
+        raw.append(plain)
+        rows.append(place)
+        if not text:
+            blank.append(f"{where} {row.number}")
+    check_texts(name, len(texts), blank)
+    labels = unify_labels(labels)
+    if idle := blank and {*labels} - {*compress(labels, texts)}:
+        raise InputError(
+            f"{name}: only empty texts have the label {min(idle)!r}; fill them in, or remove them"
+        )
+    classes = sort_classes(labels)
+    codes = {label: i for i, label in enumerate(classes)}
+    return Documents(
+        name=name,
+        texts=texts,
+        raw=raw,
+        classes=classes,
+        labels=torch.tensor([codes[label] for label in labels], dtype=torch.int64),
+        class_names=class_names(paths[0], classes),
+        spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
+        rows=rows,
+    )
+
+
+def read_texts(source: PathLike, text_column: str | None, encoding: str) -> Iterator[str]:
+    """The `raw` texts of `read_documents`, one at a time."""
+    paths, encoding = files_of(source, encoding)
+    found = False
+    for where, row in rows_of(paths, Columns(text_column, None, False), encoding):
+        if not row.cells:
+            continue
+        with blamed_on(where, row):
+            text = text_of(row)[1]
+        found = found or bool(text)
+        yield text
+    if not found:
+        raise InputError(f"{display_name(source)} has no texts")
+
+
+def check_texts(name: str, count: int, blank: list[str], fate: str = "kept") -> None:
+    """`blank` says where each empty one of a file's `count` texts is."""
+    if len(blank) == count:
+        cause = "its text column is empty in every row" if count else "it is empty or only a header"
+        raise InputError(f"{name} has no texts: {cause}")
+    if blank:
+        log.warning(f"{blank[0]}: the text is empty; {fate} (empty texts in all: {len(blank)})")
+
+
+@contextmanager
+def blamed_on(where: str, row: Row) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where} {row.number}: {error}") from None
+
+
+def files_of(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
+    """The file, or those of a named data set, and their encoding."""
+    name = display_name(source)
+    if name in datasets.NAMES and not os.path.isfile(name):
+        return list(datasets.dataset_files(name)), "utf-8"
+    return [source], encoding
+
+
+def rows_of(
+    paths: list[PathLike], columns: Columns, encoding: str, all_columns: bool = False
+) -> Iterator[tuple[str, Row]]:
+    """The files' rows, each with the words that go before its number in a message."""
+    for path in paths:
+        table = read_table(path, columns, encoding, all_columns=all_columns)
+        yield from zip(repeat(table.where), table.rows)
+
+
+def _scalar(value: Any, role: str) -> str:
+    if isinstance(value, Unusable):
+        raise InputError(f"the {role} {value}")
+    if isinstance(value, list | dict | bytes):
+        raise InputError(f"the {role} must be a string or a number, not {str(value)[:40]}")
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # data frames turn integer columns into floats
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if not text.isascii() and (half := _SURROGATE.search(text)):
+        raise InputError(f"the {role} has {half[0]!r}, which is half of a character")
+    return text
+
+
+def text_of(row: Row) -> tuple[str | list[str], str]:
+    """The row's string or token list, and that as a string."""
+    text: str | list[str]
+    value, raw = row.get("text"), row.get("raw")
+    if isinstance(value, list):
+        try:
+            text = list(map(sys.intern, value))  # one string per word, not one per token
+        except TypeError:
+            raise InputError("a token list must hold strings only") from None
+        plain = _scalar(" ".join(text), "text")
+        return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
+    text = _scalar(value, "text").strip()
+    return text, text
+
+
+def as_label(value: Any) -> str:
+    """The label, which is empty where the cell shows nothing."""
+    label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
+    if label in _SPREADSHEET_ERRORS:
+        raise InputError(f"the label is the spreadsheet error {label}")
+    return label if label_key(label) else ""
+
+
+def check_accepted(row: Row) -> None:
+    """Refuse a row whose label the annotator turned down, as Prodigy's files record it."""
+    if (verdict := row.get("verdict")) in ("reject", "ignore"):
+        raise InputError(
+            f"its 'answer' is {verdict!r}, so its label was not accepted; remove such rows, or "
+            "rename 'answer' if it is not a verdict on the label"
+        )
+
+
+def _spans(row: Row, text: str | list[str]) -> list[int] | None:
+    spans = [row.get("head"), row.get("tail")]
+    if isinstance(text, str) or not any(isinstance(span, list) for span in spans):
+        return None
+    bounds: list[int] = []
+    for role, span in zip(("head", "tail"), spans, strict=True):
+        is_pair = isinstance(span, list) and [type(bound) for bound in span] == [int, int]
+        if span is None or not is_pair or not 0 <= span[0] <= span[1] < len(text):
+            raise InputError(
+                f"{role} must be [first, last] within the {len(text)} tokens, not {str(span)[:40]}"
+            )
+        bounds += span
+    return bounds
+
+
+def class_names(path: PathLike, classes: list[str]) -> list[str]:
+    beside = Path(path).parent / "labels.json"
+    numbered = classes and all(map(_INTEGER.fullmatch, classes))
+    if not (numbered and os.path.isfile(path) and os.path.isfile(beside)):
+        return list(classes)
+    names = read_json(beside)
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        found = [names[int(label)] for label in classes if 0 <= int(label) < len(names)]
+        if len(set(found)) == len(classes):
+            return found
+    log.warning("%s is not a list with a name for each label of %s; ignored", beside, path)
+    return list(classes)

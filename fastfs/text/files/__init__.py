@@ -1,1 +1,0 @@
-"""Data files: bytes and lines, tables, documents, class splits and named data sets."""

@@ -1,0 +1,1 @@
+"""Reading and writing tables: CSV, workbooks, JSON and Parquet."""
