@@ -179,12 +179,13 @@ def _is_given(context: typer.Context, name: str) -> bool:
 
 def _details(documents: Any, tested: Any, training: Any) -> tuple[dict[str, Any], str]:
     """For JSON, and as tables."""
-    from fastfs.compare import details, markup
+    from fastfs.compare import details
     from fastfs.compare.results import stopped_at_cap
+    from fastfs.rendering.tables import terminal
 
     result = tested.evaluation
     marks = {name: tested.conditions[name] for name in ("transductive", "untrained")}
     accuracies = result.accuracies[None, None]
     found = details.gathered(documents, [result.sampler], accuracies, [result.counts.table()])
     tables = details.run_tables(found, capped=stopped_at_cap(training), **marks)
-    return found, "".join(f"\n\n{markup.terminal(each).rstrip()}" for each in tables)
+    return found, "".join(f"\n\n{terminal(each).rstrip()}" for each in tables)

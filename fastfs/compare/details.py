@@ -5,13 +5,21 @@ from typing import Any
 
 from torch import Tensor
 
-from fastfs.compare.markup import Table, spreadsheet
 from fastfs.compare.results import Row
-from fastfs.compare.tables import comparisons, flags, marks, method_name, percent, task_name
+from fastfs.compare.tables import (
+    comparisons,
+    flags,
+    marks,
+    method_name,
+    percent,
+    spreadsheet,
+    task_name,
+)
 from fastfs.episodes.evaluation.counts import ClassCounts
 from fastfs.episodes.samplers import contents
 from fastfs.episodes.samplers.contents import Sampler
 from fastfs.methods.wording import UNTRAINED, span
+from fastfs.rendering import Table
 from fastfs.text import Documents
 
 _KEPT = 10  # mistakes, and episodes

@@ -2,27 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from fastfs.compare import details, markup, tables
+from fastfs.compare import details, tables
 from fastfs.compare.results import Row
+from fastfs.rendering import render_page
+from fastfs.rendering.tables import legend
 
 
 def html(records: Sequence[Row]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fastfs.compare", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: markup.printable(value) if type(value) is str else value,
-    )
-    return environment.get_template("page.html").render(
+    return render_page(
+        Path(__file__).with_name("page.html"),
+        title="Few-shot comparison",
         sections=[_section(group) for group in tables.comparisons(records, "way", "shot")],
         tables=tables,
-        markup=markup,
     )
 
 
@@ -31,7 +25,7 @@ def _section(records: list[Row]) -> dict[str, Any]:
     main, *further = tables.tables(records)
     return {
         "records": records,
-        "note": main.note + markup.legend(main, "underlined"),
+        "note": main.note + legend(main, "underlined"),
         "classes": details.class_table(records),
         "accuracy": _plot([(each.accuracy, tables.interval(vars(each))) for each in records]),
         "difference": _plot([(each["mean"], tables.interval(each)) for each in differences]),

@@ -11,7 +11,7 @@ import torch
 from fastfs import storage
 from fastfs._version import __version__
 from fastfs.arguments import as_device, checks_types
-from fastfs.compare import export, markup, tables
+from fastfs.compare import export, tables
 from fastfs.compare.details import gathered
 from fastfs.compare.details import tables as detail_tables
 from fastfs.compare.plan import Plan, named_files
@@ -27,6 +27,7 @@ from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.fitting import backend_of
 from fastfs.methods.task import Task
 from fastfs.ops import backends
+from fastfs.rendering.tables import FORMS
 
 
 @checks_types
@@ -95,14 +96,14 @@ def table(results: Sequence[Result], form: str = "table", *, details: bool = Fal
     """
     check_form(form, details)
     rows = [result.row for result in results]
-    further = map(markup.FORMS[form], detail_tables(rows)) if details else []
+    further = map(FORMS[form], detail_tables(rows)) if details else []
     return "\n".join([tables.FORMATS[form](rows), *further])
 
 
 def check_form(form: str, details: bool) -> None:
     if form not in tables.FORMATS:
         raise InputError(f"`form=` must be one of {', '.join(tables.FORMATS)}; got {form!r}")
-    if details and form not in markup.FORMS:
+    if details and form not in FORMS:
         raise InputError(
             "a CSV file holds one table, so `details=True` needs another format; "
             "`out=` gets them as CSV"

@@ -1,11 +1,15 @@
 """Results as tables."""
 
+import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fastfs.compare.markup import (
+from fastfs.compare.results import Row
+from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
+from fastfs.rendering import printable
+from fastfs.rendering.tables import (
     BEST,
     CAPPED,
     LEVEL,
@@ -13,11 +17,9 @@ from fastfs.compare.markup import (
     Table,
     latex,
     markdown,
-    spreadsheet,
     terminal,
 )
-from fastfs.compare.results import Row
-from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
+from fastfs.text import write_csv
 
 _FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
 # The records of one table agree in these.
@@ -208,6 +210,13 @@ def tables(records: Sequence[Row], *keys: str) -> list[Table]:
     kinds = (accuracy_table, auroc_table, settings_table, variation_table)
     made = ((make(group), marks(group)) for group in groups for make in kinds)
     return [table._replace(note=table.note + more) for table, more in made if table is not None]
+
+
+def spreadsheet(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    safe = ([printable(each) if isinstance(each, str) else each for each in row] for row in rows)
+    write_csv(text, header, safe)
+    return text.getvalue()
 
 
 def csv(records: Sequence[Row]) -> str:

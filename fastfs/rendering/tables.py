@@ -1,18 +1,15 @@
-"""A table as text. A name from a user's file is never read as markup."""
+"""A table, and its forms as text. A name from a user's file is never read as markup."""
 
-import io
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fastfs.tables import aligned
-from fastfs.text import write_csv
+from fastfs.rendering.lines import printable
 
 # These follow a name or a figure. Each form spells them in its own way.
 CAPPED, SIGNIFICANT = "\u2020", "\u2217"
 BEST, LEVEL = "best", "level"  # the styles of a figure
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.")
 _LATEX = str.maketrans(
     {
@@ -34,16 +31,31 @@ _ASCII = str.maketrans({"±": "+/-", CAPPED: "^", SIGNIFICANT: "*"})
 
 
 class Table(NamedTuple):
+    """Cells of text, with a title and a note. table.html has its form for a page."""
+
     title: str
     header: list[str]
     rows: list[list[str]]  # `names` cells of words, then figures
-    note: str
+    note: str = ""
     names: int = 1
     styles: Mapping[tuple[int, int], str] | None = None  # by row and column
 
 
+def aligned(
+    header: Sequence[str], rows: Sequence[Sequence[str]], style: str = "pipe", *, names: int = 1
+) -> str:
+    """Line up cells as they are: in Markdown, or "simple" for a terminal.
+
+    The columns after the first `names` hold figures.
+    """
+    from tabulate import tabulate  # here, because it is slow to import
+
+    sides = ["left"] * names + ["right"] * (len(header) - names)
+    return tabulate(rows, header, style, disable_numparse=True, colalign=sides if rows else None)
+
+
 def terminal(table: Table) -> str:
-    """A mark goes before its figure, which keeps the digits in line."""
+    """Write a table for a terminal. A mark goes before its figure, to keep the digits in line."""
     rows = [
         [*row[: table.names], *(_MARKED.sub(r"\2 \1", cell) for cell in row[table.names :])]
         for row in table.rows
@@ -55,16 +67,16 @@ def terminal(table: Table) -> str:
 
 def markdown(table: Table) -> str:
     table = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text.replace(SIGNIFICANT, "*")))
-    rows = styled(table, lambda text, style: {BEST: f"**{text}**", LEVEL: f"*{text}*"}[style])
+    rows = _styled(table, lambda text, style: {BEST: f"**{text}**", LEVEL: f"*{text}*"}[style])
     note = table.note + legend(table, "italic")
     return f"### {table.title}\n\n{aligned(table.header, rows, names=table.names)}\n\n{note}\n"
 
 
 def latex(table: Table) -> str:
-    """For the booktabs package."""
+    """Write a table for LaTeX's booktabs package."""
     table = _escaped(table, lambda text: text.translate(_LATEX))
     commands = {BEST: "textbf", LEVEL: "underline"}
-    rows = styled(table, lambda text, style: rf"\{commands[style]}{{{text}}}")
+    rows = _styled(table, lambda text, style: rf"\{commands[style]}{{{text}}}")
     rows = [[*row[: table.names], *map(_latex_figure, row[table.names :])] for row in rows]
     head, *body = (" & ".join(row) + r" \\" for row in [table.header, *rows])
     caption = f"{table.title}. {table.note}{legend(table, 'underlined')}"
@@ -77,14 +89,7 @@ def latex(table: Table) -> str:
 FORMS = {"table": terminal, "markdown": markdown, "latex": latex}
 
 
-def spreadsheet(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    safe = ([printable(each) if isinstance(each, str) else each for each in row] for row in rows)
-    write_csv(text, header, safe)
-    return text.getvalue()
-
-
-def styled(table: Table, wrap: Callable[[str, str], str]) -> list[list[str]]:
+def _styled(table: Table, wrap: Callable[[str, str], str]) -> list[list[str]]:
     styles = table.styles or {}
     return [
         [wrap(cell, styles[i, j]) if (i, j) in styles else cell for j, cell in enumerate(row)]
@@ -93,7 +98,7 @@ def styled(table: Table, wrap: Callable[[str, str], str]) -> list[list[str]]:
 
 
 def legend(table: Table, level: str) -> str:
-    """What the styles mean, where the `level` figures look like that."""
+    """Say what the table's styles mean. `level` is how a LEVEL figure looks, as in "italic"."""
     meanings = {
         BEST: " The best is bold.",
         LEVEL: f" An {level} figure is not significantly below it, by their paired difference.",
@@ -103,12 +108,8 @@ def legend(table: Table, level: str) -> str:
     )
 
 
-def printable(text: str) -> str:
-    return _CONTROL.sub(" ", text)
-
-
 def _latex_figure(cell: str) -> str:
-    """With a true minus, and with its mark hanging out of the column."""
+    """Give a figure a true minus, and hang its mark out of the column."""
     cell = re.sub(r"^-(?=\d)", "$-$", cell)
     return re.sub(r"\$\^[^$]+\$", r"\\rlap{\g<0>}", cell)
 

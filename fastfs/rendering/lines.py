@@ -1,0 +1,15 @@
+"""Makes a user's text safe to show."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
+
+
+def printable(text: str) -> str:
+    """Put a space in place of whatever breaks a line, reverses it or commands a terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+def one_line(text: str, most: int = 200) -> str:
+    """Make a text printable, and cut it after `most` characters."""
+    return printable(text[:most]) + ("..." if len(text) > most else "")
