@@ -2,13 +2,34 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 # Saved models hold fingerprints, so these two numbers can never change.
 _SAMPLE_BLOCKS = 512
 _BLOCK_BYTES = 2**18
+
+
+class Identified:
+    """Word vectors or an encoder, which saved models, caches and results must know again."""
+
+    name: str  # by which it can be opened
+    fingerprint: str  # changes whenever its vectors do
+    identity_details: Mapping[str, Any] = {}  # such as a hub model's commit
+
+    def identity(self) -> dict[str, Any]:
+        """Internal: the record of it that saved models and results keep."""
+        return {"name": self.name, "fingerprint": self.fingerprint, **self.identity_details}
+
+    def has_fingerprint(self, fingerprint: str) -> bool:
+        """Internal: whether a saved fingerprint is its own, from this release or an earlier one."""
+        current = self.identity()["fingerprint"]
+        return fingerprint == current or fingerprint == self._old_fingerprint()
+
+    def _old_fingerprint(self) -> str | None:
+        """The fingerprint that the oldest saved models record, if that was another."""
+        return None
 
 
 def fingerprint_files(paths: Sequence[Path]) -> str:
@@ -29,4 +50,5 @@ def fingerprint_files(paths: Sequence[Path]) -> str:
 
 
 def fingerprint_json(value: Any) -> str:
+    """A hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -22,7 +22,7 @@ from fastfs.classify.records import Changes, LeftOut
 from fastfs.classify.schema import Settings
 from fastfs.classify.scores import Assessment
 from fastfs.classify.static import StaticWords
-from fastfs.encoders.cache import Memory
+from fastfs.encoders.memory import Memory
 from fastfs.encoders.protocol import Encoder, open_encoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
@@ -285,7 +285,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         if self.vectors is not None:
             raise InputError(f"`vectors=` is for word vectors: {FROM_TRAIN}")
         encoder = open_encoder(given, device, precision=self.precision, long=self.long)
-        return self._memory.serving(encoder) if self._memory else encoder
+        return encoder.with_memory(self._memory) if self._memory else encoder
 
     def _keep(self: _Self, model: Any, changes: Changes) -> _Self:
         self._model, self.report_ = model, model.report(changes)

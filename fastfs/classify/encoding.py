@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastfs.classify.examples import Examples
 from fastfs.classify.pool import Pool
-from fastfs.encoders.protocol import Encoder, in_chunks
+from fastfs.encoders.protocol import Encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.text.tables.columns import listed
@@ -28,7 +28,7 @@ def unit_vectors(
 ) -> Iterator[tuple[list[str], Tensor]]:
     """The texts in parts, each with its features: zeros for a text that has nothing to read."""
     done, knows = 0, getattr(encoder, "knows_a_piece", None)
-    for part, vectors in in_chunks(encoder, texts):
+    for part, vectors in encoder.in_chunks(texts):
         blank = torch.tensor([not text for text in part])
         if knows:
             blank |= ~torch.tensor(knows(part))
@@ -66,10 +66,10 @@ class Reader:
         `names` begin with those of the described classes.
         """
         texts = examples.texts + list(names.values())
-        if tuned_to := getattr(encoder, "tuned_to", None):
+        if encoder.adapts:
             start, count = time.perf_counter(), len(examples.texts) + len(examples.described)
             codes = examples.codes + list(names)
-            tuned = tuned_to(Examples(texts[:count], codes[:count], {}), texts[count:])
+            tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
             choices = [(each, F.normalize(features)) for each, features in tuned]
             self.seconds += time.perf_counter() - start
         else:
@@ -81,7 +81,7 @@ class Reader:
 
 def adapts(encoder: Encoder) -> bool:
     """Whether its vectors depend on the examples, so that none outlives a fit."""
-    return hasattr(encoder, "tuned_to")
+    return encoder.adapts
 
 
 def with_inferred_words(encoder: Any, oov_model: str, examples: Examples, pool: Pool) -> Encoder:

@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.encoders.cache import Remembering
-from fastfs.encoders.folders import find_model, model_files
-from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, in_chunks, open_encoder
+from fastfs.encoders.folders import find_model
+from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
 from fastfs.encoders.sentence import Int8Unavailable, SentenceEncoder, settings_of
 from fastfs.errors import InputError
 from fastfs.text import hub
@@ -19,39 +18,16 @@ from fastfs.text import hub
 _EXAMPLES_TRIED = 32
 
 
-class _Bundled(SentenceEncoder):
-    """Under the name of the model that it is a copy of."""
-
-    bundled_in: Path
-
-
 def describe(encoder: Encoder) -> dict[str, Any]:
-    encoder = _bare(encoder)
-    if isinstance(encoder, SentenceEncoder):
-        return {"kind": "sentences", **identity(encoder), "max_tokens": encoder.max_tokens}
-    return {"kind": "own", **{key: identity(encoder)[key] for key in ("name", "fingerprint")}}
+    return encoder.saved_state()[0]
 
 
 def files_to_bundle(encoder: Encoder) -> dict[str, Path]:
-    """The sentence model's files, or the word vectors', by their place in a copy."""
-    encoder = _bare(encoder)
-    if own := getattr(encoder, "vector_files", None):
-        return own()
-    record = identity(encoder)
-    wanted = record.get("files", record["fingerprint"])
-    found = find_model(getattr(encoder, "bundled_in", hub.place_of(record)), fingerprint=wanted)
-    if found.fingerprint != wanted:
-        raise InputError(f"the files of {found.name} have changed since it was opened; fit again")
-    return {path.relative_to(found.path).as_posix(): path for path in model_files(found.path)}
+    return encoder.files()
 
 
 def is_bundled(encoder: Encoder) -> bool:
-    """Whether it was opened from the copy in a classifier's folder."""
-    return getattr(encoder, "bundled_in", None) is not None
-
-
-def _bare(encoder: Encoder) -> Encoder:
-    return encoder.inner if isinstance(encoder, Remembering) else encoder
+    return encoder.bundled_in is not None
 
 
 def reopen(
@@ -118,7 +94,7 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
         if (folder := find_model(copy)).fingerprint != wanted:
             raise InputError(f"{copy} is damaged; copy it again, or give the model with `encoder=`")
         folder = replace(folder, name=saved["name"], commit=saved.get("commit"))
-        bundled = _Bundled(folder, device=device, **settings)
+        bundled = SentenceEncoder(folder, device=device, **settings)
         bundled.bundled_in = copy
         return bundled
     try:
@@ -135,7 +111,7 @@ def agrees(encoder: Encoder, texts: list[str], features: Tensor, tolerance: floa
     rows = features.any(1).nonzero()[:_EXAMPLES_TRIED, 0].tolist()
     if not rows:  # an exported classifier has no examples to try
         return False
-    parts = [vectors for _, vectors in in_chunks(encoder, [texts[row] for row in rows])]
+    parts = [vectors for _, vectors in encoder.in_chunks([texts[row] for row in rows])]
     again, stored = torch.cat(parts).to(features.device), features[rows]
     return again.shape == stored.shape and bool(
         (F.cosine_similarity(again, stored) > 1 - tolerance).all()

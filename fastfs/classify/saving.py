@@ -104,13 +104,7 @@ def load(
     else:
         witnesses = saved_parts.witnesses(parts)
         restored = saved_encoder.reopen(saved, encoder, *witnesses, copy)
-        sources = {"encoder": restored}
-        if restored is not encoder and restored.prompt is None:
-            sources = {
-                "encoder": str(getattr(restored, "bundled_in", restored.name)),
-                "precision": restored.precision,
-                "long": restored.long,
-            }
+        sources = {"encoder": encoder} if restored is encoder else restored.as_options()
     model = kind(restored, **parts)
     # fastfs 0.1.0 misread some prompts and tokenizers, and its vectors must not meet today's.
     is_early = not model.examples.exported and _setting(folder, "format_version") < 4

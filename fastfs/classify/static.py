@@ -12,9 +12,8 @@ from torch import Tensor
 from fastfs import ops, storage
 from fastfs.cache import cache_folder
 from fastfs.classify import bundles, digests
-from fastfs.classify.examples import Examples
 from fastfs.classify.head import MAX_CENTRES
-from fastfs.encoders.protocol import identity
+from fastfs.encoders.protocol import Encoder, identity
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
@@ -33,13 +32,14 @@ _CHARS_A_TOKEN = 32  # a text with a limit is first cut to this many characters 
 
 
 @dataclass(frozen=True, eq=False)
-class StaticWords:
+class StaticWords(Encoder):
     """Word vectors, weighted by a signature model for which the examples are the support set."""
 
     config: dict[str, Any]  # the signature model's folder, options and max_tokens; the focus
     tensors: dict[str, Tensor]  # all of that model, so that its folder may go; the probes [1,way,d]
     vectors: FilledVectors
     device: torch.device
+    adapts = True
     texts_a_call = 32_768  # many, since each call builds the signature model
 
     @classmethod
@@ -110,19 +110,18 @@ class StaticWords:
         return replace(self, vectors=FilledVectors(self.vectors.source, kept))
 
     @torch.no_grad()
-    def tuned_to(self, examples: Examples, names: list[str]) -> list[tuple["StaticWords", Tensor]]:
-        """Encoders to choose from, each with its features of the examples, then of `names`.
-
-        An example is read as a new text would be, by probes that were fitted without it.
-        Otherwise its own label would stress its words, and leave-one-out would be too hopeful.
-        """
-        module = self._bind(examples.texts + names)
-        labels = torch.tensor(examples.codes[:MAX_CENTRES], device=self.device)
-        folds = torch.tensor(_folds(examples.codes) + [-1] * len(names), device=self.device)
+    def tuned_to(
+        self, texts: list[str], codes: list[int], others: list[str]
+    ) -> list[tuple["StaticWords", Tensor]]:
+        """An example is read as a new text would be, by probes that were fitted without it."""
+        module = self._bind(texts + others)
+        classes, labels = torch.tensor(codes, device=self.device).unique(return_inverse=True)
+        labels = labels[:MAX_CENTRES]
+        folds = torch.tensor(_folds(codes) + [-1] * len(others), device=self.device)
 
         def probes_of(kept: Tensor) -> Tensor:
             rows = kept[: len(labels)].nonzero().T  # [1,n]
-            return module.probes(module.means[rows], labels[rows], len(examples.classes))
+            return module.probes(module.means[rows], labels[rows], len(classes))
 
         probes = probes_of(folds >= -1).contiguous()
         scores = _score(module, probes)
@@ -207,7 +206,7 @@ class StaticWords:
         folder = source_files(self.vectors.source)[0].parent
         return folder if bundles.is_copy(folder) else None
 
-    def vector_files(self) -> dict[str, Path]:
+    def files(self) -> dict[str, Path]:
         """By their place in a copy. Of a model in shards, only the token table's is needed."""
         files = source_files(self.vectors.source)
         return {hub.WEIGHTS_FILE if f.suffix == ".safetensors" else f.name: f for f in files}

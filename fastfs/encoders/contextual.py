@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,9 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from fastfs.encoders.cache import cached_rows
 from fastfs.encoders.folders import find_model
 from fastfs.encoders.library import load_whole
-from fastfs.encoders.protocol import has_fingerprint
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_files
+from fastfs.fingerprints import Identified, fingerprint_files
 from fastfs.storage import PathLike
 from fastfs.text import Corpus, Tokenizer, VectorSource, hub, open_vectors
 from fastfs.text.vectors.table import TABLE_FILE
@@ -26,8 +24,8 @@ _PIECES_A_BATCH = {"cpu": 1024, "cuda": 32_768}
 _LONGEST_WINDOW = 512
 
 
-class ContextualVectors:
-    """A word's vector is the mean of its pieces' last hidden states.
+class ContextualVectors(Identified):
+    """Word vectors in context: each is the mean of its pieces' last hidden states.
 
     The unit stays the word, so that source counts and relation spans mean what they do with a
     table. A document longer than the encoder reads goes through it in windows.
@@ -43,19 +41,18 @@ class ContextualVectors:
         self.identity_details, self.tokenizer = folder.identity_details, Tokenizer()
         self._folder, self.device = str(folder.path), torch.device(device)
         self._pieces_file = hub.model_file(self._folder, hub.TOKENIZER_FILE)
-        if fingerprint is not None and not has_fingerprint(self, fingerprint):
+        if fingerprint is not None and not self.has_fingerprint(fingerprint):
             raise InputError(
                 f"{self.name} are not the vectors that the model was trained with: their "
                 f"fingerprint is not {fingerprint}; give the original ones with `vectors=`"
             )
 
-    @cached_property
-    def former_fingerprint(self) -> str:
+    def _old_fingerprint(self) -> str:
         """What the oldest saved models record: a hash of the tokenizer's and table's files."""
         return fingerprint_files([self._pieces_file, hub.find_token_table(self._folder)[0]])
 
     def of(self, corpus: Corpus) -> Tensor:
-        """[tokens, d], on the CPU. The encoder runs only if the cache lacks them."""
+        """The corpus's vectors [tokens, d] on the CPU, from the cache if it has them."""
         words = [corpus.words[i] for i in corpus.ids.tolist()]
         documents = [words[start:end] for start, end in pairwise(corpus.offsets.tolist())]
         key = ["tokens", self.fingerprint, documents]

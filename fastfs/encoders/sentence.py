@@ -5,20 +5,23 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.arguments import as_device, as_list, check_path, check_type
+from fastfs.arguments import as_device, as_list, checks_types
 from fastfs.encoders import windows
-from fastfs.encoders.folders import ModelFolder, find_model
+from fastfs.encoders.base import Encoder
+from fastfs.encoders.folders import ModelFolder, find_model, model_files
 from fastfs.encoders.library import LibraryModel
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.ops.forking import fork_safe_lock
 from fastfs.storage import PathLike
+from fastfs.text import hub
 
 if TYPE_CHECKING:
     from fastfs.encoders.native.model import NativeModel
@@ -37,7 +40,7 @@ class Int8Unavailable(InputError):
     """int8 was asked of a model that runs only through sentence-transformers."""
 
 
-class SentenceEncoder:
+class SentenceEncoder(Encoder):
     """Turns texts into the vectors of a sentence-transformers model. See docs/encoder.md.
 
     - `model` is a hub name or a folder. A model that is cached, or in a folder, needs no network.
@@ -53,6 +56,7 @@ class SentenceEncoder:
     prompt and `long`.
     """
 
+    @checks_types
     def __init__(
         self,
         model: PathLike | ModelFolder = DEFAULT_SENTENCE_MODEL,
@@ -64,10 +68,8 @@ class SentenceEncoder:
     ) -> None:
         _check_choice("precision", precision, "auto", "float32", "int8")
         _check_choice("long", long, "truncate", "mean")
-        check_type("`prompt=`", prompt, str | None, "a string")
         self.device = as_device(device)
         if not isinstance(model, ModelFolder):
-            check_path("the model", model)
             model = find_model(model)
         self.model, self._fallback = _open(model, precision, self.device)
         self.name, self.max_tokens, self.truncated = model.name, self.model.max_tokens, 0
@@ -84,14 +86,14 @@ class SentenceEncoder:
         # also has a few more tokens alone than it had in its text.
         self._window = max(1, min(self.max_tokens // 2, room * 3 // 4))
 
-        settings = {
-            key: getattr(self, key) for key, plain in _PLAIN.items() if getattr(self, key) != plain
-        }
+        chosen = {"precision": self.precision, "prompt": prompt, "long": long}
+        settings = {key: value for key, value in chosen.items() if value != _PLAIN[key]}
         self.fingerprint = model.fingerprint
-        self.identity_details = model.identity_details | {"precision": self.precision}
+        details: dict[str, Any] = model.identity_details | {"precision": self.precision}
         if settings:
             self.fingerprint = fingerprint_json([model.fingerprint, settings])
-            self.identity_details |= settings | {"files": model.fingerprint}
+            details |= settings | {"files": model.fingerprint}
+        self.identity_details = details
 
     def __repr__(self) -> str:
         return f"<SentenceEncoder {self.name}, {self.precision}, on {self.runs_on}>"
@@ -108,9 +110,8 @@ class SentenceEncoder:
         """The length of a text's vector."""
         return self.model.encode([])[0].shape[1]
 
-    @cached_property
-    def former_fingerprint(self) -> str | None:
-        """Internal: what the oldest saved models record, a hash of the weights alone."""
+    def _old_fingerprint(self) -> str | None:
+        """What the oldest saved models record, a hash of the weights alone."""
         if "files" in self.identity_details:
             return None
         arrays = (weight.detach().cpu().contiguous().numpy() for weight in self.model.parameters())
@@ -133,7 +134,6 @@ class SentenceEncoder:
         return distinct if len(rows) == len(given) else distinct[order]
 
     def knows_a_piece(self, texts: list[str]) -> list[bool]:
-        """Internal: False for a text of unknown pieces alone, whose vector says nothing of it."""
         if (pieces := self.model.tokenizer) is None:
             return [True] * len(texts)
         starts = list(map(self._start, texts))
@@ -141,6 +141,24 @@ class SentenceEncoder:
         unknown = pieces.token_to_id(getattr(pieces.model, "unk_token", None) or "")
         known = [[piece for piece in row if piece != unknown] for row in ids]
         return [bool(text.strip()) for text in pieces.decode_batch(known)]
+
+    def saved_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {"kind": "sentences", **self.identity(), "max_tokens": self.max_tokens}, {}
+
+    def as_options(self) -> dict[str, Any]:
+        if self.prompt is not None:
+            return super().as_options()
+        place = str(self.bundled_in or self.name)
+        return {"encoder": place, "precision": self.precision, "long": self.long}
+
+    def files(self) -> dict[str, Path]:
+        wanted = self.identity_details.get("files", self.fingerprint)
+        found = find_model(self.bundled_in or hub.place_of(self.identity()), fingerprint=wanted)
+        if found.fingerprint != wanted:
+            raise InputError(
+                f"the files of {found.name} have changed since it was opened; fit again"
+            )
+        return {path.relative_to(found.path).as_posix(): path for path in model_files(found.path)}
 
     def _batches(self, texts: Iterable[str]) -> Iterator[tuple[list[str], list[str]]]:
         """Some texts at a time, and the `_start` of each."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.encoders.base import Encoder
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files
 from fastfs.storage import PathLike
@@ -19,7 +20,7 @@ _SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<i2"}
 _MOST_VALUES_WIDENED = 2**26  # the fused kernel reads float32; larger half tables stay mapped
 
 
-class StoredFeatures:
+class StoredFeatures(Encoder):
     """An encoder of one data set: its file has a row for each of the documents."""
 
     def __init__(self, path: PathLike) -> None:

@@ -32,17 +32,17 @@ def test_a_new_text_is_pooled_as_the_signature_model_pools_a_query(signatures):
     module(batch)
     support, query = ([documents.raw[i] for i in rows[0]] for rows in (batch.support, batch.query))
     model = FewShotClassifier(signatures).fit(support, documents.labels[batch.support[0]])._model
-    encoder = model.encoder.tuned_to(model.examples, [])[0][0]
+    encoder = model.encoder.tuned_to(model.examples.texts, model.examples.codes, [])[0][0]
     torch.testing.assert_close(encoder.encode(query), pooled[0])
 
 
 def test_an_example_is_not_read_with_its_own_label(signatures):
     texts, labels = topic_tickets(5)
     model = FewShotClassifier(signatures).fit(texts, labels)._model
-    features = model.encoder.tuned_to(model.examples, [])[0][1]
+    features = model.encoder.tuned_to(model.examples.texts, model.examples.codes, [])[0][1]
     swapped = model.examples.labels[1::-1] + model.examples.labels[2:]  # both are in the first fold
     other = type(model.examples)(model.examples.texts, swapped, {})
-    changed = model.encoder.tuned_to(other, [])[0][1]
+    changed = model.encoder.tuned_to(other.texts, other.codes, [])[0][1]
     assert torch.equal(features[:2], changed[:2]) and not torch.equal(features[3], changed[3])
 
 

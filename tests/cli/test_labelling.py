@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from fastfs import FewShotClassifier, InputError
 from fastfs.classify import base, load_classifier, saved_encoder
 from fastfs.cli import app, classifiers
+from fastfs.encoders.opening import OwnEncoder
 from fastfs.text.tables.columns import USUAL_TEXT
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.writing import write_table
@@ -36,8 +37,8 @@ def work_in(folder, patch):
     """With a bag of words for every encoder."""
     patch.chdir(folder)
     patch.setattr("typer.testing._get_command", built_once)
-    patch.setattr(base, "open_encoder", lambda *_, **__: Words())
-    patch.setattr(saved_encoder, "_open", lambda *_: Words())
+    patch.setattr(base, "open_encoder", lambda *_, **__: OwnEncoder(Words()))
+    patch.setattr(saved_encoder, "_open", lambda *_: OwnEncoder(Words()))
 
 
 @pytest.fixture(scope="module")
