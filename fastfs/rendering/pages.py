@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fastfs.rendering.lines import one_line
+from fastfs.rendering.lines import one_line, printable
 
 _PAGE_CHARS = 2000  # of one value
 
@@ -17,7 +17,7 @@ def render_page(template: Path, **values: Any) -> str:
 
     def shown(value: Any) -> Any:
         is_markup = hasattr(value, "__html__")  # what a macro gave
-        return value if is_markup else one_line(str(value), _PAGE_CHARS)
+        return value if is_markup else one_line(printable(str(value)), _PAGE_CHARS)
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
