@@ -64,8 +64,8 @@ def launched():
         patch.setattr(triton.JITFunction, "__getitem__", noting)
         patch.setattr(backends, "_interpreting", lambda: True)  # so that CPU tensors get there
         with fastfs.backend("triton"):
-            for name, case in workloads.EVERY.items():
-                workloads.run(case, "cpu")
+            for name in found:
+                workloads.run(workloads.EVERY[name], "cpu")
     backends._candidates.cache_clear()
     return found
 
