@@ -15,6 +15,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=works
 demo: $(VENV)/.installed
 	$(BIN)/fastfs demo
 
+# This includes each Triton kernel, interpreted and compiled once, and each script of bench/.
 test: $(VENV)/.developing
 	$(PYTEST) -m "not compiler"
 
