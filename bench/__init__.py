@@ -1,1 +1,1 @@
-"""Benchmarks of fastfs against plain PyTorch. See docs/profiling.md."""
+"""The scripts behind every published figure, and their results. See CONTRIBUTING.md."""

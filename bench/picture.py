@@ -1,15 +1,9 @@
-"""Draw the README's picture of speed, from the tables of docs/performance.md and docs/encoder.md.
-
-python bench/speed_picture.py
-"""
-
-import re
-from pathlib import Path
+"""The README's picture of speed, which bench.publish draws from the figures in bench/results."""
 
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-MACHINE = re.compile(r"\d+ (?:virtual )?cores of an?(?: [A-Z\d][\w-]*)+")
+from bench import results
+
 JOBS = {
     "ridge": "ridge",
     "ridge with backward": "ridge, with backward",
@@ -21,30 +15,18 @@ JOBS = {
 OURS, THEIRS = "#1f6fb4", "#a9afb6"
 
 
-def column(text, name):
-    """{first cell: number} from the first table in `text` that has the column `name`."""
-    for table in re.findall(r"(?:^\|.*\n)+", text, re.M):
-        header, _, *rows = ([c.strip() for c in row.split("|")[1:-1]] for row in table.splitlines())
-        if name in header:
-            return {row[0]: float(re.sub("[,x~]", "", row[header.index(name)])) for row in rows}
-    raise SystemExit(f"no table has the column {name!r}")
-
-
-def machine(text):
-    if not (found := MACHINE.search(" ".join(text.split()))):
-        raise SystemExit("the page must name its machine, as in '2 cores of an Intel Xeon'")
-    return found[0]
+def machine(rows):
+    """The machines that measured `rows`, without the details that follow in brackets."""
+    return "; ".join(dict.fromkeys(row[results.MACHINE].partition(" (")[0] for row in rows))
 
 
 def figures():
     """Each panel's machine and bars."""
-    ops = (DOCS / "performance.md").read_text("utf-8")
-    encoder = (DOCS / "encoder.md").read_text("utf-8").partition("\n## Speed\n")[2]
-    ratios, rates = column(ops, "Over PyTorch"), column(encoder, "Short texts")
-    return (
-        (machine(ops), {name: ratios[job] for job, name in JOBS.items()}),
-        (machine(encoder), rates),
-    )
+    ops = [row for row in results.read("speed/ops-usual") if row["Job"] in JOBS]
+    encoders = results.read("speed/encoder")
+    ratios = {JOBS[row["Job"]]: float(row["Over PyTorch"]) for row in ops}
+    rates = {row["Encoder"]: float(row["Short texts"].replace(",", "")) for row in encoders}
+    return (machine(ops), ratios), (machine(encoders), rates)
 
 
 def panel(axes, title, bars, unit, label, colour):
@@ -57,7 +39,7 @@ def panel(axes, title, bars, unit, label, colour):
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def main():
+def draw(path):
     (ops_machine, ratios), (encoder_machine, rates) = shown = figures()
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -77,9 +59,5 @@ def main():
         "{:,.0f}",
         lambda name: OURS if name.startswith("fastfs") else THEIRS,
     )
-    # A test reads the description, to tell when the tables have changed.
-    figure.savefig(DOCS / "speed.png", dpi=130, metadata={"Description": repr(shown)})
-
-
-if __name__ == "__main__":
-    main()
+    # A test reads the description, to tell when the figures have changed.
+    figure.savefig(path, dpi=130, metadata={"Description": repr(shown)})

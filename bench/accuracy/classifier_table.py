@@ -1,16 +1,13 @@
 """For docs/classifier-results.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
 
-    python bench/classifier_table.py banking77 [--signatures DIR] [--time]
-    python bench/classifier_table.py clinc150.jsonl --methods setfit --draws 1
+    python -m bench.accuracy.classifier_table banking77 [--signatures DIR] [--time]
+    python -m bench.accuracy.classifier_table clinc150.jsonl --methods setfit --draws 1
 
 Banking77 is tested on its official test file. Any other data set has 20 rows a class held out.
 SetFit needs `pip install setfit`.
 """
 
-import argparse
 import tempfile
-import time
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
+from bench import results, timer
 from fastfs import FewShotClassifier
 from fastfs.classify import TrainedModel
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
@@ -30,6 +28,8 @@ from fastfs.text import read_documents
 
 HELD_OUT = 20
 TIMED_TEXTS = 1000
+HEADER = ["Data", "Method", "Examples per class", "Accuracy", "Each draw", "ECE", "Estimate"]
+TIMES = ["CPU seconds to fit", "Texts per CPU second", "Seconds to fit after encoding"]
 
 
 def read(source):
@@ -142,27 +142,25 @@ def calibration_error(confidence, correct, bins=15):
 
 def measure(model, train, test, unlabelled):
     """Accuracy, calibration error, CPU seconds to fit, and texts predicted a CPU second."""
-    start = time.process_time()
     extra = {"unlabelled": unlabelled} if getattr(model, "oov_model", None) else {}
-    model.fit(*train, **extra)
-    fitted = time.process_time()
+    fitting = timer.once(model.fit, *train, **extra).cpu_seconds
     calibrated = hasattr(model, "predict_proba")
-    scores = model.predict_proba(test[0]) if calibrated else model.decision_function(test[0])
-    rate = len(scores) / (time.process_time() - fitted)
+    predict = model.predict_proba if calibrated else model.decision_function
+    scores, _, predicting = timer.once(predict, test[0])
     correct = model.classes_[scores.argmax(1)] == test[1]
     error = calibration_error(scores.max(1), correct) if calibrated else np.nan
     estimate = getattr(model, "loo_accuracy_", None) or np.nan
-    return correct.mean(), error, estimate, fitted - start, rate
+    return correct.mean(), error, estimate, fitting, len(scores) / predicting
 
 
 def seconds_after_encoding(encoder, train):
     """The median of whole calls to `fit`, with every text's vector at hand."""
     model = FewShotClassifier(Cached(encoder, None)).fit(*train)
-    return np.median(timeit.repeat(lambda: model.fit(*train), number=1, repeat=9))
+    return timer.race({"fit": lambda: model.fit(*train)}, seconds=1)["fit"].median
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("data", help="banking77, a folder with train.csv and test.csv, or a file")
     parser.add_argument("--methods", default="fastfs,fastfs-no-names,logistic,tfidf")
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
@@ -175,6 +173,7 @@ def main():
     parser.add_argument("--setfit-bf16", action="store_true", help="if the CPU has bfloat16")
     parser.add_argument("--cache", type=Path, help="a file to keep one precision's vectors in")
     parser.add_argument("--time", action="store_true", help="one draw, with nothing cached")
+    parser.add_argument("--name", help="of the data, in the table")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -189,25 +188,27 @@ def main():
         encoder = SentenceEncoder(precision=arguments.precision)
         encoder = encoder if arguments.time else Cached(encoder, arguments.cache)
     if arguments.time and encoder:
-        test = tuple(part[:: len(part) // TIMED_TEXTS] for part in test)
+        test = tuple(part[:: max(1, len(part) // TIMED_TEXTS)] for part in test)
+    table, data = [], arguments.name or arguments.data + ", with a missing word" * arguments.missing
     for name in chosen:
         for shot in arguments.shots:
-            results = []
+            draws = []
             for seed in range(1 if arguments.time else arguments.draws):
                 rows = first_rows(labels, shot, seed)
                 model = methods(encoder, arguments)[name]()
                 with threadpool_limits(1):
-                    results.append(measure(model, (texts[rows], labels[rows]), test, unlabelled))
-            accuracy, error, estimate, seconds, rate = np.mean(results, 0)
-            each = " ".join(f"{100 * result[0]:.1f}" for result in results)
-            line = f"accuracy {accuracy:.2%} ({each}), ECE {error:.3f}, estimate {estimate:.1%}"
-            speed = f"fit {seconds:.2f} s, {rate:,.0f} texts/s"
-            # SetFit caches nothing, and takes too long to run again for its time.
-            parts = [speed] if arguments.time else [line, speed] if name == "setfit" else [line]
+                    draws.append(measure(model, (texts[rows], labels[rows]), test, unlabelled))
+            accuracy, error, estimate, seconds, rate = np.mean(draws, 0)
+            each = " ".join(f"{100 * draw[0]:.1f}" for draw in draws)
+            scores = [f"{100 * accuracy:.1f}", each, f"{error:.3f}", f"{100 * estimate:.1f}"]
+            times = [f"{seconds:.2f}", f"{rate:,.0f}", ""]
             if arguments.time and name == "fastfs":
-                seconds = seconds_after_encoding(encoder, (texts[rows], labels[rows]))
-                parts.append(f"{1000 * seconds:.0f} ms to fit after encoding")
-            print(f"{name}, {shot} a class: {', '.join(parts)}", flush=True)
+                times[2] = f"{seconds_after_encoding(encoder, (texts[rows], labels[rows])):.3f}"
+            # SetFit caches nothing, and takes too long to run again for its time.
+            timed = arguments.time or name == "setfit"
+            table.append([data, name, shot, *scores, *(times if timed else [""] * len(times))])
+    saved = "speed/classifiers" if arguments.time else "accuracy/classifiers"
+    results.report(arguments, saved, HEADER + TIMES, table, keys=3)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,35 @@
 """The figures of docs/classifier-results.md beyond plain accuracy, on the published fixed draws.
 
-    python bench/classifier_tasks.py [pool] [hazards] [mix] [declining] [labels] [suggest]
-    python bench/classifier_tasks.py time
-    python bench/classifier_tasks.py memory
+    python -m bench.accuracy.classifier_tasks [pool] [hazards] [mix] [declining] [labels] [suggest]
+    python -m bench.accuracy.classifier_tasks time
+    python -m bench.accuracy.classifier_tasks memory
 
 It reads Banking77, CLINC150, NLU++ and HuffPost from FASTFS_DATA, and keeps their vectors in
 FASTFS_CACHE. Without a name it makes all the tables, but neither the time nor the memory.
 """
 
-import argparse
 import json
 import os
-import resource
-import sys
-import time
 import warnings
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
-from classifier_table import calibration_error
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
-from tabulate import tabulate
 
+from bench import results, timer
+from bench.accuracy.classifier_table import calibration_error
 from fastfs import FewShotClassifier, MultiLabelClassifier, SentenceEncoder
 from fastfs.classify.examples import plain_text
 from fastfs.encoders.cache import sentence_vectors
 from fastfs.text import read_documents
 
 SETS = {"Banking77": "banking77", "CLINC150": "clinc150"}
+MANY = 100_000  # unlabelled texts, for the memory
 TUNING_FOLDS = 8  # NLU++ has no training file, so the settings were chosen on its first folds
 
 
@@ -113,29 +110,31 @@ def pool():
 
 
 def hazards():
-    yield "Data", "Pool", "Texts", "Without", "With", "ECE with", "Backed off"
+    yield "Data", "Pool", "Texts", "Without it", "With it", "ECE with it", "Backed off"
     for name, folder in SETS.items():
         examples, (texts, labels) = draw(folder, 5)
         classes = np.random.default_rng(0).permutation(np.unique(labels))
         ranked = list(enumerate((texts[labels == each] for each in classes), 1))
         most = len(ranked[0][1])
         pools = {
-            "sizes as 1 / rank": [own[: max(1, most // rank)] for rank, own in ranked],
-            "the same, times 10 where there are enough": [
+            "Sizes in proportion to 1, 1/2, 1/3 and so on": [
+                own[: max(1, most // rank)] for rank, own in ranked
+            ],
+            "Ten times those sizes, as far as a class has texts": [
                 own[: 10 * most // rank] for rank, own in ranked
             ],
-            "a third is headlines": [texts, headlines()[: len(texts) // 2]],
+            "A third is HuffPost headlines": [texts, headlines()[: len(texts) // 2]],
         }
         before = scored(fit(folder, examples), folder)[0]
         for kind, parts in pools.items():
             model = fit(folder, examples, np.concatenate(parts))
             (after, error), report = scored(model, folder), model.report_.pool
             figures = f"{before:.2f}", f"{after:.2f}", f"{error:.3f}"
-            yield name, kind, f"{report.texts:,}", *figures, "no" if report.used else "yes"
+            yield name, kind, f"{report.texts:,}", *figures, "No" if report.used else "Yes"
 
 
 def mix():
-    yield "Data", "All", "Classes with 5 examples", "Classes with a name alone", "ECE"
+    yield "Data", "All classes", "Classes with examples", "Classes with a name alone", "ECE"
     for name, folder in SETS.items():
         (texts, labels), test = draw(folder, 5)[0], read(folder, "test")
         taught = np.unique(labels)[::2]
@@ -147,8 +146,9 @@ def mix():
 
 def declining():
     rates = (0.01, 0.05, 0.1)
-    yield "Data", "Examples per class", "AUROC", "by probability", *(f"{r:.0%}" for r in rates)
-    for name, folder in SETS.items():
+    aurocs = "AUROC of `score_samples`", "AUROC of the top probability"
+    yield "Data", "Examples per class", *aurocs, *(f"`{rate}`" for rate in rates)
+    for name, folder in reversed(SETS.items()):
         usual = read(folder, "test")[0]
         strange = read(folder, "oos_test")[0] if folder == "clinc150" else headlines()[:1000]
         texts = np.concatenate([usual, strange])
@@ -182,14 +182,15 @@ def review():
 
 
 def labels():
-    yield "NLU++", "fastfs", "on the untuned folds", "logistic regression", "ECE", "of those given"
+    columns = "fastfs", "fastfs, on the last 12 folds alone", "Logistic regression"
+    yield "NLU++", *columns, "ECE", "ECE of the labels that it gives"
     warnings.filterwarnings("ignore", "Label not")  # the baseline's, of a label that a fold lacks
     for name in ("banking", "hotels"):
         rows = list(map(json.loads, path("nlupp", f"{name}.jsonl").read_text().splitlines()))
         texts = vectors().prepare([row["text"].strip() for row in rows])
         folds, lists = np.array([row["fold"] for row in rows]), [row["labels"] for row in rows]
         binarizer, features = MultiLabelBinarizer().fit(lists), vectors().encode(texts).numpy()
-        truth, results, untuned = binarizer.transform(lists), [], []
+        truth, pairs, untuned = binarizer.transform(lists), [], []
         for pair in range(10):
             train = folds // 2 == pair
             model = MultiLabelClassifier(vectors())
@@ -201,12 +202,12 @@ def labels():
             theirs = baseline.fit(features[train], truth[train]).predict(features)
             tested = np.broadcast_to(~train[:, None], truth.shape)
             errors = [calibration_error(found[at], truth[at]) for at in (tested, tested & given)]
-            results.append([micro_f1(truth, each, ~train) for each in (given, theirs)] + errors)
+            pairs.append([micro_f1(truth, each, ~train) for each in (given, theirs)] + errors)
             if 2 * pair >= TUNING_FOLDS:
                 untuned.append(micro_f1(truth, given, ~train & (folds >= TUNING_FOLDS)))
-        ours, theirs, *errors = np.mean(results, 0)
+        ours, theirs, *errors = np.mean(pairs, 0)
         scores = (f"{each:.1f}" for each in (ours, np.mean(untuned), theirs))
-        yield name, *scores, *(f"{each:.3f}" for each in errors)
+        yield name.title(), *scores, *(f"{each:.3f}" for each in errors)
 
 
 def micro_f1(truth, given, rows):
@@ -214,17 +215,17 @@ def micro_f1(truth, given, rows):
 
 
 def suggest():
-    yield "Chosen", "Mean", "Each of 3 seeds"
+    yield "The texts are chosen", "Mean accuracy", "Each of 3 seeds"
     examples, (texts, labels) = draw("banking77", 1)
-    for way in ("by suggest", "at random"):
-        results = []
+    for way in ("By `suggest`", "At random"):
+        found = []
         for seed in range(3):
             model, order = fit("banking77", examples), np.random.default_rng(seed)
             for rows in order.permutation(len(texts))[: 4 * 77].reshape(4, 77):
-                rows = model.suggest(texts, 77, seed=seed) if way == "by suggest" else rows
+                rows = model.suggest(texts, 77, seed=seed) if way == "By `suggest`" else rows
                 model.partial_fit(texts[rows], labels[rows])
-            results.append(scored(model, "banking77")[0])
-        yield way, f"{np.mean(results):.1f}", " ".join(f"{each:.1f}" for each in results)
+            found.append(scored(model, "banking77")[0])
+        yield way, f"{np.mean(found):.1f}", ", ".join(f"{each:.1f}" for each in found)
 
 
 def seconds():
@@ -235,9 +236,8 @@ def seconds():
         texts = np.concatenate([rest[0], read(folder, "test")[0]])
         texts = np.random.default_rng(0).permutation(texts)[:10_000]
         fit(folder, examples)  # encodes the examples and the names
-        start, spent = time.perf_counter(), time.process_time()
-        used = fit(folder, examples, texts).report_.pool.used
-        took = time.perf_counter() - start, time.process_time() - spent
+        model, *took = timer.once(fit, folder, examples, texts)
+        used = model.report_.pool.used
         yield name, 5, f"{used:,}", *(f"{each:.1f}" for each in took)
 
 
@@ -245,25 +245,25 @@ def memory():
     """The whole process, with the real encoder and no cache. Run it by itself."""
     yield "Unlabelled", "Learned from", "Peak GB"
     texts = read_documents(path("clinc150", "train.csv")).raw
-    many = [f"{texts[row % len(texts)]} {row // len(texts)}" for row in range(100_000)]
+    many = [f"{texts[row % len(texts)]} {row // len(texts)}" for row in range(MANY)]
     report = FewShotClassifier().fit(*read("clinc150", "train_5"), unlabelled=many).report_.pool
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    yield f"{report.texts:,}", f"{report.used:,}", f"{peak / 1e9:.2f}"
+    yield f"{report.texts:,}", f"{report.used:,}", f"{timer.peak_bytes() / 1e9:.2f}"
 
 
 def main():
     makers = (pool, hazards, mix, declining, review, labels, suggest)
     tables = {each.__name__: each for each in makers}
     known = tables | {"time": seconds, "memory": memory}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(known))
-    chosen = parser.parse_args().tables or tables
+    options = parser.parse_args()
+    chosen = options.tables or tables
     if unknown := set(chosen) - set(known):
         parser.error(f"no table is named {min(unknown)}")
     for name in chosen:
-        headers, *rows = known[name]()
-        print(tabulate(rows, headers, "pipe", disable_numparse=True), end="\n\n", flush=True)
+        header, *rows = known[name]()
+        kind = "accuracy" if name in tables else "speed"
+        results.report(options, f"{kind}/classifier-{name}", header, rows)
 
 
 if __name__ == "__main__":

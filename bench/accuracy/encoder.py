@@ -1,19 +1,18 @@
 """The accuracy table of docs/encoder.md: the classifier on int8 vectors and on float32 ones.
 
-    python bench/encoder_accuracy.py [--models NAME ...] [--thin 1]
+    python -m bench.accuracy.encoder [--models NAME ...] [--thin 1]
 
 It reads Banking77 and CLINC150 from FASTFS_DATA, fits all their classes to the 10 examples each of
 train_10.csv, and scores the official test files.
 """
 
-import argparse
 import os
 from pathlib import Path
 
 import numpy as np
 import torch.nn.functional as F
-from tabulate import tabulate
 
+from bench import results
 from fastfs import FewShotClassifier, SentenceEncoder
 from fastfs.text import read_documents
 
@@ -40,13 +39,14 @@ def read(folder, name, thin):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--thin", type=int, default=1, help="take every Nth text, for a quick look")
     arguments = parser.parse_args()
-    rows = []
+    rows, agreement = [], []
     for model in arguments.models:
         pair = [Remembering(SentenceEncoder(model, precision=each)) for each in ("float32", "int8")]
+        rows.append([model])
         for name, folder in DATA.items():
             train, (texts, labels) = (
                 read(folder, f, arguments.thin) for f in ("train_10.csv", "test.csv")
@@ -54,10 +54,13 @@ def main():
             exact, rough = (FewShotClassifier(each).fit(*train).predict(texts) for each in pair)
             cosines = F.cosine_similarity(pair[0].last, pair[1].last)
             shares = (exact == labels, rough == labels, exact == rough)
-            percents = [f"{100 * each.mean():.2f}" for each in shares]
-            rows.append([model, name, *percents, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
-    headers = ["Model", "Data", "float32", "int8", "Same label", "Mean cosine", "Least"]
-    print(tabulate(rows, headers, "pipe", disable_numparse=True))
+            *accuracies, same = (f"{100 * each.mean():.2f}" for each in shares)
+            rows[-1] += accuracies
+            agreement.append([model, name, same, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
+    header = ["Model", *(f"{name}, {each}" for name in DATA for each in ("float32", "int8"))]
+    results.report(arguments, "accuracy/encoder", header, rows)
+    header = ["Model", "Data", "Same label", "Mean cosine", "Least cosine"]
+    results.report(arguments, "accuracy/encoder-agreement", header, agreement, keys=2)
 
 
 if __name__ == "__main__":

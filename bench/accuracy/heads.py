@@ -1,22 +1,23 @@
 """Heads on fixed features, on balanced and uneven queries, with settings from validation classes.
 
     fastfs embed huffpost.jsonl --precision int8 --out huffpost.npy
-    python -m bench.heads_table huffpost.jsonl huffpost huffpost.npy
+    python -m bench.accuracy.heads huffpost.jsonl huffpost huffpost.npy
 
 The arguments are the data, its class split and its features. Episodes are 5-way, with 75 queries.
+The table is saved under the name of the features' file.
 """
 
-import argparse
 import itertools
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import fastfs
+from bench import results
 from fastfs import text
 from fastfs.nn.names import HEADS
-from fastfs.tables import aligned
 
 GRIDS = {
     "ridge": {"lam": [0.1, 1, 10]},
@@ -75,7 +76,7 @@ def column(names, parts, dirichlet, shot):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     for name in ("data", "split", "features"):
         parser.add_argument(name)
     parser.add_argument("--heads", nargs="+", choices=GRIDS, default=GRIDS, help="only these rows")
@@ -90,7 +91,8 @@ def main():
     names = [f"`{name}` (`{'`, `'.join(varied(name))}`)" for name in options.heads]
     columns = [column(options.heads, parts, *task) for task in TASKS]
     rows = list(zip([*names, "Best on validation"], *columns, strict=True))
-    print(aligned(["Head (settings)", *header], rows))
+    name = f"accuracy/heads-{Path(options.features).stem}"
+    results.report(options, name, ["Head (settings)", *header], rows)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,24 @@
-"""Runs results.toml, or a part of it, and rewrites results.csv and the tables of docs/results.md.
+"""Runs methods.toml, or a part of it, for the tables of docs/results.md.
 
-    python bench/results.py --data "Banking77, three seeds" --model cnn+proto --shot 1
+    python -m bench.accuracy.methods --data Banking77 --model avg+proto --shot 1 --save
 
 Rows that are not run keep their figures, and one with no figures is left off the page.
 If it is killed, run it again to resume.
 """
 
-import argparse
-import csv
 import os
-import re
 import sys
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from fastfs import compare, storage
+from bench import results
+from fastfs import compare
 from fastfs.tables import aligned
 
-ROOT = Path(__file__).resolve().parent.parent
-PLAN, FIGURES = ROOT / "bench" / "results.toml", ROOT / "bench" / "results.csv"
-PAGE = ROOT / "docs" / "results.md"
+ROOT, PLAN = Path(__file__).resolve().parents[2], Path(__file__).with_suffix(".toml")
+FIGURES = "accuracy/methods"
 SHOTS = (1, 5)
 SETS = ("HuffPost", "Banking77", "CLINC150", "FewRel16", "Reuters", "20 Newsgroups")
 JOINT, RIVALS = "signatures-joint", ("signatures-plus-sentence", "sentence+ridge")
@@ -53,7 +51,7 @@ def parts(plan, names, models, shots):
 
 
 def figures_of(record):
-    """A row of results.csv, in percent. Steps are given for each seed."""
+    """A row of the data file, in percent. Steps are given for each seed."""
     paired, runs = record.difference or {}, [run for run in record.training if run]
     shares = {"accuracy": record.accuracy, "ci95": record.ci95}
     shares |= {"difference": paired.get("mean"), "difference_ci95": paired.get("ci95")}
@@ -67,9 +65,9 @@ def figures_of(record):
 
 
 def read_figures():
-    with FIGURES.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    return {(row["dataset"], row["model"], int(row["shot"])): row for row in rows}
+    """The saved rows, in the plan's order, less any that have left the plan."""
+    found = {(row["dataset"], row["model"], int(row["shot"])): row for row in results.read(FIGURES)}
+    return {key: found[key] for key in planned(compare.read_plan(PLAN)) if key in found}
 
 
 def capped(row):
@@ -123,9 +121,9 @@ def authors(found):
     return aligned(["Set", "Model", "1-shot", "Authors'", "5-shot", "Authors'"], rows, names=2)
 
 
-def details(found, keys):
-    sets = {}
-    for name, model in dict.fromkeys(key[:2] for key in keys if key in found):
+def details(found, seeded):
+    sets, keys = {}, [key for key in found if key[0].endswith("three seeds") == seeded]
+    for name, model in dict.fromkeys(key[:2] for key in keys):
         shots = [found.get((name, model, shot)) for shot in SHOTS]
         cells = [cell for each in shots for cell in (accuracy(each), difference(each))]
         trained = [each for each in shots if each and each["steps"]]
@@ -136,36 +134,13 @@ def details(found, keys):
     return "\n\n".join(f"### {name}\n\n{aligned(header, rows)}" for name, rows in sets.items())
 
 
-def page_with(found, keys):
-    """The page, with what follows each `<!-- table NAME -->` made anew up to `<!-- end -->`."""
-    made = {make.__name__: make(found) for make in (joint, plus, authors)}
-    seeded = [key for key in keys if key[0].endswith("three seeds")]
-    made["seeds"] = details(found, seeded)
-    made["details"] = details(found, [key for key in keys if key not in seeded])
-    return re.sub(
-        r"(?s)(<!-- table (\w+) -->).*?(<!-- end -->)",
-        lambda match: f"{match[1]}\n\n{made[match[2]]}\n\n{match[3]}",
-        PAGE.read_text("utf-8"),
-    )
-
-
-def publish(records, keys):
-    found = read_figures()
-    found |= {(each.dataset, each.name, each.shot): figures_of(each) for each in records}
-    found = {key: found[key] for key in keys if key in found}  # less what has left the plan
-    rows, page = list(found.values()), page_with(found, keys)
-    with storage.atomic_write(FIGURES) as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    with storage.atomic_write(PAGE) as file:
-        file.write(page)
+# What bench.publish puts in docs/results.md, each from `read_figures()`.
+TABLES = {make.__name__: make for make in (joint, plus, authors)}
+TABLES |= {"seeds": partial(details, seeded=True), "details": partial(details, seeded=False)}
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = results.parser(__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "results", help="for the runs")
     keys = planned(compare.read_plan(PLAN))
     for flag, values in zip(("data", "model", "shot"), zip(*keys, strict=True), strict=True):
@@ -184,8 +159,11 @@ def main():
             print(f"{plan.data[0].name}: {done} of {total} runs", file=sys.stderr)
 
     for plan in plans:
-        results = compare.run(plan, out=options.out, progress=progress)
-        publish([result.row for result in results], keys)
+        rows = [
+            figures_of(each.row) for each in compare.run(plan, out=options.out, progress=progress)
+        ]
+        print(aligned(list(rows[0]), [list(row.values()) for row in rows], names=2), end="\n\n")
+        results.save(options, FIGURES, rows, keys=3)
 
 
 if __name__ == "__main__":

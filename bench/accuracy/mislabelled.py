@@ -1,16 +1,16 @@
 """The figures of docs/labelling.md: how well `fastfs score` finds labels that were made wrong.
 
-python bench/mislabelled.py banking77/train_10.csv
-python bench/mislabelled.py nlupp/banking.jsonl --folds 4 5 6 7
+python -m bench.accuracy.mislabelled banking77/train_10.csv --name "Banking77, 10 per class"
+python -m bench.accuracy.mislabelled nlupp/banking.jsonl --folds 4 5 6 7
 """
 
-import argparse
 import json
 import random
 from pathlib import Path
 
 from sklearn.base import clone
 
+from bench import results
 from fastfs import FewShotClassifier, MultiLabelClassifier
 from fastfs.text import read_documents
 
@@ -37,9 +37,10 @@ def spoiled(labels, classes, several, rng):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__)
     parser.add_argument("source")
     parser.add_argument("--folds", type=int, nargs="+")
+    parser.add_argument("--name", help="of its row in the table")
     arguments = parser.parse_args()
     texts, labels = read(arguments.source, arguments.folds)
     several, classes = bool(arguments.folds), sorted({each for own in labels for each in own})
@@ -49,9 +50,7 @@ def main():
         fitted = clone(original).fit(texts, given if several else [own for (own,) in given])
         return {each.text for each in fitted.assess().suspects}
 
-    print(
-        f"{len(texts)} texts; listed with no label changed: {len(listed(labels)) / len(texts):.1%}"
-    )
+    unchanged = len(listed(labels)) / len(texts)
     wrong = shown = found = 0
     for rng in map(random.Random, range(DRAWS)):
         rows, given = rng.sample(range(len(texts)), round(WRONG_SHARE * len(texts))), list(labels)
@@ -60,8 +59,11 @@ def main():
         doubted = listed(given)
         wrong, shown = wrong + len(rows), shown + len(doubted)
         found += sum(texts[row] in doubted for row in rows)
-    print(f"changed rows that are listed: {found / wrong:.0%}")
-    print(f"listed rows that were changed: {found / shown:.0%}")
+    header = ["Examples", "Rows listed before any change", "Changed rows that were listed"]
+    header.append("Listed rows that had been changed")
+    name = f"{arguments.name or arguments.source} ({len(texts)} rows)"
+    row = [name, f"{unchanged:.1%}", f"{found / wrong:.0%}", f"{found / max(shown, 1):.0%}"]
+    results.report(arguments, "accuracy/mislabelled", header, [row])
 
 
 if __name__ == "__main__":

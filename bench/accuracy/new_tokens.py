@@ -1,18 +1,16 @@
 """The tables of docs/new-tokens.md: how near an inferred row comes to a model's own.
 
-    python bench/new_tokens.py [--models NAME ...] [--words 150] [--tests 4] [--development]
+    python -m bench.accuracy.new_tokens [--models NAME ...] [--development]
 
 Whole-word tokens are taken out of a model and its tokenizer, and `add_tokens` puts them back from
 6 sentences each. They are scored in other sentences. The text is the first shard of enwiki2015 in
 FASTFS_DATA. `--development` uses the words on which the method was chosen; the two sets share none.
 """
 
-import argparse
 import copy
 import json
 import os
 import random
-import time
 import warnings
 import zlib
 from collections import defaultdict
@@ -23,9 +21,9 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from bench import results, timer
 from fastfs import oov
 from fastfs.oov.tokens.folders import Pretrained
-from fastfs.tables import aligned
 from fastfs.text import read_lines
 
 MODELS = [
@@ -189,7 +187,7 @@ def strangers(words, tokenizer):
     return torch.tensor(shared).argsort(stable=True)[: max(1, len(words) // 3)]
 
 
-def report(scores, headings, hard):
+def table_of(scores, headings, hard):
     """`scores` are [words, measures]. The interval is a bootstrap over words."""
     count = len(scores["true row"])
     draws = torch.randint(count, (2000, count), generator=torch.Generator().manual_seed(0))
@@ -203,7 +201,7 @@ def report(scores, headings, hard):
             closed[1] = f"{gain[hard].sum() / gap[hard].sum():.0%}"
         first, *more = (f"{value:.3f}" for value in values.mean(0))
         lines.append([name, first, *closed, *more])
-    return aligned(["Row", headings[0], "Gap closed", "For strangers", *headings[1:]], lines)
+    return ["Row", headings[0], "Gap closed", "Gap closed for strangers", *headings[1:]], lines
 
 
 @torch.no_grad()
@@ -225,13 +223,16 @@ def measure(name, halves, count, tests, development):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "no sentence")
         oov.add_tokens(model, copy.deepcopy(tokenizer), words, [])
-    choices["add_tokens, no sentences"] = rows_of(model)[len(kept) :]
+    choices["`add_tokens`, no sentences"] = rows_of(model)[len(kept) :]
     model.resize_token_embeddings(len(kept))
-    start = time.process_time()
-    ids = oov.add_tokens(model, tokenizer, words, examples, max_contexts=EXAMPLES)
-    seconds = time.process_time() - start
+    ids, _, seconds = timer.once(
+        oov.add_tokens, model, tokenizer, words, examples, max_contexts=EXAMPLES
+    )
     assert list(ids.values()) == list(range(len(kept), len(whole)))
-    choices |= {f"add_tokens, {EXAMPLES} sentences": rows_of(model)[len(kept) :], "true row": truth}
+    choices |= {
+        f"`add_tokens`, {EXAMPLES} sentences": rows_of(model)[len(kept) :],
+        "true row": truth,
+    }
 
     windows = torch.cat([kept, gone]).argsort()[windows.flatten(0, 1)]  # in the new numbering
     if model.can_generate():
@@ -245,18 +246,22 @@ def measure(name, halves, count, tests, development):
     print(f"{name}: {count} words, {len(examples)} examples, {len(windows)} windows scored")
     print(f"add_tokens took {seconds:.0f} CPU seconds.\n")
     by_word = {key: value.view(count, tests, -1).mean(1) for key, value in scores.items()}
-    print(report(by_word, headings, hard), end="\n\n", flush=True)
+    return table_of(by_word, headings, hard)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--words", type=int, default=150)
     parser.add_argument("--tests", type=int, default=4, help="sentences to score each word in")
     parser.add_argument("--development", action="store_true")
     arguments, halves = parser.parse_args(), read_halves()
     for name in arguments.models:
-        measure(name, halves, arguments.words, arguments.tests, arguments.development)
+        header, rows = measure(
+            name, halves, arguments.words, arguments.tests, arguments.development
+        )
+        rows = [[Path(name).name, *row] for row in rows]
+        results.report(arguments, "accuracy/new-tokens", ["Model", *header], rows, keys=2)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,21 @@
 """Make the tables of docs/oov-results.md.
 
-    python bench/oov_table.py DATA WORK > tables.md                  # the headline tables
-    python bench/oov_table.py DATA WORK --also tagging paper         # and slower ones
+    python -m bench.accuracy.oov DATA WORK                        # the headline tables
+    python -m bench.accuracy.oov DATA WORK --also tagging paper   # and slower ones
 
 DATA holds the sets that docs/oov-results.md lists. Each finished stage is kept in WORK, so a run
 that was stopped goes on where it was. Delete a stage's file or folder to make it again.
 """
 
-import argparse
 import json
 import logging
-import time
 from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
+from bench import results
 from fastfs import oov
 from fastfs.oov import pretrain
 from fastfs.oov.benchmarks import baselines
@@ -86,10 +85,6 @@ EXTRAS = ["tagging", "paper", "cnn", "adaptation", "tuning"]
 log = logging.getLogger("fastfs.oov")
 
 
-def note(message):
-    log.info(f"[{time.process_time() / 60:.1f} CPU min] {message}")
-
-
 def slug(name):
     return "-".join(name.lower().replace(",", "").split())
 
@@ -105,17 +100,16 @@ class Run:
     def kept_json(self, name, make):
         path = self.work / f"{name}.json"
         if not path.exists():
-            note(name)
+            log.info(name)
             value = make()
             with atomic_write(path) as file:
                 json.dump(value, file)
         return json.loads(path.read_text())
 
     def kept_tensor(self, name, make):
-        # Release 0.1.0 kept the kind "oov-table", from vectors that had seen the fresh shard.
         folder, form = self.work / name, {"kind": "oov-fresh-table", "version": 1}
         if not (folder / "config.json").exists():
-            note(name)
+            log.info(name)
             save_folder(folder, **form, config={}, tensors={name: make()})
         return load_folder(folder, **form)[1][name]
 
@@ -165,11 +159,11 @@ class Run:
         if (folder / "config.json").exists():
             return oov.Embedder.load(folder)
         self.space  # noqa: B018 (trains the vectors)
-        note(name)
+        log.info(name)
         options = {"vectors": self.work / "vectors", "exclude": self.excluded, "bf16": self.bf16}
         text = self.seen if name in SEEN_MODELS else self.fresh
         model = oov.train(text, out=folder, **options, **(self.models | SEEN_MODELS)[name])
-        note(f"{name}: validation MRR {model.provenance.history.mrr}")
+        log.info(f"{name}: validation MRR {model.provenance.history.mrr}")
         return model
 
     def adapted(self, name, how, task):
@@ -294,7 +288,8 @@ def difference(score):
 
 def paired_differences(table):
     """The headline model less the better FastText row, and less the best of the other baselines."""
-    rivals = {"FastText": FASTTEXT, "Other": ["zeros", *(n for n in GRIDS if n not in FASTTEXT)]}
+    others = ["zeros", *(name for name in GRIDS if name not in FASTTEXT)]
+    rivals = {"From FastText": FASTTEXT, "From the best other baseline": others}
     pairs = {}
     for task, rows in table.items():
         for column in COMPARED[task]:
@@ -302,20 +297,31 @@ def paired_differences(table):
             for heading, names in rivals.items():
                 if present := [name for name in names if name in scores]:
                     best = max(present, key=lambda name: scores[name].value)
-                    cells[f"From {heading}"] = difference(scores[HEADLINE] - scores[best])
-            pairs[f"{task}, {column}"] = cells | {"Other": best}
+                    cells[heading] = difference(scores[HEADLINE] - scores[best])
+            pairs[f"{task}, {column}"] = cells | {"That baseline": best}
     first, last = (table[BIOMEDICAL][HEADLINE][f"MRR K={k}"] for k in (SHOTS[0], SHOTS[-1]))
     gain = f"On JNLPBA's words, MRR at K={SHOTS[-1]} less that at K={SHOTS[0]}"
-    return f"{markdown_table(pairs, 'Score')}\n{gain}: {difference(last - first)}.\n"
+    return pairs, f"{gain}: {difference(last - first)}."
 
 
-def report(run):
+def show(options, title, rows, heading="Method"):
+    """Prints and saves `rows[name][column]`."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    cells = [[name, *(str(row.get(c, "-")) for c in columns)] for name, row in rows.items()]
+    print(f"### {title}\n")
+    results.report(options, f"accuracy/oov-{slug(title)}", [heading, *columns], cells)
+
+
+def report(run, options):
     tasks = [task for task in COMPARED if task not in TAGGING or "tagging" in run.also]
     table = {task: {row: run.scores(task, row) for row in run.methods(task)} for task in tasks}
     for task in tasks:
         summary = run.kept_json(f"summaries/{slug(task)}", lambda task=task: run.task(task).summary)
-        print(f"### {task}\n\n{summary}.\n\n{markdown_table(table[task])}")
-    print(f"### Paired differences\n\n{paired_differences(table)}")
+        show(options, task, table[task])
+        print(f"{summary}.\n")
+    pairs, gain = paired_differences(table)
+    show(options, "Paired differences", pairs, "Score")
+    print(f"{gain}\n")
     chosen = {name: run.settings(name) for name in GRIDS if GRIDS[name]}
     if "tuning" in run.also:
         chosen |= {row: run.settings(name, "cosine") for row, name in BY_COSINE.items()}
@@ -324,7 +330,7 @@ def report(run):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--also", nargs="+", choices=EXTRAS, default=[], help="slower parts")
@@ -332,7 +338,7 @@ def main():
     arguments = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     log.setLevel(logging.INFO)
-    report(Run(arguments.data, arguments.work, arguments.bf16, arguments.also))
+    report(Run(arguments.data, arguments.work, arguments.bf16, arguments.also), arguments)
 
 
 if __name__ == "__main__":

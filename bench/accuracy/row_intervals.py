@@ -1,17 +1,17 @@
 """How often each interval covers the accuracy on new rows, in simulated studies.
 
-python -m bench.row_intervals
+python -m bench.accuracy.row_intervals
 """
 
-import argparse
 from statistics import fmean
 
 import torch
 
 import fastfs
-from fastfs.tables import aligned
+from bench import results
 
 CLASSES = 8
+TRUTH = 50_000, 100_000  # the rows a class and the episodes that give the true accuracy
 # Rows a class, shot, head, and episodes.
 DESIGNS = [(20, 5, "nearest", 1000), (100, 1, "ridge", 1000), (500, 5, "ridge", 200)]
 
@@ -27,7 +27,7 @@ def simulate(rows, shot, head, episodes, studies, resamples):
         sampler = fastfs.EpisodeSampler(labels, shot=shot, query=5, seed=seed)
         return fastfs.evaluate(features, sampler, head=head, episodes=episodes, **options)
 
-    truth, found, copied = tested(*pool(50_000), 0, 100_000).mean, [], []
+    truth, found, copied = tested(*pool(TRUTH[0]), 0, TRUTH[1]).mean, [], []
     for seed in range(studies):
         features, labels = pool(rows)
         found.append(tested(features, labels, seed, resamples=resamples))
@@ -38,17 +38,19 @@ def simulate(rows, shot, head, episodes, studies, resamples):
         covered = fmean(abs(each.mean - truth) < getattr(each, name) for each in found)
         width = fmean(getattr(each, name) for each in found)
         cells.append(f"{100 * covered:.1f} (± {100 * width:.2f})")
-    return [*cells, f"{100 * fmean(copied):+.2f}"]
+    return [*cells, f"{100 * fmean(copied):.2f}"]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__)
     parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--resamples", type=int, default=10)
     options = parser.parse_args()
     torch.manual_seed(0)
     rows = [simulate(*design, options.studies, options.resamples) for design in DESIGNS]
-    print(aligned(["Design", "`ci95` covers", "`ci95_rows` covers", "A bootstrap's bias"], rows))
+    header = ["Rows per class, and test", "`ci95` covers", "`ci95_rows` covers"]
+    header.append("Points that a bootstrap adds to the accuracy")
+    results.report(options, "accuracy/row-intervals", header, rows)
 
 
 if __name__ == "__main__":

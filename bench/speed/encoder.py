@@ -1,14 +1,13 @@
 """The speed table of docs/encoder.md: from strings to all-MiniLM-L6-v2's unit vectors.
 
     pip install onnxruntime ctranslate2 openvino
-    python bench/race_encoder.py [--rounds 3] [--thin 1]
+    python -m bench.speed.encoder [--rounds 3] [--thin 1]
 
 It reads Banking77 and 20 Newsgroups from FASTFS_DATA, and wants an idle machine. Every contender
 has torch's number of threads, and a peer has the better of two batch sizes, on texts sorted by
 length. A peer that is not installed is left out.
 """
 
-import argparse
 import os
 import statistics
 import sys
@@ -22,8 +21,8 @@ import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from sentence_transformers import SentenceTransformer
-from tabulate import tabulate
 
+from bench import results, timer
 from fastfs import SentenceEncoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL as MODEL
 from fastfs.text import hub, read_documents
@@ -105,14 +104,11 @@ def contenders():
 
 def texts_a_second(encode, calls):
     time.sleep(0.2)  # for the last contender's threads to stop spinning
-    began = time.perf_counter()
-    for texts in calls:
-        encode(texts)
-    return sum(map(len, calls)) / (time.perf_counter() - began)
+    return sum(map(len, calls)) / timer.once(lambda: list(map(encode, calls))).seconds
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="each has other texts")
     parser.add_argument("--thin", type=int, default=1, help="take every Nth text, for a quick look")
     arguments = parser.parse_args()
@@ -122,7 +118,7 @@ def main():
     jobs = {
         "Short texts": lambda turn: [short[turn :: 6 * thin]],
         "Long texts": lambda turn: [long[turn :: 600 * thin]],
-        "One a call": lambda turn: [[text] for text in short[turn :: 60 * thin]],
+        "One text per call": lambda turn: [[text] for text in short[turn :: 60 * thin]],
     }
     field, sample = contenders(), short[5 :: 30 * thin] + long[5 :: 2000 * thin]
     vectors = {
@@ -132,15 +128,15 @@ def main():
     for turn in range(arguments.rounds):
         for job, calls in jobs.items():
             for name, ways in field.items():
-                ways = ways[:1] if job == "One a call" else ways
+                ways = ways[:1] if job == "One text per call" else ways
                 rates[name][job].append(max(texts_a_second(way, calls(turn)) for way in ways))
     rows = []
     for name in field:
         cosines = (vectors[name] * vectors["sentence-transformers"]).sum(1)
-        medians = [f"{statistics.median(each):,.1f}" for each in rates[name].values()]
+        medians = [f"{statistics.median(each):,.0f}" for each in rates[name].values()]
         rows.append([name, *medians, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
-    headers = ["Texts a second", *jobs, "Mean cosine", "Least"]
-    print(tabulate(rows, headers, "pipe", disable_numparse=True))
+    header = ["Encoder", *jobs, "Mean cosine", "Least cosine"]
+    results.report(arguments, "speed/encoder", header, rows)
 
 
 if __name__ == "__main__":

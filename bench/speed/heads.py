@@ -1,17 +1,16 @@
 """Each iterative head beside its peer, and the fused ones beside batched PyTorch.
 
-    python -m bench.heads [--seconds 0.5] [--threads 1]
+    python -m bench.speed.heads [--seconds 0.5] [--threads 1]
 
 Episodes are 5-way 5-shot with 75 queries, of 384 features at unit length. The peers are
 scikit-learn and easyfsl. Only easyfsl's methods are imported, so `pip install --no-deps easyfsl`
 is enough; without it, its rows are left empty.
 """
 
-import argparse
 import importlib.machinery
 import importlib.util
+import itertools
 import sys
-import time
 from functools import partial
 
 import torch
@@ -20,10 +19,11 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import fastfs
+from bench import results, timer
 from bench.plain.heads import FORMS
 from fastfs.nn.iterative import IterativeHead
 from fastfs.nn.names import HEADS
-from fastfs.tables import aligned
+from fastfs.profiling.report import scaled
 
 WAY, SHOT, QUERY, WIDTH = 5, 5, 15, 384
 LABELS = torch.arange(WAY).repeat_interleave(SHOT)
@@ -54,6 +54,8 @@ def peer_of(name):
             LogisticRegression().fit(support.numpy(), LABELS.numpy()).decision_function(query)
         )
     found = importlib.util.find_spec("easyfsl")
+    if name in EASYFSL and found is None:
+        print(f"easyfsl is left out for {name}: it is not installed", file=sys.stderr)
     if name not in EASYFSL or found is None:
         return "", None
     # An empty package stands in for easyfsl.methods, whose __init__ imports torchvision.
@@ -72,17 +74,18 @@ def peer_of(name):
 
 def timed(form, batches, seconds):
     """The median seconds an episode, and the predictions of the batches that there was time for."""
-    form(*batches[0])
-    times, predictions, end = [], [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        batch, began = batches[len(times) % len(batches)], time.perf_counter()
-        logits = form(*batch).reshape(-1, WAY * QUERY, WAY)
-        times.append((time.perf_counter() - began) / len(logits))
-        predictions.append(logits.argmax(2))
-    return torch.tensor(times).median().item(), torch.cat(predictions[: len(batches)])
+    turns, logits = itertools.cycle(enumerate(batches)), {}
+
+    def call():
+        place, batch = next(turns)
+        logits[place] = form(*batch)
+
+    median = timer.race({"form": call}, seconds)["form"].median
+    predictions = [each.reshape(-1, WAY * QUERY, WAY).argmax(2) for each in logits.values()]
+    return median / len(predictions[0]), torch.cat(predictions)
 
 
-def fastest(forms, data, seconds, sizes=BATCHES):
+def fastest(forms, data, seconds, sizes):
     split = [list(zip(*(part.split(size) for part in data), strict=True)) for size in sizes]
     runs = [timed(form, batches, seconds) for form in forms for batches in split]
     return min(runs, key=lambda run: run[0])
@@ -91,7 +94,7 @@ def fastest(forms, data, seconds, sizes=BATCHES):
 def beside(ours, theirs):
     count = min(len(ours[1]), len(theirs[1]))
     same = (ours[1][:count] == theirs[1][:count]).double().mean()
-    return [f"{theirs[0] * 1e6:,.0f}", f"{theirs[0] / ours[0]:,.1f}x", f"{same:.2%} of {count}"]
+    return [scaled(theirs[0], "s"), f"{theirs[0] / ours[0]:,.1f}x", f"{same:.2%} of {count}"]
 
 
 def row(name, data, seconds):
@@ -106,11 +109,11 @@ def row(name, data, seconds):
         return form(support, targets, query, head)
 
     ours = fastest([module], data, seconds, BATCHES if name in FORMS else BATCHES[1:2])
-    cells = [name, f"{ours[0] * 1e6:,.0f}", "", "", ""]
+    cells = [f"`{name}`", scaled(ours[0], "s"), "", "", ""]
     if name in FORMS:
         with fastfs.backend("reference"):
             forms = [module, *(partial(plain, form) for form in FORMS[name])]
-            cells[2:] = beside(ours, fastest(forms, data, seconds))
+            cells[2:] = beside(ours, fastest(forms, data, seconds, BATCHES))
     peer, run = peer_of(name)
     if run is None:
         return [*cells, "", "", "", ""]
@@ -118,7 +121,7 @@ def row(name, data, seconds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = results.parser(__doc__)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each form and batch size")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("heads", nargs="*", help="by default, all")
@@ -128,9 +131,10 @@ def main():
     with torch.no_grad(), threadpool_limits(options.threads, "blas"):
         data = episodes(max(BATCHES))
         rows = [row(name, data, options.seconds) for name in names]
-    header = ["Head", "us", "PyTorch, us", "Gain", "Same", "Peer", "us", "Gain", "Same"]
-    print(aligned(header, rows))
-    print("\nTimes are for one episode. Same: the share of equal predictions, in so many episodes.")
+    header = ["Head", "fastfs", "Batched PyTorch", "Over batched PyTorch", "Same as PyTorch"]
+    header += ["Peer", "Its time", "Over the peer", "Same as the peer"]
+    results.report(options, "speed/heads", header, rows)
+    print("Times are for one episode. Same: the share of equal predictions, in so many episodes.")
 
 
 if __name__ == "__main__":

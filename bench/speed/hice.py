@@ -1,6 +1,6 @@
 """HiCE's training and evaluation steps.
 
-    pytest bench/test_hice.py
+    python -m bench.speed.hice
 
 The default network is timed beside the one with the character CNN. That one is timed beside two
 nn.TransformerEncoder forms of itself, with the same batches, loss and optimiser. "padded" runs
@@ -10,23 +10,21 @@ every word at the batch's largest K. "packed" is stronger: it first drops the em
 from dataclasses import replace
 from itertools import cycle
 
-import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from bench import results, timer
 from fastfs.oov import HiCE, HiCEConfig
 from fastfs.oov.hice.characters import CharacterCNN
 from fastfs.oov.hice.optimizer import Optimizer
 from fastfs.oov.hice.synthetic import spellings_of, synthetic_episodes
 from fastfs.oov.hice.targets import Draws
 from fastfs.oov.hice.training import Recipe, batch_at
+from fastfs.profiling.report import scaled
 
-WORDS, DIM = 20_000, 100
-CONFIGS = {
-    "character CNN": HiCEConfig(ngrams=False),
-    "authors'": HiCEConfig(blocks=2, heads=10, linear_path=False),
-}
+WORDS, DIM, BATCH = 20_000, 100, 64
+FORMS = ("fastfs", "padded", "packed")
 LAYER_NAMES = {
     "attention_norm.": "norm1.",
     "feed_norm.": "norm2.",
@@ -100,23 +98,16 @@ class PaddedHiCE(nn.Module):
         sentences = grouped(masked_mean(hidden, real))
         meaning = masked_mean(self.aggregator(sentences, src_key_padding_mask=ignored(has)), has)
         result = rest.out(torch.cat([meaning, self.spelling(contexts.spellings)], 1))
-        if not rest.config.linear_path:
-            return result
         scores = grouped(rest.token_score(hidden)[..., 0]).masked_fill(~grouped(real), -1e4)
         pooled = scores.flatten(1).softmax(1)[:, None] @ grouped(vectors).flatten(1, 2)
         trust = (shots > 0) * shots.clamp(1, 32) ** rest.confidence
         return result + trust[:, None] * rest.linear_map(pooled[:, 0])
 
 
-def build(form, config):
+def build(form):
     torch.manual_seed(0)
-    model = HiCE(torch.randn(WORDS, DIM), CONFIGS[config])
+    model = HiCE(torch.randn(WORDS, DIM), HiCEConfig(ngrams=False))
     return model if form == "fastfs" else PaddedHiCE(model, packed=form == "packed")
-
-
-@pytest.fixture(scope="module")
-def episodes():
-    return synthetic_episodes(WORDS, Draws(batch=64, shots=10))
 
 
 def draw(model, episodes, shots):
@@ -125,57 +116,48 @@ def draw(model, episodes, shots):
     return cycle([batch_at(model, episodes, step) for step in range(8)])
 
 
-forms = pytest.mark.parametrize("form", ["fastfs", "padded", "packed"])
-cases = pytest.mark.parametrize(
-    ("config", "shots"),
-    [("character CNN", "mixed"), ("character CNN", "fixed"), ("authors'", "mixed")],
-)
+def step(model, batches, training):
+    optimizer = Optimizer(model.train(training))
 
-
-@pytest.mark.parametrize("config", CONFIGS)
-@pytest.mark.parametrize("form", ["padded", "packed"])
-def test_hice_forms_agree(episodes, form, config):
-    ours, theirs = build("fastfs", config), build(form, config)
-    contexts = next(draw(ours, episodes, "mixed")).contexts
-    torch.testing.assert_close(ours(contexts), theirs(contexts), rtol=1e-4, atol=1e-4)
-
-
-@forms
-@cases
-def test_hice_training_step(benchmark, episodes, form, config, shots):
-    benchmark.group = f"hice training step, {config}, {shots} K"
-    time_steps(benchmark, build(form, config), episodes, shots)
-
-
-@pytest.mark.parametrize("form", ["fastfs", "character CNN"])
-@pytest.mark.parametrize("dim", [100, 300])
-def test_hice_default_step(benchmark, episodes, form, dim):
-    benchmark.group = f"hice training step, default, {dim} wide"
-    config, words = HiCEConfig(ngrams=form == "fastfs"), spellings_of(episodes, WORDS)
-    time_steps(benchmark, HiCE(torch.randn(WORDS, dim), config, words=words), episodes, "mixed")
-
-
-def time_steps(benchmark, model, episodes, shots):
-    optimizer, batches = Optimizer(model), draw(model, episodes, shots)
-
-    def step():
+    def train():
         Recipe().loss(model, next(batches)).backward()
         optimizer.step(1e-3)
 
-    benchmark.pedantic(step, rounds=8, warmup_rounds=1)
+    return train if training else torch.no_grad()(lambda: model(next(batches).contexts))
 
 
-@forms
-@cases
-def test_hice_evaluation_step(benchmark, episodes, form, config, shots):
-    benchmark.group = f"hice evaluation step, {config}, {shots} K"
-    model = build(form, config).eval()
-    batches = draw(model, episodes, shots)
-    with torch.no_grad():
-        benchmark.pedantic(lambda: model(next(batches).contexts), rounds=8, warmup_rounds=1)
+def beside_pytorch(episodes, shots, seconds):
+    for title, training in (("Training", True), ("Evaluation", False)):
+        models = {form: build(form) for form in FORMS}
+        contexts = next(draw(models["fastfs"], episodes, shots)).contexts
+        wanted, *others = (model(contexts) for model in models.values())
+        torch.testing.assert_close(others, [wanted] * len(others), rtol=1e-4, atol=1e-4)
+        steps = {form: step(m, draw(m, episodes, shots), training) for form, m in models.items()}
+        ours, *theirs = (timing.median for timing in timer.race(steps, seconds).values())
+        yield [title, scaled(ours, "s"), *(f"{each / ours:.1f}x" for each in theirs)]
 
 
-def test_hice_sample_and_gather(benchmark, episodes):
-    benchmark.group = "hice training step, character CNN, mixed K"
-    model, steps = build("fastfs", "character CNN"), cycle(range(1000))
-    benchmark(lambda: batch_at(model, episodes, next(steps)))
+def by_width(episodes, dim, seconds):
+    words, steps = spellings_of(episodes, WORDS), {}
+    for ngrams in (True, False):
+        model = HiCE(torch.randn(WORDS, dim), HiCEConfig(ngrams=ngrams), words=words)
+        steps[ngrams] = step(model, draw(model, episodes, "mixed"), training=True)
+    return [dim, *(scaled(timing.median, "s") for timing in timer.race(steps, seconds).values())]
+
+
+def main():
+    parser = results.parser(__doc__)
+    parser.add_argument("--seconds", type=float, default=1, help="for each form")
+    options, episodes = parser.parse_args(), synthetic_episodes(WORDS, Draws(batch=BATCH, shots=10))
+    rows = [by_width(episodes, dim, options.seconds) for dim in (100, 300)]
+    header = ["Width of the vectors", "Default", "`--no-ngrams`"]
+    results.report(options, "speed/hice-widths", header, rows)
+    header = ["Step", "fastfs", "Over the padded form", "Over the packed form"]
+    for name, shots in (("hice", "mixed"), ("hice-fixed-shots", "fixed")):
+        print(f"With a {shots} number of contexts for each word:\n")
+        rows = list(beside_pytorch(episodes, shots, options.seconds))
+        results.report(options, f"speed/{name}", header, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,169 +1,170 @@
-"""Turn pytest-benchmark's JSON into Markdown tables of speed ratios, and a plot."""
+"""Races fastfs's ops and modules against plain PyTorch, for docs/performance.md.
 
-import argparse
-import json
-from collections import defaultdict
-from dataclasses import dataclass
+    python -m bench.speed.ops                          # each job at its usual shape
+    python -m bench.speed.ops --shapes drawn           # its mean and worst over many shapes
+    python -m bench.speed.ops ridge --shapes sweep --plot sweep.png
+
+Each race is one row of bench/results/speed/ops-SHAPES.csv. docs/profiling.md has the method.
+"""
+
+import importlib
+import pkgutil
+import statistics
+import sys
+from functools import partial
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import torch
 
-from fastfs.profiling.data import TARGETS
+from bench import results
+from bench.speed import jobs, shapes
+from bench.speed.race import race
+from fastfs.profiling.data import TARGETS, sizes_of
 from fastfs.profiling.report import scaled
 from fastfs.tables import aligned
 
-RIVALS = {"torch": "PyTorch", "compile": "torch.compile", "loop": "Loop"}
+RIVALS = {"torch": "Over PyTorch", "compile": "Over torch.compile", "loop": "Over the loop"}
 UNSTEADY = 1.5  # a median this far above the fastest call suggests a busy machine
 
 
-@dataclass
-class Row:
-    """The contenders' results at one shape."""
-
-    results: dict
-
-    @property
-    def ours(self):
-        return self.results["fastfs"]
-
-    @property
-    def job(self):
-        target, backward = self.ours["target"], self.ours["backward"]
-        if target == "signatures":
-            return "signatures, " + ("training" if backward else "evaluation")
-        return target + " with backward" * backward
-
-    @property
-    def shape(self):
-        """The batch, and the sizes that differ from the usual ones."""
-        sizes, usual = self.ours["shape"], vars(TARGETS[self.ours["target"]][0])
-        shown = [name for name in sizes if name == "batch" or sizes[name] != usual[name]]
-        return ", ".join(f"{name} {sizes[name]:,}" for name in shown if name != "classes")
-
-    def ratio(self, rival):
-        """How many times faster fastfs is, an episode."""
-        theirs = self.results[rival]
-        return theirs["time"] / theirs["episodes"] / (self.ours["time"] / self.ours["episodes"])
-
-    def cell(self, rival):
-        if rival not in self.results:
-            return ""
-        unsteady = self.ours["unsteady"] or self.results[rival]["unsteady"]
-        return "~" * unsteady + f"{self.ratio(rival):.2f}x"
-
-    @property
-    def least_ratio(self):
-        return min(self.ratio(rival) for rival in RIVALS if rival in self.results)
+def measure(job, shape, backward, rivals, options):
+    """A row of the data file. A ratio is how many times faster fastfs is, an episode."""
+    found = race(job, shape, backward, rivals, options.device, options.seconds)
+    each = {name: timing.median / episodes for name, (timing, episodes) in found.items()}
+    ratios = {name: f"{each[name] / each['fastfs']:.3f}" for name in rivals}
+    sizes = sizes_of(job.target, shape)
+    unsteady = any(timing.median > UNSTEADY * timing.fastest for timing, _ in found.values())
+    return {
+        "Job": job.title(backward),
+        "Episodes": sizes.pop("batch"),
+        "Shape": ", ".join(
+            f"{name} {size}" for name, size in sizes.items() if name in shapes.CHOICES
+        ),
+        "Seconds": f"{found['fastfs'][0].median:.3g}",
+        **{column: ratios.get(name, "") for name, column in RIVALS.items()},
+        "Unsteady": "yes" if unsteady else "no",
+    }
 
 
-def read(paths, statistic):
-    """Races, scaling checks and HiCE's forms. Where files repeat a case, the last one counts."""
-    races, checks, hice = defaultdict(dict), defaultdict(dict), defaultdict(dict)
-    for path in paths:
-        for benchmark in json.loads(path.read_text("utf-8"))["benchmarks"]:
-            stats = benchmark["stats"]
-            result = benchmark["extra_info"] | {"time": stats[statistic]}
-            result["unsteady"] = result["time"] > UNSTEADY * stats["min"]
-            where = (result.get("device"), result.get("threads"))
-            if "check" in result:
-                checks[result["check"], where[0]][result["setting"]] = result
-            elif {"target", "point", "contender"} <= result.keys():
-                case = (result["target"], result["backward"], result["point"], *where)
-                races[case][result["contender"]] = result
-            elif benchmark["name"].startswith("test_hice"):
-                form = (benchmark["params"] or {}).get("form", "its sampling alone")
-                hice[benchmark["group"]][form] = result["time"]
-    rows = [Row(results) for results in races.values() if "fastfs" in results and len(results) > 1]
-    order = list(TARGETS)
-    rows.sort(key=lambda row: (order.index(row.ours["target"]), row.ours["backward"]))
-    return rows, checks, {job: times for job, times in hice.items() if "fastfs" in times}
+def times(ratio):
+    """A ratio from the data file, as the docs show it."""
+    if not ratio:
+        return ""
+    return f"{float(ratio):.{2 if float(ratio) < 1 else 1 if float(ratio) <= 10 else 0}f}x"
 
 
-def ratio_table(rows):
-    rivals = [rival for rival in RIVALS if any(rival in row.results for row in rows)]
-    lines = [
-        [
-            row.job,
-            row.shape,
-            scaled(row.ours["time"], "s"),
-            *map(row.cell, rivals),
-        ]
+def usual_rows(rows):
+    """Rows of the data file, for reading."""
+    return [
+        {
+            "Job": row["Job"],
+            "Shape": row["Shape"],
+            "Episodes": f"{int(row['Episodes']):,}",
+            "fastfs": scaled(float(row["Seconds"]), "s"),
+            **{
+                column: "~" * (row["Unsteady"] == "yes" and bool(row[column])) + times(row[column])
+                for column in RIVALS.values()
+            },
+        }
         for row in rows
     ]
-    return aligned(
-        ["Job", "Shape", "fastfs", *(f"Over {RIVALS[r]}" for r in rivals)], lines, names=2
-    )
 
 
-def hice_table(hice):
-    lines = [
-        [job, scaled(times["fastfs"], "s"), form, f"{time / times['fastfs']:.2f}x"]
-        for job, times in hice.items()
-        for form, time in times.items()
-        if form != "fastfs"
-    ]
-    return aligned(["Job", "fastfs", "Form", "Its time over fastfs's"], lines, names=3)
+def over_torch(row):
+    return float(row[RIVALS["torch"]])
 
 
-def scaling_table(checks):
-    lines = []
-    for (check, _), settings in checks.items():
-        first, *_ = times = [each["time"] / each["units"] for each in settings.values()]
-        for (setting, result), time in zip(settings.items(), times, strict=True):
-            memory = scaled(result["peak_memory"], "B") if "peak_memory" in result else ""
-            each = f"{scaled(time, 's')}/{result['unit']}"
-            lines.append([check, setting, each, f"{first / time:.2f}x", memory])
-    header = ["Check", "Setting", "Time", "Speed over the first", "Peak memory"]
-    return aligned(header, lines, names=2)
+def summary_rows(rows):
+    """Each job's geometric mean over its shapes, and its worst shape."""
+    summary = []
+    for job in dict.fromkeys(row["Job"] for row in rows):
+        own = [row for row in rows if row["Job"] == job]
+        worst = min(own, key=over_torch)
+        summary.append(
+            {
+                "Job": job,
+                "Worst shape": f"batch {worst['Episodes']}, {worst['Shape']}",
+                "Shapes": str(len(own)),
+                "Mean": times(statistics.geometric_mean(map(over_torch, own))),
+                "Worst": times(over_torch(worst)),
+            }
+        )
+    return summary
+
+
+def show(rows):
+    header = [column for column in rows[0] if any(row[column] for row in rows)]
+    print(aligned(header, [[row[column] for column in header] for row in rows], names=2), "\n")
 
 
 def plot(rows, path):
     """A line for each job, and on it a dot for each shape."""
-    rows = [row for row in rows if "torch" in row.results]
-    jobs = list(dict.fromkeys(row.job for row in rows))
-    figure = Figure(figsize=(7, 1.2 + 0.27 * len(jobs)), layout="constrained")
+    from matplotlib.figure import Figure  # a stock image may lack it
+
+    titles = list(dict.fromkeys(row["Job"] for row in rows))
+    figure = Figure(figsize=(7, 1.2 + 0.27 * len(titles)), layout="constrained")
     axes = figure.subplots()
-    for usual, style in (
-        (False, {"label": "another shape", "color": "0.55", "s": 14, "alpha": 0.7}),
-        (True, {"label": "the usual shape", "color": "C0", "s": 46}),
-    ):
-        chosen = [row for row in rows if (row.ours["point"] == "usual") == usual]
-        places = [jobs.index(row.job) for row in chosen]
-        axes.scatter([row.ratio("torch") for row in chosen], places, linewidths=0, **style)
+    places = [titles.index(row["Job"]) for row in rows]
+    axes.scatter(list(map(over_torch, rows)), places, s=18, alpha=0.7, linewidths=0)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(jobs)), jobs)
+    axes.set_yticks(range(len(titles)), titles)
     axes.invert_yaxis()
     axes.set_xlabel("Speed over the fastest plain PyTorch form")
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path, dpi=130)
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="from --benchmark-json")
-    parser.add_argument("--usual", action="store_true", help="only the usual shapes")
-    parser.add_argument("--worst", type=int, metavar="N", help="only the N least gains, in order")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw every ratio: .png or .svg")
-    parser.add_argument("--statistic", choices=("median", "min"), default="median")
-    options = parser.parse_args(arguments)
-    rows, checks, hice = read(options.files, options.statistic)
-    if not (rows or checks or hice):
-        parser.error("these files hold no case with both fastfs and another contender")
+def job_names():
+    """In the order of `fastfs profile`."""
+    names = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
+    order = [target.replace("-", "_") for target in TARGETS]
+    return sorted(names, key=lambda name: order.index(name) if name in order else len(order))
+
+
+def load(names):
+    for name in names:
+        try:
+            yield importlib.import_module(f"{jobs.__name__}.{name}").JOB
+        except ModuleNotFoundError as error:  # a stock image may lack what a model imports
+            print(f"{name} is left out: {error}", file=sys.stderr)
+
+
+def main():
+    parser, known = results.parser(__doc__), job_names()
+    add = parser.add_argument
+    add("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(known)}; by default, all")
+    add("--shapes", choices=("usual", "sweep", "drawn"), default="usual")
+    add("--count", type=int, default=12, help="how many shapes are drawn")
+    add("--seed", type=int, default=0, help="of the drawn shapes")
+    add("--also", nargs="*", choices=("loop", "compile"), help="rivals besides batched PyTorch")
+    add("--device", type=torch.device, default="cpu")
+    add("--seconds", type=float, default=0.1, help="for each form at each shape")
+    add("--plot", type=Path, metavar="FILE", help="draw every ratio: .png or .svg")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(known):
+        parser.error(f"no job is named {min(unknown)}")
+    also = ["loop"] * (options.shapes == "usual") if options.also is None else options.also
+    drawn = partial(shapes.drawn, count=options.count, seed=options.seed)
+    choose = {"usual": shapes.usual, "sweep": shapes.sweep, "drawn": drawn}[options.shapes]
+    scale = 1 if options.device.type == "cpu" else shapes.GPU_BATCHES
+    torch.backends.cudnn.allow_tf32 = False  # the baselines are to be as exact as the kernels
+    rows = []
+    for job in load(options.jobs or known):
+        print(f"Racing {job.target}", file=sys.stderr, flush=True)
+        own = [
+            measure(job, shape, backward, ["torch", *also], options)
+            for backward in [False, True][: 1 + job.backward]
+            for shape in choose(job, scale)
+        ]
+        results.save(options, f"speed/ops-{options.shapes}", own)
+        rows += own
+    show(usual_rows(rows))
+    if options.shapes != "usual":
+        show(summary_rows(rows))
     if options.plot:
         plot(rows, options.plot)
-    if options.usual:
-        rows = [row for row in rows if row.ours["point"] == "usual"]
-    if options.worst:
-        rows = sorted(rows, key=lambda row: row.least_ratio)[: options.worst]
-    tables = [ratio_table(rows)] if rows else []
-    if hice and not options.worst:
-        tables.append(hice_table(hice))
-    if checks and not (options.usual or options.worst):
-        tables.append(scaling_table(checks))
-    print("\n\n".join(tables))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,15 @@
-"""One contender at one shape: check its answer, then time it."""
+"""One job at one shape: check each contender's answer, then time them in turns."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from types import ModuleType
 
 import torch
 
+from bench import timer
 from bench.plain.compiling import with_compiler
-from bench.sweeps import Point
-from fastfs.profiling.data import TARGETS, RandomData, sizes_of
-from fastfs.profiling.measure import finish
-from fastfs.profiling.ops import kernel
+from fastfs.profiling.data import TARGETS, RandomData
 from fastfs.profiling.workloads import WORKLOADS
 
 TOLERANCE = 1e-4
@@ -18,89 +17,56 @@ _LOOP_SHARE = 8  # the loop runs this part of the batch: its time an episode is 
 
 
 @dataclass(frozen=True)
-class Case:
+class Job:
+    """An op or module of `fastfs profile`, and the plain PyTorch that it races."""
+
     target: str
-    point: Point
-    backward: bool
-    contender: str
+    seconds: Callable  # guesses PyTorch's time an episode at a shape; it only sizes batches
+    plain: ModuleType  # of bench.plain
+    backward: bool = False  # whether it also races with its backward pass
+    check: Callable | None = None  # `check(form, work, outputs)` stands in for equal outputs
 
+    def title(self, backward):
+        return self.target + " with backward" * backward
 
-class Stopwatch:
-    """pytest-benchmark's fixture, with a time budget and a wait for the device."""
-
-    def __init__(self, benchmark, device, seconds):
-        self.benchmark, self.device, self.seconds = benchmark, device, seconds
-
-    def time_fastest(self, calls, **facts):
-        """Benchmarks the fastest of `calls`, by name. They must have been run once already."""
-        trials = {name: self._trial(call, len(calls) > 1) for name, call in calls.items()}
-        form = min(trials, key=trials.get)
-        device = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
-        self.benchmark.extra_info.update(
-            facts, form=form, device=device, threads=torch.get_num_threads()
-        )
-        rounds = max(3, min(1000, int(self.seconds / trials[form])))
-        self.benchmark.pedantic(self._run, (calls[form],), rounds=rounds, warmup_rounds=rounds // 8)
-
-    def _run(self, call):
-        call()
-        finish(self.device)
-
-    def _trial(self, call, choosing):
-        times = []
-        while not times or (choosing and len(times) < 20 and sum(times) < self.seconds / 3):
-            began = time.perf_counter()
-            self._run(call)
-            times.append(time.perf_counter() - began)
-        return min(times)
-
-
-class Race:
-    def __init__(self, case, stopwatch):
-        self.case, self.stopwatch, self.device = case, stopwatch, stopwatch.device
-        self.shape = case.point.shape
-        if case.contender == "loop":
-            batch = min(self.shape.batch, max(1, TARGETS[case.target][0].batch // _LOOP_SHARE))
-            self.shape = replace(self.shape, batch=batch)
-
-    def run_op(self, plain, check=None):
-        """`plain` is a module of bench.plain. `check(form, work)` stands in for equal outputs."""
-        case = self.case
-        work, _ = _workload(case.target, self.shape, self.device)
-        ours = work.call(case.backward)
-        if case.contender == "fastfs":
-            ours()
-            return self.time({kernel(ours): ours})
+    def calls(self, contender, data, backward):
+        """The contender's forms, by name, once each has given the right answer."""
+        work = WORKLOADS[self.target](data)
+        ours = work.call(backward)
+        if contender == "fastfs":
+            return {"fastfs": ours}
         forms = {
-            "torch": {form.__name__: form for form in plain.forms(self.shape)},
-            "compile": {plain.compiled.__name__: plain.compiled},
-            "loop": {"loop": partial(plain.loop, self.shape)},
-        }[case.contender]
-        wanted = None if check else ours()
-        calls = {}
+            "torch": {form.__name__: form for form in self.plain.forms(data.shape)},
+            "compile": {self.plain.compiled.__name__: self.plain.compiled},
+            "loop": {"loop": partial(self.plain.loop, data.shape)},
+        }[contender]
+        wanted, calls = None if self.check else ours(), {}
         for name, form in forms.items():
-            calls[name] = self.as_contender(replace(work, function=form).call(case.backward))
-            if check:
-                check(form, work, calls[name]())
+            calls[name] = as_contender(contender, replace(work, function=form).call(backward))
+            if self.check:
+                self.check(form, work, calls[name]())
             else:
                 assert_agree(calls[name](), wanted)
-        self.time(calls)
+        return calls
 
-    def as_contender(self, call):
-        return with_compiler(call) if self.case.contender == "compile" else call
 
-    def time(self, calls):
-        case, point = self.case, self.case.point
-        self.stopwatch.benchmark.group = f"{case.target} {point.name}" + " backward" * case.backward
-        self.stopwatch.time_fastest(
-            calls,
-            target=case.target,
-            backward=case.backward,
-            contender=case.contender,
-            point=point.name,
-            shape=sizes_of(case.target, point.shape),
-            episodes=self.shape.batch,
-        )
+def as_contender(contender, call):
+    return with_compiler(call) if contender == "compile" else call
+
+
+def race(job, shape, backward, rivals, device, seconds):
+    """The `Timing` of fastfs and of each rival's fastest form, with the episodes of one call."""
+    torch.manual_seed(0)
+    batches = dict.fromkeys(["fastfs", *rivals], shape.batch)
+    if "loop" in batches:
+        batches["loop"] = min(shape.batch, max(1, TARGETS[job.target][0].batch // _LOOP_SHARE))
+    calls = {}
+    for contender, batch in batches.items():
+        data = RandomData(replace(shape, batch=batch), torch.float32, device, 0)
+        calls |= {(contender, k): v for k, v in job.calls(contender, data, backward).items()}
+    timings = timer.race(calls, seconds, device)
+    slowest_first = sorted(timings, key=lambda key: -timings[key].median)
+    return {key[0]: (timings[key], batches[key[0]]) for key in slowest_first}
 
 
 @torch.no_grad()
@@ -109,12 +75,6 @@ def assert_agree(got, wanted):
         if ours.is_floating_point():
             assert theirs.shape == ours.shape
             error = ((theirs - ours).norm() / ours.norm()).item()
-            assert error < TOLERANCE
+            assert error < TOLERANCE, f"the answers differ by {error:.1e}"
         else:  # off the CPU, gathered ids have unused room at the end
             assert torch.equal(theirs, ours if ours.is_cpu else ours[: len(theirs)])
-
-
-@lru_cache(1)
-def _workload(target, shape, device):
-    data = RandomData(shape, torch.float32, device, 0)
-    return WORKLOADS[target](data), data

@@ -1,13 +1,20 @@
-"""How fastfs's own time scales. Each check has a base case and others to compare with it."""
+"""How fastfs's own time grows with threads, text length, episodes and the pool of classes.
+
+    python -m bench.speed.scaling
+
+Each check compares the time for a unit of work across its settings, for docs/performance.md.
+"""
 
 import itertools
+from functools import partial
 
-import pytest
 import torch
 
 import fastfs
+from bench import results, timer
 from fastfs.profiling.data import RandomData, shape_for
 from fastfs.profiling.measure import peak_memory
+from fastfs.profiling.report import scaled
 from fastfs.profiling.steps import signature_model, signatures_step
 from fastfs.profiling.workloads import WORKLOADS
 
@@ -22,26 +29,17 @@ TIMED = [
     ("signatures", False),
     ("signatures", True),
 ]
+LENGTHS = {12: 84, 500: 2}  # with batches that hold as many tokens
+EPISODES = {"episodes": 8192, "signatures": 128}
+POOLS = {
+    "20 classes of 100": [100] * 20,
+    "4,500 classes of 10": [10] * 4500,
+    "5 classes, one of 5 million": [5_000_000] + [100] * 4,
+}
 
 
-@pytest.fixture(autouse=True)
-def _not_quick(request):
-    if request.config.getoption("quick"):
-        pytest.skip("--quick")
-
-
-@pytest.fixture(params=[1, 2])
-def threads(request, device):
-    if device.type != "cpu":
-        pytest.skip("threads are a CPU's")
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield request.param
-    torch.set_num_threads(before)
-
-
-def data_for(target, device, **sizes):
-    return RandomData(shape_for(target, **sizes), torch.float32, device, 0)
+def data_for(target, **sizes):
+    return RandomData(shape_for(target, **sizes), torch.float32, timer.CPU, 0)
 
 
 def call_for(target, backward, data):
@@ -50,67 +48,73 @@ def call_for(target, backward, data):
     return WORKLOADS[target](data).call(backward)
 
 
-def measure(stopwatch, call, check, setting, units, unit, **facts):
-    """`call` does `units` of work; the report compares the time a `unit` across settings."""
-    call()
-    stopwatch.benchmark.group = check
-    facts |= {"check": check, "setting": setting, "units": units, "unit": unit}
-    stopwatch.time_fastest({"fastfs": call}, **facts)
-
-
 def named(target, backward):
     return target + " with backward" * backward
 
 
-@pytest.mark.parametrize(("target", "backward"), [*TIMED, ("episodes", False)])
-def test_threads(stopwatch, device, target, backward, threads):
-    data = data_for(target, device)
-    call, check = call_for(target, backward, data), f"threads: {named(target, backward)}"
-    measure(stopwatch, call, check, str(threads), data.shape.batch, "episode")
+# A check gives its title and unit, and then each setting with its call and that call's units.
 
 
-def test_threads_on_a_training_step_of_one_episode(stopwatch, device, threads):
-    step = signatures_step(data_for("signatures", device, batch=1), True)
-    measure(stopwatch, step, "threads: a training step of one episode", str(threads), 1, "episode")
+def threads():
+    def settings(call, episodes):
+        before = torch.get_num_threads()
+        for count in (1, 2):
+            torch.set_num_threads(count)  # until the next setting is asked for
+            yield count, call, episodes
+        torch.set_num_threads(before)
+
+    for target, backward in [*TIMED, ("episodes", False)]:
+        data = data_for(target)
+        each = settings(call_for(target, backward, data), data.shape.batch)
+        yield f"threads: {named(target, backward)}", "episode", each
+    step = signatures_step(data_for("signatures", batch=1), True)
+    yield "threads: a training step of one episode", "episode", settings(step, 1)
 
 
-@pytest.mark.parametrize(("length", "batch"), [(12, 84), (500, 2)])  # as many tokens
-@pytest.mark.parametrize(("target", "backward"), TIMED[2:])
-def test_document_length(stopwatch, device, target, backward, length, batch):
-    data = data_for(target, device, length=length, batch=batch)
-    call, check = call_for(target, backward, data), f"length: {named(target, backward)}"
-    measure(stopwatch, call, check, str(length), data.shape.documents * length, "token")
+def lengths():
+    def settings(target, backward):
+        for length, batch in LENGTHS.items():
+            data = data_for(target, length=length, batch=batch)
+            yield length, call_for(target, backward, data), data.shape.documents * length
+
+    for job in TIMED[2:]:
+        yield f"length: {named(*job)}", "token", settings(*job)
 
 
-@pytest.mark.parametrize("times", [1, 10])
-@pytest.mark.parametrize(("target", "episodes"), [("episodes", 8192), ("signatures", 128)])
-def test_more_episodes(stopwatch, device, target, episodes, times):
-    data = data_for(target, device)
-    source, sampler = (
-        data.features() if target == "episodes" else signature_model(data),
-        data.sampler(),
-    )
+def more_episodes():
+    def settings(target):
+        data = data_for(target)
+        source = data.features() if target == "episodes" else signature_model(data)
+        for count in (EPISODES[target], 10 * EPISODES[target]):
+            call = partial(fastfs.evaluate, source, data.sampler(), episodes=count)
+            yield f"{count:,}, in {scaled(peak_memory(call, timer.CPU), 'B')}", call, count
 
-    def evaluate():
-        return fastfs.evaluate(source, sampler, episodes=episodes * times)
-
-    count, peak = episodes * times, peak_memory(evaluate, device)
-    check = f"episodes: evaluate on {'features' if target == 'episodes' else 'the signature model'}"
-    measure(stopwatch, evaluate, check, f"{count:,}", count, "episode", peak_memory=peak)
+    yield "episodes: evaluate on features", "episode", settings("episodes")
+    yield "episodes: evaluate the signature model", "episode", settings("signatures")
 
 
-POOLS = {
-    "20 classes of 100": [100] * 20,
-    "4,500 classes of 10": [10] * 4500,
-    "5 classes, one of 5 million": [5_000_000] + [100] * 4,
-}
+def pools():
+    def sampling(sizes):
+        labels, starts = torch.repeat_interleave(torch.tensor(sizes)), itertools.count(step=4096)
+        sampler = fastfs.EpisodeSampler(labels, way=5, shot=5, query=5)
+        return lambda: sampler.sample(next(starts), 4096)
+
+    yield "sampler", "episode", ((name, sampling(sizes), 4096) for name, sizes in POOLS.items())
 
 
-@pytest.mark.parametrize("pool", POOLS)
-def test_sampler_pool(stopwatch, device, pool):
-    labels = torch.repeat_interleave(torch.tensor(POOLS[pool])).to(device)
-    sampler, starts = (
-        fastfs.EpisodeSampler(labels, way=5, shot=5, query=5),
-        itertools.count(step=4096),
-    )
-    measure(stopwatch, lambda: sampler.sample(next(starts), 4096), "sampler", pool, 4096, "episode")
+def main():
+    parser = results.parser(__doc__)
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each setting")
+    options, rows = parser.parse_args(), []
+    for check, unit, settings in itertools.chain(threads(), lengths(), more_episodes(), pools()):
+        first = None
+        for setting, call, units in settings:
+            each = timer.race({setting: call}, options.seconds)[setting].median / units
+            first = first or each
+            rows.append([check, setting, f"{scaled(each, 's')}/{unit}", f"{first / each:.2f}x"])
+    header = ["Check", "Setting", "Time", "Speed over the first"]
+    results.report(options, "speed/scaling", header, rows)
+
+
+if __name__ == "__main__":
+    main()

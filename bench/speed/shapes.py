@@ -1,9 +1,10 @@
-"""The shapes that are measured: one axis at a time around each op's usual shape."""
+"""The shapes that a job is raced at: its usual one, a sweep around that, or many drawn ones."""
 
 import math
-from dataclasses import dataclass, replace
+import random
+from dataclasses import replace
 
-from fastfs.profiling.data import TARGETS, Shape, shape_for
+from fastfs.profiling.data import TARGETS, shape_for
 
 AXES = {
     "episode": [{"way": w, "shot": s} for w, s in ((5, 1), (20, 1), (20, 5), (100, 10))],
@@ -21,38 +22,55 @@ SMALLER_EPISODES = (
 )
 SECONDS_A_CALL = 0.06  # along the batch axis, four times this
 GPU_BATCHES = 32  # times as large
+# What a drawn shape chooses from: the tasks, vectors and texts that people bring.
+CHOICES = {
+    "batch": (1, 1, 2, 8, 32, 256),
+    "way": (2, 5, 5, 10, 20, 50, 100),
+    "shot": (1, 2, 5, 10, 20),
+    "query": (5, 15, 25),
+    "width": (50, 100, 300, 384, 768, 1024),
+    "length": (8, 12, 40, 120, 300),
+    "hidden": (16, 25, 64),
+}
 
 
-@dataclass(frozen=True)
-class Point:
-    axis: str  # "usual", "alone", "batch", or one of AXES
-    name: str
-    shape: Shape
+def _shape(job, sizes):
+    known = TARGETS[job.target][1]
+    return shape_for(job.target, **{name: size for name, size in sizes.items() if name in known})
 
 
-def sweep(target, seconds, gpu):
-    """`seconds(shape)` guesses plain PyTorch's time an episode on a CPU; it only sizes batches."""
-    usual, known = TARGETS[target]
-    scale = GPU_BATCHES if gpu else 1
+def _fitting(job, shape, scale):
+    """The largest batch that keeps a call short."""
+    return scale * 2 ** max(0, math.floor(math.log2(SECONDS_A_CALL / job.seconds(shape))))
 
-    def shape(sizes):
-        return shape_for(target, **{name: size for name, size in sizes.items() if name in known})
 
-    def fitting(shape):
-        return scale * 2 ** max(0, math.floor(math.log2(SECONDS_A_CALL / seconds(shape))))
+def usual(job, scale):
+    """`scale` multiplies batches, here and below."""
+    shape = TARGETS[job.target][0]
+    return [replace(shape, batch=shape.batch * scale)]
 
-    points = [
-        Point("usual", "usual", replace(usual, batch=usual.batch * scale)),
-        Point("alone", "alone", replace(usual, batch=1)),
-    ]
+
+def sweep(job, scale):
+    """The usual shape, one episode alone, and then one size changed at a time."""
+    (first,), known = usual(job, scale), TARGETS[job.target][1]
+    shapes = [first, replace(first, batch=1)]
     for batch in BATCHES:
-        shapes = [shape({**sizes, "batch": batch}) for sizes in SMALLER_EPISODES]
-        chosen = next((each for each in shapes if 4 * fitting(each) >= batch), shapes[-1])
-        if batch != points[0].shape.batch:
-            points.append(Point("batch", f"batch{batch}", chosen))
-    for axis, settings in AXES.items():
-        for sizes in filter(lambda sizes: set(sizes) <= set(known), settings):
-            batch = min(usual.batch * scale, fitting(shape(sizes)))
-            name = axis + "x".join(map(str, sizes.values()))
-            points.append(Point(axis, name, shape({**sizes, "batch": batch})))
-    return points
+        smaller = [_shape(job, {**sizes, "batch": batch}) for sizes in SMALLER_EPISODES]
+        fit = (each for each in smaller if 4 * _fitting(job, each, scale) >= batch)
+        if batch != first.batch:
+            shapes.append(next(fit, smaller[-1]))
+    for sizes in (sizes for axis in AXES.values() for sizes in axis if set(sizes) <= set(known)):
+        batch = min(first.batch, _fitting(job, _shape(job, sizes), scale))
+        shapes.append(_shape(job, {**sizes, "batch": batch}))
+    return shapes
+
+
+def drawn(job, scale, count, seed):
+    """Shapes with every size drawn at random. One whose single episode is slow is drawn again."""
+    rng, shapes = random.Random(f"{job.target} {seed}"), []
+    while len(shapes) < count:
+        shape = _shape(job, {name: rng.choice(sizes) for name, sizes in CHOICES.items()})
+        if job.seconds(shape) <= 4 * SECONDS_A_CALL:
+            batch = min(shape.batch * scale, _fitting(job, shape, scale))
+            shapes.append(replace(shape, batch=batch))
+    return shapes

@@ -1,12 +1,9 @@
-import pytest
-
 from bench.plain import attention
+from bench.speed.race import Job
 
 
 def seconds(shape):
     return shape.episode_documents * shape.length * (shape.length + 40) * 3e-10 * shape.width
 
 
-@pytest.mark.sweep("attention", seconds=seconds, backward=True)
-def test_attention(race):
-    race.run_op(attention)
+JOB = Job("attention", seconds, attention, backward=True)

@@ -1,12 +1,9 @@
-import pytest
-
 from bench.plain import bilstm
+from bench.speed.race import Job
 
 
 def seconds(shape):
     return shape.episode_documents * shape.length * 4e-8 * shape.hidden
 
 
-@pytest.mark.sweep("bilstm", seconds=seconds, backward=True)
-def test_bilstm(race):
-    race.run_op(bilstm)
+JOB = Job("bilstm", seconds, bilstm, backward=True)

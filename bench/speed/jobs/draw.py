@@ -1,7 +1,7 @@
-import pytest
 import torch
 
 from bench.plain import draw
+from bench.speed.race import Job
 
 
 def seconds(shape):
@@ -18,6 +18,4 @@ def check(form, work, drawn):
     assert picks.sort().values.diff().all()
 
 
-@pytest.mark.sweep("draw", seconds=seconds)
-def test_draw(race):
-    race.run_op(draw, check)
+JOB = Job("draw", seconds, draw, check=check)

@@ -1,8 +1,7 @@
 """Fused evaluation of fixed features, drawing included."""
 
-import pytest
-
 from bench.plain import episodes
+from bench.speed.race import Job
 from fastfs.ops.draw.function import draw
 
 
@@ -20,6 +19,4 @@ def check(form, work, outputs):
     assert abs(outputs[0].mean() - wanted.mean()) < 0.01 + 2 / len(wanted) ** 0.5
 
 
-@pytest.mark.sweep("episodes", seconds=seconds)
-def test_episodes(race):
-    race.run_op(episodes, check)
+JOB = Job("episodes", seconds, episodes, check=check)

@@ -1,6 +1,5 @@
-import pytest
-
 from bench.plain import ridge
+from bench.speed.race import Job
 
 
 def seconds(shape):
@@ -10,6 +9,4 @@ def seconds(shape):
     )
 
 
-@pytest.mark.sweep("ridge", seconds=seconds, backward=True)
-def test_ridge(race):
-    race.run_op(ridge)
+JOB = Job("ridge", seconds, ridge, backward=True)

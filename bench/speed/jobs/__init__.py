@@ -1,0 +1,1 @@
+"""The jobs of bench.speed.ops. Each module holds one `JOB`, and is found without being listed."""
