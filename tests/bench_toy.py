@@ -29,6 +29,7 @@ def write_classification(folder, rng):
     for data in ("banking77", "clinc150"):
         for name, count in {"train": 60, "train_5": 5, "train_10": 10, "test": 5}.items():
             write(folder / data / f"{name}.csv", ["text,label", *rows(count)])
+    write(folder / "clinc150/oos_test.csv", ["text,label", *(f"{text(-1)},oos" for _ in range(5))])
     for data in ("huffpost", "20news"):
         lines = (json.dumps({"text": text(-1 - row % 2), "label": row % 2}) for row in range(20))
         write(folder / data / "data.jsonl.gz", lines)

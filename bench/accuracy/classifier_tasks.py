@@ -1,6 +1,6 @@
 """The figures of docs/classifier-results.md beyond plain accuracy, on the published fixed draws.
 
-    python -m bench.accuracy.classifier_tasks [pool] [hazards] [mix] [declining] [labels] [suggest]
+    python -m bench.accuracy.classifier_tasks [pool] [hazards] [mix] [declining] ...
     python -m bench.accuracy.classifier_tasks time
     python -m bench.accuracy.classifier_tasks memory
 
@@ -29,6 +29,7 @@ from fastfs.encoders.cache import sentence_vectors
 from fastfs.text import read_documents
 
 SETS = {"Banking77": "banking77", "CLINC150": "clinc150"}
+REVIEWED = ((2, 1), (2, 10), (5, 5), (15, 5), (150, 5))  # classes, and examples of each
 MANY = 100_000  # unlabelled texts, for the memory
 TUNING_FOLDS = 8  # NLU++ has no training file, so the settings were chosen on its first folds
 
@@ -165,10 +166,10 @@ def declining():
 
 def review():
     """The shares that `predict --out` marks for review, of texts that fit a class and of others."""
-    yield "Classes", "Shot", "Unsure alone", "Unsure or unfamiliar"
+    yield "Classes", "Examples per class", "Unsure alone", "Unsure or unfamiliar"
     (texts, labels), strange = read("clinc150", "test"), read("clinc150", "oos_test")[0]
     shuffled = np.random.default_rng(0).permutation(np.unique(labels))
-    for way, shot in ((2, 1), (2, 10), (5, 5), (15, 5), (150, 5)):
+    for way, shot in REVIEWED:
         examples, shares = draw("clinc150", shot)[0], []
         for classes in np.split(shuffled, len(shuffled) // way)[:7]:
             taught = np.isin(examples[1], classes)

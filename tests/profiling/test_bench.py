@@ -50,8 +50,8 @@ SMALL = {
     "bench.accuracy.mislabelled": ("classification/banking77/train_5.csv", {"DRAWS": 1}),
     "bench.accuracy.classifier_table": ("classification/banking77 --shots 5 --draws 1", {}),
     "bench.accuracy.classifier_tasks": (
-        "pool hazards mix declining labels suggest time memory",
-        {"SETS": {"Toy": "banking77"}, "MANY": 50},
+        "pool hazards mix declining review labels suggest time memory",
+        {"SETS": {"Toy": "banking77"}, "MANY": 50, "REVIEWED": [(3, 5)]},
     ),
     "bench.accuracy.new_tokens": (f"--models {MODEL} --words 3 --tests 1", {}),
     "bench.accuracy.methods": ("--out runs", {"PLAN": Path("plan.toml")}),
