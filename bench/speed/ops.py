@@ -128,6 +128,8 @@ def load(names):
         try:
             yield importlib.import_module(f"{jobs.__name__}.{name}").JOB
         except ModuleNotFoundError as error:  # a stock image may lack what a model imports
+            if error.name.startswith(("fastfs", "bench")):
+                raise
             print(f"{name} is left out: {error}", file=sys.stderr)
 
 

@@ -146,8 +146,9 @@ def test_the_summary_has_the_geometric_mean_and_the_worst_shape():
     assert list(summary.values()) == ["ridge", "batch 1, way 2", "2", "2.0x", "0.50x"]
 
 
-@pytest.mark.parametrize("job", list(ops.load(ops.job_names())), ids=lambda job: job.target)
-def test_a_seed_gives_the_same_varied_shapes(job):
+@pytest.mark.parametrize("name", ops.job_names())
+def test_a_seed_gives_the_same_varied_shapes(name):
+    (job,) = ops.load([name])
     drawn = shapes.drawn(job, 1, 12, seed=0)
     assert drawn == shapes.drawn(job, 1, 12, seed=0) != shapes.drawn(job, 1, 12, seed=1)
     assert len(set(drawn)) > 6

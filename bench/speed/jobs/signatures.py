@@ -9,7 +9,7 @@ import torch
 from bench.plain import bilstm, draw, signatures
 from bench.speed.race import Job, as_contender, assert_agree
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.training.episodic import query_loss
+from fastfs.episodes.training.step import batch_loss
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.steps import episode_step, signature_model
 
@@ -26,7 +26,7 @@ def answers(model, batch, backward):
         logits = model.train(backward)(batch)
     if not backward:
         return (logits,)
-    gradients = torch.autograd.grad(query_loss(logits), list(model.parameters()))
+    gradients = torch.autograd.grad(batch_loss(logits, batch), list(model.parameters()))
     return logits, torch.cat([gradient.flatten() for gradient in gradients])
 
 
