@@ -12,8 +12,8 @@ from pathlib import Path
 from bench import picture, results
 from bench.accuracy import methods
 from bench.speed import ops
+from fastfs.rendering import aligned
 from fastfs.storage import atomic_write
-from fastfs.tables import aligned
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKED = re.compile(r"(?s)(<!-- table (\S+) -->)(.*?)(<!-- end -->)")

@@ -24,7 +24,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cachepro
 PYTEST += ["-W", "error:a GPU kernel"]
 FASTFS = [sys.executable, "-m", "fastfs"]
 NEEDED = ("torch", "triton", "pybind11", "setuptools")
-NEEDED += ("pytest", "pytest_benchmark", "xdist", "hypothesis")
+NEEDED += ("pytest", "xdist", "hypothesis")
 OFTEN_MISSING = ("msgspec", "pooch", "openpyxl")  # from a stock image; most commands need one
 # Each of these compiles a kernel for shape after shape. test_hardware.py has a test for each shape.
 IN_SERIES = ("tests/ops/test_properties.py", "tests/ops/test_ridge.py::test_any_shape")
@@ -166,12 +166,8 @@ def arguments(line: str) -> Command:
 
 
 def measure(check: Check, device: str) -> None:
-    timings = check.out.with_name("gpu-timings.json")
-    timings.unlink(missing_ok=True)
-    bench = [*PYTEST, "bench", "--ignore=bench/test_hice.py", "--ignore=bench/test_scaling.py"]
-    bench += ["--quick", "-k", "usual", "--device", device, "--contenders", "fastfs,torch"]
-    check.run({"benchmarks": [*bench, "--benchmark-quiet", f"--benchmark-json={timings}"]}, 0.45)
-    check.run({"speed ratios": [sys.executable, "bench/report.py", str(timings), "--usual"]}, 0.2)
+    bench = [sys.executable, "-m", "bench.speed.ops", "--also", "--device", device]
+    check.run({"speed ratios": [*bench, "--save", str(check.out.with_name("gpu-timings"))]}, 0.55)
     batch = 8192 if device != "cpu" else 8
     large = "ridge --batch 1 --way 16 --shot 128 --width 128"  # which "auto" leaves to PyTorch
     for line in (

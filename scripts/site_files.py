@@ -7,7 +7,8 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
 # The pages, and the files that they may link to.
-PUBLISHED = ("*.md", "CITATION.cff", "docs/**/*", "examples/*", "bench/*")
+PUBLISHED = ("*.md", "CITATION.cff", "docs/**/*", "examples/*")
+PUBLISHED += ("bench/accuracy/*.toml",)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -14,15 +14,17 @@ import torch.nn.functional as F
 
 from bench import results
 from fastfs import FewShotClassifier, SentenceEncoder
+from fastfs.encoders.base import Encoder
 from fastfs.text import read_documents
 
 MODELS = ["all-MiniLM-L6-v2", "paraphrase-mpnet-base-v2"]
 DATA = {"Banking77": "banking77", "CLINC150": "clinc150"}
 
 
-class Remembering:
+class Remembering(Encoder):
     """Keeps the vectors of its last call, so that the test texts are encoded once."""
 
+    name = fingerprint = "remembering"
     texts_a_call = 10**6
 
     def __init__(self, encoder):

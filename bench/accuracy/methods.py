@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from bench import results
 from fastfs import compare
-from fastfs.tables import aligned
+from fastfs.rendering import aligned
 
 ROOT, PLAN = Path(__file__).resolve().parents[2], Path(__file__).with_suffix(".toml")
 FIGURES = "accuracy/methods"

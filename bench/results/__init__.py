@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
+from fastfs.rendering import aligned
 from fastfs.storage import atomic_write
-from fastfs.tables import aligned
 
 FOLDER = Path(__file__).parent
 MACHINE = "Machine"

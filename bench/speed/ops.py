@@ -21,7 +21,7 @@ from bench.speed import jobs, shapes
 from bench.speed.race import race
 from fastfs.profiling.data import TARGETS, sizes_of
 from fastfs.profiling.report import scaled
-from fastfs.tables import aligned
+from fastfs.rendering import aligned
 
 RIVALS = {"torch": "Over PyTorch", "compile": "Over torch.compile", "loop": "Over the loop"}
 UNSTEADY = 1.5  # a median this far above the fastest call suggests a busy machine

@@ -267,7 +267,7 @@ def test_the_estimator_loads_on_first_use():
 
 
 def test_banking77_with_the_default_encoder(data_dir):
-    """A small check on rows of the training file; bench/classifier_table.py has the full one."""
+    """A small check on rows of the training file; bench/accuracy/ has the full one."""
     documents, seen, train, test = read_documents(data_dir / BANKING), Counter(), [], []
     for row in np.random.default_rng(0).permutation(len(documents)):
         label = documents.classes[documents.labels[row]]

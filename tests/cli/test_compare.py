@@ -166,7 +166,7 @@ def test_a_plan_is_read_from_its_own_folder_and_flags_replace_it(fastfs, tmp_pat
 
 
 def test_the_published_plan_and_results_of_version_1_are_read():
-    assert len(read_plan(Path(__file__).parents[2] / "bench" / "results.toml").studies()) >= 6
+    assert len(read_plan(Path(__file__).parents[2] / "bench/accuracy/methods.toml").studies()) >= 6
     first, second = load_results(FIXTURES / "comparison-v1")
     assert difference(second, first).mean == pytest.approx(second.record["difference"]["mean"])
 

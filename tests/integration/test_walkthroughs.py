@@ -1,11 +1,9 @@
 """The walk-throughs and the README show what the product gives."""
 
-import runpy
 from pathlib import Path
 
 import pytest
 from pages import agrees, follow
-from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 WALKTHROUGHS = sorted((ROOT / "docs" / "walkthroughs").glob("*.md"))
@@ -30,12 +28,6 @@ def test_a_walkthrough_prints_what_it_shows(path):
     check(path)
     if path.stem == "new-words":  # the README uses its model
         check(ROOT / "README.md")
-
-
-def test_the_picture_of_speed_has_the_tables_figures():
-    figures = runpy.run_path(str(ROOT / "bench" / "speed_picture.py"))["figures"]()
-    with Image.open(ROOT / "docs" / "speed.png") as picture:
-        assert picture.info["Description"] == repr(figures), "run python bench/speed_picture.py"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The baselines. Each maps `Contexts` to vectors [words, dim], and gives zeros where it cannot.
 
-The default settings are those that bench/oov_table.py chooses on validation words.
+The default settings are those that bench/accuracy/oov.py chooses on validation words.
 """
 
 from collections.abc import Sequence

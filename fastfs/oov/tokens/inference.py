@@ -2,7 +2,7 @@
 
 The mixture depends on spelling and sentences, and not on which tensor is mixed, so input rows,
 output rows and biases are inferred alike. The constants were chosen on the development words of
-bench/new_tokens.py, with distilgpt2.
+bench/accuracy/new_tokens.py, with distilgpt2.
 """
 
 from collections import defaultdict
