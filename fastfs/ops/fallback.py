@@ -3,6 +3,7 @@
 import importlib
 import threading
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
@@ -38,17 +39,17 @@ class Guarded(ModuleType):
         return not self.failed
 
     def forward(self, *arguments: Any) -> Any:
-        return self._run("forward", arguments)
+        return self._run(lambda module: module.forward(*arguments))
 
     def backward(self, *arguments: Any) -> Any:
-        return self._run("backward", arguments)
+        return self._run(lambda module: module.backward(*arguments))
 
-    def _run(self, name: str, arguments: tuple[Any, ...]) -> Any:
+    def _run(self, call: Callable[[ModuleType], Any]) -> Any:
         try:
-            return getattr(self.kernels, name)(*arguments)
+            return call(self.kernels)
         except KernelError as error:
             self._give_up(f"failed to compile or start ({error})")
-        return getattr(self.reference, name)(*arguments)
+        return call(self.reference)
 
     def _check(self, device: torch.device) -> None:
         selftest = importlib.import_module("fastfs.ops.selftest")  # which calls every op

@@ -11,12 +11,13 @@ from contextlib import AbstractContextManager
 import torch
 
 _SOFT_PAUSE = 1
+_CAN_FORK = os.name == "posix"
 
 
 def fork_safe_lock() -> AbstractContextManager[bool]:
     """A lock that a fork waits for, so that no child finds it held. Make it once, in a module."""
     lock = threading.RLock()
-    if hasattr(os, "fork"):
+    if _CAN_FORK:
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
@@ -32,5 +33,5 @@ def _leave_thread_pools_behind() -> None:
     os.register_at_fork(after_in_child=lambda: os.environ.update(TOKENIZERS_PARALLELISM="false"))
 
 
-if hasattr(os, "fork"):
+if _CAN_FORK:
     _leave_thread_pools_behind()

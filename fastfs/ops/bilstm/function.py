@@ -9,6 +9,7 @@ recurrence again costs less than keeping its states. `seed` is None only without
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,8 @@ def bilstm_score(
     offsets = as_indices("offsets", offsets)
     check_offsets_shape(offsets)
     _check_weights(x, w_ih, w_hh, bias, v)
-    if not isinstance(dropout, (float, Real)) and getattr(dropout, "shape", None) != ():
+    scalar = isinstance(dropout, (Tensor, np.ndarray)) and dropout.ndim == 0
+    if not (scalar or isinstance(dropout, (float, Real))):
         raise TypeError(f"dropout must be a number, not {type(dropout).__name__}")
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and under 1; got {dropout}")

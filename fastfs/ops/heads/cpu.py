@@ -14,16 +14,19 @@ def supports(dtype: torch.dtype, documents: int) -> bool:
     return dtype == torch.float32 and documents <= _MOST_ROWS
 
 
-def _launcher(kernel: str) -> Any:
-    def launch(support: Tensor, members: Tensor, query: Tensor, real: Tensor, *rest: Any) -> Tensor:
-        out = support.new_empty(*real.shape, members.shape[2])
-        episodes = map(rows, (support, members, query, real))
-        getattr(extension, kernel)(*episodes, *rest, out, torch.get_num_threads())
-        return out
-
-    return launch
+def logistic(*arguments: Any) -> Tensor:
+    return _launch(extension.logistic_forward, *arguments)
 
 
-logistic = _launcher("logistic_forward")
-soft_kmeans = _launcher("soft_kmeans_forward")
-tim = _launcher("tim_forward")
+def soft_kmeans(*arguments: Any) -> Tensor:
+    return _launch(extension.soft_kmeans_forward, *arguments)
+
+
+def tim(*arguments: Any) -> Tensor:
+    return _launch(extension.tim_forward, *arguments)
+
+
+def _launch(kernel: Any, support: Tensor, members: Tensor, query: Tensor, *rest: Any) -> Tensor:
+    out = support.new_empty(*query.shape[:2], members.shape[2])
+    kernel(*map(rows, (support, members, query, rest[0])), *rest[1:], out, torch.get_num_threads())
+    return out

@@ -17,7 +17,9 @@ from fastfs.ops.heads import reference
 from fastfs.ops.tensors import check_device
 
 
-def _define(name: str, settings: str) -> Callable[..., Tensor]:
+def _define(plain: Callable[..., Tensor], settings: str) -> Callable[..., Tensor]:
+    name = plain.__name__
+
     def forward(support: Tensor, members: Tensor, query: Tensor, *rest: Any) -> Tensor:
         check_device(support, members, query, rest[0])
         documents = support.shape[1] + query.shape[1]
@@ -32,19 +34,20 @@ def _define(name: str, settings: str) -> Callable[..., Tensor]:
 
     def call(support: Tensor, members: Tensor, query: Tensor, *rest: Any) -> Tensor:
         learns = torch.is_grad_enabled() and (support.requires_grad or query.requires_grad)
-        run = getattr(reference, name) if learns or library.transforming() else op
+        run = plain if learns or library.transforming() else op
         return run(support, members, query, *rest)
 
     return call
 
 
-logistic = _define("logistic", "float lam, int steps, float tolerance")
+logistic = _define(reference.logistic, "float lam, int steps, float tolerance")
 soft_kmeans = _define(
-    "soft_kmeans", "bool center, bool normalize, int steps, float temperature, float penalty"
+    reference.soft_kmeans,
+    "bool center, bool normalize, int steps, float temperature, float penalty",
 )
 # With `alpha` [B] the queries' entropies are Tsallis's, and without it Shannon's.
 tim = _define(
-    "tim",
+    reference.tim,
     "Tensor? alpha, bool center, bool normalize, bool cosine, int steps, float temperature,"
     " float rate, float support_weight, float marginal_weight, float conditional_weight",
 )
