@@ -26,6 +26,7 @@ class Head:
     ridge: ClassVar[Head]
     prototype: ClassVar[Head]
     nearest: ClassVar[Head]
+    __members__: ClassVar[dict[str, Head]]
 
 def available_isas() -> list[str]: ...
 def current_isa() -> str: ...

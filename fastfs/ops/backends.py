@@ -23,7 +23,21 @@ from fastfs.ops.fallback import Guarded
 from fastfs.ops.forking import fork_safe_lock
 
 BACKENDS = ("auto", "reference", "native", "triton")
-OPS = ("ridge", "path", "pool", "attention", "bilstm", "signal", "draw", "gather", "episodes")
+OPS = (
+    "ridge",
+    "path",
+    "pool",
+    "attention",
+    "bilstm",
+    "signal",
+    "draw",
+    "gather",
+    "episodes",
+    "choices",
+    "heads",
+    "product",
+    "signatures",
+)
 
 # Process-wide, not a ContextVar: that would break full-graph compilation.
 _selected = "auto"

@@ -8,10 +8,14 @@ from torch import Tensor
 
 from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_loo, ridge_predict
 from fastfs.ops.backends import OPS, in_this_thread
+from fastfs.ops.choices.function import choose
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import HEADS, score_episodes
 from fastfs.ops.gather.function import gather_documents
+from fastfs.ops.heads.function import logistic, soft_kmeans, tim
+from fastfs.ops.product import product
 from fastfs.ops.signal.function import token_signal
+from fastfs.ops.signatures.function import signature_scores, signature_steps
 
 TOLERANCE = 1e-4
 
@@ -28,6 +32,10 @@ USUAL_SIZES = {
     "draw": (),
     "gather": (),
     "episodes": (5, 5, 300),
+    "choices": (),
+    "heads": (100,),
+    "product": (25, 300, 25),
+    "signatures": (),
 }
 
 
@@ -63,8 +71,19 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
     clusters = table + normal(6, 300).repeat_interleave(10, 0) / 3
     twins = 100 * normal(1, 3, 20).repeat(1, 2, 1)  # too ill-conditioned for float32
 
+    rows, labels = torch.arange(20).view(2, 10), torch.arange(10).repeat(2, 1) // 2
+    episode: tuple[Tensor, ...] = (
+        normal(2, 10, 20),
+        labels[..., None] == labels[0].unique(),
+        normal(2, 9, 20),
+    )
+    episode += (torch.ones(2, 9, dtype=torch.bool),)
+    corpus = (table, ids, torch.arange(0, 21, 2))
+    state = torch.stack([normal(5652) * 10, normal(5652), normal(5652).abs()])
+    adam = [0.01, 0.9, 0.99, 1e-8]
+
     def scored(head: str) -> Callable[..., Tensor]:
-        return lambda x, *given: score_episodes(x.detach(), *given, 1, 4, 5, 5, 5, head, 1.0)
+        return _frozen(score_episodes, 1, 4, 5, 5, 5, head, 1.0)
 
     return {
         "ridge": [
@@ -101,7 +120,39 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
         ],
         "episodes": [(scored(head), (clusters, *classes)) for head in HEADS]
         + [(scored("ridge"), (1000 + 20 * normal(6, 8).repeat_interleave(10, 0), *classes))],
+        "choices": [
+            (_frozen(choose, head, 1.0, True), (table, rows, labels, rows + 20)) for head in HEADS
+        ],
+        "heads": [
+            (_frozen(logistic, 1.0, 500, 1e-6), episode),
+            (_frozen(soft_kmeans, True, True, 3, 10.0, 0.5), episode),
+            (_frozen(tim, None, False, True, True, 3, 10.0, 1e-4, 1.0, 1.0, 0.1), episode),
+        ],
+        "product": [(product, (normal(2, 25, 300), normal(2, 300, 25)))],
+        "signatures": [
+            (
+                _frozen(lambda *given: signature_scores(*given[:6], True, *given[6:])),
+                (
+                    *corpus,
+                    normal(60),
+                    rows[:1].view(2, 5),
+                    normal(2, 2, 300),
+                    *lstm,
+                    torch.eye(2),
+                    torch.ones(1),
+                ),
+            ),
+            (
+                _frozen(signature_steps, [1, 2, 1, 1, 25], 0.1, adam, 3),
+                (state, table, ids, normal(20, 2), torch.arange(0, 17, 2), torch.arange(2)),
+            ),
+        ],
     }
+
+
+def _frozen(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
+    """For an op whose kernels have no gradient. `settings` follow its tensors."""
+    return lambda *tensors: function(*map(Tensor.detach, tensors), *settings)
 
 
 def _run(

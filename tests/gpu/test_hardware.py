@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def test_cuda_tensors_get_our_kernels():
     for op, sizes in selftest.USUAL_SIZES.items():
         kernel = backends.describe(op, torch.device("cuda"), torch.float32, *sizes)
-        assert kernel == ("cuda" if op == "draw" else "triton")
+        cpu_only = op in ("path", "choices", "heads", "product", "signatures")
+        assert kernel == ("cuda" if op == "draw" else "reference" if cpu_only else "triton")
 
 
 @pytest.mark.parametrize("name", workloads.EVERY)

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastfs
 import fastfs.nn
+from fastfs.ops import selftest
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.signal.function import token_signal
 
@@ -51,6 +52,8 @@ def recorded_calls():
         sampler.sample(3, 2)
         for head in ("ridge", "logistic", "soft-kmeans", "tim"):
             fastfs.evaluate(torch.randn(12, 4), sampler, episodes=3, head=head)
+        for op in ("choices", "signatures"):
+            selftest.error(op, "auto", torch.device("cpu"))
     return recorder.calls
 
 

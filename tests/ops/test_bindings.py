@@ -8,7 +8,7 @@ import torch
 from fastfs.ops import backends, selftest
 from fastfs.ops.native import extension
 
-SAME_SIZE = {torch.float32: torch.int32, torch.int64: torch.float64}
+SAME_SIZE = {torch.float32: torch.int32, torch.int64: torch.float64, torch.bool: torch.uint8}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def calls():
             if name.endswith(("_forward", "_backward")):
                 patch.setattr(extension, name, partial(record, name, getattr(extension, name)))
         selftest.errors("native", torch.device("cpu"))
-    assert {f"{op}_forward" for op in backends.OPS} <= set(found)
+    assert {f"{op}_forward" for op in {*backends.OPS} - {"heads", "signatures"}} <= set(found)
     return found
 
 

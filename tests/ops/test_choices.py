@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastfs.ops import distances, ridge_predict
-from fastfs.ops.episodes.choices import choose
+from fastfs.ops.choices.function import choose
 from fastfs.ops.native import extension
 
 FEATURES = torch.randn(3000, 101, generator=torch.Generator().manual_seed(0))  # over a megabyte
@@ -24,7 +24,7 @@ def test_each_instruction_set_agrees_with_float64(head, isa):
     before = extension.current_isa()
     try:
         extension.set_isa(isa)
-        best, chosen = choose(FEATURES, SUPPORT, LABELS, QUERY, head, 2.0, whole_logits=True)
+        best, chosen = choose(FEATURES, SUPPORT, LABELS, QUERY, head, 2.0, True)
     finally:
         extension.set_isa(before)
     for i, real in enumerate(LABELS >= 0):
@@ -50,4 +50,4 @@ def test_each_instruction_set_agrees_with_float64(head, isa):
 def test_what_it_would_misread_is_refused(change, message):
     given = {"support": SUPPORT, "labels": LABELS, "query": QUERY} | change
     with pytest.raises((ValueError, IndexError), match=message):
-        choose(FEATURES, **given, head="ridge", lam=1.0)
+        choose(FEATURES, *given.values(), "ridge", 1.0, False)

@@ -28,7 +28,7 @@ def call_of(op, device):
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
-@pytest.mark.parametrize("op", fastfs.ops.backends.OPS)
+@pytest.mark.parametrize("op", NAMES)
 def test_the_profiler_names_every_op(op, backend):
     device = torch.device("cpu")
     with fastfs.backend(backend):

@@ -14,7 +14,7 @@ from fastfs.episodes.samplers.contents import Batch, Sampler
 from fastfs.episodes.samplers.fixed import EpisodeBatch, EpisodeSampler
 from fastfs.episodes.samplers.variable import PADDING, UNSEEN, VariableSampler
 from fastfs.episodes.shuffling import shuffled_logits
-from fastfs.ops.episodes import choices
+from fastfs.ops.choices import function as choices
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.ops.native import stored_rows

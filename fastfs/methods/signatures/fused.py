@@ -13,8 +13,8 @@ from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.stock import is_hooked, is_stock
 from fastfs.methods.composed import support_labels
 from fastfs.nn import BiLSTMScorer, RidgeHead
-from fastfs.ops import backends, native
-from fastfs.ops.signal.reference import LEAST_ENTROPY
+from fastfs.ops import backends
+from fastfs.ops.signatures.function import signature_scores
 
 if TYPE_CHECKING:
     from fastfs.methods.signatures.model import Signatures
@@ -24,7 +24,7 @@ class FusedSignatures:
     """Maps an EpisodeBatch to logits as `model` does. `table` is its table, which may be half."""
 
     def __init__(self, model: "Signatures", table: Tensor) -> None:
-        self._model, self._table = model, native.stored_rows(table)
+        self._model, self._table = model, table
         rows = model.corpus.word_of_row
         self._general = model.general if rows is None else model.general[rows]
         # No tensor has a row for each token or document, so a batch may be large.
@@ -41,21 +41,18 @@ class FusedSignatures:
             return False
         if torch.is_autocast_enabled("cpu"):
             return False
-        return native.extension is not None and backends.selected() in ("auto", "native")
+        return backends.describe("signatures", model.general.device, torch.float32) != "reference"
 
     def __call__(self, batch: EpisodeBatch) -> Tensor:
         model = self._model
         corpus, scorer, head = model.corpus, model.scorer, model.head
         assert isinstance(scorer, BiLSTMScorer) and isinstance(head, RidgeHead)
-        (count, way), labels = batch.classes.shape, support_labels(batch)
+        way, labels = batch.classes.shape[1], support_labels(batch)
         probes = model.probes(F.embedding(batch.support, model.means), labels, way)
-        scores = probes.new_empty(count, batch.query.shape[1], way)
-        native.extension.signature_scores(
-            *(self._table, native.rows(corpus.ids), native.rows(corpus.offsets), self._general),
-            *(torch.cat([batch.support, batch.query], 1), probes.contiguous()),
-            *(model.variant == "paper", LEAST_ENTROPY),
-            *map(native.rows, (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v)),
-            *(F.one_hot(labels, way).float(), head.lam[None], scores),
-            torch.get_num_threads(),
+        weights = (each.detach() for each in (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v))
+        scores = signature_scores(
+            *(self._table, corpus.ids, corpus.offsets, self._general),
+            *(torch.cat([batch.support, batch.query], 1), probes, model.variant == "paper"),
+            *(*weights, F.one_hot(labels, way).float(), head.lam.detach()[None]),
         )
         return scores.mul_(head.scale)

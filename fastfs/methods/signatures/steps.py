@@ -9,8 +9,7 @@ from torch import Tensor
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training.adam import Adam
 from fastfs.nn import BiLSTMScorer, RidgeHead
-from fastfs.ops.bilstm.reference import drop_threshold
-from fastfs.ops.native import extension, stored_rows
+from fastfs.ops.signatures.function import signature_steps
 
 
 def learned_weights(scorer: BiLSTMScorer, head: RidgeHead) -> list[Tensor]:
@@ -37,18 +36,17 @@ def take_steps(
     moments = [optimizer.moments[parameter] for parameter in parameters]
     parts = [parameter.detach() for parameter in parameters]
     parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
-    state, losses = torch.cat([part.flatten() for part in parts]), x.new_empty(steps)
-    extension.signature_steps(
-        *(stored_rows(table), ids, x.contiguous(), offsets),
+    state, losses = signature_steps(
+        *(torch.cat([part.flatten() for part in parts]).view(3, -1), table, ids, x, offsets),
         torch.randint(2**62, (steps,), device="cpu"),  # the seeds that the scorer would draw
-        extension.Steps(*sizes, scorer.w_hh.shape[2]),
-        extension.Dropout(0, drop_threshold(scorer.dropout), 1 / (1 - scorer.dropout)),
-        extension.Adam(optimizer.rate, *optimizer.betas, optimizer.eps, int(moments[0]["step"])),
-        *(state.view(3, -1), losses, torch.get_num_threads()),
+        *((*sizes, scorer.w_hh.shape[2]), scorer.dropout),
+        *((optimizer.rate, *optimizer.betas, optimizer.eps), int(moments[0]["step"])),
     )
     if not (state.isfinite().all() and losses.isfinite().all()):
         return None
-    for part, values in zip(parts, state.split([part.numel() for part in parts]), strict=True):
+    for part, values in zip(
+        parts, state.flatten().split([part.numel() for part in parts]), strict=True
+    ):
         part.copy_(values.view_as(part))
     for held in moments:
         held["step"] += steps

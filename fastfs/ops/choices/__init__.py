@@ -1,0 +1,1 @@
+"""The fused heads on episodes that are given as row numbers, and may be uneven."""

@@ -1,0 +1,1 @@
+"""The signature model as a whole: its scores, and its training steps."""
