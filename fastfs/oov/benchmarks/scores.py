@@ -53,7 +53,7 @@ def spearman(pairs: np.ndarray) -> float:
 
 def markdown_table(rows: Mapping[str, Mapping[str, Any]], heading: str = "Method") -> str:
     """`rows[method][column]` in aligned columns; a missing cell is a dash."""
-    from fastfs.tables import aligned
+    from fastfs.rendering import aligned
 
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     cells = [[name, *(str(row.get(c, "-")) for c in columns)] for name, row in rows.items()]
