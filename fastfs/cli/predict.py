@@ -110,8 +110,8 @@ def predict(
 
 
 def _print(predictions: list[Any], several: bool, as_json: bool) -> None:
-    from fastfs.labelling.answer_columns import PRINTED, PRINTED_SEVERAL
     from fastfs.labelling.answers import certainty
+    from fastfs.text.answer_columns import PRINTED, PRINTED_SEVERAL
     from fastfs.text.label_cells import join_labels
 
     if as_json:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from fastfs.classify.examples import Label
 from fastfs.classify.records import MultiLabelPrediction, Prediction
 from fastfs.classify.scores import Assessment
-from fastfs.labelling.answer_columns import BESIDE_ANSWER
 from fastfs.labelling.labelled import CORRECTED, FITS_NO_CLASS, UNDER_THRESHOLD, Entry
+from fastfs.text.answer_columns import BESIDE_ANSWER, PREDICTED, added_column
 from fastfs.text.label_cells import join_labels
 from fastfs.text.labels import label_key
-from fastfs.text.tables.columns import USUAL, added_column
+from fastfs.text.tables.columns import USUAL
 from fastfs.text.tables.sheet import Sheet
 
 AnyPrediction = Prediction | MultiLabelPrediction
@@ -95,7 +95,7 @@ def with_answers(
     present = {name for name, place in places.items() if place is not None}
     answered = "best_guess" in present and present.intersection(BESIDE_ANSWER)
     names = [
-        sheet.own_header[place] if answered and place is not None else sheet.free_name(name)
+        sheet.own_header[place] if answered and place is not None else _free_name(sheet, name)
         for name, place in places.items()
     ]
     columns = (as_cells(cells, lists) for cells in zip(*answers, strict=True))
@@ -120,8 +120,8 @@ def to_be_labelled(
     answers = [Answer.of(each) for each in predictions]
     added: dict[str, Sequence[Any]] = {name: blank}
     added |= {roles[role]: blank for role in ("answer", "guess", "confirmed") if role in roles}
-    added[sheet.free_name("first_guess")] = as_cells([each.best_guess for each in answers], lists)
-    added[sheet.free_name("second_guess")] = [each.runner_up for each in answers]
+    added[_free_name(sheet, "first_guess")] = as_cells([each.best_guess for each in answers], lists)
+    added[_free_name(sheet, "second_guess")] = [each.runner_up for each in answers]
     return replace(sheet, added=added, choices={name: [*map(str, classes)]})
 
 
@@ -150,3 +150,9 @@ def suspects_sheet(
         more["row"] = [numbers[each.index] for each in found.suspects]
     rows = [(each.text, each.label) for each in found.suspects]
     return labelled_sheet(rows, classes, lists, more)
+
+
+def _free_name(sheet: Sheet, name: str) -> str:
+    """Name a column to add: `name`, with one more prefix than any such column has."""
+    taken = added_column(sheet.own_header, name)
+    return name if taken is None else PREDICTED + sheet.own_header[taken].strip().lower()

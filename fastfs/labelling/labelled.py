@@ -6,9 +6,15 @@ from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from fastfs.errors import InputError
-from fastfs.labelling.answer_columns import CONFIRMED, check_not_bare_answers, is_confirmed
 from fastfs.storage import PathLike
 from fastfs.text import documents, streams
+from fastfs.text.answer_columns import (
+    CONFIRMED,
+    GUESSES,
+    added_column,
+    added_columns,
+    check_own_labels,
+)
 from fastfs.text.label_cells import (
     LIST_OF_MARKS,
     are_pairs_of_marks,
@@ -17,7 +23,7 @@ from fastfs.text.label_cells import (
     split_labels,
 )
 from fastfs.text.labels import Classes, check_one_label, label_key, unify_labels
-from fastfs.text.tables.columns import USUAL, Columns, Row, added_column, listed, log
+from fastfs.text.tables.columns import USUAL, Columns, Row, listed
 from fastfs.text.tables.reading import PARQUET_SUFFIXES
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.spreadsheet import without_apostrophes
@@ -27,7 +33,6 @@ from fastfs.text.tables.workbook import as_shown
 FITS_NO_CLASS, UNDER_THRESHOLD, CORRECTED = "fits no class", "under the threshold", "corrected"
 
 _EMPTY = (None, "")
-_GUESSES = ("best_guess", "runner_up", "first_guess", "second_guess")
 _SEVERAL = ", or give `multi_label=True` for columns of 0 and 1"
 
 
@@ -122,7 +127,7 @@ class LabelReader:
         if first and (self.several or "answer" in first[1].places):
             ahead += rest  # it takes whole columns to tell which of them hold labels
         if first and "label" in first[1].places and not self.label_column:
-            check_not_bare_answers(name, first[1].header, first[1].places["label"])
+            check_own_labels(name, first[1].header, first[1].places["label"])
         own, exact = self._own(name, [row for _, row in ahead]), _is_exact(source)
         entries, blank, has_labels, has_lists = [], [], False, False
         for where, row in chain(ahead, rest):
@@ -141,7 +146,7 @@ class LabelReader:
             wanted = Columns(self.text_column, self.label_column)
             wanted.locate(first[1].header, f"{first[0]} {first[1].number}", advice=advice)
         if first:
-            self._warn_of_unread_labels(name, [row for _, row in ahead], own)
+            self._check_no_unread_labels(name, [row for _, row in ahead], own)
         given = [e.labels for e in entries if e.labels is not None and e.origin == "given"]
         if not own.marked and are_pairs_of_marks(given):
             raise InputError(f"{name}: {LIST_OF_MARKS}")
@@ -178,16 +183,17 @@ class LabelReader:
                 votes -= 1
         return votes > 0
 
-    def _warn_of_unread_labels(self, name: str, rows: list[Row], own: _Own) -> None:
-        """In a table of answers."""
+    def _check_no_unread_labels(self, name: str, rows: list[Row], own: _Own) -> None:
+        """Refuse a table of answers with a further column of classes, which may be a person's."""
         header, places = rows[0].header, rows[0].places
-        if "answer" in places and own.role not in places and not own.marked:
-            ours = {places["text"], places["answer"], *(added_column(header, e) for e in _GUESSES)}
+        if "answer" in places and own.role not in places and not (own.marked or self.label_column):
+            ours = {places["text"], *added_columns(header)}
             for column in (each for place, each in enumerate(header) if place not in ours):
                 if self._are_classes(_cell(row, column) for row in rows):
-                    log.warning(
-                        f"{name}: the column {column!r} holds classes, and is not read; if they "
-                        "are your own labels, name it with `label_column=`"
+                    raise InputError(
+                        f"{name}: the column {column!r} holds classes. If they are your own "
+                        f"labels, give `label_column={column!r}`; to read the answers alone, give "
+                        f"`label_column={header[places['answer']]!r}`"
                     )
 
     def _entry(self, row: Row, own: _Own, exact: bool) -> Entry:
@@ -201,7 +207,7 @@ class LabelReader:
         answer = self._labels(row.get("answer"), exact)
         if answer is not None and self._is_correction(answer, row, exact):
             return Entry(row.number, text, answer, "correction")
-        if answer is not None and is_confirmed(row.get("confirmed")):
+        if answer is not None and _is_confirmed(row.get("confirmed")):
             return Entry(row.number, text, answer, "confirmation")
         if given is None and answer is not None:
             return Entry(row.number, text, answer, "guess")
@@ -242,10 +248,12 @@ class LabelReader:
         single = {row.header[row.places["label"]] for row in rows if row.get("label") not in _EMPTY}
         if only_classes or len(marked) < 2 or single - set(marked):
             return [each for each in marked if each in named] if len(named) > 1 else []
-        if skipped := [each for each in others if each not in (*marked, *named, *_GUESSES)]:
-            log.warning(
-                f"{name}: took the columns {listed(marked)} for labels, and not {listed(skipped)}, "
-                "which are empty or hold other values; `label_columns=` names others"
+        unread = {*others} - {*marked, *named, *GUESSES}
+        has_details = any(_cell(row, each) not in _EMPTY for each in unread for row in rows)
+        if {*marked} - {*named} and (has_details or self.classes):
+            raise InputError(
+                f"{name}: the columns {listed(marked)} hold 0 and 1, but some may be other details "
+                f"than labels; name the labels, as in `label_columns={','.join(marked)}`"
             )
         return marked
 
@@ -261,6 +269,15 @@ def read_stored_texts(source: PathLike, text_column: str | None, encoding: str) 
     """A file's texts as `LabelReader` gives them, and so as a classifier stores them."""
     texts = filter(None, documents.read_texts(source, text_column, encoding))
     return list(texts if _is_exact(source) else map(without_apostrophes, texts))
+
+
+def _is_confirmed(cell: Any) -> bool:
+    try:
+        return bool(as_mark(cell, CONFIRMED))
+    except InputError:
+        raise InputError(
+            f"{CONFIRMED!r} must be x, yes, no or empty, not {str(cell)[:40]!r}"
+        ) from None
 
 
 def _is_exact(source: PathLike) -> bool:

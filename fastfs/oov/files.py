@@ -12,7 +12,6 @@ from fastfs.errors import InputError
 from fastfs.oov.contexts import TextIndex
 from fastfs.storage import PathLike
 from fastfs.text import Tokenizer, read_lines
-from fastfs.text.tables.columns import log
 from fastfs.text.tables.delimited import unquote
 
 Texts = Iterable[str] | Iterable[list[str]]
@@ -93,7 +92,7 @@ def read_fields(path: PathLike, count: int, encoding: str) -> Iterator[tuple[str
                 )
             fields = [unquote(field.strip()).strip() for field in fields[:count]]
             if not all(fields[:-1]):
-                log.warning("%s: field %d is empty", place, fields.index("") + 1)
+                raise InputError(f"{place}: field {fields.index('') + 1} is empty; fill it in")
             yield place, fields
 
 

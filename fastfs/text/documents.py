@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,19 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import datasets
+from fastfs.text.answer_columns import added_columns, check_own_labels
 from fastfs.text.labels import check_one_label, label_key, unify_labels
 from fastfs.text.streams import display_name, read_json
-from fastfs.text.tables.columns import Columns, Row, log
+from fastfs.text.tables.columns import USUAL, Columns, Row, log
 from fastfs.text.tables.reading import read_table
 from fastfs.text.tables.workbook import Unusable
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"}
+_IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")  # such as 17 or T-1001
+# In Thai, Japanese and Chinese, which have no spaces, two characters count as a word.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}|[^\W\d_]\S*")
+_SAMPLE_ROWS, _PROSE_WORDS = 20, 3
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -103,6 +108,8 @@ def read_documents(
     for place, (where, row) in enumerate(rows_of(paths, columns, encoding)):
         if not row.cells:
             continue
+        if labelled and label_column is None and not texts:
+            check_own_labels(name, row.header, row.places["label"])
         with blamed_on(where, row):
             text, plain = text_of(row)
             if labelled:
@@ -185,7 +192,30 @@ def rows_of(
     """The files' rows, each with the words that go before its number in a message."""
     for path in paths:
         table = read_table(path, columns, encoding, all_columns=all_columns)
-        yield from zip(repeat(table.where), table.rows)
+        top = list(islice(table.rows, _SAMPLE_ROWS))
+        check_text_column([row for row in top if row.cells], columns, table.where)
+        yield from zip(repeat(table.where), chain(top, table.rows))
+
+
+def check_text_column(rows: Sequence[Row], columns: Columns, where: str) -> None:
+    """Refuse a column that was taken for the text by a usual name, if its cells put it in doubt."""
+    if not (rows and columns.guessed_text(header := rows[0].header, places := rows[0].places)):
+        return
+    rows, taken = rows[:_SAMPLE_ROWS], header[places["text"]]
+    at, advice = f"{where} {rows[0].number}", "name the text with `text_column=`"
+    texts = [str(row.get("text")) for row in rows if row.get("text") not in (None, "")]
+    if texts and all(map(_IDENTIFIER.fullmatch, texts)):
+        raise InputError(
+            f"{at}: {taken!r} holds numbers or codes, such as {texts[0][:40]!r}; {advice}"
+        )
+    words = sum(len(_WORD.findall(text)) for text in texts)
+    labels = (each.candidates(header, "label") for each in (USUAL, columns))
+    others = {*range(len(header))}.difference(places.values(), added_columns(header), *labels)
+    for other in (header[place] for place in sorted(others)):
+        cells = (dict(zip(row.header, row.cells, strict=False)).get(other) for row in rows)
+        found = sum(len(_WORD.findall(cell)) for cell in cells if isinstance(cell, str))
+        if found >= _PROSE_WORDS * len(rows) or found > max(words, len(rows)):
+            raise InputError(f"{at}: {taken!r}, {other!r} could each be the text; {advice}")
 
 
 def _scalar(value: Any, role: str) -> str:

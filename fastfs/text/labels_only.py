@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
+from fastfs.text.answer_columns import check_own_labels
 from fastfs.text.documents import (
     Documents,
     as_label,
@@ -81,6 +82,8 @@ def read_column(
     paths, encoding = files_of(path, encoding)
     for place, (where, row) in enumerate(rows_of(paths, _OneColumn(column, role=role), encoding)):
         if row.cells:
+            if role == "label" and column is None and not values:
+                check_own_labels(name, row.header, row.places["text"])
             values.append(_filled(row.get("text"), f"{where} {row.number}", role))
             rows.append(place)
     if not values:

@@ -93,12 +93,14 @@ def test_a_phrase_is_masked_as_a_word_is(space, tmp_path):
     assert RareWords(Setup(space), tmp_path).contexts.tokens()[0].tolist() == [2, 3]
 
 
-def test_quoted_fields_are_read_and_an_empty_word_is_named(space, tmp_path, caplog):
-    write(tmp_path / "CRW.txt", ['"baax"\t"caax"\t"1"', "baax\t\t2", "baax\tgaax\t3"])
+def test_quoted_fields_are_read_and_an_empty_word_is_refused(space, tmp_path):
+    write(tmp_path / "CRW.txt", ['"baax"\t"caax"\t"1"', "baax\tgaax\t3"])
     write(tmp_path / "contexts.tsv", ['"caax"\t"daax ""so"" caax faax"', 'gaax\t" daax gaax'])
     task = RareWords(Setup(space), tmp_path)
     assert task.words == ["caax", "gaax"] and task.contexts.tokens()[0].tolist() == [2, 3, 2]
-    assert caplog.messages == [f"{tmp_path / 'CRW.txt'}, line 2: field 2 is empty"]
+    write(tmp_path / "CRW.txt", ["baax\tgaax\t3", "baax\t\t2"])
+    with pytest.raises(InputError, match=r"CRW\.txt, line 2: field 2 is empty"):
+        RareWords(Setup(space), tmp_path)
 
 
 def test_a_stray_tag_that_turns_f1_into_accuracy_is_named(space, tmp_path):

@@ -1,7 +1,6 @@
 """A table's rows, and which of its columns hold the text and the label."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ _USUAL_NAMES = {
 # Tried last: a file with both `topic` and `categories` has its label in `topic`.
 _IRREGULAR_PLURALS = {"text": "bodies queries", "label": "categories classes"}
 _EXTRAS = ("raw", "head", "tail")
-PREDICTED = "predicted_"  # goes before a column that is added to a table, if its name is taken
 
 log = logging.getLogger("fastfs")
 
@@ -65,16 +63,8 @@ def filled(cells: Sequence[str]) -> int:
     return len([*filter(str.strip, filter(None, cells))])
 
 
-def _key(name: str | None) -> str:
+def name_key(name: str | None) -> str:
     return " ".join((name or "").split()).casefold()
-
-
-def added_column(header: Sequence[str], name: str) -> int | None:
-    """The place of the last column that was added as `name`, which has the most prefixes."""
-    pattern = re.compile(f"({PREDICTED})*{name}")
-    keys = [_key(cell).replace(" ", "_") for cell in header]
-    found = [place for place, key in enumerate(keys) if pattern.fullmatch(key)]
-    return max(found, key=lambda place: len(keys[place]), default=None)
 
 
 @dataclass(frozen=True)
@@ -90,7 +80,7 @@ class Columns:
         return all(self.candidates(cells, role) for role in self._roles())
 
     def names_text_exactly(self, cells: Sequence[str]) -> bool:
-        return _key(self.text or "text") in map(_key, filter(None, cells))
+        return name_key(self.text or "text") in map(name_key, filter(None, cells))
 
     def locate(
         self, header: Sequence[str], where: str, *, extras: bool = False, advice: str = ""
@@ -101,7 +91,7 @@ class Columns:
             found = self.candidates(header, role)
             if len(found) > 1:
                 names = [header[place] for place in found]
-                fix = "rename one" if len({*map(_key, names)}) == 1 else f"use `{role}_column=`"
+                fix = "rename one" if len({*map(name_key, names)}) == 1 else f"use `{role}_column=`"
                 raise InputError(f"{where}: {listed(names)} could each be the {role}; {fix}")
             if not found:
                 raise InputError(
@@ -114,7 +104,7 @@ class Columns:
         text = header[places["text"]]
         if self.guessed_text(header, places):
             log.warning("%s: took %r for the text; `text_column=` names another", where, text)
-        if extras and _key(text) == "text":
+        if extras and name_key(text) == "text":
             places |= {name: header.index(name) for name in _EXTRAS if name in header}
         if (
             "label" in places
@@ -127,7 +117,7 @@ class Columns:
     def guessed_text(self, header: Sequence[str], places: Mapping[str, int]) -> bool:
         """Whether the text's column was taken for its usual name, though another could hold it."""
         name, roles = header[places["text"]], 1 + ("label" in places)
-        usual = _key(name) != "text" and USUAL_TEXT.is_header([name])
+        usual = name_key(name) != "text" and USUAL_TEXT.is_header([name])
         return self.text is None and usual and filled(header) > roles
 
     def candidates(self, header: Sequence[str], role: str) -> list[int]:
@@ -139,12 +129,12 @@ class Columns:
                 usual + [f"{name}s" for name in usual],
                 _IRREGULAR_PLURALS[role].split(),
             ]
-            taken = _key(self.label if role == "text" else self.text)
+            taken = name_key(self.label if role == "text" else self.text)
         elif asked in header:
             return [place for place, cell in enumerate(header) if cell == asked]
         else:
-            ranks, taken = [[_key(asked)]], None
-        keys = {place: _key(cell) for place, cell in enumerate(header) if cell}
+            ranks, taken = [[name_key(asked)]], None
+        keys = {place: name_key(cell) for place, cell in enumerate(header) if cell}
         for names in ranks:
             if found := [place for place, key in keys.items() if key in names and key != taken]:
                 return found

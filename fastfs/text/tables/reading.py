@@ -24,7 +24,6 @@ _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".docx", ".pdf")
 _JSON_START = re.compile(r'\{|\[\s*(?:[{["]|$)')
 _SURELY_JSON = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[{[]|"[^"]*"\s*[],]|$)')
 _CELL_END = re.compile(r'"?(?:[,;](?! )|\t)"?|^"|"$')  # prose has a space after a comma
-_IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")  # such as 17 or T-1001
 _SAMPLE_ROWS = 20
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _AMOUNT = re.compile(r"\W*\d[\d\W]*")
@@ -44,23 +43,14 @@ def read_table(
     Without `all_columns`, a form that stores columns apart reads only those that have a role.
     """
     table = _open_table(path, columns, encoding, all_columns)
-    return table._replace(rows=_checked(table, columns))
+    return table._replace(rows=_checked(table))
 
 
-def _checked(table: Table, columns: Columns) -> Iterator[Row]:
-    """The table's rows. Ids in place of texts are refused, as are rows of units or totals."""
-    top, is_grid = (
-        list(islice(table.rows, _SAMPLE_ROWS)),
-        table.layout.separator or table.layout.sheet,
-    )
+def _checked(table: Table) -> Iterator[Row]:
+    """The table's rows. A row of units or of totals is refused."""
+    top = list(islice(table.rows, _SAMPLE_ROWS))
+    is_grid = table.layout.separator or table.layout.sheet
     used = [row for row in top if row.cells]
-    if used and columns.guessed_text(used[0].header, used[0].places):
-        texts = [str(row.get("text")) for row in used if row.get("text") not in (None, "")]
-        if texts and all(map(_IDENTIFIER.fullmatch, texts)):
-            raise InputError(
-                f"{table.where} {used[0].number}: {used[0].header[used[0].places['text']]!r} holds "
-                f"numbers or codes, such as {texts[0][:40]!r}; name the text with `text_column=`"
-            )
     if is_grid and len(used) > 1 and _is_units(*used[:2]):
         raise InputError(
             f"{table.where} {used[0].number} has no text, and looks like units; remove it"
@@ -175,17 +165,16 @@ def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Ro
         streams.check_rows(str(path), table.metadata.num_rows)
         header = table.schema_arrow.names
         places = columns.locate(header, str(path), extras=True)
-        if not all_columns and not columns.guessed_text(header, places):
-            header = [header[place] for place in places.values()]
-            places = {role: place for place, role in enumerate(places)}
-        number, size, coded = 0, 0, _class_label_columns(table.schema_arrow) & {*header}
-        for batch in table.iter_batches(256, columns=list(dict.fromkeys(header))):
+        needs_all = all_columns or columns.guessed_text(header, places)
+        wanted = header if needs_all else [header[place] for place in places.values()]
+        number, size, coded = 0, 0, _class_label_columns(table.schema_arrow) & {*wanted}
+        for batch in table.iter_batches(256, columns=list(dict.fromkeys(wanted))):
             size += batch.nbytes  # repeated values are stored once, so the metadata understates
             streams.check_size(str(path), size)
             for row in batch.to_pylist():
                 number += 1
                 row |= {name: None for name in coded if row[name] == -1}
-                yield Row(number, [row[name] for name in header], header, places)
+                yield Row(number, [*map(row.get, header)], header, places)
 
 
 def _class_label_columns(schema: Any) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastfs.storage import PathLike
 from fastfs.text import documents, streams
-from fastfs.text.tables.columns import PREDICTED, Columns, Layout, Row, added_column
+from fastfs.text.tables.columns import Columns, Layout, Row
 from fastfs.text.tables.grid import reach
 from fastfs.text.tables.reading import read_table
 
@@ -33,6 +33,7 @@ class Sheet:
         paths, encoding = documents.files_of(source, encoding)
         tables = [read_table(path, columns, encoding) for path in paths]
         rows, (where, _, layout) = [row for table in tables for row in table.rows], tables[0]
+        documents.check_text_column([row for row in rows if row.cells], columns, where)
         return cls(rows, where=where, source=paths[0], layout=layout, encoding=encoding, whole=True)
 
     @classmethod
@@ -80,11 +81,6 @@ class Sheet:
     @cached_property
     def header(self) -> list[str]:
         return self.own_header + [name for name in self.added if name not in self.own_header]
-
-    def free_name(self, name: str) -> str:
-        """For a column to add: `name`, with one more prefix than any such column has."""
-        taken = added_column(self.own_header, name)
-        return name if taken is None else PREDICTED + self.own_header[taken].strip().lower()
 
     def take(self, places: Sequence[int]) -> "Sheet":
         """These of `used`, in this order, without the title."""

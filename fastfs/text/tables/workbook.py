@@ -14,6 +14,7 @@ from fastfs.text.tables.grid import GridRow, Heading, data_row, find_header, spl
 
 # By row and column, from 1. Only cells with a value are kept, since a style may reach any cell.
 _Sheet = dict[int, dict[int, Any]]
+_NOTES = re.compile(r"\b(notes?|read ?me)\b", re.IGNORECASE)  # in a sheet's name
 _PLAIN_FORMAT = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")  # such as 000, 0.00 and 0%
 
 
@@ -29,9 +30,15 @@ def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> tuple[Itera
     if not sheets:
         return iter(()), Layout()
     title, where = _choose_sheet(sheets, columns, name), f"{name}, row"
+    heading, rows = split_header(_grid(sheets[title]), columns, where)
+    for later in [*sheets][[*sheets].index(title) + 1 :]:
+        if not _NOTES.search(later) and _could_continue(sheets[later], sheets[title], heading):
+            raise InputError(
+                f"{name}: the sheet {later!r} could continue the table on {title!r}; put all the "
+                "rows on one sheet, or hide the sheets that are not to be read"
+            )
     if others := [other for other in sheets if other != title]:
         log.warning("%s: read the sheet %r, and not %s", name, title, listed(others))
-    heading, rows = split_header(_grid(sheets[title]), columns, where)
     return _data_rows(rows, sheets[title], heading, where), Layout(heading.title, sheet=title)
 
 
@@ -56,6 +63,13 @@ def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str
             "sheet, or hide the sheets that are not to be read"
         )
     return best
+
+
+def _could_continue(sheet: _Sheet, table: _Sheet, heading: Heading) -> bool:
+    """Whether a sheet has no header, and half of its rows fill the same columns as a table's do."""
+    shapes = {frozenset(cells) for row, cells in table.items() if row > heading.header.number}
+    alike = sum(frozenset(cells) in shapes for cells in sheet.values())
+    return 2 * alike >= len(sheet) and not USUAL.candidates([*sheet[min(sheet)].values()], "label")
 
 
 def _data_rows(

@@ -7,12 +7,14 @@ import sys
 import zipfile
 
 import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
 
 from fastfs.errors import InputError
 from fastfs.text import read_documents, streams
+from fastfs.text.labels_only import read_labels
 from fastfs.text.tables.columns import Columns
 from fastfs.text.tables.reading import read_table
 
@@ -144,6 +146,9 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", "text,label\na,x\npaid 1,000,", "line 3: 3 cells, but line 2 has 2"),
         ("a.csv", "text,label,note\na,x,\nhi, my card,x", "line 3: 'my card' could be part of"),
         ("a.csv", "Ticket,Subject,label\nT-1,a,x\nT-2,b,y", "'Ticket' holds numbers or codes"),
+        ("a.csv", "Complaint,Comment,tag\nmy card is late,we sent a new one,x", "could each be"),
+        ("a.csv", "Title,Comment,label\n我的卡还没有到,ok,x", "'Title' could each be the text"),
+        ("a.jsonl", '{"title": "card late", "comment": "ok", "label": 1}', "could each be"),
         ("a.csv", "text,label\na,x\nb,\"['x', 'y']\"", "line 3: .* is a list or an object"),
         ("a.jsonl", '{"text": "a", "label": "x", "answer": "reject"}', "was not accepted"),
         ("a.csv", "text,label\na,1\nb,2\nTotal,3\n\n", "line 4 looks like a row of totals"),
@@ -173,6 +178,38 @@ def test_a_clean_file_gives_no_warning(read, caplog):
 def test_bad_files_name_the_place_and_the_cause(read, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read(name, content)
+
+
+def test_details_and_labels_of_several_words_are_no_rivals_of_the_text(read):
+    content = (
+        "Customer,Day,Message,Category\nAda Byron,1 May 2024,my card is late,lost or late card"
+    )
+    for labelled in (True, False):
+        assert read("a.csv", content, labelled=labelled).texts == ["my card is late"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize("beside", ["best_guess", "probability"])
+def test_a_classifiers_answers_are_no_truth(tmp_path, name, beside):
+    frame = pandas.DataFrame({"text": ["a"], "label": ["x"], beside: ["x"], "Category": ["y"]})
+    (frame.to_csv if name == "a.csv" else frame.to_parquet)(tmp_path / name, index=False)
+    for reader in (read_documents, read_labels):
+        with pytest.raises(InputError, match="a classifier's answers"):
+            reader(tmp_path / name)
+        assert reader(tmp_path / name, label_column="Category").classes == ["y"]
+        assert reader(tmp_path / name, label_column="label").classes == ["x"]
+
+
+def test_own_labels_beside_answers_are_read(read):
+    assert read("a.csv", "text,label,predicted_label,best_guess\na,x,y,y").classes == ["x"]
+
+
+def test_xlsx_sheet_that_could_continue_the_table_is_refused(tmp_path):
+    path, first = tmp_path / "a.xlsx", LAYOUTS["clean"][:3]
+    with pytest.raises(InputError, match="'Sheet1' could continue the table on 'Sheet'"):
+        read_documents(workbook(path, first, ROWS[2:]))
+    for other in ([("Exported today",)], [("Category", "Count"), ("NA", 1)]):
+        assert pairs(read_documents(workbook(path, first, other))) == ROWS[:2]
 
 
 def test_columns_by_name(read):

@@ -48,7 +48,12 @@ def test_a_row_without_a_text_teaches_nothing(read, caplog):
         ("text\ttags\na\t['x' \"y\"]\nb\t[]\nc\t", "a.tsv", {"several": True}),
         ("text,tags\na,X; Y\nb,[]\nc,", "a.csv", {"several": True, "classes": ["x", "y"]}),
         ("text,tags\na,x/y\nb,[]\nc,", "a.csv", {"several": True, "separator": "/"}),
-        ("id,text,x,y\n7,a,1.0,TRUE\n8,b,0E+0,\n9,c,,", "a.csv", {"several": True}),
+        (
+            "id,text,x,y\n7,a,1.0,TRUE\n8,b,0E+0,\n9,c,,",
+            "a.csv",
+            {"several": True, "classes": "xy"},
+        ),
+        ("text,x,y,z\na,1.0,TRUE,\nb,0E+0,,\nc,,,", "a.csv", {"several": True}),
         ("text,label,x,y\na,,x,yes\nb,,no,0\nc,,,", "a.txt", {"several": True}),
         ("text,x,y,z\na,1,1,1\nb,0,0,1\nc,,,1", "a.csv", {"several": True, "marked": ["X", "y"]}),
     ],
@@ -122,18 +127,20 @@ def test_a_correction_beats_the_files_own_label_and_that_a_guess(read, caplog):
 
 
 @pytest.mark.parametrize(
-    ("content", "expected", "warning"),
+    ("content", "column", "expected"),
     [
-        ("text,topic,label,best_guess\na,x,z,z", "x", None),
-        ("text,topic,label,best_guess\na,other,z,z", "z", None),
-        ("text,team,label,best_guess\na,x,z,z", "z", "'team' holds classes, and is not read"),
+        ("text,topic,label,best_guess\na,x,z,z", None, "x"),
+        ("text,topic,label,best_guess\na,other,z,z", None, "z"),
+        ("text,team,label,best_guess\na,x,z,z", "team", "x"),
+        ("text,team,label,best_guess\na,x,z,z", "label", "z"),
+        ("text,label,best_guess,label_confirmed\na,z,z,x", None, "z"),
     ],
 )
 def test_a_column_beside_answers_holds_labels_if_they_are_classes(
-    read, caplog, content, expected, warning
+    read, caplog, content, column, expected
 ):
-    assert labels(read(content, classes={"x", "z"})) == [[expected]]
-    assert warning in caplog.text if warning else not caplog.text
+    assert labels(read(content, classes={"x", "z"}, label_column=column)) == [[expected]]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -141,6 +148,9 @@ def test_a_column_beside_answers_holds_labels_if_they_are_classes(
     [
         ("text,x,y\na,0,1", "a.csv", {}, "no column is named 'label'.*`multi_label=True`"),
         ('{"text": "a"}\n{"text": "b"}', "a.jsonl", {}, "no column is named 'label'"),
+        ("text,team,label,best_guess\na,x,z,z", "a.csv", {"classes": "xz"}, "'team' holds classes"),
+        ("id,text,x,paid\n7,a,1,0", "a.csv", {"several": True}, "`label_columns=x,paid`"),
+        ("text,x,y,paid\na,1,0,1", "a.csv", {"several": True, "classes": "xy"}, "other details"),
         ("text,x\na,b", "a.csv", {"several": True}, "or give each label a column"),
         ("text,x\na,2", "a.csv", {"several": True, "marked": ["x"]}, "line 2: 'x' must be 0, 1"),
         ("text,x,y\na,1,0\nb,0,1\nc,?,1", "a.csv", {"several": True}, "line 4: 'x' must be 0, 1"),
