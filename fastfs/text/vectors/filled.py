@@ -19,10 +19,7 @@ class FilledVectors(VectorSource):
     def __init__(
         self, source: VectorSource, inferred: Vectors | None = None, **origin: Any
     ) -> None:
-        self.source, self.identity_details = (
-            source,
-            getattr(source, "identity_details", {}) | origin,
-        )
+        self.source, self.identity_details = source, {**source.identity_details, **origin}
         self.inferred = inferred or Vectors([], torch.empty(0, source.dim))
         self.name, self.dim, self.tokenizer = source.name, source.dim, source.tokenizer
         self.fingerprint = source.fingerprint

@@ -11,8 +11,8 @@ from typing import Any
 
 from fastfs.errors import InputError
 from fastfs.text.tables.columns import log
-from fastfs.text.vectors.sources import VectorSource, _FileSource, _FolderSource
-from fastfs.text.vectors.word2vec import Row, VectorFile
+from fastfs.text.vectors.sources import VectorSource, _FileSource
+from fastfs.text.vectors.word2vec import VectorFile, VectorRow
 
 _KEPT_FROM_BYTES = 2**25  # a smaller file is indexed in well under a second
 _VERSION = 1
@@ -25,34 +25,12 @@ def indexed(source: VectorSource, cache: Path) -> VectorSource:
         large = path.stat().st_size >= _KEPT_FROM_BYTES
         kept = cache / f"{_VERSION}-{source.fingerprint}.sqlite" if large else None
         source._file = _IndexedFile(path, kept)
-    elif isinstance(source, _FolderSource):
-        source = _IndexedFolder(source)
     return source
 
 
 def source_files(source: VectorSource) -> list[Path]:
-    """Those that its fingerprint covers."""
+    """List the files that a source's fingerprint covers."""
     return source._files
-
-
-class _IndexedFolder(_FolderSource):
-    def __init__(self, source: _FolderSource) -> None:
-        vars(self).update(vars(source))
-        self._calls = 0
-
-    @cached_property
-    def _spellings(self) -> dict[str, tuple[int, ...]]:
-        rows: dict[str, tuple[int, ...]] = {}
-        for row, word in enumerate(map(str.lower, self._words)):
-            rows[word] = (*rows.get(word, ()), row)
-        return rows
-
-    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
-        self._calls += 1
-        if self._calls == 1:  # one pass costs less than the index, and a command may need no more
-            return super()._entries(words)
-        rows = (row for word in words for row in self._spellings.get(word.lower(), ()))
-        return ((self._words[row], row) for row in rows)
 
 
 class _IndexedFile(VectorFile):
@@ -65,7 +43,7 @@ class _IndexedFile(VectorFile):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_index"}
 
-    def rows(self, words: Sequence[str] | None = None) -> Iterator[Row]:
+    def rows(self, words: Sequence[str] | None = None) -> Iterator[VectorRow]:
         if words is None or self._index is None:
             return super().rows(words)
         return self._index.execute(

@@ -12,28 +12,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.arguments import as_list, check_path, check_type
+from fastfs.arguments import as_list, checks_types
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_files, fingerprint_json
+from fastfs.fingerprints import Identified, fingerprint_files, fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text import hub
 from fastfs.text.streams import read_lines
 from fastfs.text.tables.columns import log
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors, all_end_in_space
-from fastfs.text.vectors.word2vec import Row, VectorFile
+from fastfs.text.vectors.word2vec import VectorFile, VectorRow
 
 T = TypeVar("T")
 
 
-class VectorSource(ABC):
+class VectorSource(Identified, ABC):
     """Word vectors on disk, as `open_vectors` gives them.
 
     It has the vectors' length `dim`, the `tokenizer` that suits them, and a `name` by which
     `open_vectors` finds them again.
     """
 
-    name: str
     dim: int
     tokenizer: Tokenizer
     _files: list[Path]
@@ -68,13 +67,12 @@ class VectorSource(ABC):
         """Whether each word is known, and the known words' rows [known, dim]."""
 
 
+@checks_types
 def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorSource:
     """The `VectorSource` of a file, a folder or a hub model's name. No vectors are read yet.
 
     If `fingerprint` is given, a source with another one is refused.
     """
-    check_path("source", source)
-    check_type("fingerprint", fingerprint, str | None, "a string")
     path, name = Path(source), os.fspath(source)
     opened: VectorSource
     if os.path.isfile(path):
@@ -134,7 +132,7 @@ class _FileSource(VectorSource):
         table = np.array([self._file.parse(row) for row in rows if row is not None], np.float32)
         return [row is not None for row in rows], torch.from_numpy(table.reshape(-1, self.dim))
 
-    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, Row]]:
+    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, VectorRow]]:
         wanted, padded = {word.lower() for word in words}, []
         for row in self._file.rows(words):
             yield row[1], row
@@ -149,6 +147,8 @@ def _bare(word: str) -> str:
 
 
 class _FolderSource(VectorSource):
+    _lookups = 0
+
     def __init__(self, folder: Path) -> None:
         self._files = [folder / TABLE_FILE, folder / VOCABULARY_FILE]
         if not self._files[1].is_file():
@@ -186,7 +186,18 @@ class _FolderSource(VectorSource):
         return [row is not None for row in rows], _finite(self.name, self._table[found], names)
 
     def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
-        return ((word, row) for row, word in enumerate(self._words))
+        self._lookups += 1
+        if self._lookups == 1:  # one pass costs less than the index, and may be the only one
+            return ((word, row) for row, word in enumerate(self._words))
+        rows = (row for word in words for row in self._spellings.get(word.lower(), ()))
+        return ((self._words[row], row) for row in rows)
+
+    @cached_property
+    def _spellings(self) -> dict[str, tuple[int, ...]]:
+        rows: dict[str, tuple[int, ...]] = {}
+        for row, word in enumerate(map(str.lower, self._words)):
+            rows[word] = (*rows.get(word, ()), row)
+        return rows
 
 
 class _ModelSource(VectorSource):

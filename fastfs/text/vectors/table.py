@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.arguments import as_list, check_path
+from fastfs.arguments import as_list, checks_types
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, atomic_write
 
@@ -43,9 +43,9 @@ class Vectors:
             index.setdefault(word, row)
         return index
 
+    @checks_types
     def save(self, folder: PathLike) -> None:
         """Write vectors.npy and vocab.txt, which `open_vectors(folder)` reads."""
-        check_path("folder", folder)
         _refuse_words(self.words, r"[\n\r\0\ud800-\udfff]", VOCABULARY_FILE)
         with (
             atomic_write(Path(folder) / VOCABULARY_FILE) as vocabulary,
@@ -58,12 +58,12 @@ class Vectors:
             vocabulary.flush()  # a full disk must fail before either file is replaced
             np.save(table, self.table.detach().cpu().numpy())
 
+    @checks_types
     def save_word2vec(self, path: PathLike) -> None:
         """Write word2vec text, with enough digits to restore each float32 exactly.
 
         A phrase's spaces become underscores, since other programs end a word at its first space.
         """
-        check_path("path", path)
         if Path(path).suffix.lower() in (".bin", ".gz", ".bz2", ".xz"):
             raise InputError(f"{path} would hold plain text; name it *.vec or *.txt")
         with atomic_write(path) as file:

@@ -17,7 +17,7 @@ import numpy as np
 from fastfs.errors import InputError
 from fastfs.text.streams import MAX_LINE_CHARS, format_suffix, open_bytes
 
-Row = tuple[int, str, bytes]  # place in the file, word, numbers
+VectorRow = tuple[int, str, bytes]  # place in the file, word, numbers
 
 _FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _FIRST_FIELD: Any = re.compile(rb"\S*")  # always matches
@@ -60,11 +60,11 @@ class VectorFile:
                     f"but the rows have {_last_numbers(sample[0])}; correct the header"
                 )
 
-    def rows(self, words: Sequence[str] | None = None) -> Iterator[Row]:
+    def rows(self, words: Sequence[str] | None = None) -> Iterator[VectorRow]:
         """Every row or, given `words`, at least those that could match one in any letter case."""
         return self._binary_rows(words) if self.binary else self._text_rows(words)
 
-    def parse(self, row: Row) -> np.ndarray:
+    def parse(self, row: VectorRow) -> np.ndarray:
         place, word, numbers = row
         where = f"{self.path}, {'vector' if self.binary else 'line'} {place}"
         try:
@@ -96,7 +96,7 @@ class VectorFile:
             return all(_last_numbers(line) >= self.dim for _, line in islice(self._data_lines(), 3))
         return False
 
-    def _text_rows(self, words: Sequence[str] | None) -> Iterator[Row]:
+    def _text_rows(self, words: Sequence[str] | None) -> Iterator[VectorRow]:
         # The empty start stands for indented rows, whose first field does not show their word.
         starts = {"", *(_start(word.encode(errors="replace")) for word in words or ())}
         found, last = 0, None
@@ -108,7 +108,7 @@ class VectorFile:
             self._split(*last)  # a download that was cut short ends in part of a line
         self._check_count(found)
 
-    def _split(self, number: int, line: bytes) -> Row:
+    def _split(self, number: int, line: bytes) -> VectorRow:
         word, _, numbers = line.partition(b" ")
         if not word or numbers.count(b" ") != self.dim - 1 or b"\t" in line:
             fields, found = line.split(), _last_numbers(line)
@@ -125,7 +125,7 @@ class VectorFile:
         # The original word2vec tool cuts long words in the middle of a character.
         return number, word.decode("utf-8", "replace"), numbers
 
-    def _binary_rows(self, words: Sequence[str] | None) -> Iterator[Row]:
+    def _binary_rows(self, words: Sequence[str] | None) -> Iterator[VectorRow]:
         size, wanted = 4 * self.dim, {word.strip().lower() for word in words or ()}
         ahead = size + _MAX_WORD_BYTES
         number, buffer, start = 0, b"", 0
