@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
+from fastfs.overwriting import check_outputs
 
 if TYPE_CHECKING:
     from fastfs.classify.records import FitReport

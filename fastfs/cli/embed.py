@@ -17,9 +17,9 @@ from fastfs.cli.common import (
     Seed,
     TextColumnName,
 )
-from fastfs.cli.outputs import check_outputs
 from fastfs.episodes.ranks import Ranks, launched
 from fastfs.errors import InputError
+from fastfs.overwriting import check_outputs
 
 
 def embed(
@@ -52,7 +52,6 @@ def embed(
       fastfs embed demo --out vectors.npy
     """
     from fastfs.encoders import streaming
-    from fastfs.encoders.protocol import identity
     from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
     from fastfs.text.documents import read_texts
 
@@ -78,7 +77,7 @@ def embed(
             streaming.write_vectors(model, texts, count, out, ranks, update)
         truncated = int(ranks.add_up(torch.tensor(model.truncated)))
     record = {"out": str(out), "texts": count, "dim": model.dim, "truncated": truncated}
-    record |= {"encoder": identity(model), "runs_on": model.runs_on}
+    record |= {"encoder": model.identity(), "runs_on": model.runs_on}
     lines = [
         f"Wrote {count:,} vectors of {model.dim} numbers to {out}.",
         f"Encoder: {model.name}, {model.precision}, on {model.runs_on}.",

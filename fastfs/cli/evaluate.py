@@ -19,9 +19,9 @@ from fastfs.cli.episodes import (
     head_settings,
     size,
 )
-from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import Data, Episodes, Features, OovModel, SkipSmall
 from fastfs.errors import InputError
+from fastfs.overwriting import check_outputs
 
 _AS_TRAINED = "Default: as in training."
 _DRAWING = ("splits", "part", "way", "shot", "query", "queries", "dirichlet", "unseen", "groups")

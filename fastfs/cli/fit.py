@@ -25,9 +25,9 @@ from fastfs.cli.common import (
     Seed,
     TextColumnName,
 )
-from fastfs.cli.outputs import check_outputs
 from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
+from fastfs.overwriting import check_outputs
 
 if TYPE_CHECKING:
     from fastfs.labelling.corrections import Lessons

@@ -9,9 +9,9 @@ import typer
 
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, Overwrite, Precision, Seed
-from fastfs.cli.outputs import check_outputs
 from fastfs.errors import InputError
 from fastfs.ops import backends
+from fastfs.overwriting import check_outputs
 from fastfs.profiling import measure, report
 from fastfs.profiling.data import TARGETS, RandomData, shape_for
 from fastfs.profiling.workloads import WORKLOADS

@@ -26,9 +26,9 @@ from fastfs.cli.episodes import (
     head_settings,
     size,
 )
-from fastfs.cli.outputs import check_outputs
 from fastfs.episodes import Schedule
 from fastfs.errors import InputError
+from fastfs.overwriting import check_outputs
 
 Data = Annotated[
     str, typer.Argument(help="A file of texts and labels, or the name banking77 or demo.")

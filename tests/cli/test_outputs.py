@@ -7,7 +7,7 @@ import torch
 from fewshot_toy import FIXTURES, SENTENCE_MODEL
 
 from fastfs import InputError, storage
-from fastfs.cli.outputs import check_outputs
+from fastfs.overwriting import check_outputs
 from fastfs.text import Vectors
 
 INPUTS = ["data.csv", "corpus", "table", "contextual:encoder", "model", "owner/name", None, "-"]

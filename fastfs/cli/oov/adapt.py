@@ -21,7 +21,7 @@ from fastfs.cli.oov.common import (
     notes,
     report_training,
 )
-from fastfs.cli.outputs import check_outputs
+from fastfs.overwriting import check_outputs
 from fastfs.storage import check_folder
 
 

@@ -21,7 +21,7 @@ def check_outputs(
 ) -> None:
     """Refuse, before any work, an output that would replace what must not be lost.
 
-    `outputs` maps each flag to its file or folder. `inputs` are the files and folders that the
+    `outputs` maps each flag or argument to its path. `inputs` are the files and folders that the
     command reads, as the user gave them: "-" is stdin, and None or a hub name is passed over.
     `overwrite` lets an output replace a person's file, but never an input or a part of a model.
     """
