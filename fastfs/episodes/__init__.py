@@ -4,11 +4,14 @@ An episode is a small task with `way` classes. Each class gives `shot` labelled 
 some query rows to classify. Bad sizes, labels and options raise `InputError`.
 """
 
-from fastfs.episodes.evaluation.running import Evaluation, evaluate
-from fastfs.episodes.samplers.batches import EpisodeBatchSampler
-from fastfs.episodes.samplers.fixed import EpisodeBatch, EpisodeSampler
+from fastfs.episodes.batches import EpisodeBatch, VariableBatch
+from fastfs.episodes.evaluation.result import Evaluation
+from fastfs.episodes.evaluation.running import evaluate
+from fastfs.episodes.samplers.base import Sampler
+from fastfs.episodes.samplers.fixed import EpisodeSampler
 from fastfs.episodes.samplers.listed import ListSampler
-from fastfs.episodes.samplers.variable import VariableBatch, VariableSampler
+from fastfs.episodes.samplers.loader import EpisodeBatchSampler
+from fastfs.episodes.samplers.variable import VariableSampler
 from fastfs.episodes.training.episodic import Schedule, train
 
 __all__ = [
@@ -17,6 +20,7 @@ __all__ = [
     "EpisodeSampler",
     "Evaluation",
     "ListSampler",
+    "Sampler",
     "Schedule",
     "VariableBatch",
     "VariableSampler",

@@ -9,9 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.episodes.samplers.contents import Batch, PlainBatch, labelled
-from fastfs.episodes.samplers.fixed import EpisodeBatch
-from fastfs.episodes.samplers.variable import PADDING, VariableBatch
+from fastfs.episodes.batches import PADDING, Batch
 from fastfs.errors import InputError
 from fastfs.ops.bits import derive
 
@@ -24,23 +22,15 @@ def shuffled_logits(
     They come back in the order of `batch`. `name` is what an error calls the model.
     """
     order = _order(batch, seed)
-    handed = batch._replace(query=batch.query.gather(1, order))
-    if isinstance(handed, VariableBatch):
-        handed = handed._replace(query_labels=(handed.query == PADDING) * PADDING)
-    logits = model(handed)
+    logits = model(batch.with_queries(batch.query.gather(1, order)))
     check_logits(name, logits, [*order.shape, batch.classes.shape[1]])
     return logits.to(order.device).gather(1, order.argsort(1)[..., None].expand_as(logits))
 
 
 def shuffled_with_labels(batch: Batch) -> Batch:
     """The batch that a `training_loss` gets: its queries shuffled, and their `query_labels`."""
-    order, whole = _order(batch, 0), labelled(batch)
-    query, labels = whole.query.gather(1, order), whole.query_labels.gather(1, order)
-    if not isinstance(batch, EpisodeBatch):
-        return batch._replace(query=query, query_labels=labels)
-    handed = PlainBatch(batch.classes, batch.support, query)
-    handed.support_labels, handed.query_labels = whole.support_labels, labels
-    return handed
+    order, labels = _order(batch, 0), batch.labelled().query_labels
+    return batch.with_queries(batch.query.gather(1, order), labels.gather(1, order))
 
 
 def check_logits(source: str, logits: Any, shape: list[int]) -> None:

@@ -3,9 +3,20 @@
 A kernel or a graph may then stand in for it, and its queries need no shuffling.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from torch import nn
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+class UsersCode(nn.Module):
+    """The base of every module that wraps `own`, which is a user's module or function."""
+
+    def __init__(self, name: str, own: Callable[..., Any]) -> None:
+        super().__init__()
+        self.__name__, self.own = name, own
 
 
 def is_ours(model: object) -> bool:
@@ -16,20 +27,16 @@ def is_ours(model: object) -> bool:
 
 
 def is_stock(part: object) -> bool:
-    """Whether its methods are all ours or PyTorch's. A user's must run at every call."""
+    """Whether the methods of `part` are all ours or PyTorch's. A user's must always run."""
     ours = type(part).__module__.startswith(("fastfs.", "torch.nn.modules."))
-    guard = getattr(part, "runs_users_code", False)
-    return ours and not guard and not any(map(callable, vars(part).values()))
+    return ours and not isinstance(part, UsersCode) and not any(map(callable, vars(part).values()))
 
 
 def is_hooked(model: nn.Module) -> bool:
     """Whether a hook is set on one of its modules or parameters, or on all modules."""
+    everywhere = vars(nn.modules.module)
     return (
-        any(getattr(each, name) for each in model.modules() for name in _HOOKS)
-        or any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
-        or any(
-            getattr(parameter, name)
-            for parameter in model.parameters()
-            for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
-        )
+        any(everywhere[f"_global{name}"] for name in _HOOKS)
+        or any(vars(each)[name] for each in model.modules() for name in _HOOKS)
+        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
     )

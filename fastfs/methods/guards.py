@@ -9,31 +9,18 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.evaluation.running import evaluating
-from fastfs.episodes.samplers.contents import PlainBatch, labelled
+from fastfs.episodes.batches import Batch, EpisodeBatch, PlainBatch
+from fastfs.episodes.model import UsersModel, documents_per_batch, evaluating
 from fastfs.episodes.shuffling import check_logits
-from fastfs.episodes.training.step import batch_loss
+from fastfs.episodes.stock import UsersCode
 from fastfs.errors import InputError
-from fastfs.methods.composed import support_labels
+from fastfs.methods.composed import Embedder
 from fastfs.methods.unpadded import by_layout, layouts, part_of, without_padding
 
 
-class _Guard(nn.Module):
-    runs_users_code = True
-
-    def __init__(self, name: str, own: Callable[..., Any]) -> None:
-        super().__init__()
-        self.__name__, self.own = name, own
-
-    @property
-    def documents_per_batch(self) -> int:
-        return getattr(self.own, "documents_per_batch", 4800)
-
-
-class GuardedHead(_Guard):
+class GuardedHead(UsersCode):
     """A user's head, which gets float32 episodes of one layout at a time."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
@@ -51,7 +38,7 @@ class GuardedHead(_Guard):
         return by_layout(labels.expand(len(support), -1), way, logits_of)
 
 
-class GuardedRepresentation(_Guard):
+class GuardedRepresentation(UsersCode, Embedder):
     """Maps the file's rows [...] to [..., width]. `places` [docs] are their anonymous numbers."""
 
     places: Tensor
@@ -59,7 +46,7 @@ class GuardedRepresentation(_Guard):
     def __init__(self, name: str, own: Callable[[Tensor], Tensor], places: Tensor) -> None:
         super().__init__(name, own)
         self.register_buffer("places", places, persistent=False)
-        self.width: int | None = None
+        self.width = 0  # until the first call shows it
         rows = places[:2].sort().values
         try:
             with torch.no_grad(), evaluating(own):
@@ -71,6 +58,10 @@ class GuardedRepresentation(_Guard):
                 f"{name} was given documents' numbers, as a representation is, and asked them for "
                 f'`{error.name}`; a model of whole episodes must have kind = "whole"'
             ) from error
+
+    @property
+    def documents_per_batch(self) -> int:
+        return documents_per_batch(self.own)
 
     def forward(self, rows: Tensor) -> Tensor:
         distinct, slots = self.places[rows].unique(return_inverse=True)  # which also sorts them
@@ -84,7 +75,7 @@ class GuardedRepresentation(_Guard):
         return checked_vectors(self.__name__, self.own(rows), len(rows), self.width).float()
 
 
-class GuardedModel(_Guard):
+class GuardedModel(UsersModel):
     """A user's whole model, which gets its rows' anonymous `places` [docs]."""
 
     places: Tensor
@@ -101,16 +92,15 @@ class GuardedModel(_Guard):
             raise InputError(f"the model {self.__name__} gave NaN")
         return logits.to(batch.query.device, torch.float32)
 
-    def training_loss(self, batch: EpisodeBatch | VariableBatch) -> Tensor:
+    def training_loss(self, batch: Batch) -> Tensor:
         """A user's own `training_loss` is the only code that is told the queries' labels."""
-        own = getattr(self.own, "training_loss", None)
-        if own is None:
-            return batch_loss(self(batch), batch)
-        whole, losses = labelled(batch), []
+        if self.own_loss is None:
+            return super().training_loss(batch)
+        whole, losses = batch.labelled(), []
         for layout in layouts(whole.support_labels):
             handed = self._handed(part_of(whole, *layout))
             handed.query_labels = whole.query_labels[layout[0]]
-            loss = own(handed)
+            loss = self.own_loss(handed)
             if not isinstance(loss, Tensor) or loss.numel() != 1 or loss.isnan():
                 raise InputError(f"the training_loss of {self.__name__} must be a number, not NaN")
             losses.append(loss.reshape(()) * len(handed.query))
@@ -118,7 +108,7 @@ class GuardedModel(_Guard):
 
     def _handed(self, batch: EpisodeBatch) -> PlainBatch:
         support, query = self.places[batch.support], self.places[batch.query]
-        return PlainBatch.of(batch.classes.clone(), support, support_labels(batch), query)
+        return PlainBatch.of(batch.classes.clone(), support, batch.shared_labels(), query)
 
 
 def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) -> Tensor:

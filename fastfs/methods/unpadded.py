@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.samplers.contents import PlainBatch
+from fastfs.episodes.batches import Batch, PlainBatch, VariableBatch
 
 
 def layouts(labels: Tensor) -> list[tuple[Tensor, Tensor, int]]:
@@ -42,12 +41,13 @@ def part_of(batch: VariableBatch, episodes: Tensor, labels: Tensor, way: int) ->
 
 
 def without_padding(forward: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    """Lets a model's `forward` take a VariableBatch. It must ask `support_labels` for those."""
+    """Lets a model's `forward` take a VariableBatch. It gets labels from `shared_labels`."""
 
     @functools.wraps(forward)
-    def call(model: Any, batch: EpisodeBatch | VariableBatch) -> Tensor:
-        if not isinstance(batch, VariableBatch):
+    def call(model: Any, batch: Batch) -> Tensor:
+        if not batch.padded:
             return forward(model, batch)
+        batch = batch.labelled()
         labels, way = batch.support_labels, batch.classes.shape[1]
         return by_layout(labels, way, lambda *layout: forward(model, part_of(batch, *layout)))
 

@@ -13,8 +13,6 @@ from fastfs.episodes import Evaluation
 from fastfs.episodes.evaluation import counts
 from fastfs.episodes.evaluation.statistics import estimate
 from fastfs.episodes.resume import Journal
-from fastfs.episodes.samplers import contents
-from fastfs.episodes.samplers.halves import halves
 
 CODES = torch.arange(480) % 8
 LABELS = [f"class {code}" for code in CODES.tolist()]
@@ -36,7 +34,7 @@ def test_they_are_those_of_each_episode_alone(sampler, head):
     result = evaluate(FEATURES, sampler, by_class=True, predictions=True, **settings)
     assert torch.equal(result.accuracies, evaluate(FEATURES, sampler, **settings).accuracies)
     taken, met = Counter(), Counter()
-    batch = contents.labelled(sampler.sample(3, 20))
+    batch = sampler.sample(3, 20).labelled()
     for predicted, classes, support, labels, query, truth in zip(
         result.predictions, *batch, strict=True
     ):
@@ -82,7 +80,7 @@ def test_counts_do_not_grow_with_the_episodes(monkeypatch):
 
 
 def test_the_hardest_are_the_lowest_of_all_and_can_be_run_again(monkeypatch):
-    monkeypatch.setattr(contents, "_ROWS_A_DRAW", 16)
+    monkeypatch.setattr("fastfs.episodes.evaluation.result._EPISODES_A_SORT", 16)
     result = evaluate(FEATURES, UNEVEN, episodes=100, start=5)
     lowest, places = (each[:6] for each in result.accuracies.sort(stable=True))
     hardest = result.hardest(6)
@@ -111,7 +109,7 @@ def test_a_journal_keeps_the_counts(tmp_path):
     ("ask", "message"),
     [
         (lambda: evaluate(FEATURES, EVEN, episodes=1).class_accuracies, "`by_class=True`"),
-        (lambda: evaluate(FEATURES, EVEN, predictions="a.csv"), "True or a function"),
+        (lambda: evaluate(FEATURES, EVEN, predictions="a.csv"), "predictions must be True or False or a function"),
         (lambda: Evaluation(torch.ones(3)).hardest(), "episodes are unknown"),
         (lambda: evaluate(FEATURES, EpisodeSampler(LABELS, query=26), resamples=2), "has 60;"),
     ],
@@ -126,8 +124,8 @@ def test_mistakes_are_named(ask, message):
 )
 def test_halves_share_no_row_and_keep_each_class(sampler):
     pools = []
-    for half in [*halves(sampler, 0), halves(sampler, 1)[0]]:
-        batch = contents.labelled(half.sample(0, 400))
+    for half in [*sampler.halves(0), sampler.halves(1)[0]]:
+        batch = half.sample(0, 400).labelled()
         rows = torch.cat([batch.support, batch.query], 1)
         assert (rows.sort(1).values.diff() > 0).all()
         assert torch.equal(CODES[batch.query], batch.classes.gather(1, batch.query_labels))

@@ -59,12 +59,12 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back():
         (FEATURES, {"head": "svm"}, "unknown head"),
         (FEATURES, {"lam": -1}, "positive"),
         (FEATURES, {"head": "nearest", "lam": 1}, "has no lam"),
-        (FEATURES, {"lam": [1, 2]}, "lam must be a positive number"),
+        (FEATURES, {"lam": [1, 2]}, "lam must be a number"),
         (FEATURES, {"lam": torch.ones(2)}, "lam must be a positive number"),
         (FEATURES, {"progress": True}, "progress must be a function"),
-        (FEATURES, {"journal": "run.bin"}, "journal must be a Journal"),
+        (FEATURES, {"journal": "run.bin"}, "journal must be Journal"),
         (FEATURES, {"batch_size": "4"}, "batch_size must be"),
-        (FEATURES, {"head": None}, "must be a name, a module or a function, not NoneType"),
+        (FEATURES, {"head": None}, "head must be a string or a function, not NoneType"),
         (FEATURES, {"head": torch.nn.Identity}, "not the class Identity"),
         (FEATURES.long(), {}, "floating-point numbers, not torch.int64"),
         (FEATURES.numpy().astype(str), {}, "floating-point numbers, not <U"),
@@ -80,7 +80,7 @@ def test_mistakes_are_named(source, options, message):
 
 @pytest.mark.parametrize("sampler", [None, LABELS])
 def test_what_is_no_sampler_is_refused(sampler):
-    with pytest.raises(InputError, match="sampler must be an EpisodeSampler"):
+    with pytest.raises(InputError, match="sampler must be Sampler"):
         evaluate(FEATURES, sampler)
 
 

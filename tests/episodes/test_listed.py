@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from fastfs import EpisodeSampler, InputError, ListSampler, VariableSampler, evaluate
-from fastfs.episodes.samplers import contents
 
 LABELS = torch.arange(120) % 6
 FEATURES = torch.randn(120, 8, generator=torch.Generator().manual_seed(0)) + torch.eye(8)[LABELS]
@@ -16,7 +15,7 @@ GOOD = {"support": [[0], [1]], "query": [[6, 12], [7]]}
 
 @pytest.mark.parametrize("sampler", [EVEN, UNEVEN], ids=["even", "uneven"])
 def test_a_samplers_episodes_come_back_as_they_were(sampler):
-    listed = ListSampler(LABELS, contents.described(sampler, 0, 1200))
+    listed = ListSampler(LABELS, sampler.described(0, 1200))
     assert type(listed.sample(0, 1)) is type(sampler.sample(0, 1))
     assert all(map(torch.equal, listed.sample(5, 1000), sampler.sample(5, 1000)))
     found, wanted = evaluate(FEATURES, listed), evaluate(FEATURES, sampler, episodes=1200)
@@ -26,7 +25,7 @@ def test_a_samplers_episodes_come_back_as_they_were(sampler):
 
 def test_the_fingerprint_follows_rows_roles_and_classes_but_not_their_order():
     def fingerprint(episode, labels=LABELS):
-        return contents.fingerprint(ListSampler(labels, [episode]), 0, 1)
+        return ListSampler(labels, [episode]).fingerprint(0, 1)
 
     assert fingerprint(GOOD) == "a5fefcf74863671e"  # stored results hold it
     assert fingerprint({"support": np.array([1, 0]), "query": (12, 7, 6)}) == fingerprint(GOOD)
@@ -43,7 +42,7 @@ def test_the_fingerprint_follows_rows_roles_and_classes_but_not_their_order():
 
 @pytest.mark.parametrize("head", ["ridge", "prototype", "soft-kmeans"])
 def test_episodes_of_different_lengths_score_as_they_do_alone(head):
-    episodes = [GOOD, GOOD | {"unseen": [2, 3]}, *contents.described(EVEN, 0, 2), GOOD]
+    episodes = [GOOD, GOOD | {"unseen": [2, 3]}, *EVEN.described(0, 2), GOOD]
     found = evaluate(FEATURES, ListSampler(LABELS, episodes), head=head, predictions=True)
     for place, episode in enumerate(episodes):
         alone = evaluate(FEATURES, ListSampler(LABELS, [episode]), head=head, predictions=True)
@@ -58,7 +57,7 @@ def test_a_model_never_gets_padded_queries():
         assert (batch.query >= 0).all()
         return LABELS[batch.query][..., None] == batch.classes[:, None]
 
-    assert evaluate(model, ListSampler(LABELS, [GOOD, *contents.described(EVEN, 0, 2)])).mean == 1
+    assert evaluate(model, ListSampler(LABELS, [GOOD, *EVEN.described(0, 2)])).mean == 1
 
 
 @pytest.mark.parametrize(

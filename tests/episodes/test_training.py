@@ -183,5 +183,5 @@ def test_a_bad_schedule_is_refused(rate):
 )
 def test_an_argument_of_the_wrong_type_is_named(name):
     given = {"model": Weighted(), "sampler": SAMPLERS[0], "validation": SAMPLERS[1]}
-    with pytest.raises(InputError, match=f"`{name}=` must be"):
+    with pytest.raises(InputError, match=f"{name} must be"):
         train(**given | {name: "run"})

@@ -14,7 +14,6 @@ from fastfs.episodes import Schedule, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training.adam import Adam
 from fastfs.episodes.training.episodic import training_step
-from fastfs.episodes.training.step import batch_loss
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 
@@ -156,7 +155,7 @@ def partly_frozen():
 
 def with_a_loss():
     model = model_of()
-    model.training_loss = lambda batch: 2 * batch_loss(model(batch), batch)
+    model.training_loss = lambda batch: 2 * batch.cross_entropy(model(batch))
     return model
 
 
@@ -233,7 +232,7 @@ def test_progress_may_freeze_and_thaw_a_weight(learns, tmp_path):
 def test_a_table_that_learns_is_not_read_through_its_half_copy():
     model = model_of(stored=torch.float16)
     model.corpus.table.requires_grad_()
-    batch_loss(model(batch := SAMPLER.sample(0, 1)), batch).backward()
+    model.training_loss(SAMPLER.sample(0, 1)).backward()
     assert model.corpus.table.grad.any()
 
 

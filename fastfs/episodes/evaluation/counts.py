@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.episodes.samplers.variable import VariableBatch
+from fastfs.episodes.batches import VariableBatch
 
 _PAIRS_A_MERGE = 2**18
 

@@ -5,14 +5,16 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fastfs.arguments import at_least
 from fastfs.episodes.evaluation import statistics
 from fastfs.episodes.evaluation.counts import ClassCounts
-from fastfs.episodes.samplers import contents
-from fastfs.episodes.samplers.contents import Sampler
+from fastfs.episodes.samplers.base import Sampler
 from fastfs.errors import InputError
+
+_EPISODES_A_SORT = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +87,12 @@ class Evaluation:
         """The solved episodes of lowest "accuracy": each one's "episode" number, the labels of its
         "classes", and each class's "support" and "query" rows. A ListSampler takes these."""
         count = at_least("count", count, 0)
-        return contents.hardest(self.accuracies, self._sampler(), self.start, count)
+        return hardest(self.accuracies, self._sampler(), self.start, count)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the episodes' rows, by which two results are known to have the same ones."""
-        return contents.fingerprint(self._sampler(), self.start, len(self.accuracies))
+        return self._sampler().fingerprint(self.start, len(self.accuracies))
 
     def _solved(self) -> Tensor:
         return self.accuracies[~self.accuracies.isnan()] if self.unsolved else self.accuracies
@@ -112,3 +114,18 @@ class Evaluation:
             f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, {rows}{auroc}"
             f"episodes={len(self.accuracies)}, unsolved={self.unsolved})"
         )
+
+
+def hardest(accuracies: Tensor, sampler: Sampler, start: int, count: int) -> list[dict[str, Any]]:
+    """The `count` solved episodes of lowest accuracy, `described`. Of equals, the first."""
+    kept, places = accuracies[:0].cpu(), torch.arange(0)
+    for first in range(0, len(accuracies), _EPISODES_A_SORT):
+        chunk = accuracies[first : first + _EPISODES_A_SORT].cpu()
+        lower = (chunk < kept[-1]) if 0 < count == len(kept) else ~chunk.isnan()
+        kept, order = torch.cat([kept, chunk[lower]]).sort(stable=True)
+        places = torch.cat([places, first + lower.nonzero()[:, 0]])[order]
+        kept, places = kept[:count], places[:count]
+    return [
+        {"accuracy": accuracy, **next(sampler.described(start + place, 1))}
+        for accuracy, place in zip(kept.tolist(), places.tolist(), strict=True)
+    ]

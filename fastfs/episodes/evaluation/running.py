@@ -2,62 +2,43 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fastfs.arguments import at_least, check_progress, check_type, checks_types
+from fastfs.arguments import at_least, checks_types
+from fastfs.episodes.batches import PADDING, VariableBatch
 from fastfs.episodes.evaluation.counts import ClassCounts
-from fastfs.episodes.evaluation.heads import FixedFeatures, Head, as_tensor, name_of
 from fastfs.episodes.evaluation.journals import Journals
 from fastfs.episodes.evaluation.result import Evaluation
-from fastfs.episodes.evaluation.scoring import (
-    BATCHES_A_DRAW,
-    Model,
-    Scorer,
-    Shuffled,
-    model_batch_size,
-)
+from fastfs.episodes.evaluation.scoring import Scorer
+from fastfs.episodes.features import FixedFeatures, Head, as_tensor, name_of
+from fastfs.episodes.model import EpisodeModel, Model, episode_model, evaluating
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
-from fastfs.episodes.samplers import contents
-from fastfs.episodes.samplers.contents import SAMPLERS, Sampler
-from fastfs.episodes.samplers.fixed import EpisodeSampler
-from fastfs.episodes.samplers.halves import halves
-from fastfs.episodes.samplers.listed import ListSampler
-from fastfs.episodes.samplers.variable import PADDING, VariableBatch
-from fastfs.episodes.stock import is_ours
+from fastfs.episodes.samplers.base import Sampler
 from fastfs.errors import InputError, InputTypeError
 from fastfs.ops import backends
 
-__all__ = ["Evaluation", "Model", "evaluate", "evaluating", "model_batch_size", "prepare"]
-
-# Is told a batch's first episode, the batch, and the classes [count,queries] predicted for it.
+# A function of a batch's first episode, the batch, and its predicted classes [count,queries].
 Receiver = Callable[[int, VariableBatch, Tensor], None]
 
 # A kernel cannot be interrupted, so each call is sized to take about this long.
 _SECONDS_A_CALL = 0.1
 _MOST_EPISODES_A_CALL = 2**16
-
-
-class _Default(int):
-    """A number that the caller did not give."""
-
-
-_EPISODES = _Default(1000)
+_BATCHES_AN_EXCHANGE = 8  # that each rank scores before the ranks share their results
 
 
 @checks_types
 def evaluate(
-    source: Tensor | np.ndarray | FixedFeatures | Model,
+    source: Tensor | np.ndarray | Model,
     sampler: Sampler,
     *,
-    episodes: int = _EPISODES,
+    episodes: int | None = None,
     start: int = 0,
     head: str | Head = "ridge",
     lam: float | None = None,
@@ -97,27 +78,19 @@ def evaluate(
     are then all 0. Logits of the wrong shape, or a head's NaN from finite features, raise an
     `InputError`.
     """
-    check_type("sampler", sampler, Sampler, SAMPLERS)
     start, resamples = at_least("start", start, 0), at_least("resamples", resamples, 0)
-    if isinstance(sampler, ListSampler):
-        episodes = max(len(sampler) - start, 1) if episodes is _EPISODES else episodes
-        sampler.sample(start + at_least("episodes", episodes, 1), 0)
-    episodes = int(at_least("episodes", episodes, 1))
+    episodes = sampler.episode_count(start, episodes)
     batch_size = None if batch_size is None else at_least("batch_size", batch_size, 1)
-    check_type("journal", journal, Journal | None, "a Journal")
-    check_type("predictions", predictions, bool | Callable, "True or a function")
-    check_progress(progress)
-    if isinstance(sampler, EpisodeSampler) and sampler.query == 0:
+    if not sampler.queries:
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if resamples:
-        halves(sampler, 0)  # to refuse before the work
-    source = _as_source(source, head, lam)
+        sampler.halves(0)  # to refuse before the work
     details = _Details(sampler, range(start, start + episodes), by_class, predictions)
 
     with torch.no_grad(), evaluating(source), evaluating(head), backends.watch() as ran:
-        source = prepare(source, sampler)
+        ready = _prepared(source, head, lam, sampler)
         ran.clear()  # of what only prepared the model
-        work = _Work(source, Ranks.of(sharded), batch_size, progress or (lambda done: None))
+        work = _Work(ready, Ranks.of(sharded), batch_size, progress or (lambda done: None))
         found = work.figures(sampler, start, episodes, journal, details)
         gaps = work.row_gaps(sampler, start, episodes, resamples) if resamples else None
     result = Evaluation(
@@ -130,7 +103,7 @@ def evaluate(
         row_gaps=gaps,
     )
     if result.unsolved:
-        by = f" by the head {name_of(source.head)}" if isinstance(source, FixedFeatures) else ""
+        by = f" by the head {name_of(ready.head)}" if isinstance(ready, FixedFeatures) else ""
         warnings.warn(
             f"{result.unsolved} of {episodes} episodes could not be solved{by}, and are left out "
             "of the mean: the features hold NaN or infinity, or lam is too small for their scale",
@@ -140,41 +113,19 @@ def evaluate(
     return result
 
 
-def prepare(source: FixedFeatures | Model, sampler: Sampler) -> FixedFeatures | Model:
-    """A model that embeds a document alike in every episode may offer to do so only once."""
-    offer = getattr(source, "for_evaluation", None)
-    ready = source if offer is None else offer(sampler)
-    if isinstance(ready, FixedFeatures):
-        return ready.checked(sampler)
-    return ready if is_ours(source) else Shuffled(ready, sampler.seed)
-
-
-@contextmanager
-def evaluating(model: object) -> Iterator[None]:
-    """Eval mode, if `model` is a Module; afterwards each submodule has the mode that it had."""
-    if not isinstance(model, nn.Module):
-        yield
-        return
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-def _as_source(source: Any, head: str | Head, lam: float | None) -> FixedFeatures | Model:
+def _prepared(
+    source: Any, head: str | Head, lam: float | None, sampler: Sampler
+) -> FixedFeatures | EpisodeModel:
     if isinstance(source, Tensor | np.ndarray):
-        return FixedFeatures(as_tensor(source), head, lam)
-    if not (callable(source) or isinstance(source, FixedFeatures)):
+        return FixedFeatures(as_tensor(source), head, lam).checked(sampler)
+    if not callable(source):
         kind = type(source).__name__
         raise InputTypeError(
             f"source must be a tensor or array of features, or a model, not {kind}"
         )
     if head != "ridge" or lam is not None:
         raise InputError("`head` and `lam` are for fixed features; a model has its own")
-    return source
+    return episode_model(source).for_evaluation(sampler)
 
 
 class _Details:
@@ -187,7 +138,7 @@ class _Details:
         self.counts = ClassCounts(len(sampler.classes)) if by_class else None
         self.receive, self.kept = predictions if callable(predictions) else None, None
         if predictions is True:
-            shape = len(episodes), contents.sizes(sampler)[1]
+            shape = len(episodes), sampler.queries
             self.kept = torch.empty(shape, dtype=torch.int32, device="cpu")
 
     def add(self, first: int, batch: VariableBatch, slots: Tensor) -> None:
@@ -205,7 +156,7 @@ class _Details:
 
 @dataclass
 class _Work:
-    source: FixedFeatures | Model
+    source: FixedFeatures | EpisodeModel
     ranks: Ranks
     batch_size: int | None
     progress: Callable[[int], None]
@@ -222,7 +173,7 @@ class _Work:
         """Each episode's accuracy, and its AUROC if it has one: [episodes, 1 or 2]."""
         ranks = self.ranks
         counts, every = (None, False) if details is None else (details.counts, details.every)
-        score = Scorer(self.source, sampler, start + episodes, counts is not None or every)
+        score = Scorer(self.source, sampler, counts is not None or every)
         size = score.size
         if score.takes_any_size:
             size = ranks.agree(min(size, -(-episodes // ranks.count)))
@@ -241,13 +192,13 @@ class _Work:
             if ranks.count == 1:
                 part = score(start + done, min(size, episodes - done))
             else:
-                count = min(size * ranks.count * BATCHES_A_DRAW, episodes - done)
+                count = min(size * ranks.count * _BATCHES_AN_EXCHANGE, episodes - done)
                 zeros = found.new_zeros(count, score.width)
                 part = _score_together(score, start + done, zeros, size, ranks)
             figures, slots = part[:, : score.figures], part[:, score.figures :]
             found[done : done + len(part)] = figures
             if details is not None and slots.numel():
-                batch = contents.labelled(score.sample(start + done, len(part)))
+                batch = score.sample(start + done, len(part)).labelled()
                 details.add(start + done, batch, slots.long())
             if journals is not None:
                 journals.write(done, figures, counts, last=done + len(part) == episodes)
@@ -262,7 +213,7 @@ class _Work:
         """[resamples]. A pair of halves shares as many episodes as the whole had, all new ones."""
         means = []
         for number in range(resamples):
-            for side, half in enumerate(halves(sampler, number)):
+            for side, half in enumerate(sampler.halves(number)):
                 count = max((episodes + side) // 2, 1)
                 found = self.figures(half, start + self.before, count)
                 means.append(Evaluation(found[:, 0]).mean)

@@ -2,10 +2,8 @@
 
 import copy
 import operator
-import zlib
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,28 +11,52 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.arguments import at_least, checks_types
+from fastfs.episodes.batches import EpisodeBatch
+from fastfs.episodes.samplers.base import Labels, Sampler, encode_labels, signed_seed
+from fastfs.episodes.stock import is_stock
 from fastfs.errors import InputError
 from fastfs.ops.bits import derive
 from fastfs.ops.draw.function import STREAM_VERSION, draw
 from fastfs.ops.tensors import as_indices, as_int64
 
-Labels = Tensor | np.ndarray | Sequence[Any]
+_HALVING_STREAM = 1  # of the seed; episodes come from stream 0
 
 
-class EpisodeBatch(NamedTuple):
-    """The rows of `count` episodes, as int64 tensors.
+class RandomSampler(Sampler):
+    """A sampler that draws from each class's rows at random.
 
-    - `classes` [count, way] index the sampler's `classes`.
-    - `support` [count, way * shot] and `query` [count, way * query] are row numbers, class by
-      class.
+    Class `pool[i]` has the rows `rows[bounds[i]:bounds[i + 1]]`, and they are at least `_need`.
     """
 
-    classes: Tensor  # [count,way]
-    support: Tensor  # [count,way*shot]
-    query: Tensor  # [count,way*query]
+    stream_version = STREAM_VERSION
+    bounds: Tensor
+    _need: int
+
+    def halves(self, number: int) -> list[Sampler]:
+        """Internal: a class's halves depend only on its rows, the seed and `number`.
+
+        No row is copied, as one would be by a bootstrap, whose copies could then be each other's
+        support and query.
+        """
+        rows, sizes = self.rows.cpu(), self.bounds.diff().cpu()
+        if sizes.min() < 2 * self._need:
+            raise InputError(
+                f"`resamples=` halves each class, so a class needs twice the {self._need} rows "
+                f"that an episode takes from it, but one has {int(sizes.min())}; use fewer queries"
+            )
+        key = derive(derive(rows.new_full((), signed_seed(self.seed)), _HALVING_STREAM), number)
+        owners = torch.repeat_interleave(sizes)
+        order = derive(key, rows).argsort()
+        order = order[owners[order].argsort(stable=True)]  # class by class, shuffled within each
+        ranks = torch.arange(len(rows)) - (sizes.cumsum(0) - sizes)[owners]
+        halves = [copy.copy(self), copy.copy(self)]
+        for side, half in enumerate(halves):  # an odd row is in neither
+            half.rows = rows[order[ranks // (sizes // 2)[owners] == side]].to(self.rows.device)
+            half.bounds = F.pad((sizes // 2).cumsum(0), (1, 0)).to(self.rows.device)
+        return [*halves]
 
 
-class EpisodeSampler:
+class EpisodeSampler(RandomSampler):
     """Draws `way` classes, then `shot` support and `query` query rows of each, none twice.
 
     Episode `i` depends only on the labels, the sizes, `seed` and `i`.
@@ -49,8 +71,6 @@ class EpisodeSampler:
 
     The sampler's attribute `classes` holds the sorted distinct labels.
     """
-
-    stream_version = STREAM_VERSION
 
     @checks_types
     def __init__(
@@ -68,29 +88,30 @@ class EpisodeSampler:
         self.way = at_least("way", way, 1)
         self.shot = at_least("shot", shot, 1)
         self.query = at_least("query", query, 0)
-        self.seed = operator.index(seed)
+        self.supports, self.queries = self.way * self.shot, self.way * self.query
+        self.seed, self._need = operator.index(seed), self.shot + self.query
         self._signed_seed = signed_seed(self.seed)
-        self.classes, codes = _encode(labels)  # the sorted distinct labels, and each row's index
+        self.classes, codes = encode_labels(labels)
         self.row_count = len(codes)
         sizes = torch.bincount(codes)
         usable = self._usable(sizes, classes, skip_small, self.classes if names is None else names)
         rows = codes.argsort(stable=True)
         device = labels.device if isinstance(labels, Tensor) else None
-        self._rows = rows[usable.repeat_interleave(sizes)].to(device)
-        self._bounds = F.pad(sizes[usable].cumsum(0), (1, 0)).to(device)
-        self._pool = usable.nonzero().flatten().to(device)
+        self.rows = rows[usable.repeat_interleave(sizes)].to(device)
+        self.bounds = F.pad(sizes[usable].cumsum(0), (1, 0)).to(device)
+        self.pool = usable.nonzero().flatten().to(device)
 
     @property
     def device(self) -> torch.device:
         """Where the episodes are drawn."""
-        return self._rows.device
+        return self.rows.device
 
     @checks_types
     def to(self, device: torch.device | str) -> "EpisodeSampler":
         """A sampler of the same episodes on another device."""
         moved = copy.copy(self)
-        moved._rows, moved._bounds = self._rows.to(device), self._bounds.to(device)
-        moved._pool = self._pool.to(device)
+        moved.rows, moved.bounds = self.rows.to(device), self.bounds.to(device)
+        moved.pool = self.pool.to(device)
         return moved
 
     def sample(self, start: int | Tensor, count: int) -> EpisodeBatch:
@@ -98,28 +119,24 @@ class EpisodeSampler:
 
         `start` may be a tensor [], which the host does not read, so a GPU need not wait.
         """
-        slots, support, query = draw(*self._draw_arguments(start, count))
-        return EpisodeBatch(self._pool[slots], support, query)
+        slots, support, query = draw(*self.draw_arguments(start, count))
+        return EpisodeBatch(self.pool[slots], support, query)
 
-    @cached_property
-    def _checksum(self) -> int:
-        """Of which rows each class has."""
-        return zlib.crc32(torch.cat([self._bounds, self._rows]).numpy(force=True).tobytes())
+    @property
+    def fusable(self) -> bool:
+        """Internal: true unless a user has changed its methods."""
+        return is_stock(self)
 
-    def _keys(self, start: int, count: int) -> Tensor:
-        """Each episode's key in csrc/draw.h: [count]."""
-        stream = derive(self._rows.new_full((), self._signed_seed), 0)
-        return derive(stream, torch.arange(count, device=self.device) + as_int64("start", start))
-
-    def _draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
+    def draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:
+        """Internal: the arguments of the op `draw` for these episodes."""
         if isinstance(start, Tensor):
             if start.numel() != 1:
                 raise InputError(f"start must be one number; got shape {list(start.shape)}")
             first = as_indices("start", start).reshape(()).to(self.device)
         else:
-            first = self._rows.new_full((), as_int64("start", at_least("start", start, 0)))
+            first = self.rows.new_full((), as_int64("start", at_least("start", start, 0)))
         sizes = (at_least("count", count, 0), self.way, self.shot, self.query)
-        return self._rows, self._bounds, first, self._signed_seed, *sizes
+        return self.rows, self.bounds, first, self._signed_seed, *sizes
 
     def _usable(
         self, sizes: Tensor, wanted: Iterable[Any] | None, skip_small: bool, names: Sequence[Any]
@@ -132,7 +149,7 @@ class EpisodeSampler:
             if missing := [label for label in listed if label not in index]:
                 raise InputError(f"no row has the label {missing[0]!r}, which `classes` lists")
             usable[[index[label] for label in listed]] = True
-        need = self.shot + self.query
+        need = self._need
         small = (usable & (sizes < need)).nonzero().flatten().tolist()
         if small and not skip_small:
             others = f" ({len(small) - 1} more classes are too small)" if small[1:] else ""
@@ -150,25 +167,5 @@ class EpisodeSampler:
         return usable
 
 
-def signed_seed(seed: int) -> int:
-    try:
-        return as_int64("seed", operator.index(seed))
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
-def _encode(labels: Labels) -> tuple[list[Any], Tensor]:
-    values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
-    if values.dtype.kind in "USf" and not isinstance(labels, Tensor | np.ndarray):
-        values = np.asarray(labels, dtype=object)  # numpy would turn NaN into "nan", and 1 into "1"
-    if values.ndim != 1:
-        raise InputError(f"labels must hold one label per row; got shape {list(values.shape)}")
-    if len(values) == 0:
-        raise InputError("labels is empty: there are no rows to draw from")
-    try:
-        if (missing := values != values).any():
-            raise InputError(f"row {missing.argmax()} has no label: it is NaN")
-        distinct, codes = np.unique(values, return_inverse=True)
-    except TypeError:
-        raise InputError("labels must be all numbers or all strings, with none missing") from None
-    return distinct.tolist(), torch.from_numpy(codes).long()
+_encode, Sampler._pool = encode_labels, property(lambda self: self.pool)  # FORMER
+EpisodeSampler._draw_arguments = EpisodeSampler.draw_arguments  # FORMER

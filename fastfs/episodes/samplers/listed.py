@@ -1,6 +1,5 @@
 """Episodes that were written down, as a sampler."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,12 +8,12 @@ import torch
 from torch import Tensor
 
 from fastfs.arguments import at_least, check_iterable, checks_types
-from fastfs.episodes.samplers.fixed import EpisodeBatch, Labels, _encode, signed_seed
-from fastfs.episodes.samplers.variable import PADDING, UNSEEN, VariableBatch
+from fastfs.episodes.batches import PADDING, UNSEEN, EpisodeBatch, VariableBatch
+from fastfs.episodes.samplers.base import Labels, Sampler, encode_labels, signed_seed
 from fastfs.errors import InputError
 
 
-class ListSampler:
+class ListSampler(Sampler):
     """Gives the `episodes` that it was handed, once they are checked against `labels` [rows].
 
     An episode is a dict. Its "support" and "query" are lists of rows, or a list of them for each
@@ -39,9 +38,9 @@ class ListSampler:
     ) -> None:
         check_iterable("episodes", episodes)
         self.seed = signed_seed(seed)
-        self.classes, codes = _encode(labels)
+        self.classes, codes = encode_labels(labels)
         self.row_count = len(codes)
-        self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
+        self._device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
         data, found = _Data(self.classes, codes.tolist(), names, row_numbers), []
         for number, episode in enumerate(episodes):
             try:
@@ -54,24 +53,25 @@ class ListSampler:
         seen = whole.classes >= 0
         shots = _by_class(whole.support_labels, seen.shape[1])[seen]
         self.way, self.shot = _ends(seen.sum(1)), _ends(shots)
-        self.queries, self.unseen = whole.query.shape[1], bool((whole.query_labels == UNSEEN).any())
+        self.supports, self.queries = whole.support.shape[1], whole.query.shape[1]
+        self.unseen = bool((whole.query_labels == UNSEEN).any())
         shares = _by_class(whole.query_labels, seen.shape[1])
         # Whether all episodes and classes are of one size, as an EpisodeSampler's are.
         self.even = self.shot[0] == self.shot[1] and bool(
             (shares * self.way[1] == self.queries).all()
         )
         rows = torch.cat([whole.support.unique(), whole.query.unique()]).unique()
-        self._rows = rows[rows >= 0]
-        self._pool = codes[self._rows].unique()
+        self.rows = rows[rows >= 0]
+        self.pool = codes[self.rows].unique()
 
     def __len__(self) -> int:
         return len(self._whole.classes)
 
-    def to(self, device: torch.device | str) -> "ListSampler":
-        """A sampler of the same episodes on another device."""
-        moved = copy.copy(self)
-        moved.device = torch.device(device)
-        return moved
+    def episode_count(self, start: int, wanted: int | None) -> int:
+        """Internal: by default the rest of the list. More than it has are refused."""
+        count = max(len(self) - start, 1) if wanted is None else at_least("episodes", wanted, 1)
+        self.sample(start + count, 0)
+        return count
 
     def sample(self, start: int, count: int) -> EpisodeBatch | VariableBatch:
         """Episodes `start` to `start + count - 1`: an EpisodeBatch if the list is `even`.

@@ -1,9 +1,8 @@
 """Episodes of uneven ways, shots and queries, as a pure function of (seed, index)."""
 
-import copy
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,38 +10,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.arguments import at_least, checks_types
-from fastfs.episodes.samplers.fixed import EpisodeSampler, Labels, _encode
+from fastfs.episodes.batches import PADDING, UNSEEN, VariableBatch
+from fastfs.episodes.samplers.base import Labels, encode_labels, signed_seed
+from fastfs.episodes.samplers.fixed import EpisodeSampler, RandomSampler
 from fastfs.errors import InputError
 from fastfs.ops.bits import below, derive, shift_right
 from fastfs.ops.draw.function import draw
 from fastfs.ops.draw.reference import _shuffled_prefix
 from fastfs.ops.tensors import as_int64
 
-PADDING, UNSEEN = -1, -2
+_ROWS_AHEAD = 2**16  # a draw costs more than a few episodes do, so a small one is made larger
 # Counters of an episode's key. Its rows take those from 1 up.
 _CLASSES, _GROUP, _WAY, _SHOTS, _GAMMAS, _POWERS, _ROUNDING = 0, -2, -3, -4, -5, -6, -7
 
 
-class VariableBatch(NamedTuple):
-    """The rows of `count` uneven episodes, as int64 tensors. Rows come class by class.
-
-    - `classes` [count, way] index the sampler's `classes`.
-    - `support` [count, way * shot] and `query` [count, queries] are row numbers.
-    - `support_labels` and `query_labels` have those two shapes, and index the episode's `classes`.
-      A query of an unseen class has the label -2.
-
-    Here `way` and `shot` are the highest that can be drawn. A smaller episode is padded with -1, at
-    the end.
-    """
-
-    classes: Tensor  # [count, most ways]
-    support: Tensor  # [count, most ways * most shots]
-    support_labels: Tensor
-    query: Tensor  # [count, queries]
-    query_labels: Tensor  # -2 for a query of an unseen class
-
-
-class VariableSampler:
+class VariableSampler(RandomSampler):
     """Draws episodes whose sizes vary. Episode `i` depends only on the arguments and `i`.
 
     With fixed sizes and even queries, that is episode `i` of an `EpisodeSampler`.
@@ -65,8 +47,6 @@ class VariableSampler:
     -1. Its accuracy is over the queries of seen classes.
     """
 
-    stream_version = EpisodeSampler.stream_version
-
     @checks_types
     def __init__(
         self,
@@ -83,36 +63,44 @@ class VariableSampler:
         skip_small: bool = False,
         names: Sequence[str] | None = None,
     ) -> None:
-        self.way, self.shot = _range("way", way), _range("shot", shot)
+        self.way, self.shot = as_range("way", way), as_range("shot", shot)
         self.unseen = at_least("unseen", unseen, 0)
         self._slots = self.way[1] + self.unseen
         self.queries = at_least("queries", queries, self._slots if self.unseen else 1)
         if dirichlet is not None and not 0 < dirichlet < math.inf:
             raise InputError(f"`dirichlet=` must be a positive number; got {dirichlet}")
         self.dirichlet = dirichlet
-        self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
+        self._device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
         # An even sampler of the largest episodes checks the classes and lays out their rows.
         sizes: dict[str, Any] = {"way": self._slots, "shot": self.shot[1], "skip_small": skip_small}
         sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
         whole = EpisodeSampler(labels, seed=seed, classes=classes, names=names, **sizes).to("cpu")
-        self._whole = whole
+        self.supports, self._need = self.way[1] * self.shot[1], whole.shot + whole.query
         self.classes, self.row_count, self.seed = whole.classes, whole.row_count, whole.seed
-        parts = [(whole._rows, whole._bounds.diff(), whole._pool)]
+        parts = [(whole.rows, whole.bounds.diff(), whole.pool)]
         parts = parts if groups is None else _by_group(whole, groups, sizes, names)
         # A cell is one class's rows within one group.
-        self._rows, cell_sizes, self._pool = map(torch.cat, zip(*parts, strict=True))
-        self._bounds = F.pad(cell_sizes.cumsum(0), (1, 0))
+        self.rows, cell_sizes, self.pool = map(torch.cat, zip(*parts, strict=True))
+        self.bounds = F.pad(cell_sizes.cumsum(0), (1, 0))
         self._cells = F.pad(torch.tensor([len(part[2]) for part in parts]).cumsum(0), (1, 0))
-
-    def to(self, device: torch.device | str) -> "VariableSampler":
-        """A sampler of the same episodes on another device. They are still drawn on the CPU."""
-        moved = copy.copy(self)
-        moved.device = torch.device(device)
-        return moved
+        self._ahead: tuple[Tensor, range, Any] = (self.rows, range(0), None)  # the last draw
 
     def sample(self, start: int, count: int) -> VariableBatch:
         """The `VariableBatch` of episodes `start` to `start + count - 1`."""
-        keys = self._whole._keys(at_least("start", start, 0), at_least("count", count, 0))[:, None]
+        start, count = at_least("start", start, 0), at_least("count", count, 0)
+        rows, held, batch = self._ahead
+        if rows is not self.rows or start not in held or start + count > held.stop:
+            calls = max(1, _ROWS_AHEAD // (max(count, 1) * (self.supports + self.queries)))
+            held, batch = range(start, start + count * calls), self._draw(start, count * calls)
+            if calls > 1:
+                self._ahead = self.rows, held, batch
+        wanted = (each[start - held.start :][:count] for each in batch)
+        return VariableBatch(*(each.to(self.device, copy=True) for each in wanted))
+
+    def _draw(self, start: int, count: int) -> VariableBatch:
+        """Draw episodes on the CPU, with the keys that csrc/draw.h gives them."""
+        stream = derive(self.rows.new_full((), signed_seed(self.seed)), 0)
+        keys = derive(stream, torch.arange(count) + as_int64("start", start))[:, None]
         slots = torch.arange(self._slots)
         group = _between(derive(keys, _GROUP), (0, len(self._cells) - 2))
         first, end = self._cells[group], self._cells[group + 1]
@@ -120,24 +108,23 @@ class VariableSampler:
         way = _between(derive(keys, _WAY), self.way)
         seen, used = slots < way, slots < way + self.unseen
         shots = _between(derive(derive(keys, _SHOTS), slots), self.shot) * seen
-        sizes = self._bounds[cells + 1] - self._bounds[cells]
+        sizes = self.bounds[cells + 1] - self.bounds[cells]
         queries = _within(self._shares(keys, used), (sizes - shots) * used)
         most = int((shots + queries).max()) if count else 1
         if len(self._cells) == 2 and count and most <= sizes.min():
             picks = self._picks_of_the_kernel(start, count, most)
         else:
             picks = _shuffled_prefix(derive(keys, slots + 1), sizes, most)
-            picks = self._rows[(self._bounds[cells, None] + picks).clamp(0, len(self._rows) - 1)]
-        support = self._packed(picks, 0 * shots, shots, self.way[1] * self.shot[1])
+            picks = self.rows[(self.bounds[cells, None] + picks).clamp(0, len(self.rows) - 1)]
+        support = self._packed(picks, 0 * shots, shots, self.supports)
         query, labels = self._packed(picks, shots, queries, self.queries)
-        classes = self._pool[cells].masked_fill(~seen, PADDING)[:, : self.way[1]]
-        found = (classes, *support, query, labels.masked_fill(labels >= way, UNSEEN))
-        return VariableBatch(*(each.to(self.device) for each in found))
+        classes = self.pool[cells].masked_fill(~seen, PADDING)[:, : self.way[1]]
+        return VariableBatch(classes, *support, query, labels.masked_fill(labels >= way, UNSEEN))
 
     def _picks_of_the_kernel(self, start: int, count: int, most: int) -> Tensor:
         """Each slot's first rows [count,slots,most], if there is one group and they all exist."""
-        first, seed = torch.tensor(as_int64("start", start)), self._whole._signed_seed
-        rows = draw(self._rows, self._bounds, first, seed, count, self._slots, most, 0)[1]
+        first, seed = torch.tensor(as_int64("start", start)), signed_seed(self.seed)
+        rows = draw(self.rows, self.bounds, first, seed, count, self._slots, most, 0)[1]
         return rows.view(count, self._slots, most)
 
     def _shares(self, keys: Tensor, used: Tensor) -> Tensor:
@@ -172,28 +159,32 @@ class VariableSampler:
         return rows.masked_fill(padding, PADDING), slots.masked_fill(padding, PADDING)
 
 
+def encode_groups(groups: Labels) -> tuple[list[Any], Tensor]:
+    try:
+        return encode_labels(groups)
+    except InputError as error:
+        raise InputError(f"`groups=` are read as labels are: {error}") from None
+
+
 def _by_group(
     whole: EpisodeSampler, groups: Labels, sizes: dict[str, Any], names: Sequence[Any] | None
 ) -> list[tuple[Tensor, Tensor, Tensor]]:
     """The rows, their cells' sizes and those cells' classes, of each group with rows to draw."""
-    try:
-        distinct, codes = _encode(groups)
-    except InputError as error:
-        raise InputError(f"`groups=` are read as labels are: {error}") from None
+    distinct, codes = encode_groups(groups)
     if len(codes) != whole.row_count:
         raise InputError(f"there are {whole.row_count} labels, but `groups=` has {len(codes)}")
-    codes, order = codes[whole._rows].sort(stable=True)
-    classes = whole._pool.repeat_interleave(whole._bounds.diff())
+    codes, order = codes[whole.rows].sort(stable=True)
+    classes = whole.pool.repeat_interleave(whole.bounds.diff())
     used, counts = (each.tolist() for each in codes.unique_consecutive(return_counts=True))
     parts, names = [], whole.classes if names is None else names
     for code, members in zip(used, order.split(counts), strict=True):
-        rows, labels = whole._rows[members], classes[members]
+        rows, labels = whole.rows[members], classes[members]
         present = labels.unique()
         try:
             part = EpisodeSampler(labels, names=[names[i] for i in present], **sizes)
         except InputError as error:
             raise InputError(f"in group {distinct[code]!r}, {error}") from None
-        parts.append((rows[part._rows], part._bounds.diff(), present[part._pool]))
+        parts.append((rows[part.rows], part.bounds.diff(), present[part.pool]))
     return parts
 
 
@@ -204,7 +195,7 @@ def _within(wanted: Tensor, room: Tensor) -> Tensor:
     return wanted - excess + left.clamp(min=0).minimum(spare)
 
 
-def _range(name: str, given: Any) -> tuple[int, int]:
+def as_range(name: str, given: Any) -> tuple[int, int]:
     ends = given if isinstance(given, tuple | list) else (given, given)
     if len(ends) != 2:
         raise InputError(f"`{name}=` must be a number or (low, high); got {given!r}")
@@ -219,3 +210,6 @@ def _between(bits: Tensor, ends: tuple[int, int]) -> Tensor:
 def _uniform(bits: Tensor) -> Tensor:
     """Float64, strictly between 0 and 1."""
     return (shift_right(bits, 12).double() + 0.5) / 2**52
+
+
+_range = as_range  # FORMER

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastfs.arguments import at_least
-from fastfs.episodes.evaluation.running import evaluate, model_batch_size
+from fastfs.arguments import at_least, checks_types
+from fastfs.episodes.evaluation.running import evaluate
+from fastfs.episodes.model import episode_model
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.samplers.fixed import EpisodeBatch, EpisodeSampler
-from fastfs.episodes.samplers.variable import VariableBatch, VariableSampler
-from fastfs.episodes.stock import is_ours, is_stock
+from fastfs.episodes.samplers.base import Sampler
+from fastfs.episodes.stock import is_ours
 from fastfs.episodes.training.adam import Adam
 from fastfs.episodes.training.graphs import GraphedSteps
 from fastfs.episodes.training.loop import Moments, Run
@@ -25,8 +25,6 @@ from fastfs.episodes.training.step import checked_step, training_step, unchecked
 from fastfs.errors import InputError
 
 __all__ = ["Schedule", "TrainingReport", "check_rate", "train", "training_step"]
-
-_EPISODES_A_DRAW = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +43,9 @@ class Schedule:
     patience: int = 20
 
     def __post_init__(self) -> None:
-        for name in (name for name in vars(self) if name != "learning_rate"):
-            count = at_least(name, getattr(self, name), 0 if name == "max_steps" else 1)
-            object.__setattr__(self, name, count)  # a plain int, which JSON can hold
+        for name, value in vars(self).items():
+            if name != "learning_rate":  # the rest become plain ints, which JSON can hold
+                object.__setattr__(self, name, at_least(name, value, int(name != "max_steps")))
         check_rate("learning_rate", self.learning_rate)
 
 
@@ -65,10 +63,11 @@ class TrainingReport:
     unsolved: int = 0  # training episodes that could not be solved, and were left out
 
 
+@checks_types
 def train(
     model: nn.Module,
-    sampler: EpisodeSampler | VariableSampler,
-    validation: EpisodeSampler | VariableSampler,
+    sampler: Sampler,
+    validation: Sampler,
     *,
     schedule: Schedule | None = None,
     progress: Callable[[TrainingReport], None] | None = None,
@@ -94,16 +93,6 @@ def train(
     A `Checkpoint` is saved at each validation. A run that finds it carries on from there, and ends
     as it would have without the break.
     """
-    for name, fits, wanted in (
-        ("model", isinstance(model, nn.Module), "a torch module"),
-        ("sampler", hasattr(sampler, "sample"), "an EpisodeSampler or a VariableSampler"),
-        ("validation", hasattr(validation, "sample"), "an EpisodeSampler or a VariableSampler"),
-        ("schedule", isinstance(schedule, Schedule | None), "a Schedule"),
-        ("progress", progress is None or callable(progress), "a function"),
-        ("checkpoint", isinstance(checkpoint, Checkpoint | None), "a Checkpoint(path, key)"),
-    ):
-        if not fits:
-            raise InputError(f"`{name}=` must be {wanted}")
     run = _Run(model, (sampler, validation), schedule or Schedule(), Ranks.of(sharded))
     try:
         with torch.random.fork_rng([sampler.device] if sampler.device.type == "cuda" else []):
@@ -130,7 +119,7 @@ def train(
 
 class _Run(Run):
     def __init__(
-        self, model: nn.Module, samplers: Sequence[Any], schedule: Schedule, ranks: Ranks
+        self, model: nn.Module, samplers: Sequence[Sampler], schedule: Schedule, ranks: Ranks
     ) -> None:
         super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
         (self.sampler, self.validation), self.schedule = samplers, schedule
@@ -139,16 +128,16 @@ class _Run(Run):
         self.seed = ranks.agree(int(torch.randint(2**62, (), device="cpu")))
         self.optimizer = Adam(model, schedule.learning_rate)
         self.graphed: tuple[object, GraphedSteps] | None = None  # with what it was captured for
-        self.drawn: tuple[range, Any] = (range(0), None)  # episodes drawn ahead, and their batch
+        self.wrapped = episode_model(model)
 
     def advance(self, due: int) -> None:
+        self.wrapped = episode_model(self.model)  # `progress` may have changed the model
         take, size = self.many_steps(), self.schedule.batch_size
+        at_once = self.wrapped.episodes_per_batch(self.sampler)
         # Dropout then depends on the step alone, and a checkpoint needs no generator.
         torch.manual_seed(self.seed + self.steps * self.ranks.count + self.ranks.rank)
         while take is not None and self.steps < due:
-            steps = min(
-                max(model_batch_size(self.model, self.sampler) // size, 1), due - self.steps
-            )
+            steps = min(max(at_once // size, 1), due - self.steps)
             generator = torch.get_rng_state()
             if not take(self.sampler.sample(self.steps * size, steps * size), steps):
                 torch.set_rng_state(generator)
@@ -157,47 +146,33 @@ class _Run(Run):
         while self.steps < due:
             self.step()
 
-    def many_steps(self) -> Callable[[EpisodeBatch, int], bool] | None:
+    def many_steps(self) -> Callable[[Any, int], bool] | None:
         """What takes many steps on one draw without calling the model for each, if anything can.
 
         It says whether it took them: if they meet a NaN, it leaves the model as it was.
-        It is asked after each validation, since `progress` may have changed the model.
         """
-        model, sampler = self.model, self.sampler
-        if self.ranks.count > 1 or not (isinstance(sampler, EpisodeSampler) and sampler.query):
+        model, sampler = self.wrapped, self.sampler
+        if self.ranks.count > 1 or not (sampler.fusable and sampler.queries and is_ours(model)):
             return None
         if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
-            return None
-        if not (is_stock(sampler) and is_ours(model)):
             return None
         self.optimizer.admit()
         if sampler.device.type == "cuda":
             form = repr(model), [(p.data_ptr(), p.requires_grad) for p in model.parameters()]
             if self.graphed is None or self.graphed[0] != form:
                 step = partial(unchecked_step, model, self.optimizer)
-                example = sampler.sample(0, self.schedule.batch_size)
+                example: Any = sampler.sample(0, self.schedule.batch_size)
                 self.graphed = form, GraphedSteps(step, example, self.optimizer.tensors())
             return self.graphed[1]
-        offer = getattr(model, "native_steps", None)
-        native = offer and offer(self.optimizer)
+        native = model.native_steps(self.optimizer)
         return native and (lambda batch, steps: native(batch, steps) is not None)
 
     def step(self) -> None:
         size = self.schedule.batch_size
         share = self.ranks.share(size)
-        batch = self.sample(self.steps * size + share.start, len(share))
-        self.unsolved += checked_step(self.model, self.optimizer, batch, size, self.ranks)[1]
+        batch = self.sampler.sample(self.steps * size + share.start, len(share))
+        self.unsolved += checked_step(self.wrapped, self.optimizer, batch, size, self.ranks)[1]
         self.steps += 1
-
-    def sample(self, first: int, count: int) -> Any:
-        """A call of our VariableSampler costs more than a step, so it draws for many at once."""
-        if not (isinstance(self.sampler, VariableSampler) and is_stock(self.sampler)):
-            return self.sampler.sample(first, count)
-        held, batch = self.drawn
-        if first not in held or first + count > held.stop:
-            held = range(first, first + max(count, _EPISODES_A_DRAW))
-            self.drawn = held, (batch := self.sampler.sample(first, len(held)))
-        return VariableBatch(*(each[first - held.start :][:count] for each in batch))
 
     def validate(self) -> bool:
         episodes, sharded = self.schedule.validation_episodes, self.ranks.count > 1
@@ -205,9 +180,7 @@ class _Run(Run):
         def measure() -> float:
             return evaluate(self.model, self.validation, episodes=episodes, sharded=sharded).mean
 
-        # A model may choose among its own settings, and then gives the accuracy of its choice.
-        tune = getattr(self.model, "tune_on_validation", None)
-        accuracy = measure() if tune is None else tune(measure)
+        accuracy = self.wrapped.tune_on_validation(measure)
         if self.steps == 0 and math.isnan(accuracy):
             raise InputError("no validation episode can be solved: the vectors are too large")
         if gained := accuracy > self.accuracy:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fastfs.episodes.samplers.fixed import EpisodeBatch
+from fastfs.episodes.batches import EpisodeBatch
 
 
 class GraphedSteps:

@@ -8,15 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fastfs.episodes.model import EpisodeModel, episode_model
 from fastfs.episodes.ranks import Ranks
-from fastfs.episodes.samplers.contents import Batch, labelled
-from fastfs.episodes.samplers.variable import VariableBatch
-from fastfs.episodes.shuffling import shuffled_logits, shuffled_with_labels
-from fastfs.episodes.stock import is_ours
 from fastfs.episodes.training.adam import Adam
 from fastfs.errors import InputError
 
@@ -30,6 +26,7 @@ def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
     not wait for a GPU, so there a step whose loss is NaN gets zero gradients, and any other NaN
     reaches the weights and every later loss.
     """
+    model = episode_model(model)
     if batch.query.is_cpu:
         return checked_step(model, optimizer, batch, len(batch.query), Ranks())[0]
     loss = _backward(model, optimizer, batch)
@@ -39,14 +36,14 @@ def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
     return loss
 
 
-def unchecked_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> None:
+def unchecked_step(model: EpisodeModel, optimizer: Optimizer, batch: Any) -> None:
     """A step for a CUDA graph. A NaN reaches the weights, where the caller must look for it."""
     _backward(model, optimizer, batch)
     optimizer.step()
 
 
 def checked_step(
-    model: nn.Module, optimizer: Optimizer, batch: Any, episodes: int, ranks: Ranks
+    model: EpisodeModel, optimizer: Optimizer, batch: Any, episodes: int, ranks: Ranks
 ) -> tuple[Tensor, int]:
     """A step on `episodes` episodes, of which `batch` is this rank's share.
 
@@ -54,11 +51,11 @@ def checked_step(
     """
     optimizer.zero_grad()
     solved = len(batch.query)
-    loss = kept = _loss(model, batch) if solved else torch.zeros(())
+    loss = kept = model.training_loss(batch) if solved else torch.zeros(())
     if loss.isnan():
         batch = _without_unsolved(model, batch)
         if solved := len(batch.query):
-            kept = _loss(model, batch)
+            kept = model.training_loss(batch)
     if solved:
         (kept if solved == episodes else kept * (solved / episodes)).backward()
     if ranks.count > 1:
@@ -69,39 +66,17 @@ def checked_step(
     return loss.detach(), episodes - solved
 
 
-def batch_loss(logits: Tensor, batch: Batch) -> Tensor:
-    """Mean cross-entropy of logits [count,queries,way], with equal weight for each episode."""
-    if not isinstance(batch, VariableBatch):
-        return F.cross_entropy(logits.flatten(0, 1), labelled(batch).query_labels.flatten())
-    seen = batch.query_labels >= 0
-    chances = logits.masked_fill(batch.classes[:, None] < 0, -math.inf).log_softmax(2)
-    right = chances.gather(2, batch.query_labels.clamp(min=0)[..., None])[..., 0]
-    return -(torch.where(seen, right, 0.0).sum(1) / seen.sum(1)).mean()
-
-
-def _loss(model: nn.Module, batch: Any) -> Tensor:
-    """A model that does not learn from its queries' logits has a `training_loss` of its own."""
-    own = getattr(model, "training_loss", None)
-    if own is None:
-        return batch_loss(_logits(model, batch), batch)
-    return own(batch if is_ours(model) else shuffled_with_labels(batch))
-
-
-def _logits(model: nn.Module, batch: Any) -> Tensor:
-    return model(batch) if is_ours(model) else shuffled_logits("the model", model, batch)
-
-
-def _backward(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
+def _backward(model: EpisodeModel, optimizer: Optimizer, batch: Any) -> Tensor:
     optimizer.zero_grad()
-    loss = _loss(model, batch)
+    loss = model.training_loss(batch)
     loss.backward()
     return loss.detach()
 
 
-def _without_unsolved(model: nn.Module, batch: Any) -> Any:
+def _without_unsolved(model: EpisodeModel, batch: Any) -> Any:
     """The other episodes of a batch whose loss is NaN. Raises if the NaN has another cause."""
     with _NanSource() as source:
-        logits = _logits(model, batch)
+        logits = model(batch)
     unsolved = (~logits.amax(2).isfinite()).any(1)
     if source.name is not None:
         raise InputError(f"training stopped: the model's {source.name} made NaN of finite numbers")
@@ -148,15 +123,15 @@ def _gradients(optimizer: Optimizer) -> dict[Tensor, Tensor]:
     return {key: each._values() if each.is_sparse else each for key, each in found.items()}
 
 
-def _check_gradients(model: nn.Module, gradients: dict[Tensor, Tensor]) -> None:
+def _check_gradients(model: EpisodeModel, gradients: dict[Tensor, Tensor]) -> None:
     if math.isfinite(sum(each.sum() for each in gradients.values())):  # one wait for a GPU
         return
     for name, parameter in model.named_parameters():
         if parameter in gradients and not gradients[parameter].isfinite().all():
             raise InputError(
-                f"training stopped: the gradient of {name} is NaN or infinite, though the episodes "
-                "could be solved. Look for a square root, logarithm or division at zero, or lower "
-                "`learning_rate=`"
+                f"training stopped: the gradient of {name.removeprefix('own.')} is NaN or "
+                "infinite, though the episodes could be solved. Look for a square root, logarithm "
+                "or division at zero, or lower `learning_rate=`"
             )
 
 
@@ -169,3 +144,7 @@ def _add_up(parameters: list[nn.Parameter], solved: int, ranks: Ranks) -> int:
     for parameter, gradient in zip(parameters, sums, strict=True):
         parameter.grad = gradient.view_as(parameter).to(parameter.dtype)
     return int(count)
+
+
+def batch_loss(logits, batch):  # FORMER
+    return batch.cross_entropy(logits)  # FORMER

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastfs.methods.composed import Composed
+from fastfs.methods.composed import Composed, Embedder
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
@@ -20,7 +20,7 @@ def _build(parts: Parts) -> nn.Module:
     return Composed(Convolution(parts.inputs.corpus, **parts.options), parts.head)
 
 
-class Convolution(nn.Module):
+class Convolution(Embedder):
     """Filters of each of `widths` over the word vectors, ReLU, and the maximum over the document.
 
     A window starts at every token and reads zeros past the document's end.

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.model import EpisodeModel
 from fastfs.episodes.stock import is_hooked, is_stock
-from fastfs.methods.composed import support_labels
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops import backends
 from fastfs.ops.signatures.function import signature_scores
@@ -20,15 +20,18 @@ if TYPE_CHECKING:
     from fastfs.methods.signatures.model import Signatures
 
 
-class FusedSignatures:
+class FusedSignatures(EpisodeModel):
     """Maps an EpisodeBatch to logits as `model` does. `table` is its table, which may be half."""
 
     def __init__(self, model: "Signatures", table: Tensor) -> None:
+        super().__init__()
         self._model, self._table = model, table
         rows = model.corpus.word_of_row
         self._general = model.general if rows is None else model.general[rows]
-        # No tensor has a row for each token or document, so a batch may be large.
-        self.documents_per_batch = 4 * model.documents_per_batch
+
+    @property
+    def documents_per_batch(self) -> int:
+        return 4 * self._model.documents_per_batch  # no tensor has a row for each token
 
     @staticmethod
     def covers(model: "Signatures") -> bool:
@@ -43,11 +46,11 @@ class FusedSignatures:
             return False
         return backends.describe("signatures", model.general.device, torch.float32) != "reference"
 
-    def __call__(self, batch: EpisodeBatch) -> Tensor:
+    def forward(self, batch: EpisodeBatch) -> Tensor:
         model = self._model
         corpus, scorer, head = model.corpus, model.scorer, model.head
         assert isinstance(scorer, BiLSTMScorer) and isinstance(head, RidgeHead)
-        way, labels = batch.classes.shape[1], support_labels(batch)
+        way, labels = batch.classes.shape[1], batch.shared_labels()
         probes = model.probes(F.embedding(batch.support, model.means), labels, way)
         weights = (each.detach() for each in (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v))
         scores = signature_scores(

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes import EpisodeBatch, VariableBatch
-from fastfs.episodes.training.step import batch_loss
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.signatures.overlap import overlap_features
@@ -77,7 +76,7 @@ class SignaturesJoint(SignaturesPlus):
 
     def training_loss(self, batch: EpisodeBatch | VariableBatch) -> Tensor:
         plain, mapped = self._plain_and_mapped(batch).chunk(2, 1)
-        return batch_loss(plain, batch) + batch_loss(mapped, batch)
+        return batch.cross_entropy(plain) + batch.cross_entropy(mapped)
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
         """Keep the weakest strengths that `measure` best, and give their accuracy.

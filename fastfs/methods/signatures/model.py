@@ -1,6 +1,5 @@
 """Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -9,10 +8,10 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from fastfs.arguments import checks_types
-from fastfs.episodes import EpisodeBatch, EpisodeSampler
+from fastfs.episodes import EpisodeBatch, Sampler
+from fastfs.episodes.model import EpisodeModel, FusedSteps
 from fastfs.episodes.training.adam import Adam
 from fastfs.errors import InputError
-from fastfs.methods.composed import support_labels
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
@@ -32,7 +31,7 @@ ABLATIONS = ("no-s", "no-t", "mlp", "words")
 _SOFTMAX_ROUNDS, _SOFTMAX_MOMENTUM = 20, 0.3
 
 
-class Signatures(nn.Module):
+class Signatures(EpisodeModel):
     """Maps an EpisodeBatch of `corpus`'s documents to query logits [count, way * query, way].
 
     A biLSTM turns two statistics of each token into attention over frozen word vectors, and
@@ -104,7 +103,7 @@ class Signatures(nn.Module):
         with record_function("signatures.head"):
             (count, way), sizes = batch.classes.shape, [rows.shape[1] for rows in batch[1:]]
             support, query = pooled.unflatten(0, (count, sum(sizes))).split(sizes, 1)
-            return self.head(support, support_labels(batch), query, way=way)
+            return self.head(support, batch.shared_labels(), query, way=way)
 
     def tokens(self, batch: EpisodeBatch) -> tuple[Tensor, Tensor, Tensor]:
         """Internal: the batch's ids [T] and offsets, and the scorer's input [T,features]."""
@@ -113,18 +112,18 @@ class Signatures(nn.Module):
             ids, offsets = self.corpus.gather(rows)
         with record_function("signatures.statistics"):
             means = F.embedding(batch.support, self.means)
-            probes = self.probes(means, support_labels(batch), batch.classes.shape[1])
+            probes = self.probes(means, batch.shared_labels(), batch.classes.shape[1])
             statistics = self.statistics(ids, offsets[:: rows.shape[1]], probes, batch.classes)
             return ids, offsets, self._scorer_input(statistics, rows, ids, offsets)
 
-    def for_evaluation(self, sampler: object) -> Callable[[EpisodeBatch], Tensor]:
+    def for_evaluation(self, sampler: Sampler) -> EpisodeModel:
         """Internal: this model in eval mode, as one call of the extension where that covers it."""
         usual = type(self) is Signatures and self.ablation is None and self.positions is None
-        if not (usual and isinstance(sampler, EpisodeSampler) and FusedSignatures.covers(self)):
+        if not (usual and sampler.fusable and FusedSignatures.covers(self)):
             return self
         return FusedSignatures(self, self._table)
 
-    def native_steps(self, optimizer: Adam) -> Callable[[EpisodeBatch, int], Tensor | None] | None:
+    def native_steps(self, optimizer: Adam) -> FusedSteps | None:
         """Internal: training in C++, where the biLSTM and ridge are all that learn.
 
         The scorer's input then depends on no weight, so it is made for many steps at once.

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch
-from fastfs.methods.composed import support_labels
+from fastfs.episodes.model import EpisodeModel
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
@@ -26,7 +26,7 @@ _SCORE_GAIN = 4.0  # lets attention sharpen in fewer steps
 _MOST_ROWS_WHITENED = 2**17
 
 
-class SignaturesPlus(nn.Module):
+class SignaturesPlus(EpisodeModel):
     """Maps an EpisodeBatch to query logits, as Signatures does. It differs in four ways.
 
     Word vectors are centred on the source pool and partly whitened. Attention starts at the
@@ -86,7 +86,7 @@ class SignaturesPlus(nn.Module):
 
     def _documents(self, batch: EpisodeBatch) -> Tensor:
         """[count,docs,width]: the support, then the queries."""
-        way, labels = batch.classes.shape[1], support_labels(batch)
+        way, labels = batch.classes.shape[1], batch.shared_labels()
         rows = torch.cat([batch.support, batch.query], 1)  # [count,docs]
         ids, offsets = self.corpus.gather(rows)
         bounds, words = offsets[:: rows.shape[1]], self.corpus.word_ids(ids)
@@ -116,7 +116,7 @@ class SignaturesPlus(nn.Module):
         # Centring on the support is an intercept that favours no class for having more rows.
         centre = support.mean(1, keepdim=True)
         way = batch.classes.shape[1]
-        return head(support - centre, support_labels(batch), query - centre, way=way)
+        return head(support - centre, batch.shared_labels(), query - centre, way=way)
 
 
 @register("signatures-plus", kind="whole", takes_positions=True)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastfs.episodes.evaluation.heads import name_of
+from fastfs.episodes.features import name_of
 from fastfs.errors import InputError, InputTypeError
 from fastfs.methods import registry
 from fastfs.methods.composed import Composed, Fixed

@@ -1,5 +1,6 @@
 """Episodes as a DataLoader's batches."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -27,6 +28,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
 
     _upcoming: int
 
+    @checks_types
     def __init__(
         self,
         sampler: EpisodeSampler,
@@ -37,17 +39,25 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        if not isinstance(sampler, EpisodeSampler):
-            raise TypeError(f"sampler must be an EpisodeSampler, not {type(sampler).__name__}")
         if (rank is None) != (world_size is None):
             raise InputError("give both rank and world_size, or neither")
         self._shard = None
         if rank is not None and world_size is not None:
             self._shard = at_least("rank", rank, 0), at_least("world_size", world_size, rank + 1)
-        self._source = sampler.to("cpu")
+        source = self._source = sampler.to("cpu")
         self._episodes = at_least("episodes", episodes, 1)
         self._batch_size = at_least("batch_size", batch_size, 1)
         self._repeat = repeat
+        self._identity = {
+            "format_version": _STATE_VERSION,
+            "stream_version": source.stream_version,
+            "labels_checksum": zlib.crc32(torch.cat([source.bounds, source.rows]).numpy().data),
+            "episodes": self._episodes,
+            "seed": source.seed,
+            "way": source.way,
+            "shot": source.shot,
+            "query": source.query,
+        }
         self._seek(0)
 
     def __len__(self) -> int:
@@ -116,7 +126,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         if consumed is not None:
             done = at_least("consumed", consumed, 0) * self._batch_size * self._ranks()[1]
             position = min(self._began + done, self._epoch_end())
-        return {**self._identity(), "position": position}
+        return {**self._identity, "position": position}
 
     @checks_types
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -124,7 +134,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
 
         The state of a sampler with other labels, sizes or seed is refused.
         """
-        for name, value in self._identity().items():
+        for name, value in self._identity.items():
             if state.get(name) != value:
                 raise InputError(
                     f"the state is of other episodes: its {name} is {state.get(name)}, not {value}"
@@ -144,13 +154,3 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         if self._shard is None and dist.is_available() and dist.is_initialized():
             return dist.get_rank(), dist.get_world_size()
         return self._shard or (0, 1)
-
-    def _identity(self) -> dict[str, int]:
-        source = self._source
-        return {
-            "format_version": _STATE_VERSION,
-            "stream_version": source.stream_version,
-            "labels_checksum": source._checksum,
-            "episodes": self._episodes,
-            **{name: getattr(source, name) for name in ("seed", "way", "shot", "query")},
-        }

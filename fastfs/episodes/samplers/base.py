@@ -1,0 +1,142 @@
+"""The base class of every sampler."""
+
+import copy
+import hashlib
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastfs.arguments import at_least, checks_types
+from fastfs.episodes.batches import UNSEEN, Batch, VariableBatch
+from fastfs.errors import InputError
+from fastfs.ops.bits import derive
+from fastfs.ops.tensors import as_int64
+
+Labels = Tensor | np.ndarray | Sequence[Any]
+_Self = TypeVar("_Self", bound="Sampler")
+
+_ROWS_A_DRAW = 2**17
+
+
+class Sampler(ABC):
+    """The base class of the samplers, each of which gives numbered episodes of a data set's rows.
+
+    - `classes` holds the data's sorted distinct labels, and `row_count` its number of rows.
+    - `rows` and `pool` are tensors of the rows, and of the places in `classes`, that its episodes
+      can have.
+    - `supports` and `queries` are an episode's numbers of rows, with any padding.
+    - `unseen` is true if some queries are of classes that have no support.
+    """
+
+    classes: list[Any]
+    row_count: int
+    rows: Tensor
+    pool: Tensor
+    supports: int
+    queries: int
+    seed: int
+    unseen: int = 0
+    _device: torch.device
+
+    @property
+    def device(self) -> torch.device:
+        """Where its batches are."""
+        return self._device
+
+    @checks_types
+    def to(self: _Self, device: torch.device | str) -> _Self:
+        """A sampler of the same episodes on another device."""
+        moved = copy.copy(self)
+        moved._device = torch.device(device)
+        return moved
+
+    @abstractmethod
+    def sample(self, start: int, count: int) -> Batch:
+        """The batch of episodes `start` to `start + count - 1`."""
+
+    @property
+    def fusable(self) -> bool:
+        """Internal: whether a kernel may draw its episodes, from `draw_arguments`."""
+        return False
+
+    def draw_arguments(self, start: int, count: int) -> tuple[Any, ...]:
+        """Internal: the arguments of the op `draw` for these episodes, if it is `fusable`."""
+        raise NotImplementedError
+
+    def episode_count(self, start: int, wanted: int | None) -> int:
+        """Internal: how many episodes to take from `start`. That is `wanted`, or a default."""
+        return 1000 if wanted is None else at_least("episodes", wanted, 1)
+
+    def halves(self, number: int) -> list["Sampler"]:
+        """Internal: two samplers like it, each with its own half of every class's rows."""
+        raise InputError(
+            "a list of episodes has fixed rows, so `resamples=` cannot be used with it"
+        )
+
+    def described(self, start: int, count: int) -> Iterator[dict[str, Any]]:
+        """Internal: each episode as a ListSampler takes it. It has its "episode" number, the labels
+        of its "classes", each class's "support" and "query" rows, and any "unseen" queries."""
+        number = start
+        for batch in self._batches(start, count):
+            for classes, *parts in zip(*(each.tolist() for each in batch), strict=True):
+                names = [self.classes[code] for code in classes if code >= 0]
+                episode: dict[str, Any] = {"episode": number, "classes": names}
+                for key, (rows, slots) in (("support", parts[:2]), ("query", parts[2:])):
+                    groups: list[list[int]] = [[] for _ in range(len(names) + 2)]
+                    for row, slot in zip(rows, slots, strict=True):
+                        groups[slot].append(row)  # the two negative labels are the last two lists
+                    episode[key] = groups[: len(names)]
+                yield episode | ({"unseen": groups[UNSEEN]} if groups[UNSEEN] else {})
+                number += 1
+
+    def fingerprint(self, start: int, count: int) -> str:
+        """Internal: a hash of which rows each episode has, in which role, and which share a class.
+
+        The order within an episode and the kind of sampler do not count. Stored results hold this
+        hash, so it can never change.
+        """
+        digest = hashlib.sha256(self.row_count.to_bytes(8, "little"))
+        rows = torch.arange(self.row_count + 1)  # padding reads the last
+        tables = [derive(rows, role).masked_fill(rows == rows[-1], 0) for role in (0, 1)]
+        for batch in self._batches(start, count):
+            sums = rows.new_zeros(len(batch.classes), batch.classes.shape[1] - UNSEEN)
+            sums.scatter_add_(1, batch.support_labels - UNSEEN, tables[0][batch.support])
+            sums.scatter_add_(1, batch.query_labels - UNSEEN, tables[1][batch.query])
+            # Counter -1 scrambles a sum and leaves zero as it is, so absent classes add nothing.
+            digest.update(derive(sums, -1).sum(1).numpy().astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def _batches(self, start: int, count: int) -> Iterator[VariableBatch]:
+        sampler, size = self.to("cpu"), max(1, _ROWS_A_DRAW // (self.supports + self.queries))
+        for first in range(start, start + count, size):
+            yield sampler.sample(first, min(size, start + count - first)).labelled()
+
+
+def signed_seed(seed: int) -> int:
+    try:
+        return as_int64("seed", operator.index(seed))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def encode_labels(labels: Labels) -> tuple[list[Any], Tensor]:
+    """Give the sorted distinct labels, and each row's place among them."""
+    values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
+    if values.dtype.kind in "USf" and not isinstance(labels, Tensor | np.ndarray):
+        values = np.asarray(labels, dtype=object)  # numpy would turn NaN into "nan", and 1 into "1"
+    if values.ndim != 1:
+        raise InputError(f"labels must hold one label per row; got shape {list(values.shape)}")
+    if len(values) == 0:
+        raise InputError("labels is empty: there are no rows to draw from")
+    try:
+        if (missing := values != values).any():
+            raise InputError(f"row {missing.argmax()} has no label: it is NaN")
+        distinct, codes = np.unique(values, return_inverse=True)
+    except TypeError:
+        raise InputError("labels must be all numbers or all strings, with none missing") from None
+    return distinct.tolist(), torch.from_numpy(codes).long()
