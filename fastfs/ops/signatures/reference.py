@@ -1,6 +1,7 @@
 """The signature model as separate ops."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,13 +15,15 @@ from fastfs.ops.pool.reference import pool
 from fastfs.ops.ridge.reference import ridge
 from fastfs.ops.signal.function import token_signal
 
+_bilstm: Callable[..., Tensor] = bilstm.forward  # which is given its weights as a list
+
 
 def scores(table: Tensor, *given: Any) -> Tensor:
     ids, offsets, general, documents, probes, entropy, *weights, targets, lam = given
     ids, offsets = gather_documents(ids, offsets, documents.flatten(), len(ids))
     signal = token_signal(table, ids, offsets[:: documents.shape[1]], probes, entropy=entropy)
     x = torch.stack([general[ids], signal], 1)
-    scored = bilstm.forward(x, offsets, *[*weights, 0.0, None])
+    scored = _bilstm(x, offsets, *weights, 0.0, None)
     pooled = pool(table, scored, offsets, ids).unflatten(0, documents.shape)
     return _predict(pooled, targets, lam).contiguous()
 
@@ -36,7 +39,7 @@ def steps(state: Tensor, table: Tensor, *given: Any) -> tuple[Tensor, Tensor]:
         parts = flat.split([math.prod(shape) for shape in shapes])
         *weights, log_scale, log_lam = map(Tensor.view, parts, shapes)
         tokens, bounds = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
-        scored = bilstm.forward(x[tokens], bounds, *[*weights, dropout, seed])
+        scored = _bilstm(x[tokens], bounds, *weights, dropout, seed)
         pooled = pool(table, scored, bounds, ids[tokens]).unflatten(0, (batch, -1))
         logits = 10**log_scale * _predict(pooled, classes.repeat_interleave(shot, 0), 10**log_lam)
         truth = classes.repeat_interleave(query, 0).repeat(batch, 1)
