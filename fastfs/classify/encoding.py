@@ -1,8 +1,10 @@
-"""Texts to the unit vectors that the heads read."""
+"""Opens a classifier's encoder, and turns texts into the unit vectors that the heads read."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,28 +12,57 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.classify.examples import Examples
-from fastfs.classify.pool import Pool
-from fastfs.encoders.protocol import Encoder
+from fastfs.encoders.base import FROM_TRAIN, Encoder
+from fastfs.encoders.memory import Memory
+from fastfs.encoders.opening import open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
-from fastfs.text.tables.columns import listed
+from fastfs.storage import PathLike, saved_kind
+from fastfs.text.vectors.table import TABLE_FILE
 
 Progress = Callable[[int], None] | None  # given the count of texts done
 
-FROM_TRAIN = "give `encoder=` the folder that `fastfs train` makes from them"
 
-_log = logging.getLogger("fastfs")
+def open_any_encoder(
+    given: Any,
+    precision: str,
+    long: str,
+    vectors: PathLike | None,
+    device: torch.device,
+    memory: Memory | None,
+) -> Encoder:
+    """Open a sentence model, a signature model's folder or the user's object, for a classifier."""
+    is_own, kind = not isinstance(given, str | os.PathLike), None
+    if not is_own:
+        with suppress(InputError):
+            kind = saved_kind(given)
+        if os.path.isfile(given) or os.path.isfile(os.path.join(given, TABLE_FILE)):
+            raise InputError(f"{given} is not an encoder. For word vectors, {FROM_TRAIN}")
+    if (is_own or kind) and precision != "auto":
+        raise InputError("`precision=` is for a sentence model's name or folder")
+    if long not in ("mean", "truncate"):
+        raise InputError(f"`long=` must be truncate or mean, not {long!r}")
+    if is_own and long != "mean":
+        raise InputError("`long=` is for a model's name or folder; an object reads as it will")
+    if kind:
+        from fastfs.classify.static import StaticWords  # it loads all of the methods
+
+        return StaticWords.open(given, vectors, device, whole=long == "mean")
+    if vectors is not None:
+        raise InputError(f"`vectors=` is for word vectors: {FROM_TRAIN}")
+    encoder = open_encoder(given, device, precision=precision, long=long)
+    return encoder.with_memory(memory) if memory else encoder
 
 
 def unit_vectors(
     encoder: Encoder, texts: list[str], device: torch.device, progress: Progress = None
 ) -> Iterator[tuple[list[str], Tensor]]:
     """The texts in parts, each with its features: zeros for a text that has nothing to read."""
-    done, knows = 0, getattr(encoder, "knows_a_piece", None)
+    done = 0
     for part, vectors in encoder.in_chunks(texts):
-        blank = torch.tensor([not text for text in part])
-        if knows:
-            blank |= ~torch.tensor(knows(part))
+        blank = torch.tensor([not text for text in part]) | ~torch.tensor(
+            encoder.knows_a_piece(part)
+        )
         yield part, F.normalize(vectors.to(device)).masked_fill(blank.to(device)[:, None], 0.0)
         if progress:
             progress(done := done + len(part))
@@ -47,7 +78,7 @@ class Reader:
         self.seconds = 0.0
 
     def features(self, encoder: Encoder, texts: list[str]) -> Tensor:
-        """[texts,d], for one text or more."""
+        """The features [texts,d] of one text or more."""
         start = time.perf_counter()
         new = [text for text in dict.fromkeys(texts) if text not in self.known]
         for part, features in unit_vectors(encoder, new, self.device):
@@ -66,60 +97,22 @@ class Reader:
         `names` begin with those of the described classes.
         """
         texts = examples.texts + list(names.values())
-        if encoder.adapts:
-            start, count = time.perf_counter(), len(examples.texts) + len(examples.described)
-            codes = examples.codes + list(names)
-            tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
-            choices = [(each, F.normalize(features)) for each, features in tuned]
-            self.seconds += time.perf_counter() - start
-        else:
+        if not encoder.adapts:
             _warn_of_other_scripts(encoder, examples.texts or texts)
-            choices = [(encoder, self.features(encoder, texts))]
-        _check_readable(examples, choices[0][1].any(1).tolist())
-        return choices
-
-
-def adapts(encoder: Encoder) -> bool:
-    """Whether its vectors depend on the examples, so that none outlives a fit."""
-    return encoder.adapts
-
-
-def with_inferred_words(encoder: Any, oov_model: str, examples: Examples, pool: Pool) -> Encoder:
-    """Word vectors with the missing words of these texts filled in."""
-    if not hasattr(encoder, "with_inferred_words"):
-        raise InputError(f"`oov_model=` is for word vectors: {FROM_TRAIN}")
-    texts = [*examples.texts, *pool.texts]
-    return encoder.with_inferred_words(oov_model, texts, pool.inherited_words)
-
-
-def _check_readable(examples: Examples, readable: list[bool]) -> None:
-    """`readable` is of the examples, and then of the described classes' names."""
-    count = len(examples.texts)
-    rows = zip(examples.label_sets, readable, strict=False)
-    taught = {label for labels, good in rows if good for label in labels}
-    if untaught := sorted(label for label in examples.used if label not in taught):
-        raise InputError(
-            f"every example of {listed(untaught)} is empty, or has no word that the vectors "
-            "know; add a text, or remove the rows"
-        )
-    names = zip(examples.described, readable[count:], strict=False)
-    if untaught := [label for label, good in names if not good]:
-        raise InputError(
-            f"the name of {listed(untaught)} has no word that the vectors know; describe the "
-            "class in other words, or give it an example"
-        )
-    if unread := readable[:count].count(False):
-        _log.warning(
-            "examples that are empty or have no known word: %d; they teach nothing", unread
-        )
+            return [(encoder, self.features(encoder, texts))]
+        start, count = time.perf_counter(), len(examples.texts) + len(examples.described)
+        codes = examples.codes + list(names)
+        tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
+        self.seconds += time.perf_counter() - start
+        return [(each, F.normalize(features)) for each, features in tuned]
 
 
 def _warn_of_other_scripts(encoder: Encoder, texts: list[str]) -> None:
-    if getattr(encoder, "name", None) != DEFAULT_SENTENCE_MODEL:
+    if encoder.name != DEFAULT_SENTENCE_MODEL:
         return
     letters = [sign for text in texts[:200] for sign in text[:200] if sign.isalpha()]
     if sum(sign >= "\u0370" for sign in letters) > len(letters) / 4:  # from Greek onwards
-        _log.warning(
+        logging.getLogger("fastfs").warning(
             "the default encoder was trained on English, and these texts are in another script; "
             'try `encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"`'
         )

@@ -9,17 +9,17 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, zip_longest
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fastfs.arguments import check_type
+from fastfs.arguments import as_list
 from fastfs.errors import InputError
 from fastfs.text.labels import label_key, unify_labels
 from fastfs.text.tables.columns import listed
 
 Label = str | int | float | bool
-Row = tuple[str, Any]  # a text, and its label or labels
+LabelledText = tuple[str, Any]  # a text, and its label or labels
 _Self = TypeVar("_Self", bound="Examples")
 
 MAX_CLASSES = 2000
@@ -31,6 +31,8 @@ _WORD_BREAK = re.compile(r"[_\-./:|\s]+|(?<=[a-z])(?=[A-Z])")
 class Examples:
     """Distinct labelled texts, the classes in turn. The order given has no effect."""
 
+    multi_label: ClassVar[bool] = False
+
     texts: list[str]
     labels: list[Any]  # a Label each; in `LabelSets`, a tuple of them
     names: dict[Label, str]  # where the caller gave a class a name other than its label
@@ -38,28 +40,20 @@ class Examples:
     repeated: int = 0  # rows that were given, and repeat an example
     described: tuple[Label, ...] = ()  # classes that have a name and no example
     exported: bool = False  # then all texts and names are blank
+    columns: tuple[Label, ...] | None = None  # of the matrix, if `LabelSets` came as one
 
-    @classmethod
-    def collect(
-        cls: type[_Self], X: Any, y: Any, names: Any, classes: Any, earlier: Any, replace: bool
-    ) -> _Self:
-        """From the estimator's arguments, added to any `earlier` examples.
-
-        With `replace`, those lose the texts that are given again.
-        """
-        earlier = earlier or cls([], [], {})
-        earlier.check_has_texts()
-        known = [*earlier.classes, *earlier.declared]
+    def add(self: _Self, X: Any, y: Any, names: Any, classes: Any, replace: bool) -> _Self:
+        """These examples and the caller's. With `replace`, a text loses its earlier labels."""
+        self.check_has_texts()
+        known = [*self.classes, *self.declared]
         declared = [] if classes is None else as_labels(classes, known, "classes")
-        texts, labels = as_texts(X), cls._read_labels(y, known + declared)
-        check_lengths(texts, labels)
-        given = cls(texts, labels, {})
-        names = _as_names(names, known + declared + given.used)
-        kept = earlier._rows_without(texts if replace else [], labels if replace else [])
-        rows = [*kept, *zip(texts, labels, strict=True)]
-        all_names, all_declared = earlier.names | names, [*declared, *earlier.declared]
-        found = cls._arrange(rows, all_names, all_declared, {*earlier.classes, *names})
-        present, expected = {*found.classes, *found.declared}, {*earlier.described, *declared}
+        given = self._read(X, y, known + declared)
+        names = _as_names(names or {}, known + declared + given.used)
+        kept = self._rows_without(given.texts, given.labels) if replace else self._rows_without([])
+        rows = [*kept, *zip(given.texts, given.labels, strict=True)]
+        all_names, all_declared = self.names | names, [*declared, *self.declared]
+        found = self._arrange(rows, all_names, all_declared, {*self.classes, *names})
+        present, expected = {*found.classes, *found.declared}, {*self.described, *declared}
         if idle := [label for label in names if label not in present]:
             raise InputError(
                 f"`names=` has {listed(idle)}, which no example has as its label; describe such "
@@ -73,16 +67,52 @@ class Examples:
         return found
 
     def without(self: _Self, texts: list[str], labels: list[Label]) -> _Self:
-        """Less the examples with these texts, and all trace of these classes."""
+        """These examples less those with these texts, and less all trace of these classes."""
         rows = self._drop_labels(self._rows_without(texts), set(labels))
         names = {label: name for label, name in self.names.items() if label not in labels}
         declared = [label for label in self.declared if label not in labels]
-        return self._arrange(rows, names, declared, set(self.classes))
+        columns = self.columns and tuple(each for each in self.columns if each not in labels)
+        found = self._arrange(rows, names, declared, set(self.classes))
+        return dataclasses.replace(found, columns=columns)
 
     def without_texts(self: _Self) -> _Self:
-        """As an exported classifier has them: the labels alone."""
+        """The examples as an exported classifier has them: the labels alone."""
         names = dict.fromkeys(self.described, "")
         return dataclasses.replace(self, texts=[""] * len(self.texts), names=names, exported=True)
+
+    def to_score(self: _Self, X: Any, y: Any) -> _Self:
+        """The caller's labelled texts as they were given, with this classifier's spellings."""
+        given = self._read(X, y, self.all_classes)
+        if not given.texts:
+            raise InputError("there are no labelled texts to score")
+        if not is_one_kind(self.classes + given.used):
+            raise InputError(
+                f"the labels are not of the same type as the classes, such as {self.classes[0]!r}"
+            )
+        return given
+
+    def unseen_rows(self, given: "Examples", source: str) -> list[int]:
+        """The rows of `given` that can fairly be scored; none if they are just these examples."""
+        own, log = self.labels_by_text(), logging.getLogger("fastfs")
+        keys = enumerate(map(plain_text, given.texts))
+        rows = [row for row, key in keys if not key or key not in own]  # an export's are empty
+        if not rows and given.labels_by_text() != own:
+            raise InputError(
+                f"every labelled text in {source} is one of the classifier's examples; score other "
+                "texts, or give none to leave out each example in turn"
+            )
+        if not rows:
+            log.warning(
+                f"{source} holds the classifier's own examples, so each is left out in turn"
+            )
+        elif seen := len(given.texts) - len(rows):
+            log.warning(f"texts that are among the classifier's examples are not scored ({seen:,})")
+        return rows
+
+    def relabelled(self, before: "Examples") -> int:
+        """How many of these texts had other labels `before`."""
+        old, new = before.labels_by_text(), self.labels_by_text()
+        return sum(new.get(text, labels) != labels for text, labels in old.items())
 
     def check_has_texts(self, advice: str = "use the classifier that it was exported from") -> None:
         if self.exported:
@@ -97,14 +127,14 @@ class Examples:
         return [(self.texts[row], self.label_of(row)) for row in rows]
 
     def labels_by_text(self) -> dict[str, set[Label]]:
-        """Under each `plain_text`, all the labels that it has."""
+        """All the labels of each text, under its `plain_text`."""
         found: dict[str, set[Label]] = defaultdict(set)
         for text, labels in zip(self.texts, self.label_sets, strict=True):
             found[plain_text(text)].update(labels)
         return dict(found)
 
     def label_of(self, row: int) -> Any:
-        """As callers see it."""
+        """An example's label as callers see it."""
         return self.labels[row]
 
     @property
@@ -123,8 +153,13 @@ class Examples:
 
     @cached_property
     def classes(self) -> list[Label]:
-        """Those that have examples, or are described."""
+        """The classes that have examples, or are described."""
         return sorted({*self.used, *self.described})
+
+    @property
+    def all_classes(self) -> list[Label]:
+        """The `classes` and the declared ones, in the order of any matrix that was given."""
+        return list(self.columns or sorted({*self.classes, *self.declared}))
 
     @cached_property
     def places(self) -> dict[Label, int]:
@@ -143,15 +178,15 @@ class Examples:
         return {place: name for place, name in words.items() if name}
 
     def _words_for(self, label: Label) -> str:
-        """Empty for a name without letters, which says nothing."""
+        """A class's name as plain words; empty if it has no letters, and so says nothing."""
         name = self.names.get(label, label)
         if name == "" and label not in self.sizes:
             name = label
         has_letters = isinstance(name, str) and any(map(str.isalpha, name))
         return _WORD_BREAK.sub(" ", str(name)).strip() if has_letters else ""
 
-    def _rows_without(self, texts: list[str], labels: Iterable[Any] = ()) -> list[Row]:
-        """A row stays, to count as a repeat, if `labels` gives its text the label that it has."""
+    def _rows_without(self, texts: list[str], labels: Iterable[Any] = ()) -> list[LabelledText]:
+        """The rows of other texts, and as repeats those that `labels` labels as before."""
         keys, rows = [*map(plain_text, texts)], zip(self.texts, self.labels, strict=True)
         gone, same = set(keys), set(zip(keys, labels, strict=False))
         return [
@@ -163,12 +198,12 @@ class Examples:
     @classmethod
     def _arrange(
         cls: type[_Self],
-        rows: list[Row],
+        rows: list[LabelledText],
         names: dict[Label, str],
         declared: list[Label],
         wanted: set[Label],
     ) -> _Self:
-        """Only `wanted` names make classes: in format version 2, a name waited for an example."""
+        """Check and order the rows. Only `wanted` names make classes, as format 2 has others."""
         given = cls([text for text, _ in rows], [label for _, label in rows], names)
         if not is_one_kind(given.used + declared):
             raise InputError("the labels mix strings and numbers; make them all strings")
@@ -182,29 +217,36 @@ class Examples:
         taught = given.used + described
         if not taught:
             raise InputError("there are no examples" + (" with a label" if rows else ""))
-        cls._check_count(list(dict.fromkeys(taught + declared)))
+        classes = list(dict.fromkeys(taught + declared))
+        if len(classes) == 1 and not cls.multi_label:
+            raise InputError(f"the only label is {classes[0]!r}; two classes are needed")
+        if len(classes) > MAX_CLASSES:
+            raise InputError(
+                f"there are {len(classes):,} different labels, such as {listed(classes[:3])}, and "
+                f"the limit is {MAX_CLASSES:,}; is this the right column?"
+            )
         distinct = cls._distinct(rows)
         texts, labels = [text for text, _ in distinct], [label for _, label in distinct]
         repeated = len(rows) - len(distinct)
         return cls(texts, labels, names, tuple(sorted(set(declared))), repeated, tuple(described))
+
+    def _read(self: _Self, X: Any, y: Any, known: list[Label]) -> _Self:
+        texts, labels = as_texts(X), self._read_labels(y, known)
+        if len(texts) != len(labels):
+            raise InputError(f"there are {len(texts):,} texts but {len(labels):,} labels")
+        return type(self)(texts, labels, {})
 
     @staticmethod
     def _read_labels(given: Any, known: list[Label]) -> list[Any]:
         return as_labels(given, known)
 
     @staticmethod
-    def _drop_labels(rows: list[Row], labels: set[Label]) -> list[Row]:
+    def _drop_labels(rows: list[LabelledText], labels: set[Label]) -> list[LabelledText]:
         return [row for row in rows if row[1] not in labels]
 
     @staticmethod
-    def _check_count(classes: list[Label]) -> None:
-        if len(classes) == 1:
-            raise InputError(f"the only label is {classes[0]!r}; two classes are needed")
-        check_limit(classes)
-
-    @staticmethod
-    def _distinct(rows: list[Row]) -> list[Row]:
-        """An example that is repeated counts once, or leave-one-out would find its twin."""
+    def _distinct(rows: list[LabelledText]) -> list[LabelledText]:
+        """Drop repeats, or leave-one-out would find an example's twin."""
         by_class: dict[Any, list[str]] = defaultdict(list)
         for text, label in rows:
             by_class[label].append(text)
@@ -252,7 +294,7 @@ def as_labels(given: Any, known: Iterable[Label] = (), role: str = "labels") -> 
 
 
 def _check_unambiguous(labels: list[Label], known: list[Label]) -> None:
-    """A classifier from fastfs 0.1.0 may have classes such as "Bill" and "bill", and keeps them."""
+    """Refuse "BILL" if there are classes "Bill" and "bill", as fastfs 0.1.0 allowed."""
     spellings: dict[str, set[str]] = defaultdict(set)
     for label in known:
         if isinstance(label, str):
@@ -290,13 +332,9 @@ def is_one_kind(labels: list[Label]) -> bool:
     return len({isinstance(label, str) for label in labels}) <= 1
 
 
-def _as_names(given: Any, known: list[Label]) -> dict[Label, str]:
-    check_type("`names=`", given, Mapping | None, "a dict from labels to their descriptions")
-    given = given or {}
-    for label, name in given.items():
-        check_type(f"the name of {label!r}", name, str, "a string")
-    labels = as_labels(list(given), known, "the keys of names")
-    return dict(zip(labels, as_texts(list(given.values()), "names"), strict=True))
+def _as_names(given: Mapping[Any, Any], known: list[Label]) -> dict[Label, str]:
+    names = as_texts(as_list("names", given.values(), str, "a string"), "names")
+    return dict(zip(as_labels(list(given), known, "the keys of names"), names, strict=True))
 
 
 def as_column(given: Any, role: str) -> list[Any]:
@@ -308,16 +346,3 @@ def as_column(given: Any, role: str) -> list[Any]:
     if not given.shape or tuple(given.shape[1:]) not in ((), (1,)):
         raise InputError(f"{role} must be one column, not of shape {list(given.shape)}")
     return np.asarray(given).ravel().tolist()
-
-
-def check_lengths(texts: list[Any], labels: list[Label]) -> None:
-    if len(texts) != len(labels):
-        raise InputError(f"there are {len(texts):,} texts but {len(labels):,} labels")
-
-
-def check_limit(classes: list[Label]) -> None:
-    if len(classes) > MAX_CLASSES:
-        raise InputError(
-            f"there are {len(classes):,} different labels, such as {listed(classes[:3])}, and the "
-            f"limit is {MAX_CLASSES:,}; is this the right column?"
-        )

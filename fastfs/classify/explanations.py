@@ -1,15 +1,12 @@
 """Explained predictions, for a terminal and as a page."""
 
-import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from fastfs.classify.records import MultiLabelPrediction, Prediction
+from fastfs.rendering import one_line, render_page
 from fastfs.text.label_cells import join_labels
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
-_LINE_CHARS = 200
-_PAGE_CHARS = 2000
 
 
 def as_text(prediction: Prediction | MultiLabelPrediction) -> str:
@@ -26,23 +23,11 @@ def as_text(prediction: Prediction | MultiLabelPrediction) -> str:
 
 def as_html(predictions: Iterable[Prediction | MultiLabelPrediction]) -> str:
     values = {"predictions": predictions, "verdict": _verdict, "label_text": label_text}
-    return render_page("explanations.html", title="Predictions", **values)
-
-
-def render_page(template: str, **values: Any) -> str:
-    """One of this package's pages, in which every value stays text."""
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fastfs.classify", "."),
-        autoescape=True,
-        finalize=lambda value: one_line(str(value), _PAGE_CHARS),
-    )
-    return environment.get_template(template).render(values)
+    return render_page(Path(__file__).with_name("explanations.html"), title="Predictions", **values)
 
 
 def label_text(label: Any) -> str:
-    """A label, a list of them, or None."""
+    """A label, a list of them, or None, as text."""
     if label is None or isinstance(label, list):
         return join_labels(label or [])
     return str(label)
@@ -60,8 +45,3 @@ def _verdict(prediction: Prediction | MultiLabelPrediction) -> str:
         best = f"the likeliest class has {prediction.probability:.1%}: {prediction.best_guess}"
         return f"no answer ({why}{best})"
     return f"{prediction.label} ({prediction.probability:.1%})"
-
-
-def one_line(text: str, most: int = _LINE_CHARS) -> str:
-    """With nothing that a terminal would obey."""
-    return _CONTROL.sub(" ", text[:most]) + ("..." if len(text) > most else "")

@@ -1,7 +1,8 @@
 """Examples with any number of labels each, given as lists or as a matrix of 0 and 1."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from numbers import Real
@@ -12,11 +13,10 @@ import numpy as np
 from fastfs.classify.examples import (
     Examples,
     Label,
-    Row,
+    LabelledText,
     as_column,
     as_label,
     as_labels,
-    check_limit,
     is_one_kind,
     plain_text,
     shuffled,
@@ -27,13 +27,23 @@ from fastfs.text.labels import label_key
 
 @dataclass(frozen=True, eq=False)
 class LabelSets(Examples):
-    """Each of `labels` is a sorted tuple. A text that is repeated has all of its rows' labels."""
+    """Examples whose `labels` are sorted tuples. A repeated text has all of its rows' labels."""
 
-    columns: tuple[Label, ...] | None = None  # of the matrix, if the labels came as one
+    multi_label = True
 
-    def without(self, texts: list[str], labels: list[Label]) -> "LabelSets":
-        columns = self.columns and tuple(each for each in self.columns if each not in labels)
-        return replace(super().without(texts, labels), columns=columns)
+    def add(self, X: Any, y: Any, names: Any, classes: Any, replace: bool) -> "LabelSets":
+        known = self.all_classes
+        declared = [] if classes is None else as_labels(classes, known, "classes")
+        expects_lists = bool(known) and self.columns is None
+        rows, columns = read_targets(y, known or declared, expects_lists)
+        found = super().add(X, rows, names, declared + (columns or []), replace)
+        if expects_lists or not (known or columns):
+            return found
+        order = dict.fromkeys([*known, *(columns or ()), *found.all_classes])  # none ever moves
+        return dataclasses.replace(found, columns=tuple(order))
+
+    def to_score(self, X: Any, y: Any) -> "LabelSets":
+        return super().to_score(X, read_targets(y, self.all_classes, self.columns is None)[0])
 
     def label_of(self, row: int) -> list[Label]:
         return list(self.labels[row])
@@ -53,15 +63,11 @@ class LabelSets(Examples):
         return as_label_sets(given, known)
 
     @staticmethod
-    def _drop_labels(rows: list[Row], labels: set[Label]) -> list[Row]:
+    def _drop_labels(rows: list[LabelledText], labels: set[Label]) -> list[LabelledText]:
         return [(text, tuple(each for each in own if each not in labels)) for text, own in rows]
 
     @staticmethod
-    def _check_count(classes: list[Label]) -> None:
-        check_limit(classes)
-
-    @staticmethod
-    def _distinct(rows: list[Row]) -> list[Row]:
+    def _distinct(rows: list[LabelledText]) -> list[LabelledText]:
         given = LabelSets([text for text, _ in rows], [labels for _, labels in rows], {})
         merged = given.labels_by_text()
         return [(text, tuple(sorted(merged[plain_text(text)]))) for text in shuffled(given.texts)]

@@ -1,190 +1,335 @@
-"""A fitted classifier that gives each text one label."""
+"""The fitted classifier, which the estimators and the commands both call."""
 
+import dataclasses
 import logging
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+import time
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.classify import pool
-from fastfs.classify.encoding import Progress, Reader, adapts
-from fastfs.classify.examples import Examples, Label
-from fastfs.classify.fitted import Fitted
-from fastfs.classify.head import KernelHead, Rows, Tested, fit_head
-from fastfs.classify.records import FitReport as FitReport
-from fastfs.classify.records import LeftOut as LeftOut
-from fastfs.classify.records import Neighbour as Neighbour
-from fastfs.classify.records import PoolReport
-from fastfs.classify.records import Prediction as Prediction
-from fastfs.classify.schema import Settings
-from fastfs.classify.self_training import self_train
+from fastfs.arguments import as_device, at_least, checks_types
+from fastfs.classify import fitting, suggestions
+from fastfs.classify.decisions import OneLabel, SeveralLabels
+from fastfs.classify.digests import digests
+from fastfs.classify.encoding import Progress, Reader, open_any_encoder, unit_vectors
+from fastfs.classify.examples import Examples, Label, as_labels, as_texts, plain_text
+from fastfs.classify.heads.kernel import Judged
+from fastfs.classify.heads.several import MultiLabelHead
+from fastfs.classify.heads.single import KernelHead
+from fastfs.classify.label_sets import LabelSets
+from fastfs.classify.pool import Pool
+from fastfs.classify.records import FitReport, LeftOut, Neighbour
+from fastfs.classify.scores import Assessment, from_probabilities
+from fastfs.classify.settings import Settings, settings_for
+from fastfs.encoders.base import Encoder
+from fastfs.encoders.memory import Memory
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
+from fastfs.storage import PathLike
+from fastfs.text.tables.columns import listed
 
-NOTHING_TO_LEAVE_OUT = "`false_alarms=` is set by leave-one-out, so a class must have two examples"
 
-# A text is marked unfamiliar under this share of the left-out examples, and always under this
-# familiarity, which serves where few or none can be left out. Chosen on CLINC150's validation rows.
-_UNFAMILIAR_SHARE = 0.05
-_MIN_FAMILIARITY = 0.5
-
-_log = logging.getLogger("fastfs")
+def text_keys(texts: list[str]) -> list[int]:
+    """Hashes by which removed texts are remembered, in any case or spacing, without being kept."""
+    return digests(map(plain_text, texts)).tolist()
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier(Fitted):
-    """`head` knows the examples alone. It judges familiarity, since a pool may hold anything."""
+class Classifier:
+    """A fitted classifier, with one label per text or several. Each change gives a new one.
 
-    multi_label = False
+    Its methods take what the estimators' take, and `**settings` are those of `settings_for`.
+    """
 
-    head: KernelHead
-    pool_head: KernelHead | None = None  # it gives the probabilities, if the pool was learned from
+    encoder: Encoder
+    features: Tensor  # [examples,d]
+    head: KernelHead | MultiLabelHead
+    pool: Pool
+    examples: Examples
+    settings: Settings
+    seconds: dict[str, float] = field(default_factory=dict)  # spent to "encode" and to "fit"
+    changes: dict[str, Any] = field(default_factory=dict)  # by the last call, for `report`
+    removed: Set[int] = frozenset()  # `text_keys` of the texts that saving must leave nowhere
 
-    def predict(
-        self,
-        texts: list[str],
+    @classmethod
+    @checks_types
+    def fit(
+        cls,
+        texts: Any,
+        labels: Any,
         *,
-        threshold: float = 0.0,
-        declined: Label | None = None,
-        false_alarms: float = 0.0,
-        neighbours: int | None = None,
+        multi_label: bool = False,
+        encoder: Any = DEFAULT_SENTENCE_MODEL,
+        precision: str = "auto",
+        long: str = "mean",
+        vectors: PathLike | None = None,
+        device: Any = "cpu",
+        memory: Memory | None = None,
+        classes: Any = None,
+        names: Mapping[Label, str] | None = None,
+        unlabelled: Any = None,
         progress: Progress = None,
-    ) -> Iterator[Prediction]:
-        """With `neighbours`, each prediction is explained."""
-        cutoff, classes = self.cutoff(false_alarms), self.examples.classes
-        usual = self._tested.cutoff(_UNFAMILIAR_SHARE) if len(self._tested.rows) else -math.inf
-        for part, features in self._read(texts, progress):
-            probabilities, familiarity = self._judge(features)
-            best, codes = probabilities.max(1)
-            second, others = probabilities.scatter(1, codes[:, None], -1.0).max(1)
-            columns = (each.tolist() for each in (best, codes, second, others, familiarity))
-            for text, (nearest, words), probability, code, next_best, other, familiar in zip(
-                part, self._explain(part, features, neighbours), *columns, strict=True
-            ):
-                unfamiliar, unsure = familiar < cutoff, probability < threshold
-                yield Prediction(
-                    text=text,
-                    label=declined if unfamiliar or unsure else classes[code],
-                    probability=probability,
-                    neighbours=nearest,
-                    words=words,
-                    declined=unfamiliar or unsure,
-                    best_guess=classes[code],
-                    runner_up=classes[other] if len(classes) > 1 else None,
-                    runner_up_probability=max(next_best, 0.0),
-                    reason="unfamiliar" if unfamiliar else "unsure" if unsure else None,
-                    familiarity=familiar,
-                    unfamiliar=unfamiliar or familiar < max(usual, _MIN_FAMILIARITY),
-                )
-
-    def judge(self, texts: list[str], progress: Progress = None) -> tuple[Tensor, Tensor]:
-        """Probabilities [texts,classes] and familiarity [texts], in float64 on the CPU."""
-        parts = [self._judge(features) for _, features in self._read(texts, progress)]
-        found = zip(*parts or [self._judge(self.features[:0])], strict=True)
-        probabilities, familiarity = (torch.cat(each).double().cpu() for each in found)
-        return probabilities, familiarity
-
-    def cutoff(self, false_alarms: float) -> float:
-        """The familiarity that this share of the left-out examples falls short of."""
-        if not 0 <= false_alarms <= 0.5:
-            raise InputError(f"`false_alarms=` is a share from 0 to 0.5, not {false_alarms}")
-        if not false_alarms:
-            return -math.inf
-        if not (count := len(self._tested.rows)):
-            raise InputError(NOTHING_TO_LEAVE_OUT)
-        if false_alarms * (count + 1) < 1:
-            _log.warning(
-                f"`false_alarms=` is {false_alarms:g}, but with {count:,} examples to leave out "
-                f"the rate may be as high as {1 / (count + 1):.2g}"
-            )
-        return self._tested.cutoff(false_alarms)
-
-    def leave_one_out(self) -> LeftOut:
-        head = self._answering_head()
-        rows, scores, familiarity = head.tested or self._tested
-        return self._left_out(rows, head.from_scores(scores), familiarity)
-
-    @cached_property
-    def _tested(self) -> Tested:
-        if self.head.tested is not None:
-            return self.head.tested
-        # Format versions 1 and 2 did not keep them.
-        names = self.examples.readable_names if self.head.uses_names else {}
-        reader = Reader({}, self.features.device, None)
-        named = [reader.features(self.encoder, list(names.values()))] if names else []
-        features = torch.cat([self.features, *named])
-        tested = self._fit_head(self.examples, names, features, self.head.uses_names).tested
-        assert tested is not None
-        return tested
-
-    @staticmethod
-    def _fit_head(
-        examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
-    ) -> KernelHead:
-        rows, way = _rows(examples, names, features), len(examples.classes)
-        return fit_head(*rows, way, use_names, len(examples.described))
-
-    def _with_pool(
-        self,
-        texts: list[str],
-        names: dict[int, str],
-        features: Tensor,
-        settings: Settings,
-        reader: Reader,
+        **settings: Any,
     ) -> "Classifier":
-        note: str | None
-        if settings.self_training is False:
-            note = "Classes were not learned from the unlabelled texts: `self_training=False`."
-            return replace(self, pool_report=PoolReport(len(texts), 0, note))
-        if settings.self_training is None and settings.oov_model:
-            note = "The unlabelled texts served only to infer words."
-            return replace(self, pool_report=PoolReport(len(texts), 0, note))
-        sample = texts[: pool.MAX_POOL]
-        encoded = reader.features(self.encoder, sample)
-        rows, described = _rows(self.examples, names, features), len(self.examples.described)
-        head, used, cause = self_train(self.head, *rows, described, encoded)
-        note = None
-        if head is None:
-            _log.warning(note := f"The unlabelled texts are kept, but were not used: {cause}.")
-        elif used < len(texts):
-            causes = [f"a sample of {len(sample):,} stood for them"] * (len(sample) < len(texts))
-            causes += [cause] if cause else []
-            note = f"Not all unlabelled texts were used: {'; '.join(causes)}."
-        return replace(
-            self,
-            pool=self.pool.with_features(sample, None if adapts(self.encoder) else encoded),
-            pool_report=PoolReport(len(texts), used, note),
-            pool_head=head,
+        """Open the encoder, and fit a new classifier."""
+        empty = (LabelSets if multi_label else Examples)([], [], {})
+        examples, pool = empty.add(texts, labels, names, classes, False), Pool().add(unlabelled)
+        checked, reader = (
+            settings_for(examples, **settings),
+            Reader({}, as_device(device), progress),
+        )
+        opened = open_any_encoder(encoder, precision, long, vectors, reader.device, memory)
+        return cls.fitted(opened, examples, pool, checked, reader)
+
+    @classmethod
+    def fitted(
+        cls, encoder: Encoder, examples: Examples, pool: Pool, settings: Settings, reader: Reader
+    ) -> "Classifier":
+        """Fit a classifier from checked parts. Every fit goes through here."""
+        if settings.oov_model:
+            texts = [*examples.texts, *pool.texts]
+            encoder = encoder.with_inferred_words(settings.oov_model, texts, pool.inherited_words)
+        start = time.perf_counter()
+        parts = fitting.fit(encoder, examples, pool, settings, reader)
+        seconds = {"encode": reader.seconds, "fit": time.perf_counter() - start - reader.seconds}
+        return cls(*parts, examples, settings, seconds)
+
+    @checks_types
+    def add(
+        self,
+        texts: Any,
+        labels: Any,
+        *,
+        classes: Any = None,
+        names: Mapping[Label, str] | None = None,
+        unlabelled: Any = None,
+        replace: bool = False,
+        progress: Progress = None,
+        **settings: Any,
+    ) -> "Classifier":
+        """Fit again with more examples, classes or unlabelled text."""
+        examples = self.examples.add(texts, labels, names, classes, replace)
+        model = self._refit(self.encoder, examples, self.pool.add(unlabelled), settings, progress)
+        new = [label for label in examples.classes if label not in self.examples.places]
+        changes = {
+            "new_classes": new,
+            "replaced": examples.relabelled(self.examples) if replace else 0,
+        }
+        removed = self.removed and self.removed - model._held()
+        return dataclasses.replace(model, changes=changes, removed=removed)
+
+    @checks_types
+    def remove(
+        self,
+        texts: Any,
+        labels: Any,
+        unlabelled: bool,
+        progress: Progress = None,
+        held_elsewhere: Set[int] = frozenset(),
+    ) -> "Classifier":
+        """Fit again without these texts and classes and, with `unlabelled`, without the pool.
+
+        A text must be stored here, or have its key in `held_elsewhere`.
+        """
+        texts, labels, held = as_texts(texts), as_labels(labels, self.classes), self._held()
+        keys, known = text_keys(texts), held | held_elsewhere
+        if absent := [text for text, key in zip(texts, keys, strict=True) if key not in known]:
+            raise InputError(f"the classifier holds no text {listed(absent)}")
+        if unknown := [label for label in labels if label not in self.classes]:
+            raise InputError(f"the classifier has no class {listed(unknown)}")
+        examples = self.examples.without(texts, labels)
+        pool = Pool() if unlabelled else self.pool.without(texts)
+        encoder, inherited = self.encoder.without_words_of(
+            [*self.examples.texts, *self.pool.texts],
+            [*examples.texts, *pool.texts],
+            pool.inherited_words,
+        )
+        pool = dataclasses.replace(pool, inherited_words=inherited)
+        model = self._refit(encoder, examples, pool, {}, progress)
+        changes = {"removed": len(self.examples.texts) - len(examples.texts)}
+        removed = {*self.removed, *held, *keys} - model._held()
+        return dataclasses.replace(model, changes=changes, removed=removed)
+
+    def with_settings(self, **settings: Any) -> "Classifier":
+        """This classifier with other settings. Those that bear on fitting wait for the next fit."""
+        checked = settings_for(self.examples, **vars(self.settings) | settings)
+        return dataclasses.replace(self, settings=checked)
+
+    def without_texts(self) -> "Classifier":
+        """The classifier to export: it gives the same answers, but has no example, name or pool."""
+        if self.examples.exported:
+            return self
+        parts = self.encoder.without_texts(), self.features[:0], self.head.without_texts(), Pool()
+        settings = dataclasses.replace(self.settings, oov_model=None)
+        return Classifier(*parts, self.examples.without_texts(), settings)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.examples.multi_label
+
+    @property
+    def classes(self) -> list[Label]:
+        """All the classes, those that are only declared included, in the order of `classes_`."""
+        return self.examples.all_classes
+
+    def report(self) -> FitReport:
+        examples = self.examples
+        return FitReport(
+            examples=len(examples.texts),
+            repeated=examples.repeated,
+            classes=examples.classes,
+            class_sizes=[examples.sizes[label] for label in examples.classes],
+            encoder=self.encoder.name,
+            inferred_words=self.encoder.inferred_words,
+            seconds=self.seconds,
+            described=list(examples.described),
+            pool=self.pool.report,
+            **self.head.figures(),
+            **self.changes,
         )
 
-    def _head_without_texts(self) -> KernelHead:
-        return replace(self.head, tested=self._tested)
+    def rule(self) -> OneLabel | SeveralLabels:
+        """The rule that turns its probabilities into answers, under its settings."""
+        if isinstance(self.head, MultiLabelHead):
+            return SeveralLabels(self.examples.classes, self.settings, self.head.threshold)
+        return OneLabel(self.examples.classes, self.settings, self.head.tested)
 
-    def _merit(self) -> float:
-        return self.head.loo_accuracy or 0.0
+    def probabilities(self, texts: Any) -> Tensor:
+        """The probabilities [texts,classes] of `examples.classes`, in float64 on the CPU."""
+        parts = [self.head.probabilities(*each).cpu() for each in self._read(texts, None)]
+        return torch.cat(parts) if parts else torch.empty(0, len(self.examples.classes)).double()
 
-    def _answering_head(self) -> KernelHead:
-        return self.pool_head or self.head
+    def judge(self, texts: Any, progress: Progress = None) -> Judged:
+        """The texts' probabilities and familiarity."""
+        parts = [self.head.judge(*each) for each in self._read(texts, progress)]
+        if not parts:
+            return Judged(self.probabilities([]), torch.empty(0).double())
+        return Judged(*(torch.cat(each) for each in zip(*parts, strict=True)))
 
-    def _probabilities(self, texts: list[str], features: Tensor) -> Tensor:
-        return self._answering_head().probabilities(features)
+    @checks_types
+    def predict(
+        self, texts: Any, *, neighbours: int | None = None, progress: Progress = None
+    ) -> list[Any]:
+        """A `Prediction` or `MultiLabelPrediction` for each text; with `neighbours`, explained."""
+        if neighbours:
+            if neighbours < 0:
+                raise InputError(f"`neighbours=` cannot be negative; got {neighbours}")
+            self.examples.check_has_texts("to explain without them, give `neighbours=0`")
+        rule, found = self.rule(), list[Any]()
+        for features, part in self._read(texts, progress):
+            words = [None] * len(part) if neighbours is None else self.encoder.word_weights(part)
+            context = [
+                {"text": text, "neighbours": self._nearest(feature, neighbours), "words": weights}
+                for text, feature, weights in zip(part, features, words, strict=True)
+            ]
+            found += rule.predictions(self.head.judge(features, part), context)
+        return found
 
-    def _judge(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities [n,classes] and familiarity [n]."""
-        scores, pooled = self.head.scores(features), self.pool_head
-        found = pooled.probabilities(features) if pooled else self.head.from_scores(scores)
-        return found, self.head.familiarity(features, scores)
+    @checks_types
+    def suggest(self, texts: Any, n: Any, *, seed: Any = 0, progress: Progress = None) -> list[int]:
+        """The places of up to `n` texts to label next: none that is empty, stored or a repeat."""
+        self.examples.check_has_texts()
+        texts, n, seed = as_texts(texts), at_least("`n=`", n, 0), at_least("`seed=`", seed, 0)
+        first: dict[str, int] = {}
+        for place, text in enumerate(texts):
+            first.setdefault(plain_text(text), place)
+        labelled = {"", *map(plain_text, self.examples.texts)}
+        places = [place for plain, place in first.items() if plain not in labelled]
+        if not places or not n:
+            return []
+        fresh = [texts[place] for place in places]
+        features = self._reader(progress).features(self.encoder, fresh)
+        margins = [
+            self.head.margins(features[start : start + 1024], fresh[start : start + 1024])
+            for start in range(0, len(fresh), 1024)
+        ]
+        readable = features.any(1).nonzero()[:, 0]
+        chosen = suggestions.choose(features[readable], torch.cat(margins)[readable], n, seed)
+        return [places[row] for row in readable[chosen].tolist()]
 
-    def _margins(self, probabilities: Tensor) -> Tensor:
-        best, second = F.pad(probabilities, (0, 1)).topk(2).values.unbind(1)
-        return best - second
+    def leave_one_out(self) -> LeftOut:
+        """Each example that can be left out, as judged without it."""
+        self.examples.check_has_texts()
+        rows, judged = self.head.left_out()
+        return LeftOut(
+            [self.examples.texts[row] for row in rows],
+            [self.examples.label_of(row) for row in rows],
+            list(self.examples.classes),
+            judged.probabilities.numpy(),
+            None if self.multi_label else judged.familiarity.numpy(),
+        )
 
+    @checks_types
+    def assess(
+        self,
+        texts: Any = None,
+        labels: Any = None,
+        progress: Progress = None,
+        source: str = "the input",
+    ) -> Assessment:
+        """Score it on those labelled texts that it has not learned, or else by leave-one-out.
 
-def _rows(examples: Examples, names: dict[int, str], features: Tensor) -> tuple[Rows, Rows]:
-    """The examples and the names. A described class's name is its only example."""
-    rows = Rows(features, torch.tensor(examples.codes + list(names), device=features.device))
-    count = len(examples.texts) + len(examples.described)
-    return rows.take(slice(count)), rows.take(slice(count, None))
+        `source` is what messages call the texts.
+        """
+        if (texts is None) != (labels is None):
+            raise InputError("give both the texts and their labels, or neither for leave-one-out")
+        given = self.examples if texts is None else self.examples.to_score(texts, labels)
+        unseen = [] if texts is None else self.examples.unseen_rows(given, source)
+        if unseen:
+            rows, judged = unseen, self.judge([given.texts[row] for row in unseen], progress)
+        else:
+            self.examples.check_has_texts()
+            given, (rows, judged) = self.examples, self.head.left_out()
+            if not rows:
+                raise InputError(
+                    "leave-one-out needs a class with two examples; add some, or score labelled texts"
+                )
+        rule, label_sets = self.rule(), given.label_sets
+        return from_probabilities(
+            [given.texts[row] for row in rows],
+            [label_sets[row] for row in rows],
+            self.examples.classes,
+            judged.probabilities.numpy(),
+            cutoff=rule.cutoff,
+            declined=rule.declines(judged).numpy(),
+            leave_one_out=not unseen,
+            places=unseen,
+        )
+
+    def _refit(
+        self, encoder: Encoder, examples: Examples, pool: Pool, settings: Any, progress: Progress
+    ) -> "Classifier":
+        checked = settings_for(examples, **vars(self.settings) | settings)
+        return self.fitted(encoder, examples, pool, checked, self._reader(progress))
+
+    def _reader(self, progress: Progress) -> Reader:
+        """A reader that does not encode the stored texts again."""
+        known = self.pool.known() | dict(zip(self.examples.texts, self.features, strict=True))
+        return Reader({} if self.encoder.adapts else known, self.features.device, progress)
+
+    def _held(self) -> set[int]:
+        self.examples.check_has_texts()
+        return set(text_keys([*self.examples.texts, *self.pool.texts]))
+
+    def _read(self, texts: Any, progress: Progress) -> Iterator[tuple[Tensor, list[str]]]:
+        """The texts' features a part at a time, each part with its texts."""
+        unread, device = 0, self.features.device
+        for part, features in unit_vectors(self.encoder, as_texts(texts), device, progress):
+            unread += int((~features.any(1)).sum())
+            yield features, part
+        if unread:
+            logging.getLogger("fastfs").warning(
+                "texts that are empty or have no known word: %d; each got a blind guess", unread
+            )
+
+    def _nearest(self, feature: Tensor, count: int | None) -> list[Neighbour]:
+        if not count or not feature.any():
+            return []
+        top = (self.features @ feature).topk(min(count, len(self.features)))
+        return [
+            Neighbour(self.examples.texts[row], self.examples.label_of(row), similarity)
+            for similarity, row in zip(top.values.tolist(), top.indices.tolist(), strict=True)
+        ]

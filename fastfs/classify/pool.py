@@ -1,10 +1,12 @@
 """The unlabelled texts that a classifier keeps, so that every later fit can use them too."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
-from fastfs.classify.examples import plain_text, shuffled
+from fastfs.classify.examples import as_texts, plain_text, shuffled
+from fastfs.classify.records import PoolReport
 
 # A fit encodes and learns from a sample of this many, which bounds its time and its memory.
 MAX_POOL = 20_000
@@ -17,10 +19,11 @@ class Pool:
     features: Tensor | None = None  # [encoded,d]
     # Format versions 1 and 2 kept inferred words without their texts, so those words must stay.
     inherited_words: int = 0
+    report: PoolReport | None = None  # on the last fit
 
-    def add(self, texts: list[str]) -> "Pool":
-        """A text that an earlier call gave is not added again."""
-        held = set(self.texts)
+    def add(self, given: Any) -> "Pool":
+        """Add the texts `given`, if any, but for those that an earlier call gave."""
+        held, texts = set(self.texts), [] if given is None else as_texts(given, "unlabelled")
         return replace(self, texts=(*self.texts, *(text for text in texts if text not in held)))
 
     def without(self, texts: list[str]) -> "Pool":
@@ -32,9 +35,6 @@ class Pool:
         labelled = {"", *map(plain_text, examples)} if self.texts else set()
         return shuffled(text for text in self.texts if plain_text(text) not in labelled)
 
-    def with_features(self, texts: list[str], features: Tensor | None) -> "Pool":
-        return replace(self, encoded=() if features is None else tuple(texts), features=features)
-
     def known(self) -> dict[str, Tensor]:
-        """Not to be kept: pickle would write all of `features` once for each of these rows."""
+        """Each text's features. Never keep this: pickle would write them all for each row."""
         return {} if self.features is None else dict(zip(self.encoded, self.features, strict=True))

@@ -39,6 +39,10 @@ class Prediction:
     familiarity: float = 0.0  # as `score_samples` gives it
     unfamiliar: bool = False
 
+    @property
+    def certainty(self) -> float:
+        return self.probability
+
 
 @dataclass(frozen=True)
 class MultiLabelPrediction:
@@ -52,6 +56,11 @@ class MultiLabelPrediction:
     neighbours: list[Neighbour]
     words: list[tuple[str, float]] | None
 
+    @property
+    def certainty(self) -> float:
+        """The probability of its least sure decision, be that to give a label or to withhold it."""
+        return min([*self.probabilities, 1 - self.runner_up_probability])
+
 
 @dataclass(frozen=True)
 class PoolReport:
@@ -62,16 +71,7 @@ class PoolReport:
     note: str | None  # a sentence on why some or all were not
 
 
-@dataclass(frozen=True)
-class Changes:
-    """What one call did to the examples that a classifier had."""
-
-    new_classes: list[Label] = field(default_factory=list)
-    replaced: int = 0  # texts whose labels changed
-    removed: int = 0
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitReport:
     """The figures of a fit. `new_classes`, `replaced` and `removed` are of the last call alone."""
 
@@ -87,9 +87,9 @@ class FitReport:
     inferred_words: int
     seconds: dict[str, float]
     described: list[Label]  # classes that are known by a description alone
-    new_classes: list[Label]
-    replaced: int
-    removed: int
+    new_classes: list[Label] = field(default_factory=list)
+    replaced: int = 0  # texts whose labels changed
+    removed: int = 0
     pool: PoolReport | None
     multi_label: bool = False
     loo_f1: float | None = None  # with several labels per text: micro-F1, and the threshold for it

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from fastfs import ops, storage
 from fastfs.cache import cache_folder
-from fastfs.classify import bundles, digests
-from fastfs.classify.head import MAX_CENTRES
-from fastfs.encoders.protocol import Encoder, identity
+from fastfs.classify import digests
+from fastfs.classify.heads.kernel import MAX_CENTRES
+from fastfs.encoders.base import Encoder, WordWeights
+from fastfs.encoders.folders import is_copy
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
@@ -50,7 +51,7 @@ class StaticWords(Encoder):
         device: torch.device,
         whole: bool = True,
     ) -> "StaticWords":
-        """From the folder of a signature model. With `whole`, no text is cut."""
+        """Open the folder of a signature model. With `whole`, no text is cut."""
         model = TrainedModel.load(folder)
         if model.name not in ("signatures", "signatures-paper"):
             raise InputError(
@@ -66,10 +67,7 @@ class StaticWords(Encoder):
         most = None if whole else model.text["max_tokens"] or _MAX_TOKENS
         config |= {"options": model.options, "max_tokens": most}
         config["tokenizer"] = opened.tokenizer.settings()
-        words = cls(config, tensors, FilledVectors(_indexed(opened)), device)
-        if flaw := words.flaw():
-            raise InputError(f"{folder} is damaged: config.json is wrong: {flaw}")
-        return words
+        return cls(config, tensors, FilledVectors(_indexed(opened)), device).checked(folder)
 
     @property
     def name(self) -> str:
@@ -89,10 +87,8 @@ class StaticWords(Encoder):
     def without_words_of(
         self, before: list[str], after: list[str], inherited: int
     ) -> tuple["StaticWords", int]:
-        """Without the inferred words that the texts had `before`, and have no longer.
-
-        Also gives how many of the first `inherited` words are left.
-        """
+        if not self.inferred_words:
+            return self, inherited
         had, have = (set().union(*self.vectors.tokenizer.split(each)) for each in (before, after))
         words = self.vectors.inferred.words
         rows = [row for row, word in enumerate(words) if word in have or word not in had]
@@ -140,7 +136,7 @@ class StaticWords(Encoder):
     def encode(self, texts: list[str]) -> Tensor:
         return _pool(*self._attend(texts))
 
-    def word_weights(self, texts: list[str]) -> list[list[tuple[str, float]]]:
+    def word_weights(self, texts: list[str]) -> list[WordWeights]:
         """Each token's share of its text's vector; a token with no vector has none."""
         corpus, scores = self._attend(texts)
         scores = scores.masked_fill(~corpus.table.any(1)[corpus.ids], -torch.inf)
@@ -181,20 +177,26 @@ class StaticWords(Encoder):
         module, probes = self._bind(texts), self.tensors["probes"].to(self.device)
         return module.corpus, self.config["focus"] * _score(module, probes)
 
-    def flaw(self) -> str | None:
-        """What in the config does not fit the weights or the vectors."""
+    def checked(self, folder: storage.PathLike) -> "StaticWords":
+        """Refuse the `folder` whose config does not fit the weights or the vectors."""
+        damaged = f"{folder} is damaged: config.json is wrong"
         if self.config["tokenizer"]["kind"] != self.vectors.tokenizer.settings()["kind"]:
-            return "its tokenizer is not that of the vectors"
+            raise InputError(f"{damaged}: its tokenizer is not that of the vectors")
         word = Corpus.from_texts([["a"]], Tokenizer())
         try:
             self._module(EmbeddedCorpus(word, torch.ones(1, self.vectors.dim)))
         except (TypeError, ValueError, RuntimeError, AttributeError) as error:
-            return f"the options do not fit the weights: {' '.join(str(error).split())}"
-        return None
+            cause = " ".join(str(error).split())
+            raise InputError(f"{damaged}: the options do not fit the weights: {cause}") from error
+        return self
+
+    def as_options(self) -> dict[str, Any]:
+        long = "truncate" if self.config["max_tokens"] else "mean"
+        return {"encoder": self.name, "vectors": self.vectors.name, "long": long}
 
     def saved_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         source, inferred = self.vectors.source, self.vectors.inferred
-        config = {"vectors": identity(source), "tokenizer": source.tokenizer.settings()}
+        config = {"vectors": source.identity(), "tokenizer": source.tokenizer.settings()}
         more = {
             "inferred.words": storage.pack_words(inferred.words),
             "inferred.table": inferred.table,
@@ -204,10 +206,10 @@ class StaticWords(Encoder):
     @property
     def bundled_in(self) -> Path | None:
         folder = source_files(self.vectors.source)[0].parent
-        return folder if bundles.is_copy(folder) else None
+        return folder if is_copy(folder) else None
 
     def files(self) -> dict[str, Path]:
-        """By their place in a copy. Of a model in shards, only the token table's is needed."""
+        """The vectors' files. Of a model in shards, only the token table's is needed."""
         files = source_files(self.vectors.source)
         return {hub.WEIGHTS_FILE if f.suffix == ".safetensors" else f.name: f for f in files}
 
@@ -220,7 +222,7 @@ class StaticWords(Encoder):
         device: torch.device,
         copy: Path | None = None,
     ) -> "StaticWords":
-        """The vectors are where they have `moved`, or in the `copy`, or where they were."""
+        """Rebuild a saved one. Its vectors have `moved`, or are in the `copy`, or stayed."""
         saved = config["vectors"]
         if copy and moved is None:
             file = copy / Path(saved["name"]).name
@@ -231,7 +233,7 @@ class StaticWords(Encoder):
             source.tokenizer = Tokenizer.from_settings(config["tokenizer"])
         words = storage.unpack_words(tensors["inferred.words"])
         vectors = FilledVectors(source, Vectors(words, tensors["inferred.table"]))
-        own = {key: tensors[key] for key in tensors if not key.startswith(("examples.", "head."))}
+        own = dict(tensors)
         if "source.words" in own:  # before format version 4
             words = storage.unpack_words(own.pop("source.words"))
             own |= _hashed_counts(words, own["source.counts"])

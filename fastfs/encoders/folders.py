@@ -15,6 +15,7 @@ from fastfs.storage import PathLike
 from fastfs.text import hub
 from fastfs.text.streams import read_json
 
+COPY_NAME = re.compile(r"(encoder|oov)-[0-9a-f]{16}")  # of a model inside a classifier's folder
 _MODULES = "modules.json"
 _PICKLED, _PICKLED_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 _TRANSFORMER = ["config.json", hub.TOKENIZER_FILE, hub.WEIGHTS_FILE, hub.SHARD_INDEX]
@@ -60,6 +61,11 @@ def find_model(
             return ModelFolder(name, path, path.name, fingerprint)
     path = _fetch(name, sentences)
     return ModelFolder(name, path, path.name, fingerprint_model(path, sentences))
+
+
+def is_copy(path: Path) -> bool:
+    """Whether this is the copy of a model or of vectors that a classifier's folder holds."""
+    return bool(COPY_NAME.fullmatch(path.name)) and path.is_dir()
 
 
 def model_files(folder: Path, sentences: bool = True) -> list[Path]:

@@ -197,7 +197,7 @@ def test_scikit_learn_tools():
         (["a", ""], ["x", "y"], {}, "every example of 'y' is empty"),
         (["a"] * 2001, range(2001), {}, "is this the right column"),
         (["a", "b"], ["x", "y"], {"threshold": 50}, "from 0 to 1"),
-        (["a", "b"], ["x", "y"], {"threshold": "0.5"}, "must be a number, not str"),
+        (["a", "b"], ["x", "y"], {"threshold": "0.5"}, "must be a number or None, not str"),
         (["a", "b"], ["x", "y"], {"declined": -1}, "same type as the classes"),
         (["a", "b"], ["x", "y"], {"declined": ["z"]}, "a string or a whole number"),
         (["a", "b"], ["x", "y"], {"device": "gpu"}, "`device=` cannot be 'gpu'"),

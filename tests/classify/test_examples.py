@@ -49,7 +49,7 @@ def test_a_name_is_not_outvoted_by_many_examples():
 def test_described_classes_make_a_classifier_less_sure_than_its_examples_alone_would(monkeypatch):
     examples, names = tickets(FRUIT[:2], 10), {"zebra": DESCRIPTIONS[2]}
     mixed, plain = new().fit(*examples, names=names), new().fit(*examples)
-    monkeypatch.setattr("fastfs.classify.head._MIX_CAUTION", 0)
+    monkeypatch.setattr("fastfs.classify.heads.single._MIX_CAUTION", 0)
     assert mixed.report_.temperature > 1.1 * new().fit(*examples, names=names).report_.temperature
     assert plain.report_.temperature == new().fit(*examples).report_.temperature
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from fastfs.classify.head import Rows, fit_head
 
 from fastfs.classify import head
-from fastfs.classify.head import Rows, fit_head
 
 NO_NAMES = Rows(torch.zeros(0, 32), torch.zeros(0, dtype=torch.int64))
 

@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from fastfs import FewShotClassifier, InputError, MultiLabelClassifier, SentenceEncoder
 from fastfs.classify import load_classifier, saving
+from fastfs.classify.saving.format import VERSIONS
 
 TEXTS, LABELS = topic_tickets(4)
 NEW = topic_tickets(3, seed=1, labels=("zebra", "apple", "mango", "kiwi"))
@@ -244,6 +245,6 @@ def test_an_earlier_classifier_whose_vectors_were_misread_is_fitted_again(tmp_pa
     with monkeypatch.context() as patch:
         encode = SentenceEncoder.encode
         patch.setattr(SentenceEncoder, "encode", lambda self, texts: -encode(self, texts))
-        patch.setitem(saving.VERSIONS, saving.KIND, 3)
+        patch.setitem(VERSIONS, saving.KIND, 3)
         FewShotClassifier(SENTENCE_MODEL).fit(TEXTS, LABELS).save(tmp_path)
     np.testing.assert_allclose(load_classifier(tmp_path).predict_proba(NEW[0]), expected, atol=1e-5)

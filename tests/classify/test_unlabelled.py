@@ -7,7 +7,7 @@ import torch
 from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
 
 from fastfs import FewShotClassifier
-from fastfs.classify import pool, self_training
+from fastfs.classify.heads import self_training
 
 CLASSES = ["apple", "kiwi", "mango", "zebra"]
 TEXTS, LABELS = tickets(CLASSES, 3, noise=3)

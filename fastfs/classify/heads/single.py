@@ -1,30 +1,25 @@
-"""Kernel ridge from features to probabilities, tuned and calibrated by leave-one-out."""
+"""The head for one label per text, which is tuned and calibrated by leave-one-out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from msgspec import Meta
 from torch import Tensor
 
 from fastfs import ops
-from fastfs.ops.path.function import solve_and_leave_out
-
-# Of very many rows, this many serve as the kernel's centres for all (Nystrom's method).
-MAX_CENTRES = 4096
+from fastfs.classify.examples import Examples
+from fastfs.classify.heads.kernel import Head, Judged, count_centres, gaussian, solve, width_for
 
 # These were chosen on held-out rows of Banking77's training file, HuffPost and the demo sample.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
 _USUAL_PENALTY = 0.1
-_SHARPNESS = 1.75  # the kernel is exp(-this) at the mean distance between examples
-_LEAST_SPREAD = 0.1  # or a few near-twins would make every other text look unrelated
 _KNEE = 0.125
 _USUAL_TEMPERATURE = 0.25
-_MOST_OUTWEIGHED = 20  # examples per class, for `class_gains`; CLINC150 helped choose its rule
+_MAX_GAIN_SHOT = 20  # examples per class, for `class_gains`; CLINC150 helped choose its rule
 _MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
@@ -32,10 +27,10 @@ _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mista
 _TUNING_ROWS = 250
 _TUNING_SHOT = 5
 
-ByRow = Callable[[Tensor], Tensor]  # from the places of rows to a line of numbers for each
-
 
 class Rows(NamedTuple):
+    """Features with their classes."""
+
     features: Tensor  # [n,d]: unit vectors, or zeros for texts with nothing to read
     labels: Tensor  # [n]
 
@@ -61,20 +56,32 @@ class Tested(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class KernelHead:
-    """A saved head is held to these ranges, within which probabilities are finite."""
+class KernelHead(Head):
+    """A head on the examples alone. It judges familiarity itself, as a pool may hold anything."""
 
-    centres: Tensor  # [m,d]
-    coefficients: Tensor  # [m,classes]
-    gamma: Annotated[float, Meta(gt=0, le=100)]
-    lam: Annotated[float, Meta(gt=0, le=1e9)]
-    temperature: Annotated[float, Meta(ge=1e-9, le=1e9)]
-    uses_names: bool
-    loo_accuracy: Annotated[float, Meta(ge=0, le=1)] | None  # None if nothing can be left out
-    tested: Tested | None = None  # format versions 1 and 2 did not keep it
+    tested: Tested
+    pooled: "KernelHead | None" = None  # gives the probabilities, if a pool was learned from
+
+    @staticmethod
+    def fit(
+        examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
+    ) -> "KernelHead":
+        """Fit it to `features` of the examples and then of `names`, described classes' first."""
+        rows, way = split_rows(examples, names, features), len(examples.classes)
+        return fit_head(*rows, way, use_names, len(examples.described))
+
+    @property
+    def merit(self) -> float:
+        return self.loo_accuracy or 0.0
+
+    def figures(self) -> dict[str, Any]:
+        return Head.figures(self.pooled or self)
+
+    def without_texts(self) -> "KernelHead":
+        return self
 
     def scores(self, features: Tensor) -> Tensor:
-        """[n,classes]: about 1 for a text's own class, and 0 for the others."""
+        """The scores [n,classes]: about 1 for a text's own class, and 0 for the others."""
         parts = features.split(1024)
         return torch.cat([gaussian(x, self.centres, self.gamma) @ self.coefficients for x in parts])
 
@@ -82,19 +89,43 @@ class KernelHead:
         """Probabilities [n,classes] in float64."""
         return (link(scores.double()) / self.temperature).softmax(1)
 
-    def probabilities(self, features: Tensor) -> Tensor:
-        return self.from_scores(self.scores(features))
+    def probabilities(self, features: Tensor, texts: Sequence[str] = ()) -> Tensor:
+        head = self.pooled or self
+        return head.from_scores(head.scores(features))
+
+    def judge(self, features: Tensor, texts: Sequence[str]) -> Judged:
+        scores = self.scores(features)
+        found = self.probabilities(features) if self.pooled else self.from_scores(scores)
+        return Judged(found.cpu(), self.familiarity(features, scores).double().cpu())
+
+    def left_out(self) -> tuple[list[int], Judged]:
+        """The examples that could be left out, and how each was then judged."""
+        head = self.pooled or self
+        rows, scores, familiarity = head.tested
+        return rows.tolist(), Judged(head.from_scores(scores).cpu(), familiarity.double().cpu())
+
+    def margins(self, features: Tensor, texts: Sequence[str]) -> Tensor:
+        """The gap [n] between each text's two likeliest classes."""
+        best, second = F.pad(self.probabilities(features), (0, 1)).topk(2).values.unbind(1)
+        return best - second
 
     def familiarity(self, features: Tensor, scores: Tensor) -> Tensor:
-        """[n]: the top score plus the cosine to the nearest centre. Either alone tells less."""
+        """The top score plus the cosine to the nearest centre: [n]. Either alone tells less."""
         nearest = [(part @ self.centres.T).amax(1) for part in features.split(1024)]
         return scores.amax(1) + torch.cat(nearest)
+
+
+def split_rows(examples: Examples, names: dict[int, str], features: Tensor) -> tuple[Rows, Rows]:
+    """The rows of the examples, and of the names. A described class's name is its only example."""
+    rows = Rows(features, torch.tensor(examples.codes + list(names), device=features.device))
+    count = len(examples.texts) + len(examples.described)
+    return rows.take(slice(count)), rows.take(slice(count, None))
 
 
 def fit_head(
     examples: Rows, names: Rows, way: int, use_names: bool | None, described: int = 0
 ) -> KernelHead:
-    """`examples` take the classes in turn, so that any first part of them is a fair sample.
+    """Fit a head to `examples`, which take the classes in turn so that any first part is fair.
 
     `names` has a row for each class whose name could mean something. The last `described`
     examples are the names of classes that have nothing else.
@@ -139,14 +170,9 @@ def fit_head(
     )
 
 
-def count_centres(rows: int) -> int:
-    """Up to twice MAX_CENTRES, it is cheaper to solve exactly, with every row as a centre."""
-    return rows if rows <= 2 * MAX_CENTRES else MAX_CENTRES
-
-
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
-    """[way]: what scores are multiplied by, or a name alone would lose to classes with examples."""
-    gain = math.sqrt(1 + 2 * min(_shot(labels, way, described), _MOST_OUTWEIGHED))
+    """The scores' factors [way], without which a name alone would lose to any examples."""
+    gain = math.sqrt(1 + 2 * min(_shot(labels, way, described), _MAX_GAIN_SHOT))
     gains = labels.new_ones(way, dtype=torch.float32)
     return gains.index_fill_(0, labels[len(labels) - described :], gain)
 
@@ -162,19 +188,6 @@ def mix_caution(labels: Tensor, way: int, described: int) -> float:
 def _shot(labels: Tensor, way: int, described: int) -> float:
     """The mean count of examples in the classes that have any."""
     return (len(labels) - described) / max(way - described, 1)
-
-
-def width_for(features: Tensor) -> float:
-    """The Gaussian kernel's gamma, from the mean distance between these unit vectors."""
-    count = len(features)
-    cosine = (float(features.sum(0).square().sum()) - count) / max(count * (count - 1), 1)
-    return _SHARPNESS / max(1 - cosine, _LEAST_SPREAD)
-
-
-def gaussian(left: Tensor, right: Tensor, gamma: float) -> Tensor:
-    """Gaussian, on unit vectors. A zero vector on the left is like nothing at all."""
-    shift = torch.where(left.any(1, keepdim=True), -gamma, -math.inf).to(left.dtype)
-    return torch.addmm(shift, left, right.T, alpha=gamma).exp_()
 
 
 def link(scores: Tensor) -> Tensor:
@@ -242,49 +255,3 @@ def calibrate(
     ratio = scale * usual
     loss = (logits * scale[..., None, None]).logsumexp(-1).sum(-1)
     return scale, loss + _PRIOR_WEIGHT * (ratio - 1 - ratio.log())
-
-
-def solve(
-    kernel: ByRow, targets: ByRow, count: int, tested: Tensor, lam: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The coefficients [centres,c], the rows `tested` or a sample, and their left-out scores.
-
-    `kernel` gives [rows,centres] and `targets` [rows,c]. The centres are the first of `count` rows.
-    """
-    method = _solve_exactly if count_centres(count) == count else _solve_on_centres
-    return method(kernel, targets, torch.arange(count, device=tested.device), tested, lam)
-
-
-def _solve_exactly(
-    kernel: ByRow, targets: ByRow, rows: Tensor, tested: Tensor, lam: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    coefficients, scores = solve_and_leave_out(kernel(rows), targets(rows), lam)
-    if not coefficients.isfinite().all():  # one very long text has n-grams that swamp float32
-        coefficients, scores = solve_and_leave_out(
-            kernel(rows).double(), targets(rows).double(), lam
-        )
-    return coefficients.float(), tested, scores[tested].float()
-
-
-def _solve_on_centres(
-    kernel: ByRow, targets: ByRow, rows: Tensor, tested: Tensor, lam: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """In memory that does not grow with the rows."""
-
-    def columns(index: Tensor) -> Tensor:
-        return kernel(index).double().T  # normal equations need the digits
-
-    system, way = lam * columns(rows[:MAX_CENTRES]), targets(rows[:1]).shape[1]
-    sums = system.new_zeros(len(system), way)
-    for index in rows.split(1024):
-        part = columns(index)
-        system.addmm_(part, part.T)
-        sums.addmm_(part, targets(index).double())
-
-    order = torch.randperm(len(tested), generator=torch.Generator().manual_seed(0))
-    tested = tested[order[:MAX_CENTRES].to(tested.device)]
-    part = columns(tested)
-    solved = ops.kernel_ridge_solve(system, torch.cat([sums, part], 1), 1e-4)  # centres may repeat
-    coefficients, leverage = solved[:, :way], (solved[:, way:] * part).sum(0)[:, None]
-    scores = (part.T @ coefficients - leverage * targets(tested)) / (1 - leverage)
-    return coefficients.float(), tested, scores.float()

@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.classify.head import (
-    MAX_CENTRES,
+from fastfs.classify.heads.kernel import MAX_CENTRES, gaussian
+from fastfs.classify.heads.single import (
     KernelHead,
     Rows,
     Tested,
     calibrate,
     class_gains,
-    gaussian,
     link,
     mix_caution,
 )
@@ -40,7 +39,7 @@ _FOLDS = 5
 _JITTER = 0.01  # centres may repeat
 
 
-class Outcome(NamedTuple):
+class SelfTrained(NamedTuple):
     head: KernelHead | None  # None where learning backed off
     used: int  # rows of the pool
     cause: str | None = None  # of using fewer than all, as the end of a sentence
@@ -48,21 +47,20 @@ class Outcome(NamedTuple):
 
 def self_train(
     head: KernelHead, examples: Rows, names: Rows, described: int, pool: Tensor
-) -> Outcome:
+) -> SelfTrained:
     """Improve `head`, which `fit_head` made from the next three, with `pool` [n,d]."""
     way, tested = head.coefficients.shape[1], head.tested
-    assert tested is not None
     taught = examples.join(names) if head.uses_names else examples
     scores = head.scores(pool)
     usable = pool.any(1) & ~_strangers(head, tested, examples.labels[tested.rows], pool, scores)
     pool, scores, unusable = pool[usable], scores[usable], int((~usable).sum())
     aside = f"{unusable:,} seem to fit no class" if unusable else None
     if cause := _objection(way, len(taught.labels), len(pool)):
-        return Outcome(None, 0, f"{aside}, and {cause}" if aside else cause)
+        return SelfTrained(None, 0, f"{aside}, and {cause}" if aside else cause)
     sizes = torch.stack([head.from_scores(part).sum(0) for part in scores.split(1024)]).sum(0)
     if (spread := _spread(sizes)) > _MOST_SPREAD:
         cause = f"the classes' shares of them seem too uneven (they vary by {spread:.0%})"
-        return Outcome(None, 0, cause)
+        return SelfTrained(None, 0, cause)
 
     evenness = _evenness(spread, way, len(examples.labels) / way)
     learner = _Learner(head, taught, pool, class_gains(examples.labels, way, described), evenness)
@@ -71,7 +69,7 @@ def self_train(
     was_right, is_right = before.argmax(1) == labels, after.argmax(1) == labels
     lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
     if lost - won > math.sqrt(lost + won) / 2:  # half a standard error
-        return Outcome(None, 0, "they made the answers for held-out examples worse")
+        return SelfTrained(None, 0, "they made the answers for held-out examples worse")
 
     coefficients, first, last = learner.run(without=tested.rows[:0])
     sample = slice(len(taught.labels), len(taught.labels) + MAX_CENTRES)
@@ -84,7 +82,7 @@ def self_train(
         loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
         tested=tested._replace(scores=after),
     )
-    return Outcome(learned, len(pool), aside)
+    return SelfTrained(learned, len(pool), aside)
 
 
 def _strangers(

@@ -1,8 +1,8 @@
-"""Kernel ridge on 0/1 targets, over what texts mean and how they are spelled."""
+"""The head for several labels per text: ridge on 0/1 targets, over meaning and spelling."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from msgspec import Meta
 from torch import Tensor
 
 from fastfs.classify import digests
-from fastfs.classify.head import count_centres, gaussian, solve, width_for
+from fastfs.classify.examples import Examples
+from fastfs.classify.heads.kernel import Head, Judged, count_centres, gaussian, solve, width_for
 
 if TYPE_CHECKING:
     from sklearn.feature_extraction.text import CountVectorizer
@@ -72,20 +73,13 @@ def _distinct_words(chars_read: int | None, text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MultiLabelHead:
-    """A saved head is held to these ranges, within which probabilities are finite."""
+class MultiLabelHead(Head):
+    """A head that judges each label by itself. Its `loo_accuracy` is of whole sets of labels."""
 
     texts: list[str]  # of the centres
-    centres: Tensor  # [m,d]
-    coefficients: Tensor  # [m,classes]
-    gamma: Annotated[float, Meta(gt=0, le=100)]
     spelling_weight: Annotated[float, Meta(ge=0, le=100)]
-    lam: Annotated[float, Meta(gt=0, le=1e9)]
-    temperature: Annotated[float, Meta(ge=1e-9, le=1e9)]
     offset: Annotated[float, Meta(ge=-1e9, le=1e9)]
     threshold: Annotated[float, Meta(ge=0, le=1)]  # the probability that gave the best micro-F1
-    uses_names: bool
-    loo_accuracy: Annotated[float, Meta(ge=0, le=1)] | None  # of whole sets of labels
     loo_f1: Annotated[float, Meta(ge=0, le=1)] | None
     tested_rows: Tensor  # [t]: places among the examples
     tested_scores: Tensor  # [t,classes], each by a head that lacks that example
@@ -96,6 +90,34 @@ class MultiLabelHead:
     ngrams: Tensor | None = None  # [g]: sorted digests
     ngram_scores: Tensor | None = None  # [g,classes]: what each adds to a text that has it
 
+    @staticmethod
+    def fit(
+        examples: Examples, names: dict[int, str], features: Tensor, use_names: bool | None
+    ) -> "MultiLabelHead":
+        """Fit it to `features` of the examples and then of `names`, described classes' first."""
+        texts, count = examples.texts + list(names.values()), len(examples.texts)
+        rows = [[examples.places[label] for label in labels] for labels in examples.label_sets]
+        rows += [[place] for place in names]
+        targets = torch.zeros(len(rows), len(examples.classes), dtype=torch.bool)
+        at = [row for row, places in enumerate(rows) for _ in places]
+        targets[at, [place for places in rows for place in places]] = True
+        targets, least = targets.to(features.device), count + len(examples.described)
+
+        def fit(size: int) -> MultiLabelHead:
+            given = texts[:size], features[:size], targets[:size]
+            return _fit_head(*given, count, size > least)
+
+        sizes = [len(texts), least] if use_names is None and len(texts) > least else [len(texts)]
+        return max(map(fit, sizes), key=lambda head: head.merit)
+
+    @property
+    def merit(self) -> float:
+        return self.loo_f1 or 0.0
+
+    def figures(self) -> dict[str, Any]:
+        own = {"multi_label": True, "loo_f1": self.loo_f1, "threshold": self.threshold}
+        return super().figures() | own
+
     def without_texts(self) -> "MultiLabelHead":
         """The n-grams' part of the kernel is linear, so the centres' shares can be added up."""
         ngrams, scores = self._spelling.summed(self.spelling_weight * self.coefficients)
@@ -104,8 +126,7 @@ class MultiLabelHead:
     def from_scores(self, scores: Tensor) -> Tensor:
         return (scores.double() / self.temperature + self.offset).sigmoid()
 
-    def probabilities(self, texts: list[str], features: Tensor) -> Tensor:
-        """[n,classes] in float64; each label is judged by itself."""
+    def probabilities(self, features: Tensor, texts: list[str]) -> Tensor:
         scores = []
         for start in range(0, len(texts), 1024):
             part = slice(start, start + 1024)
@@ -113,6 +134,17 @@ class MultiLabelHead:
             spelled = self._spelling_scores(texts[part]) * features[part].any(1, keepdim=True)
             scores.append(meant + spelled)
         return self.from_scores(torch.cat(scores))
+
+    def judge(self, features: Tensor, texts: list[str]) -> Judged:
+        return _judged(self.probabilities(features, texts))
+
+    def left_out(self) -> tuple[list[int], Judged]:
+        return self.tested_rows.tolist(), _judged(self.from_scores(self.tested_scores))
+
+    def margins(self, features: Tensor, texts: list[str]) -> Tensor:
+        """Minus each text's doubt over all of its labels: [n]."""
+        probabilities = self.probabilities(features, texts)
+        return -(probabilities * (1 - probabilities)).sum(1)
 
     def _spelling_scores(self, texts: list[str]) -> Tensor:
         if self.ngrams is None or self.ngram_scores is None:
@@ -128,7 +160,11 @@ class MultiLabelHead:
         return Spelling(self.texts, self.chars_read, self.lone_numbers)
 
 
-def fit_multilabel_head(
+def _judged(probabilities: Tensor) -> Judged:
+    return Judged(probabilities.cpu(), torch.full([len(probabilities)], torch.inf).double())
+
+
+def _fit_head(
     texts: list[str], features: Tensor, targets: Tensor, examples: int, uses_names: bool
 ) -> MultiLabelHead:
     """The first rows of `features` [n,d] and `targets` [n,classes] are `examples`; then names."""

@@ -8,7 +8,6 @@ stays the one file whose replacement switches the folder from the old classifier
 
 import json
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from fastfs import storage
+from fastfs.encoders.folders import COPY_NAME, is_copy
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.locks import locked
 from fastfs.storage import PathLike
 
 PREVIOUS = "previous"  # the subfolder for a classifier that was replaced; it shares the copies
-_COPY = re.compile(r"(encoder|oov)-[0-9a-f]{16}")
 _DRAFT = ".fastfs-copy-"
 
 Files = Mapping[str, Path]  # by their place in the copy
@@ -48,17 +47,13 @@ def find(folder: PathLike, name: str) -> Path | None:
     """The copy of this name that the classifier in `folder` has, if it has one."""
     home = Path(os.path.abspath(folder))
     homes = [home, home.parent] if home.name == PREVIOUS else [home]
-    found = (each / name for each in homes if _COPY.fullmatch(name))
+    found = (each / name for each in homes if COPY_NAME.fullmatch(name))
     return next(filter(Path.is_dir, found), None)
-
-
-def is_copy(path: PathLike) -> bool:
-    return bool(_COPY.fullmatch(Path(path).name)) and os.path.isdir(path)
 
 
 @contextmanager
 def with_copies(folder: PathLike, copies: Mapping[str, Files]) -> Iterator[None]:
-    """Around the saving of a classifier. Afterwards, the copies that none there uses are gone."""
+    """Make `copies` before a classifier is saved, and then delete those that none there uses."""
     folder = Path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)

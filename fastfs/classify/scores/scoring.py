@@ -2,112 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from fastfs.classify.examples import Label
+from fastfs.classify.scores.assessment import (
+    Assessment,
+    ClassScore,
+    Confusion,
+    Coverage,
+    Cutoff,
+    Suspect,
+)
 
 THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SUSPECT_ODDS = 10  # against the label that a text was given
-# With several labels per text has many chances to look wrong, so it takes longer odds, on a class
+# A text with several labels has many chances to look wrong, so it takes longer odds, on a class
 # that is mostly right elsewhere. These were chosen on NLU++ rows with some labels changed.
 _SUSPECT_ODDS_OF_SEVERAL, _TRUSTED_RATE = 100, 0.7
-
-
-@dataclass(frozen=True)
-class ClassScore:
-    label: Label
-    texts: int  # that have the label
-    predicted: int  # texts that the classifier gives it
-    precision: float | None  # None where there is nothing to divide by
-    recall: float | None
-    f1: float | None
-
-
-@dataclass(frozen=True)
-class Confusion:
-    """With several labels, `label` was missed and `predicted` is one too many; one may be None."""
-
-    label: Label | None
-    predicted: Label | None
-    texts: int
-    example: str
-
-
-@dataclass(frozen=True)
-class Coverage:
-    threshold: float
-    coverage: float  # the share of texts whose answer is at least that probable
-    accuracy: float | None  # among those
-
-
-@dataclass(frozen=True)
-class Cutoff:
-    """Over all the labels, if each is given from this probability up."""
-
-    threshold: float
-    precision: float | None
-    recall: float | None
-    f1: float | None
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A text that is probably mislabelled.
-
-    With several labels, `label` and `guess` are lists, which differ only in what is doubted.
-    """
-
-    text: str
-    label: Any
-    guess: Any
-    odds: float  # that the classifier gives against the label
-    index: int  # among the texts that were scored
-
-
-@dataclass(frozen=True, kw_only=True)
-class Assessment:
-    """What `assess` gives. Its figures count each text's best guess, declined or not."""
-
-    multi_label: bool
-    leave_one_out: bool
-    texts: int
-    accuracy: float  # with several labels, the share of texts that get exactly theirs
-    micro_f1: float | None
-    macro_f1: float | None  # over the classes that a text has or is given
-    classes: list[ClassScore]  # the weakest first
-    confusions: list[Confusion]  # the commonest first
-    coverage: list[Coverage]
-    cutoffs: list[Cutoff]  # only with several labels
-    suspects: list[Suspect]  # the likeliest first
-    unknown_labels: list[Label]  # which the classifier lacks, so that their texts count as wrong
-    unknown_texts: int
-    declined: int = 0  # texts, under the classifier's settings
-    declined_unknown: int = 0  # those among `unknown_texts`
-    answered_accuracy: float | None = None  # of the rest, if any text is declined
-    threshold: float | None = None  # with several labels, the probability from which one is given
-
-    def as_dict(self) -> dict[str, Any]:
-        """In the types of JSON."""
-        return asdict(self)
-
-    def as_text(self) -> str:
-        """Tables for a terminal."""
-        from fastfs.classify.score_tables import as_text
-
-        return as_text(self)
-
-    def as_html(self) -> str:
-        """A page that needs no other file."""
-        from fastfs.classify.score_tables import as_html
-
-        return as_html(self)
-
-    def __str__(self) -> str:
-        return self.as_text()
 
 
 def from_probabilities(
@@ -119,13 +33,15 @@ def from_probabilities(
     cutoff: float | None = None,
     declined: np.ndarray | None = None,
     leave_one_out: bool = False,
+    places: Sequence[int] = (),
 ) -> Assessment:
-    """`labels` has a list for each text, `probabilities` is [texts, classes], `declined` [texts].
+    """Score `probabilities` [texts, classes] against `labels`, which has a list for each text.
 
+    `declined` is [texts], and `places` has the texts' places among more, if some were passed over.
     With a `cutoff`, a text is given every label from that probability up, and else its likeliest.
     """
     unknown = sorted({label for each in labels for label in each} - set(classes))
-    names, count = [*classes, *unknown], len(texts)
+    names, count, places = [*classes, *unknown], len(texts), places or range(len(texts))
     columns = {label: column for column, label in enumerate(names)}
     wanted, given = np.zeros((2, count, len(names)), bool)
     for row, each in enumerate(labels):
@@ -182,7 +98,9 @@ def from_probabilities(
         if padded is not None
         else [],
         suspects=[
-            Suspect(texts[row], shown(wanted[row]), shown(mended[row]), float(odds[row]), row)
+            Suspect(
+                texts[row], shown(wanted[row]), shown(mended[row]), float(odds[row]), places[row]
+            )
             for row in sorted(doubted, key=lambda row: -odds[row])
         ],
         unknown_labels=unknown,
@@ -195,7 +113,7 @@ def from_probabilities(
 
 
 def _odds_against(wanted: np.ndarray, given: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[texts, classes]: the odds against each label that a text has, or for one that it lacks."""
+    """The odds [texts, classes] against each label that a text has, or for one it lacks."""
     others = np.where(wanted, wanted.sum(0), given.sum(0)) - 1  # for recall, or for precision
     trusted = (wanted & given).sum(0) >= _TRUSTED_RATE * others.clip(1)
     agreement = np.where(wanted, probabilities, 1 - probabilities)
