@@ -1,10 +1,10 @@
 """Writes a bundle, the folder with a copy of its encoder that fastfs 0.1.0 could save."""
 
+from pathlib import Path
 from unittest import mock
-
-from fastfs.classify import saved_encoder
 
 
 def bundle(classifier, folder):
-    with mock.patch.object(saved_encoder, "is_bundled", return_value=True):
+    encoder = classifier._model.encoder
+    with mock.patch.object(type(encoder), "bundled_in", Path(encoder.name)):
         classifier.save(folder, keep_previous=True)

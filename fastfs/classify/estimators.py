@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -382,7 +382,7 @@ def load_classifier(
     model = saving.load(folder, encoder=encoder, vectors=vectors, device=device)
     loaded = MultiLabelClassifier() if model.multi_label else FewShotClassifier()
     sources = {"encoder": encoder} if model.encoder is encoder else model.encoder.as_options()
-    settings = {name: vars(model.settings)[name] for name in loaded._settings()}
+    settings = {name: asdict(model.settings)[name] for name in loaded._settings()}
     return loaded.set_params(device=device, **sources, **settings)._keep(model)
 
 

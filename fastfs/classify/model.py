@@ -155,7 +155,7 @@ class Classifier:
 
     def with_settings(self, **settings: Any) -> "Classifier":
         """This classifier with other settings. Those that bear on fitting wait for the next fit."""
-        checked = settings_for(self.examples, **vars(self.settings) | settings)
+        checked = settings_for(self.examples, **dataclasses.asdict(self.settings) | settings)
         return dataclasses.replace(self, settings=checked)
 
     def without_texts(self) -> "Classifier":
@@ -285,7 +285,7 @@ class Classifier:
             given, (rows, judged) = self.examples, self.head.left_out()
             if not rows:
                 raise InputError(
-                    "leave-one-out needs a class with two examples; add some, or score labelled texts"
+                    "leave-one-out needs a class with two examples; add some, or score other texts"
                 )
         rule, label_sets = self.rule(), given.label_sets
         return from_probabilities(
@@ -302,7 +302,7 @@ class Classifier:
     def _refit(
         self, encoder: Encoder, examples: Examples, pool: Pool, settings: Any, progress: Progress
     ) -> "Classifier":
-        checked = settings_for(examples, **vars(self.settings) | settings)
+        checked = settings_for(examples, **dataclasses.asdict(self.settings) | settings)
         return self.fitted(encoder, examples, pool, checked, self._reader(progress))
 
     def _reader(self, progress: Progress) -> Reader:

@@ -1,9 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from fastfs.classify.head import Rows, fit_head
 
-from fastfs.classify import head
+from fastfs.classify.heads import kernel as solver
+from fastfs.classify.heads.single import Rows, calibrate, fit_head, link
 
 NO_NAMES = Rows(torch.zeros(0, 32), torch.zeros(0, dtype=torch.int64))
 
@@ -46,9 +46,9 @@ def test_the_temperature_minimises_the_penalised_loss():
     labels = torch.randint(5, (200,), generator=generator)
     noise = torch.randn(200, 5, generator=generator)
     scores = torch.stack([0.01 * (F.one_hot(labels) + noise), noise, 1.0 * F.one_hot(labels)])
-    for each, scale, loss in zip(scores, *head.calibrate(scores, labels), strict=True):
+    for each, scale, loss in zip(scores, *calibrate(scores, labels), strict=True):
         scales = torch.logspace(-2, 2, 400)
-        fits = [F.cross_entropy(s * head.link(each), labels, reduction="sum") for s in scales]
+        fits = [F.cross_entropy(s * link(each), labels, reduction="sum") for s in scales]
         losses = torch.stack(fits) + 4 * (scales / 4 - 1 - (scales / 4).log())
         assert float(scale) == pytest.approx(float(scales[losses.argmin()]), rel=0.03)
         assert float(loss) == pytest.approx(float(losses.min()), abs=0.05)
@@ -69,7 +69,7 @@ def test_more_rows_than_centres(monkeypatch):
         return (fitted.probabilities(test.features).argmax(1) == test.labels).double().mean()
 
     exact, first = (fit_head(each, NO_NAMES, 8, None) for each in (rows, rows.take(slice(160))))
-    monkeypatch.setattr(head, "MAX_CENTRES", 160)
+    monkeypatch.setattr(solver, "MAX_CENTRES", 160)
     fitted = fit_head(rows, NO_NAMES, 8, None)
     assert len(fitted.centres) == 160
     assert accuracy(fitted) > max(accuracy(exact) - 0.02, accuracy(first))
@@ -80,12 +80,12 @@ def test_with_every_row_a_centre_both_solvers_agree():
     kernel, targets = gaussian(rows.features, rows.features, 2.0), F.one_hot(rows.labels)
     by_row = kernel.float().__getitem__, targets.float().__getitem__
     problem = (*by_row, torch.arange(40), torch.tensor([7]), 0.3)
-    exact, on_centres = head._solve_exactly(*problem), head._solve_on_centres(*problem)
+    exact, on_centres = solver._solve_exactly(*problem), solver._solve_on_centres(*problem)
     torch.testing.assert_close(on_centres, exact, atol=1e-3, rtol=0)
 
 
 def test_a_few_more_rows_than_centres_are_solved_exactly(monkeypatch):
     rows = clusters(8, 25, seed=1)
     exact = fit_head(rows, NO_NAMES, 8, None)
-    monkeypatch.setattr(head, "MAX_CENTRES", 160)
+    monkeypatch.setattr(solver, "MAX_CENTRES", 160)
     assert fit_head(rows, NO_NAMES, 8, None).coefficients.equal(exact.coefficients)

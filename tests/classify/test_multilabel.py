@@ -12,7 +12,8 @@ from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
-from fastfs.classify import head, load_classifier
+from fastfs.classify import load_classifier
+from fastfs.classify.heads import kernel
 
 TAGS = ["apple", "kiwi", "mango", "zebra"]
 
@@ -125,7 +126,7 @@ def test_word_vectors(signatures, tmp_path):
 
 
 def test_more_rows_than_centres(monkeypatch):
-    monkeypatch.setattr(head, "MAX_CENTRES", 19)
+    monkeypatch.setattr(kernel, "MAX_CENTRES", 19)
     model = new().fit(TEXTS, LABELS)
     assert model.score(*NEW) > 0.9 and len(model.leave_one_out().texts) == 19
 

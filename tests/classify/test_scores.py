@@ -92,8 +92,31 @@ def test_several_labels_by_leave_one_out_and_as_a_matrix():
     texts, labels = tickets(["apple", "mango"], 12, noise=1)
     classifier = MultiLabelClassifier(BagOfWords()).fit(texts, [[label] for label in labels])
     assert classifier.assess().micro_f1 == pytest.approx(classifier.loo_f1_)
+    texts, labels = tickets(["apple", "mango"], 12, seed=1, noise=1)
     matrix = np.array([[label == "apple", label == "mango"] for label in labels])
     assert classifier.assess(texts, matrix) == classifier.assess(texts, [[e] for e in labels])
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_its_own_examples_are_passed_over(several, caplog):
+    def rows(**options):
+        texts, labels = tickets(["apple", "mango"], 12, noise=1, **options)
+        return texts, [[label] for label in labels] if several else labels
+
+    (texts, labels), (new, new_labels) = rows(), rows(seed=1)
+    kind = MultiLabelClassifier if several else FewShotClassifier
+    classifier = kind(BagOfWords()).fit(texts, labels)
+    assert classifier.assess(texts, labels) == classifier.assess()
+    with pytest.raises(InputError, match="one of the classifier's examples"):
+        classifier.assess(texts[:3], labels[:3])
+
+    new_labels[0] = next(label for label in new_labels if label != new_labels[0])
+    alone = classifier.assess(new, new_labels)
+    mixed = classifier.assess([texts[0].upper(), *new], [labels[0], *new_labels])
+    assert (mixed.texts, mixed.classes) == (alone.texts, alone.classes)
+    assert "are not scored" in caplog.text
+    assert [each.index for each in mixed.suspects] == [each.index + 1 for each in alone.suspects]
+    assert several or mixed.suspects[0].index == 1
 
 
 @pytest.mark.parametrize(

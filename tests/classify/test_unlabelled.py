@@ -7,6 +7,7 @@ import torch
 from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
 
 from fastfs import FewShotClassifier
+from fastfs.classify import fitting
 from fastfs.classify.heads import self_training
 
 CLASSES = ["apple", "kiwi", "mango", "zebra"]
@@ -114,7 +115,7 @@ def test_the_pool_can_be_set_aside_or_forgotten(tmp_path):
 
 
 def test_a_sample_stands_for_a_large_pool(monkeypatch):
-    monkeypatch.setattr(pool, "MAX_POOL", 200)
+    monkeypatch.setattr(fitting, "MAX_POOL", 200)
     counts = []
     model = new().fit(TEXTS, LABELS, unlabelled=["", *POOL, *POOL], progress=counts.append)
     report = model.report_.pool

@@ -87,7 +87,7 @@ class _Config(Struct):
 
 
 class Stored(NamedTuple):
-    """What a folder holds: a `Classifier`'s fields, but in place of its encoder that one's state."""
+    """What a folder holds: the encoder's saved state, and then a `Classifier`'s other fields."""
 
     encoder_record: dict[str, Any]
     encoder_tensors: Tensors
