@@ -16,6 +16,7 @@ from fastfs.classify.encoding import Progress
 from fastfs.classify.examples import Label
 from fastfs.classify.model import Classifier
 from fastfs.classify.records import LeftOut
+from fastfs.classify.saving.format import is_multi_label
 from fastfs.classify.scores import Assessment
 from fastfs.classify.settings import Settings
 from fastfs.encoders.memory import Memory
@@ -171,11 +172,13 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         If the sentence model or the word vectors have moved, give the new place as `encoder` or
         `vectors`. A classifier with an encoder of your own needs that object as `encoder`.
         """
-        loaded = load_classifier(folder, encoder=encoder, vectors=vectors, device=device)
-        if loaded._multi_label != cls._multi_label:
-            other = type(loaded).__name__
+        if (multi_label := is_multi_label(folder)) != cls._multi_label:
+            other = "MultiLabelClassifier" if multi_label else "FewShotClassifier"
             raise InputError(f"{folder} holds a {other}; open it with {other}.load")
-        return cls(**loaded.get_params(deep=False))._keep(loaded._model)
+        model = saving.load(folder, encoder=encoder, vectors=vectors, device=device)
+        sources = {"encoder": encoder} if model.encoder is encoder else model.encoder.as_options()
+        loaded, stored = cls(**sources, device=device), asdict(model.settings)
+        return loaded.set_params(**{name: stored[name] for name in loaded._settings()})._keep(model)
 
     def _fit_anew(self: _Self, X: Any, y: Any, **given: Any) -> _Self:
         given |= {name: vars(self)[name] for name in _SOURCES} | self._settings()
@@ -379,11 +382,8 @@ def load_classifier(
     device: torch.device | str = "cpu",
 ) -> FewShotClassifier | MultiLabelClassifier:
     """The estimator that was saved in `folder`. The keywords are those of its `load`."""
-    model = saving.load(folder, encoder=encoder, vectors=vectors, device=device)
-    loaded = MultiLabelClassifier() if model.multi_label else FewShotClassifier()
-    sources = {"encoder": encoder} if model.encoder is encoder else model.encoder.as_options()
-    settings = {name: asdict(model.settings)[name] for name in loaded._settings()}
-    return loaded.set_params(device=device, **sources, **settings)._keep(model)
+    kind = MultiLabelClassifier if is_multi_label(folder) else FewShotClassifier
+    return kind.load(folder, encoder=encoder, vectors=vectors, device=device)
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """A saved classifier's config.json and tensors. The ranges of a head's fields are beside it."""
 
+import json
 from dataclasses import asdict, fields, replace
 from itertools import islice, pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -104,6 +106,12 @@ def check_kind(folder: PathLike) -> str:
     if (kind := storage.saved_kind(folder)) not in VERSIONS:
         raise InputError(f"{folder} holds no classifier; make one with `fastfs fit`")
     return kind
+
+
+def is_multi_label(folder: PathLike) -> bool:
+    """Whether the folder's classifier gives a text several labels."""
+    check_kind(folder)
+    return json.loads(Path(folder, "config.json").read_bytes()).get("multi_label") is True
 
 
 def contents(model: Classifier) -> tuple[dict[str, Any], Tensors]:
