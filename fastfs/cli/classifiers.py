@@ -3,162 +3,104 @@
 import io
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fastfs.cli import common
-from fastfs.errors import InputError
-from fastfs.overwriting import check_outputs
+from fastfs.cli.groups import LabelledFile
 
 if TYPE_CHECKING:
     from fastfs.classify.records import FitReport
-    from fastfs.classify.schema import Settings
-    from fastfs.labelling.labelled import LabelReader
+    from fastfs.labelling import ClassifierFolder, LabelReader
 
 TABLE_FORMS = ".xlsx, .csv, .tsv, .jsonl, .json or .parquet"
 
 ModelDir = Annotated[Path, typer.Argument(help="A folder that `fastfs fit` saved.")]
-MovedEncoder = Annotated[
-    str | None, typer.Option("--encoder", help="Where the sentence model is, if it has moved.")
-]
-Vectors = Annotated[
-    str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
-]
-Threshold = Annotated[
-    float | None,
-    typer.Option(min=0, max=1, metavar="P", help="Give no label below this probability."),
-]
-FalseAlarms = Annotated[
-    float | None,
-    typer.Option(
-        min=0,
-        max=0.5,
-        metavar="RATE",
-        help="Give no label to texts that fit no class, and by mistake to about this share of "
-        "those that fit one, such as 0.05.",
-    ),
-]
-Separator = Annotated[
-    str | None,
-    typer.Option(help="What stands between several labels in a cell. Default: any of ; , |"),
-]
-LabelColumns = Annotated[
-    str | None,
-    typer.Option(metavar="A,B,C", help="Columns of 0 and 1, one for each of several labels."),
-]
-AllChecked = Annotated[
-    bool,
-    typer.Option(
-        "--all-checked/--only-corrected",
-        help="In a file from `predict --out`, take every answer for checked, or only those that "
-        "you corrected or confirmed.",
-    ),
-]
 
 
-def check_files(
-    model_dir: Path,
-    file: str | None,
-    out: Path | None = None,
-    html: Path | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Check a command's files before any work, and before waiting on stdin."""
-    from fastfs.classify import saving
-    from fastfs.text.tables.writing import check_table_path
+@dataclass(frozen=True)
+class Opening:
+    """Opening the classifier"""
 
-    saving.check_kind(model_dir)
-    if out:
-        check_table_path(out)
-    check_outputs({"--out": out, "--html": html}, [file, model_dir], overwrite=overwrite)
+    encoder: Annotated[
+        str | None, typer.Option(help="Where the sentence model is, if it has moved.")
+    ] = None
+    vectors: Annotated[
+        str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
+    ] = None
+    seed: common.Seed = 0
+    device: common.Device = "auto"
 
+    def folder(self, path: Path) -> "ClassifierFolder":
+        from fastfs.labelling import ClassifierFolder
 
-def load(
-    model_dir: Path,
-    encoder: str | None,
-    vectors: str | None,
-    device: str,
-    outputs: dict[str, Path | None],
-    overwrite: bool = False,
-    **changes: Any,
-) -> tuple[Any, "Settings"]:
-    """The classifier, without scikit-learn, and its settings with the `changes` that are set."""
-    from fastfs.classify import saving
-
-    model, settings, sources = saving.load(
-        model_dir, encoder=encoder, vectors=vectors, device=common.pick_device(device)
-    )
-    inputs = [each for each in sources.values() if isinstance(each, str)]
-    check_outputs(outputs, inputs, overwrite=overwrite)
-    return model, replace(settings, **set_options(model.multi_label, **changes))
+        device = common.pick_device(self.device)
+        return ClassifierFolder(path, self.encoder, self.vectors, device, common.progress)
 
 
-def choices(model: Any) -> list[Any]:
-    """What a workbook's drop-down list offers."""
-    from fastfs.text.label_cells import NO_LABELS
+@dataclass(frozen=True)
+class Declining:
+    """Texts that get no label"""
 
-    return [*model.examples.classes, *([NO_LABELS] if model.multi_label else [])]
-
-
-def named_classes(names: list[str], classes: list[Any]) -> list[Any]:
-    """The classes that --class names. An exact spelling wins, for classes that differ in case."""
-    from difflib import get_close_matches
-
-    from fastfs.text.labels import label_key
-    from fastfs.text.tables.columns import listed
-
-    spelled = {str(label): label for label in classes}
-    own = {label_key(name): label for name, label in spelled.items()}
-    for name in names:
-        if label_key(name) not in own:
-            like = get_close_matches(name, spelled, 3, 0.0)
-            raise InputError(f"there is no class {name!r}; the nearest are {listed(like)}")
-    return [spelled.get(name, own[label_key(name)]) for name in names]
+    threshold: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="P", help="Give no label below this probability."),
+    ] = None
+    false_alarms: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=0.5,
+            metavar="RATE",
+            help="Give no label to texts that fit no class, and by mistake to about this share of "
+            "those that fit one, such as 0.05.",
+        ),
+    ] = None
 
 
-def set_options(several: bool, **options: Any) -> dict[str, Any]:
-    """Those that were given, if a classifier of this kind takes them."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in ("false_alarms", "self_training") if several else ():
-        if given.pop(name, None):
-            flag = name.replace("_", "-")
-            raise InputError(f"--{flag} is for a classifier that gives each text one label")
-    return given
+@dataclass(frozen=True)
+class CorrectedFile(LabelledFile):
+    """Reading the file"""
+
+    separator: Annotated[
+        str | None,
+        typer.Option(help="What stands between several labels in a cell. Default: any of ; , |"),
+    ] = None
+    label_columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="Columns of 0 and 1, one for each of several labels."),
+    ] = None
+    all_checked: Annotated[
+        bool,
+        typer.Option(
+            "--all-checked/--only-corrected",
+            help="In a file from `predict --out`, take every answer for checked, or only those "
+            "that you corrected or confirmed.",
+        ),
+    ] = False
 
 
-def predictions(model: Any, settings: "Settings", texts: list[str], **options: Any) -> list[Any]:
-    if not model.multi_label:
-        options |= {"declined": settings.declined, "false_alarms": settings.false_alarms}
-    with common.progress("predicting", len(texts)) as update:
-        return list(model.predict(texts, threshold=settings.threshold, progress=update, **options))
+def label_reader(group: Any, **more: Any) -> "LabelReader":
+    """Make the reader that a group of options on a file describes."""
+    from fastfs.labelling import LabelReader
+
+    options = given(**vars(group), **more)
+    if "label_columns" in options:
+        options["label_columns"] = [name.strip() for name in options["label_columns"].split(",")]
+    return LabelReader(**options)
 
 
-def label_reader(
-    text_column: str | None,
-    label_column: str | None,
-    several: bool,
-    classes: Iterable[Any],
-    declined: Any,
-    separator: str | None = None,
-    label_columns: str | None = None,
-) -> "LabelReader":
-    from fastfs.labelling.labelled import LabelReader
-
-    if label_columns is not None and (label_column or separator):
-        raise InputError("--label-columns takes the place of --label-column and --separator")
-    if "" in (separator, label_columns):
-        raise InputError("--separator and --label-columns cannot be empty")
-    marked = [name.strip() for name in label_columns.split(",")] if label_columns else []
-    several = several or bool(separator or marked)
-    known, unanswered = {*map(str, classes)}, None if declined is None else str(declined)
-    return LabelReader(text_column, label_column, several, separator, marked, known, unanswered)
+def given(**options: Any) -> dict[str, Any]:
+    """Keep the options that the user gave, so that the others stay as they were saved."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    from fastfs.classify.explanations import one_line
+    from fastfs.rendering import one_line
     from fastfs.text import write_csv
 
     use_utf8()
@@ -168,14 +110,12 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def use_utf8() -> None:
-    """Whatever the locale, so that no text is lost."""
+    """Print in UTF-8 whatever the locale, so that no text is lost."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
 
 
 def fit_summary(report: "FitReport") -> list[str]:
-    from difflib import get_close_matches
-
     from fastfs.text.tables.columns import listed
 
     sizes = report.class_sizes

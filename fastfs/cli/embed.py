@@ -3,25 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import torch
 import typer
 
 from fastfs.cli import common
-from fastfs.cli.common import (
-    Device,
-    Encoding,
-    Json,
-    Long,
-    Overwrite,
-    Precision,
-    Seed,
-    TextColumnName,
-)
-from fastfs.episodes.ranks import Ranks, launched
-from fastfs.errors import InputError
-from fastfs.overwriting import check_outputs
+from fastfs.cli.classifiers import given
+from fastfs.cli.groups import EncoderOptions, TextFile, spreads_groups
 
 
+@spreads_groups
 def embed(
     file: Annotated[
         str, typer.Argument(help="A table with a text column, or one text per line; - for stdin.")
@@ -31,17 +20,16 @@ def embed(
         str | None,
         typer.Option(help="A sentence model's hub name or folder. Default: all-MiniLM-L6-v2."),
     ] = None,
-    precision: Precision = None,
     prompt: Annotated[
         str | None, typer.Option(help="One of the model's prompts, or text to put before each.")
     ] = None,
-    long: Long = None,
-    text_column: TextColumnName = None,
-    encoding: Encoding = "utf-8",
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
+    *,
+    running: EncoderOptions,
+    reading: TextFile,
+    seed: common.Seed = 0,
+    device: common.Device = "auto",
+    overwrite: common.Overwrite = False,
+    as_json: common.Json = False,
 ) -> None:
     """Write each text's sentence vector as a row of a table.
 
@@ -51,31 +39,13 @@ def embed(
     Example:
       fastfs embed demo --out vectors.npy
     """
-    from fastfs.encoders import streaming
-    from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
-    from fastfs.text.documents import read_texts
+    from fastfs.encoders.streaming import embed_file
+    from fastfs.overwriting import check_outputs
 
-    if out.suffix.lower() != ".npy":
-        raise InputError(f"--out must end in .npy; got {out}")
-    if file == "-" and launched():
-        raise InputError("every rank reads the texts, so give a file in place of stdin")
     check_outputs({"--out": out}, [file, encoder], overwrite=overwrite)
-    texts = read_texts(file, text_column, encoding)
-    with common.ranks_on(device) as chosen, streaming.counted(texts) as (count, texts):
-        ranks, name = Ranks.of(sharded=True), encoder or DEFAULT_SENTENCE_MODEL
-
-        def opened(precision: str) -> SentenceEncoder:
-            return SentenceEncoder(
-                name, precision=precision, device=chosen, prompt=prompt, long=long or "truncate"
-            )
-
-        model = opened(precision or "auto")
-        agreed = "int8" if ranks.agree(int(model.precision == "int8")) else "float32"
-        if agreed != model.precision:  # "auto" may choose otherwise on another machine
-            model = opened(agreed)
-        with common.progress("encoding", count) as update:
-            streaming.write_vectors(model, texts, count, out, ranks, update)
-        truncated = int(ranks.add_up(torch.tensor(model.truncated)))
+    options = given(name=encoder, prompt=prompt, **vars(running), **vars(reading))
+    with common.ranks_on(device) as chosen:
+        model, count, truncated = embed_file(file, out, common.progress, device=chosen, **options)
     record = {"out": str(out), "texts": count, "dim": model.dim, "truncated": truncated}
     record |= {"encoder": model.identity(), "runs_on": model.runs_on}
     lines = [

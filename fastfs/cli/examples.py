@@ -1,15 +1,16 @@
 """fastfs examples"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from fastfs.cli import classifiers, common
-from fastfs.cli.classifiers import ModelDir, MovedEncoder, Vectors
-from fastfs.cli.common import Device, Json, Seed
+from fastfs.cli.classifiers import ModelDir, Opening
+from fastfs.cli.groups import spreads_groups
 
 
+@spreads_groups
 def examples(
     model_dir: ModelDir,
     out: Annotated[
@@ -22,12 +23,10 @@ def examples(
     unlabelled: Annotated[
         bool, typer.Option("--unlabelled", help="List the unlabelled texts too.")
     ] = False,
-    encoder: MovedEncoder = None,
-    vectors: Vectors = None,
-    seed: Seed = 0,
-    device: Device = "auto",
+    *,
+    opening: Opening,
     overwrite: common.Overwrite = False,
-    as_json: Json = False,
+    as_json: common.Json = False,
 ) -> None:
     """List the examples that a classifier holds. Correct the table, and `fit --add` takes it.
 
@@ -35,28 +34,15 @@ def examples(
     Example, after `fastfs fit demo --out model`:
       fastfs examples model --out examples.xlsx
     """
-    from fastfs.labelling import answers
-    from fastfs.text.tables.columns import listed
-    from fastfs.text.tables.writing import holds_lists, write_table
+    from fastfs.labelling.answers import as_cell
 
-    classifiers.check_files(model_dir, None, out, overwrite=overwrite)
-    model, _ = classifiers.load(model_dir, encoder, vectors, device, {"--out": out}, overwrite)
-    rows: list[tuple[str, Any]] = model.examples.listed()
-    if wanted := set(classifiers.named_classes(classes or [], model.examples.classes)):
-        rows = [row for row in rows if wanted & set(row[1] if model.multi_label else [row[1]])]
-    if unlabelled:
-        rows += [(text, None) for text in sorted(model.pool.unlabelled(model.examples.texts))]
-    if described := model.examples.described:
-        common.inform(f"Classes that have a description and no example: {listed(described)}.")
-    sheet = answers.labelled_sheet(
-        rows, classifiers.choices(model), holds_lists(out) if out else as_json
+    rows = opening.folder(model_dir).examples(
+        out=out, classes=classes or [], unlabelled=unlabelled, overwrite=overwrite
     )
     if out:
-        write_table(out, sheet)
-        common.emit(
-            {"out": str(out), "rows": len(rows)}, f"Wrote {len(rows):,} rows to {out}.", as_json
-        )
+        summary = f"Wrote {len(rows):,} rows to {out}."
+        common.emit({"out": str(out), "rows": len(rows)}, summary, as_json)
     elif as_json:
-        common.emit([dict(zip(sheet.header, row, strict=True)) for row in sheet.body()], "", True)
+        common.emit([{"text": text, "label": label} for text, label in rows], "", True)
     else:
-        classifiers.print_csv(sheet.header, sheet.body())
+        classifiers.print_csv(["text", "label"], ((text, as_cell(label)) for text, label in rows))

@@ -2,35 +2,59 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from fastfs import storage
-from fastfs.encoders.sentence import SentenceEncoder
-from fastfs.episodes.ranks import Ranks
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+from fastfs.episodes.ranks import Ranks, launched
 from fastfs.errors import InputError
+from fastfs.text.documents import read_texts
 
 _TEXTS_A_RANK = 1024
 _CHARS_A_CHUNK = 2**23
 
 
-@contextmanager
-def counted(texts: Iterable[str]) -> Iterator[tuple[int, Iterator[str]]]:
-    """Their number, and the texts again. A bad row is then found before any text is encoded."""
+def embed_file(
+    file: storage.PathLike,
+    out: Path,
+    progress: Callable[[str, int], AbstractContextManager[Any]],
+    *,
+    name: str = DEFAULT_SENTENCE_MODEL,
+    long: Any = "truncate",
+    text_column: str | None = None,
+    encoding: str = "utf-8",
+    **options: Any,
+) -> tuple[SentenceEncoder, int, int]:
+    """Write a file's vectors. Gives the encoder, and how many texts there are and were cut."""
+    if out.suffix.lower() != ".npy":
+        raise InputError(f"`out=` must end in .npy; got {out}")
+    if file == "-" and launched():
+        raise InputError("every rank reads the texts, so give a file in place of stdin")
     with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-        count = 0
-        for text in texts:
+        count = 0  # and a bad row is found before any text is encoded
+        for text in read_texts(file, text_column, encoding):
             spool.write(json.dumps(text, ensure_ascii=False) + "\n")
             count += 1
         spool.seek(0)
-        yield count, map(json.loads, spool)
+        ranks, encoder = Ranks.of(sharded=True), SentenceEncoder(name, long=long, **options)
+        options["precision"] = (
+            "int8" if ranks.agree(int(encoder.precision == "int8")) else "float32"
+        )
+        if options["precision"] != encoder.precision:  # "auto" may differ on another machine
+            encoder = SentenceEncoder(name, long=long, **options)
+        with progress("encoding", count) as update:
+            _write_vectors(encoder, map(json.loads, spool), count, out, ranks, update)
+    return encoder, count, int(ranks.add_up(torch.tensor(encoder.truncated)))
 
 
-def write_vectors(
+def _write_vectors(
     encoder: SentenceEncoder,
     texts: Iterator[str],
     count: int,

@@ -1,18 +1,19 @@
 """A classifier's answers as columns of the user's table, which can be corrected and read back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastfs.classify.examples import Label
 from fastfs.classify.records import MultiLabelPrediction, Prediction
-from fastfs.classify.scores import Assessment
 from fastfs.labelling.labelled import CORRECTED, FITS_NO_CLASS, UNDER_THRESHOLD, Entry
+from fastfs.storage import PathLike
 from fastfs.text.answer_columns import BESIDE_ANSWER, PREDICTED, added_column
 from fastfs.text.label_cells import join_labels
 from fastfs.text.labels import label_key
-from fastfs.text.tables.columns import USUAL
+from fastfs.text.tables.columns import USUAL, Row
 from fastfs.text.tables.sheet import Sheet
+from fastfs.text.tables.writing import holds_lists, write_table
 
 AnyPrediction = Prediction | MultiLabelPrediction
 _REASONS = {"unsure": UNDER_THRESHOLD, "unfamiliar": FITS_NO_CLASS}
@@ -33,30 +34,29 @@ class Answer(NamedTuple):
 
     @classmethod
     def of(cls, found: AnyPrediction, review_below: float = 0.0) -> "Answer":
-        cells: tuple[Any, float, Any, Label | None]
+        """Make the cells for a prediction. One that is less sure than `review_below` is marked."""
+        cells: tuple[Any, Any, Label | None]
         if isinstance(found, Prediction):
             reason = _REASONS.get(found.reason or "")
             # The label that stands for "declined" would be read back as a correction.
-            answer = None if reason else found.label
+            cells = None if reason else found.label, found.best_guess, found.runner_up
             reason = reason or (_UNFAMILIAR if found.unfamiliar else None)
-            cells = answer, found.probability, found.best_guess, found.runner_up
         elif found.labels:
-            reason, cells = None, (found.labels, certainty(found), found.labels, found.runner_up)
+            reason, cells = None, (found.labels, found.labels, found.runner_up)
         else:
-            reason, cells = FITS_NO_CLASS, (None, certainty(found), [found.runner_up], None)
-        label, probability, guess, runner_up = cells
-        reason = reason or ("unsure" if probability < review_below else None)
-        return cls(label, round(probability, 4), guess, runner_up, reason is not None, reason)
+            reason, cells = FITS_NO_CLASS, (None, [found.runner_up], None)
+        reason = reason or ("unsure" if found.certainty < review_below else None)
+        return cls(cells[0], round(found.certainty, 4), *cells[1:], reason is not None, reason)
 
 
-def certainty(found: MultiLabelPrediction) -> float:
-    """The probability of its least sure decision, be that to give a label or to withhold one."""
-    return min([*found.probabilities, 1 - found.runner_up_probability])
+def write_sheet(path: PathLike, sheet: Sheet) -> None:
+    """Write a table. Each added list of labels becomes text, unless the form has lists."""
+    added = {name: [*map(as_cell, cells)] for name, cells in sheet.added.items()}
+    write_table(path, sheet if holds_lists(path) else replace(sheet, added=added))
 
 
-def as_cells(labels: Sequence[Any], lists: bool) -> list[Any]:
-    """Each list of labels becomes text, unless the file's form has `lists`."""
-    return [join_labels(each) if isinstance(each, list) and not lists else each for each in labels]
+def as_cell(value: Any) -> Any:
+    return join_labels(value) if isinstance(value, list) else value
 
 
 def review(
@@ -65,7 +65,7 @@ def review(
     classes: Sequence[Label],
     review_below: float,
 ) -> list[Answer]:
-    """`entries` are the rows as they were read. A corrected or confirmed answer stays so."""
+    """Make the answer for each of a file's `entries`. A corrected or confirmed one stays so."""
     own = {label_key(str(label)): label for label in classes}
     own |= {str(label): label for label in classes}
     answers = []
@@ -87,10 +87,8 @@ def review(
     return answers
 
 
-def with_answers(
-    sheet: Sheet, answers: Sequence[Answer], classes: Sequence[Label], lists: bool
-) -> Sheet:
-    """The user's columns stay as they are. Those of earlier answers are written afresh."""
+def with_answers(sheet: Sheet, answers: Sequence[Answer], choices: list[str]) -> Sheet:
+    """Add the answers' columns. The user's stay as they are, and earlier answers are replaced."""
     places = {name: added_column(sheet.own_header, name) for name in Answer._fields}
     present = {name for name, place in places.items() if place is not None}
     answered = "best_guess" in present and present.intersection(BESIDE_ANSWER)
@@ -98,19 +96,14 @@ def with_answers(
         sheet.own_header[place] if answered and place is not None else _free_name(sheet, name)
         for name, place in places.items()
     ]
-    columns = (as_cells(cells, lists) for cells in zip(*answers, strict=True))
-    added = dict(zip(names, columns, strict=True))
-    return replace(sheet, added=added, choices={names[0]: [*map(str, classes)]})
+    added = dict(zip(names, zip(*answers, strict=True), strict=True))
+    return replace(sheet, added=added, choices={names[0]: choices})
 
 
 def to_be_labelled(
-    sheet: Sheet,
-    predictions: Sequence[AnyPrediction],
-    classes: Sequence[Label],
-    label_column: str | None,
-    lists: bool,
+    sheet: Sheet, predictions: Sequence[AnyPrediction], choices: list[str], label_column: str | None
 ) -> Sheet:
-    """With an empty column for the label, the sheet's own if it has one, and two guesses."""
+    """Add an empty column for the label, the sheet's own if it has one, and two guesses."""
     header, blank = sheet.own_header, [None] * len(predictions)
     roles = {role: row.header[place] for row in sheet.used for role, place in row.places.items()}
     body = sheet.body()
@@ -120,36 +113,17 @@ def to_be_labelled(
     answers = [Answer.of(each) for each in predictions]
     added: dict[str, Sequence[Any]] = {name: blank}
     added |= {roles[role]: blank for role in ("answer", "guess", "confirmed") if role in roles}
-    added[_free_name(sheet, "first_guess")] = as_cells([each.best_guess for each in answers], lists)
+    added[_free_name(sheet, "first_guess")] = [each.best_guess for each in answers]
     added[_free_name(sheet, "second_guess")] = [each.runner_up for each in answers]
-    return replace(sheet, added=added, choices={name: [*map(str, classes)]})
+    return replace(sheet, added=added, choices={name: choices})
 
 
 def labelled_sheet(
-    rows: Sequence[tuple[str, Any]],
-    classes: Sequence[Label],
-    lists: bool,
-    more: Mapping[str, Sequence[Any]] | None = None,
+    names: Sequence[str], rows: Sequence[Sequence[Any]], choices: list[str]
 ) -> Sheet:
-    """Texts with their labels, and `more` columns."""
-    columns = {"text": [text for text, _ in rows], "label": [label for _, label in rows]}
-    columns |= {name: list(cells) for name, cells in (more or {}).items()}
-    cells = {name: as_cells(each, lists) for name, each in columns.items()}
-    return Sheet.of(cells, {"label": [*map(str, classes)]})
-
-
-def suspects_sheet(
-    found: Assessment, classes: Sequence[Label], numbers: Sequence[int] | None, lists: bool
-) -> Sheet:
-    """The texts that are probably mislabelled. `numbers` are the rows of all that were scored."""
-    more: dict[str, Sequence[Any]] = {
-        "first_guess": [each.guess for each in found.suspects],
-        "odds": [round(each.odds) for each in found.suspects],
-    }
-    if numbers is not None:
-        more["row"] = [numbers[each.index] for each in found.suspects]
-    rows = [(each.text, each.label) for each in found.suspects]
-    return labelled_sheet(rows, classes, lists, more)
+    """Make a new table, in which one of the columns' `names` is "label"."""
+    columns = {name: [row[place] for row in rows] for place, name in enumerate(names)}
+    return Sheet([Row("row", 0, (None,), (), {})] * len(rows), columns, {"label": choices})
 
 
 def _free_name(sheet: Sheet, name: str) -> str:

@@ -1,22 +1,28 @@
-"""What a labelled file has to teach a classifier."""
+"""Which rows of a file a person labelled, corrected or confirmed, and so may be learned."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
+from fastfs.arguments import as_list
 from fastfs.classify.examples import Label, plain_text
 from fastfs.errors import InputError
 from fastfs.labelling.labelled import Entry, Labelled
 from fastfs.text.labels import label_key, unify_labels
+from fastfs.text.tables.columns import listed, log
+
+HOW_TO_CONFIRM = (
+    "To confirm one, put an x in the column 'label_confirmed'; for all, give `all_checked=True`."
+)
 
 # Where rows with one text differ in origin, only those with the latest of these origins count.
 _PRECEDENCE = ("given", "confirmation", "correction")
 
 
 @dataclass
-class Lessons:
+class LabelledRows:
     """A file's rows, sorted into those that a person labelled and the rest."""
 
     texts: list[str] = field(default_factory=list)
@@ -33,20 +39,19 @@ class Lessons:
     def of(
         cls,
         file: Labelled,
-        *,
-        several: bool,
-        classes: Sequence[Label] = (),
-        stored: Iterable[tuple[str, Any]] = (),
-        all_checked: bool = False,
-    ) -> "Lessons":
-        """For a classifier that has `classes` and the `stored` examples, if it exists yet.
+        multi_label: bool,
+        classes: Sequence[Label],
+        stored: Iterable[tuple[str, Any]],
+        all_checked: bool,
+    ) -> "LabelledRows":
+        """Sort the rows for a classifier that has `classes` and the `stored` examples.
 
         An unchanged answer is a label only if it is confirmed, or with `all_checked`. In the second
         case it never replaces what a person chose, in this file or before it.
         """
         checked = [each for each in file.entries if all_checked or each.origin != "guess"]
         own = own_labels((label for each in checked for label in each.labels or ()), classes)
-        chosen = {plain_text(text): _as_set(labels) for text, labels in stored}
+        chosen = {plain_text(t): {*each} if multi_label else {each} for t, each in stored}
         origins = {}
         for origin in _PRECEDENCE:
             for entry in file.entries:
@@ -57,56 +62,51 @@ class Lessons:
         for entry in file.entries:
             is_guess = entry.origin == "guess"
             if entry.labels is None or (is_guess and not all_checked):
-                found.unlabelled += [entry.text] if entry.text else []
-                found.unchecked += is_guess and bool(entry.text)
+                found.unlabelled += [entry.text]
+                found.unchecked += is_guess
                 continue
             labels, key = [own[label] for label in entry.labels], plain_text(entry.text)
             if is_guess and chosen.get(key, {*labels}) != {*labels}:
                 found.overruled += 1
             elif is_guess or entry.origin == origins[key]:
-                found._add(file.name, entry, labels, several)
-        if not several:
+                found._add(file.name, entry, labels, multi_label)
+        if not multi_label:
             found._warn_of_disagreement(file.name)
         return found
 
-    def without(self, texts: Iterable[str]) -> "Lessons":
-        """A copy that lacks the labelled rows with one of `texts`."""
-        gone = set(map(plain_text, texts))
-        kept = [place for place, text in enumerate(self.texts) if plain_text(text) not in gone]
-        return replace(
-            self,
-            texts=[self.texts[place] for place in kept],
-            labels=[self.labels[place] for place in kept],
-            numbers=[self.numbers[place] for place in kept],
-        )
-
-    def equals(self, examples: Iterable[tuple[str, Any]]) -> bool:
-        """Whether the labelled rows are just these texts with these labels."""
-        own, theirs = (
-            {(plain_text(text), frozenset(_as_set(labels))) for text, labels in rows}
-            for rows in (zip(self.texts, self.labels, strict=True), examples)
-        )
-        return own == theirs
+    def check_fair_to_score(self, name: str) -> None:
+        """Refuse a file of answers whose checked rows would not give a fair score."""
+        if self.unchecked and not self.confirmations and (self.corrections or not self.texts):
+            cause = "only its mistakes are corrected" if self.corrections else "none is checked"
+            raise InputError(
+                f"{name} holds a classifier's own answers, and {cause}. {HOW_TO_CONFIRM}"
+            )
+        if count := len(self.unlabelled) - self.unchecked:
+            log.warning(f"rows without a label are not scored ({count:,})")
+        if self.unchecked:
+            log.warning(
+                f"answers that nobody corrected or confirmed are not scored ({self.unchecked:,})"
+            )
 
     def _warn_of_disagreement(self, name: str) -> None:
         first: dict[str, int] = {}
         places = [first.setdefault(plain_text(text), at) for at, text in enumerate(self.texts)]
         pairs = [(a, b) for b, a in enumerate(places) if self.labels[a] != self.labels[b]]
         for a, b in pairs[:1]:
-            logging.getLogger("fastfs").warning(
+            log.warning(
                 f"{name}: rows {self.numbers[a]} and {self.numbers[b]} give one text the labels "
                 f"{self.labels[a]!r} and {self.labels[b]!r}, and both count (such rows: "
                 f"{len(pairs):,})"
             )
 
-    def _add(self, name: str, entry: Entry, labels: list[Label], several: bool) -> None:
-        if not several and len(labels) != 1:
+    def _add(self, name: str, entry: Entry, labels: list[Label], multi_label: bool) -> None:
+        if not multi_label and len(labels) != 1:
             raise InputError(
                 f"{name}, row {entry.number}: the text has {len(labels)} labels, and this "
                 "classifier gives one; fit a new one with `multi_label=True`"
             )
         self.texts.append(entry.text)
-        self.labels.append(labels if several else labels[0])
+        self.labels.append(labels if multi_label else labels[0])
         self.numbers.append(entry.number)
         self.corrections += entry.origin == "correction"
         self.confirmations += entry.origin == "confirmation"
@@ -126,7 +126,7 @@ def own_labels(labels: Iterable[str], classes: Sequence[Label]) -> dict[str, Lab
 
 
 def descriptions(given: Mapping[str, str], classes: Sequence[Label]) -> dict[Label, str]:
-    """A class with an empty description is known by its label, or by what it was before."""
+    """Key descriptions by the classifier's labels. An empty one is the label, or stays as it was."""
     own = own_labels(given, classes)
     return {own[k]: words or k for k, words in given.items() if words or own[k] not in classes}
 
@@ -144,5 +144,12 @@ def check_not_joined(name: str, labels: Sequence[Label], classes: Sequence[Label
             )
 
 
-def _as_set(labels: Any) -> set[Label]:
-    return set(labels) if isinstance(labels, list) else {labels}
+def named_classes(names: Sequence[Label], classes: Sequence[Label]) -> list[Label]:
+    """Find the classes with these names. An exact spelling wins, for those that differ in case."""
+    spelled = {str(label): label for label in classes}
+    own = {label_key(name): label for name, label in spelled.items()}
+    for name in map(str, as_list("classes", names)):
+        if label_key(name) not in own:
+            like = get_close_matches(name, spelled, 3, 0.0)
+            raise InputError(f"there is no class {name!r}; the nearest are {listed(like)}")
+    return [spelled.get(str(name), own[label_key(str(name))]) for name in names]

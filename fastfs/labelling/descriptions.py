@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fastfs.arguments import checks_types
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text import streams
@@ -41,8 +42,9 @@ class _ClassColumns(Columns):
         return {"text": found[0]} | ({"description": described[0]} if described else {})
 
 
+@checks_types
 def read_descriptions(source: PathLike, encoding: str = "utf-8") -> dict[str, str]:
-    """Each class's description, or "". From a table, a name a line, or one JSON object of them."""
+    """Read each class's description, or "", from a table, a name a line, or one JSON object."""
     found: dict[str, str] = {}
     for where, *cells in _pairs(source, encoding):
         try:
@@ -67,6 +69,5 @@ def _pairs(source: PathLike, encoding: str) -> Iterator[tuple[str, Any, Any]]:
             if isinstance(value, dict) and all(isinstance(v, str | None) for v in value.values()):
                 yield from ((name, *pair) for pair in value.items())
                 return
-    table = read_table(source, columns, encoding)
-    for row in table.rows:
-        yield f"{table.where} {row.number}", row.get("text"), row.get("description")
+    for row in read_table(source, columns, encoding)[0]:
+        yield row.where, row.get("text"), row.get("description")

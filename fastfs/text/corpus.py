@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.arguments import at_least, check_type
+from fastfs.arguments import at_least, checks_types
 from fastfs.text.tokenizer import Text, Tokenizer, as_texts
 
 _BATCH = 2048  # documents whose tokens are held as strings at once
@@ -31,13 +31,12 @@ class Corpus:
         return len(self.offsets) - 1
 
     @classmethod
+    @checks_types
     def from_texts(
         cls, texts: Sequence[Text], tokenizer: Tokenizer, *, max_tokens: int | None = None
     ) -> "Corpus":
         """Tokenise `texts`, keeping the first `max_tokens` tokens of each (None keeps all)."""
         texts = as_texts(texts)
-        if isinstance(tokenizer, str) or not hasattr(tokenizer, "split"):
-            check_type("tokenizer", tokenizer, Tokenizer, "a fastfs.text.Tokenizer")
         if max_tokens is not None:
             at_least("max_tokens", max_tokens, 1)
         index: dict[str, int] = defaultdict(count().__next__)

@@ -1,9 +1,11 @@
 """Data sets that are known by name."""
 
+import os
 from pathlib import Path
 
 from fastfs.cache import cache_folder
 from fastfs.errors import InputError
+from fastfs.storage import PathLike
 
 # Casanueva et al. (2020), CC BY 4.0, from PolyAI's repository at a fixed commit.
 BANKING77_URL = (
@@ -17,11 +19,13 @@ BANKING77_SHA256 = {
 NAMES = ("demo", "banking77", "banking77:train", "banking77:test")
 
 
-def dataset_files(name: str) -> list[Path]:
-    """The CSV files of one of `NAMES`, downloaded on first use."""
+def files_of(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
+    """Give a file, or those of one of `NAMES`, and their encoding. Downloads on first use."""
+    if (name := os.fspath(source)) not in NAMES or os.path.isfile(name):
+        return [source], encoding
     if name == "demo":  # model-written support messages: 30 intents of 25
-        return [Path(__file__).with_name("demo.csv")]
-    return [_fetch_banking77(part) for part in name.split(":")[1:] or BANKING77_SHA256]
+        return [Path(__file__).with_name("demo.csv")], "utf-8"
+    return [_fetch_banking77(part) for part in name.split(":")[1:] or BANKING77_SHA256], "utf-8"
 
 
 def _fetch_banking77(part: str) -> Path:

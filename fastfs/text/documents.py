@@ -10,19 +10,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastfs.arguments import check_path, check_type
+from fastfs.arguments import checks_types
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
-from fastfs.text import datasets
 from fastfs.text.answer_columns import added_columns, check_own_labels
+from fastfs.text.datasets import files_of
 from fastfs.text.labels import check_one_label, label_key, unify_labels
 from fastfs.text.streams import display_name, read_json
 from fastfs.text.tables.columns import USUAL, Columns, Row, log
@@ -51,12 +51,12 @@ class Documents:
     """
 
     name: str
-    texts: list[str | list[str]] = field(repr=False)  # each a string or a token list
-    raw: list[str] = field(repr=False)  # each as a string; for a token list, its `raw` if any
-    classes: list[str]  # the distinct labels, sorted
-    labels: Tensor  # [docs] int64, into `classes`
-    class_names: list[str]  # of `classes`, from a labels.json beside integer labels
-    spans: Tensor | None = None  # [docs, 4] int64: first and last token of head, then of tail
+    texts: list[str | list[str]] = field(repr=False)
+    raw: list[str] = field(repr=False)
+    classes: list[str]
+    labels: Tensor
+    class_names: list[str]
+    spans: Tensor | None = None
     # Each one's row in the file, from 0 under the header. Empty rows count. Default: 0, 1, 2, ...
     rows: Sequence[int] = field(default=(), repr=False, kw_only=True)
 
@@ -84,11 +84,12 @@ def sort_classes(names: Iterable[str]) -> list[str]:
     return sorted(classes, key=int) if all(map(_INTEGER.fullmatch, classes)) else classes
 
 
+@checks_types
 def read_documents(
     source: PathLike,
     *,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | None = None,
     encoding: str = "utf-8",
     labelled: bool = True,
 ) -> Documents:
@@ -98,124 +99,109 @@ def read_documents(
     are read. Rows that are skipped although they have content, such as a title, are reported to the
     "fastfs" logger.
     """
-    check_path("source", source)
-    for argument, column in (("text_column", text_column), ("label_column", label_column)):
-        check_type(argument, column, str | int | None, "a column's name")
-    name, (paths, encoding) = display_name(source), files_of(source, encoding)
+    name = display_name(source)
     asked = (None if column is None else str(column) for column in (text_column, label_column))
     columns = Columns(next(asked), next(asked), labelled)
-    texts, raw, labels, spans, rows, blank = [], [], [], [], [], []
-    for place, (where, row) in enumerate(rows_of(paths, columns, encoding)):
-        if not row.cells:
-            continue
+    texts, raw, labels, spans, places = [], [], [], [], []
+    for place, row, text, plain in with_texts(name, rows_of(source, columns, encoding), columns):
         if labelled and label_column is None and not texts:
             check_own_labels(name, row.header, row.places["label"])
-        with blamed_on(where, row):
-            text, plain = text_of(row)
+        with blamed_on(row):
             if labelled:
-                labels.append(as_label(row.get("label")))
-                if not labels[-1]:
-                    raise InputError("the label is empty; fill it in, or remove the row")
-                check_one_label(labels[-1])
+                labels.append(filled_label(row.get("label")))
                 check_accepted(row)
             spans.append(_spans(row, text))
             if (spans[-1] is None) != (spans[0] is None):
                 raise InputError("some rows have head and tail spans, and others do not")
         texts.append(text)
         raw.append(plain)
-        rows.append(place)
-        if not text:
-            blank.append(f"{where} {row.number}")
-    check_texts(name, len(texts), blank)
+        places.append(place)
     labels = unify_labels(labels)
-    if idle := blank and {*labels} - {*compress(labels, texts)}:
+    if idle := {*labels} - {*compress(labels, texts)}:
         raise InputError(
             f"{name}: only empty texts have the label {min(idle)!r}; fill them in, or remove them"
         )
+    bounds = None if spans[0] is None else torch.tensor(spans, dtype=torch.int64)
+    return Documents(name, texts, raw, *coded(labels, source), bounds, rows=places)
+
+
+def coded(labels: list[str], source: PathLike = "") -> tuple[list[str], Tensor, list[str]]:
+    """Give the `classes`, `labels` and `class_names` of the `Documents` that have these labels."""
     classes = sort_classes(labels)
     codes = {label: i for i, label in enumerate(classes)}
-    return Documents(
-        name=name,
-        texts=texts,
-        raw=raw,
-        classes=classes,
-        labels=torch.tensor([codes[label] for label in labels], dtype=torch.int64),
-        class_names=class_names(paths[0], classes),
-        spans=None if spans[0] is None else torch.tensor(spans, dtype=torch.int64),
-        rows=rows,
-    )
+    numbers = torch.tensor([codes[label] for label in labels], dtype=torch.int64)
+    return classes, numbers, class_names(source, classes)
 
 
-def read_texts(source: PathLike, text_column: str | None, encoding: str) -> Iterator[str]:
-    """The `raw` texts of `read_documents`, one at a time."""
+def read_texts(
+    source: PathLike, text_column: str | None, encoding: str, fate: str = "kept"
+) -> Iterator[str]:
+    """Read the `raw` texts of `read_documents`, one at a time."""
+    columns = Columns(text_column, None, False)
+    found = with_texts(display_name(source), rows_of(source, columns, encoding), columns, fate)
+    return (plain for *_, plain in found)
+
+
+def rows_of(
+    source: PathLike, columns: Columns, encoding: str, all_columns: bool = False
+) -> Iterator[Row]:
+    """Read the rows of a file, or of all the files of a named data set."""
     paths, encoding = files_of(source, encoding)
-    found = False
-    for where, row in rows_of(paths, Columns(text_column, None, False), encoding):
-        if not row.cells:
-            continue
-        with blamed_on(where, row):
-            text = text_of(row)[1]
-        found = found or bool(text)
-        yield text
-    if not found:
-        raise InputError(f"{display_name(source)} has no texts")
+    for path in paths:
+        yield from read_table(path, columns, encoding, all_columns=all_columns)[0]
 
 
-def check_texts(name: str, count: int, blank: list[str], fate: str = "kept") -> None:
-    """`blank` says where each empty one of a file's `count` texts is."""
+def with_texts(
+    name: str, rows: Iterable[Row], columns: Columns, fate: str = "kept"
+) -> Iterator[tuple[int, Row, str | list[str], str]]:
+    """Give each row that is not empty with its place, its string or tokens, and those as a string.
+
+    A file without a text is refused. The warning of empty texts says what their `fate` is.
+    """
+    used = ((place, row) for place, row in enumerate(rows) if row.cells)
+    top, count, blank = list(islice(used, _SAMPLE_ROWS)), 0, []
+    if not top:
+        raise InputError(f"{name} has no texts: it is empty or only a header")
+    _check_text_column([row for _, row in top], columns)
+    for place, row in chain(top, used):
+        with blamed_on(row):
+            text, plain = _text_of(row)
+        count += 1
+        blank += [] if text else [row.where]
+        yield place, row, text, plain
     if len(blank) == count:
-        cause = "its text column is empty in every row" if count else "it is empty or only a header"
-        raise InputError(f"{name} has no texts: {cause}")
+        raise InputError(f"{name} has no texts: its text column is empty in every row")
     if blank:
         log.warning(f"{blank[0]}: the text is empty; {fate} (empty texts in all: {len(blank)})")
 
 
-@contextmanager
-def blamed_on(where: str, row: Row) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where} {row.number}: {error}") from None
-
-
-def files_of(source: PathLike, encoding: str) -> tuple[list[PathLike], str]:
-    """The file, or those of a named data set, and their encoding."""
-    name = display_name(source)
-    if name in datasets.NAMES and not os.path.isfile(name):
-        return list(datasets.dataset_files(name)), "utf-8"
-    return [source], encoding
-
-
-def rows_of(
-    paths: list[PathLike], columns: Columns, encoding: str, all_columns: bool = False
-) -> Iterator[tuple[str, Row]]:
-    """The files' rows, each with the words that go before its number in a message."""
-    for path in paths:
-        table = read_table(path, columns, encoding, all_columns=all_columns)
-        top = list(islice(table.rows, _SAMPLE_ROWS))
-        check_text_column([row for row in top if row.cells], columns, table.where)
-        yield from zip(repeat(table.where), chain(top, table.rows))
-
-
-def check_text_column(rows: Sequence[Row], columns: Columns, where: str) -> None:
+def _check_text_column(rows: list[Row], columns: Columns) -> None:
     """Refuse a column that was taken for the text by a usual name, if its cells put it in doubt."""
-    if not (rows and columns.guessed_text(header := rows[0].header, places := rows[0].places)):
+    if not columns.guessed_text(header := rows[0].header, places := rows[0].places):
         return
-    rows, taken = rows[:_SAMPLE_ROWS], header[places["text"]]
-    at, advice = f"{where} {rows[0].number}", "name the text with `text_column=`"
+    taken, advice = f"{rows[0].where}: {header[places['text']]!r}", "name it with `text_column=`"
     texts = [str(row.get("text")) for row in rows if row.get("text") not in (None, "")]
     if texts and all(map(_IDENTIFIER.fullmatch, texts)):
         raise InputError(
-            f"{at}: {taken!r} holds numbers or codes, such as {texts[0][:40]!r}; {advice}"
+            f"{taken} holds numbers or codes, such as {texts[0][:40]!r}, and not the text; {advice}"
         )
     words = sum(len(_WORD.findall(text)) for text in texts)
     labels = (each.candidates(header, "label") for each in (USUAL, columns))
     others = {*range(len(header))}.difference(places.values(), added_columns(header), *labels)
     for other in (header[place] for place in sorted(others)):
-        cells = (dict(zip(row.header, row.cells, strict=False)).get(other) for row in rows)
+        cells = (row.cell(other) for row in rows)
         found = sum(len(_WORD.findall(cell)) for cell in cells if isinstance(cell, str))
         if found >= _PROSE_WORDS * len(rows) or found > max(words, len(rows)):
-            raise InputError(f"{at}: {taken!r}, {other!r} could each be the text; {advice}")
+            raise InputError(f"{taken}, {other!r} could each be the text; {advice}")
+
+
+@contextmanager
+def blamed_on(row: Row) -> Iterator[None]:
+    """Start the message of any `InputError` with the row's place in its file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{row.where}: {error}") from None
 
 
 def _scalar(value: Any, role: str) -> str:
@@ -233,7 +219,7 @@ def _scalar(value: Any, role: str) -> str:
     return text
 
 
-def text_of(row: Row) -> tuple[str | list[str], str]:
+def _text_of(row: Row) -> tuple[str | list[str], str]:
     """The row's string or token list, and that as a string."""
     text: str | list[str]
     value, raw = row.get("text"), row.get("raw")
@@ -249,11 +235,20 @@ def text_of(row: Row) -> tuple[str | list[str], str]:
 
 
 def as_label(value: Any) -> str:
-    """The label, which is empty where the cell shows nothing."""
+    """Read a cell as a label, which is empty where the cell shows nothing."""
     label = unicodedata.normalize("NFC", _scalar(value, "label")).strip()
     if label in _SPREADSHEET_ERRORS:
         raise InputError(f"the label is the spreadsheet error {label}")
     return label if label_key(label) else ""
+
+
+def filled_label(value: Any, role: str = "label") -> str:
+    """Read the one label, or group, that a row must have."""
+    if not (label := as_label(value)):
+        raise InputError(f"the {role} is empty; fill it in, or remove the row")
+    if role == "label":
+        check_one_label(label)
+    return label
 
 
 def check_accepted(row: Row) -> None:
@@ -281,6 +276,7 @@ def _spans(row: Row, text: str | list[str]) -> list[int] | None:
 
 
 def class_names(path: PathLike, classes: list[str]) -> list[str]:
+    """Name integer classes from a labels.json beside the file; other classes keep their labels."""
     beside = Path(path).parent / "labels.json"
     numbered = classes and all(map(_INTEGER.fullmatch, classes))
     if not (numbered and os.path.isfile(path) and os.path.isfile(beside)):

@@ -1,25 +1,18 @@
 """Data sets that have a label for each row, and no text."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.answer_columns import check_own_labels
-from fastfs.text.documents import (
-    Documents,
-    as_label,
-    class_names,
-    files_of,
-    rows_of,
-    sort_classes,
-)
-from fastfs.text.labels import check_one_label, unify_labels
+from fastfs.text.documents import Documents, coded, filled_label, rows_of
+from fastfs.text.labels import unify_labels
+from fastfs.text.streams import open_bytes
 from fastfs.text.tables.columns import Columns, listed
 
 
@@ -31,9 +24,8 @@ class _OneColumn(Columns):
     role: str = "label"
 
     def candidates(self, header: Any, role: str) -> list[int]:
-        if self.text is None and self.role != "label":
-            return Columns(label=self.role).candidates(header, "label")
-        return Columns(label=self.text).candidates(header, "label")
+        name = self.text or (None if self.role == "label" else self.role)
+        return Columns(label=name).candidates(header, "label")
 
     def names_text_exactly(self, cells: Any) -> bool:
         return Columns(self.text or self.role).names_text_exactly(cells)
@@ -54,37 +46,37 @@ def is_array(path: PathLike) -> bool:
 
 
 def from_labels(labels: Any, name: str = "labels") -> Documents:
-    """Documents with empty texts, from a number or a string for each row."""
-    return _documents(name, _spelled(labels, name))
+    """Make documents with empty texts, from a number or a string for each row."""
+    labels = _spelled(labels, name)
+    return Documents(name, [""] * len(labels), [""] * len(labels), *coded(labels))
 
 
 def read_labels(
     path: PathLike, *, label_column: str | None = None, encoding: str = "utf-8"
 ) -> Documents:
-    """From a .npy file, a table's label column, or plain text with a label on each line."""
+    """Read documents with empty texts from a .npy file, a label column, or a label a line."""
     labels, rows = read_column(path, label_column, encoding)
-    found = _documents(os.fspath(path), labels)
-    return replace(found, class_names=class_names(path, found.classes), rows=rows)
+    empty = [""] * len(labels)
+    return Documents(os.fspath(path), [*empty], empty, *coded(labels, path), rows=rows)
 
 
 def read_column(
     path: PathLike, column: str | None, encoding: str, role: str = "label"
 ) -> tuple[list[str], list[int]]:
-    """Each row's label or group, with one spelling for each, and its row in the file."""
+    """Read each row's label or group, with one spelling for each, and its row in the file."""
     name, values, rows = os.fspath(path), [], []
     if is_array(path):
-        try:
-            array = np.load(path)  # which refuses a pickle
-        except (OSError, ValueError, EOFError) as error:
-            cause = getattr(error, "strerror", None) or "it must hold numbers or strings"
-            raise InputError(f"cannot read {name}: {cause}") from error
+        with open_bytes(path) as stream:
+            try:
+                array = np.load(stream)  # which refuses a pickle
+            except (ValueError, EOFError) as error:
+                raise InputError(f"cannot read {name}: it must hold numbers or strings") from error
         return _spelled(array, name, role), list(range(len(array)))
-    paths, encoding = files_of(path, encoding)
-    for place, (where, row) in enumerate(rows_of(paths, _OneColumn(column, role=role), encoding)):
+    for place, row in enumerate(rows_of(path, _OneColumn(column, role=role), encoding)):
         if row.cells:
             if role == "label" and column is None and not values:
                 check_own_labels(name, row.header, row.places["text"])
-            values.append(_filled(row.get("text"), f"{where} {row.number}", role))
+            values.append(_filled(row.get("text"), row.where, role))
             rows.append(place)
     if not values:
         raise InputError(f"{name} has no {role}s: it is empty or only a header")
@@ -107,18 +99,6 @@ def _spelled(given: Any, name: str, role: str = "label") -> list[str]:
 
 def _filled(value: Any, where: str, role: str) -> str:
     try:
-        label = as_label(value.item() if isinstance(value, np.generic | Tensor) else value)
-        if role == "label":
-            check_one_label(label)
+        return filled_label(value.item() if isinstance(value, np.generic | Tensor) else value, role)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
-    if not label:
-        raise InputError(f"{where}: the {role} is empty")
-    return label
-
-
-def _documents(name: str, labels: list[str]) -> Documents:
-    classes, empty = sort_classes(labels), [""] * len(labels)
-    codes = {label: i for i, label in enumerate(classes)}
-    numbered = torch.tensor([codes[label] for label in labels], dtype=torch.int64)
-    return Documents(name, [*empty], empty, classes, numbered, list(classes))

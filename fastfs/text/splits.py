@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from fastfs.arguments import as_list, at_least, check_path, check_type
+from fastfs.arguments import as_list, at_least, checks_types
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
@@ -63,7 +63,7 @@ class ClassSplit:
 
     def to_dict(self) -> dict[str, list[str]]:
         """The three lists by name, as a split's JSON file holds them."""
-        return {part: list(getattr(self, part)) for part in PARTS}
+        return {part: list(vars(self)[part]) for part in PARTS}
 
     @classmethod
     def from_dict(cls, parts: Mapping[str, Any]) -> "ClassSplit":
@@ -76,6 +76,7 @@ class ClassSplit:
                 )
         return cls(*(parts[part] for part in PARTS))
 
+    @checks_types
     def indices(self, documents: Documents, part: str) -> list[int]:
         """The places in `documents.classes` of the "train", "val" or "test" classes, ascending.
 
@@ -83,18 +84,17 @@ class ClassSplit:
         """
         if part not in PARTS:
             raise InputError(f"a part is train, val or test, not {part!r}")
-        check_type("documents", documents, Documents, "what read_documents gives")
-        every = {*self.train, *self.val, *self.test}
+        own, every = vars(self)[part], {*self.train, *self.val, *self.test}
         choices = [_places(every, names) for names in (documents.classes, documents.class_names)]
         place = max(choices, key=len)
-        if unknown := [name for name in getattr(self, part) if name not in place]:
+        if unknown := [name for name in own if name not in place]:
             names = documents.classes if place is choices[0] else documents.class_names
             raise InputError(
                 f"the split's {part} classes {listed(unknown)} are not in {documents.name}, "
                 f"whose classes are {listed(names)}"
             )
-        found = {place[name] for name in getattr(self, part)}
-        others = sorted(every.difference(getattr(self, part)))
+        found = {place[name] for name in own}
+        others = sorted(every.difference(own))
         if shared := [name for name in others if place.get(name) in found]:
             raise InputError(f"class {shared[0]!a} is in {part} too, in another spelling")
         return sorted(found)
@@ -108,12 +108,12 @@ def _places(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
     return {name: i for name, i in found.items() if i is not None}
 
 
+@checks_types
 def read_split(path_or_name: PathLike) -> ClassSplit:
     """The `ClassSplit` in a JSON file, or a published one by name.
 
     See docs/data.md#class-splits for the format and the names.
     """
-    check_path("path_or_name", path_or_name)
     name = os.fspath(path_or_name)
     if name.lower() in _PUBLISHED and not os.path.isfile(name):
         count, val, test = _PUBLISHED[name.lower()]
@@ -127,14 +127,13 @@ def read_split(path_or_name: PathLike) -> ClassSplit:
         raise InputError(f"{name}: {error}") from error
 
 
+@checks_types
 def random_split(classes: Iterable[str], *, seed: int = 0, way: int = 5) -> ClassSplit:
     """A `ClassSplit` with a fifth of the classes for validation and three tenths for testing.
 
     Each part has at least `way`. Classes are ordered by a hash of the seed and the name, so no
     library's random generator matters.
     """
-    check_type("classes", classes, Iterable, "a list")
-    check_type("seed", seed, Integral, "a whole number")
     at_least("way", way, 1)
     names = sorted(
         set(map(str, classes)),

@@ -17,7 +17,7 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import IO, Any
 
-from fastfs.arguments import check_path, check_type
+from fastfs.arguments import checks_types
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 
@@ -57,7 +57,9 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
             with opener(path, "rb") as stream:
                 yield stream
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        cause = (
+            isinstance(error, OSError) and error.strerror
+        ) or f"it is damaged or cut short ({error})"
         raise InputError(f"cannot read {display_name(path)}: {cause}") from error
 
 
@@ -76,6 +78,7 @@ def check_rows(name: str, count: int) -> None:
         )
 
 
+@checks_types
 def read_lines(
     path: PathLike, *, encoding: str = "utf-8", newline: str | None = None, joined: bool = True
 ) -> Iterator[str]:
@@ -84,8 +87,6 @@ def read_lines(
     LF, CRLF and CR all end a line, unless `newline` names one. A byte-order mark is dropped: from
     the start of any line if the file may have been `joined` with cat, or else only of the file.
     """
-    check_path("path", path)
-    check_type("encoding", encoding, str, "an encoding's name")
     if newline not in (None, "", "\n", "\r", "\r\n"):
         raise InputError(f"newline must be None or a line end, not {newline!r}")
     yield from _lines(path, encoding, newline, joined, _measured_bytes)
@@ -178,8 +179,6 @@ class Lines:
     """A file's lines, to be taken once. Only those that were looked at ahead are held in memory."""
 
     def __init__(self, path: PathLike, encoding: str) -> None:
-        check_path("path", path)
-        check_type("encoding", encoding, str, "an encoding's name")
         self._lines = _lines(path, encoding, None, True, _measured_rows)
 
     def __iter__(self) -> Iterator[str]:

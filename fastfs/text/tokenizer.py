@@ -7,8 +7,9 @@ from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
-from fastfs.arguments import as_list, check_path, check_type
+from fastfs.arguments import as_list, checks_types
 from fastfs.errors import InputError
+from fastfs.storage import PathLike
 from fastfs.text.hub import load_tokenizer
 
 Text = str | Sequence[str]
@@ -55,9 +56,8 @@ class Tokenizer:
     See docs/data.md#tokens for the rules.
     """
 
-    def __init__(self, *, lowercase: bool = True, model: str | None = None) -> None:
-        if model is not None:
-            check_path("model", model)
+    @checks_types
+    def __init__(self, *, lowercase: bool = True, model: PathLike | None = None) -> None:
         self.lowercase = lowercase
         self.model = None if model is None else os.fspath(model)
 
@@ -73,9 +73,9 @@ class Tokenizer:
         return {"kind": "words", "version": _RULES_VERSION, "lowercase": self.lowercase}
 
     @classmethod
+    @checks_types
     def from_settings(cls, settings: Mapping[str, Any]) -> "Tokenizer":
         """Internal: the tokenizer that `settings()` described."""
-        check_type("settings", settings, Mapping, "what `settings()` gives")
         tokenizer = cls(lowercase=settings.get("lowercase", True), model=settings.get("model"))
         if tokenizer.settings() != dict(settings):
             raise InputError(f"unknown tokenizer settings {dict(settings)}; upgrade fastfs")

@@ -14,7 +14,7 @@ from fastfs.text.label_cells import join_labels, split_labels
 def read(tmp_path):
     def read(content, name="a.csv", **options):
         (tmp_path / name).write_text(content, "utf-8")
-        return LabelReader(**options).read(tmp_path / name, "utf-8")
+        return LabelReader(**options).read(tmp_path / name)
 
     return read
 
@@ -27,7 +27,7 @@ def test_a_row_without_a_label_is_unlabelled(read):
     assert labels(read("text,label\na,x\nb, \n\nc,1.0\nd,1")) == [["x"], None, ["1"], ["1"]]
     lines = '{"text": "a"}\n{"text": "b", "label": null}\n{"text": "c", "label": "x; y"}'
     found = read(lines, "a.jsonl")
-    assert labels(found) == [None, None, ["x; y"]] and not found.several
+    assert labels(found) == [None, None, ["x; y"]] and not found.multi_label
 
 
 def test_a_row_without_a_text_teaches_nothing(read, caplog):
@@ -39,28 +39,32 @@ def test_a_row_without_a_text_teaches_nothing(read, caplog):
     ("content", "name", "options"),
     [
         ('[{"text":"a","labels":["x","y"]},{"text":"b","labels":[]},{"text":"c"}]', "a.json", {}),
-        ('text,tags\na,"x; y;"\nb,(none)\nc,', "a.csv", {"several": True}),
-        ('text,tags\na,"x,y, x"\nb,(None)\nc,', "a.csv", {"several": True}),
-        ("text,tags\na,\"['x', 'y']\"\nb,[]\nc,", "a.csv", {"several": True}),
-        ("text,tags\na,['x' 'y']\nb,[]\nc,", "a.csv", {"several": True}),
-        ("text,tags\na,\"('x', 'y')\"\nb,()\nc,", "a.csv", {"several": True}),
-        ("text,tags\na,\"{'y', 'x'}\"\nb,set()\nc,", "a.csv", {"several": True}),
-        ("text\ttags\na\t['x' \"y\"]\nb\t[]\nc\t", "a.tsv", {"several": True}),
-        ("text,tags\na,X; Y\nb,[]\nc,", "a.csv", {"several": True, "classes": ["x", "y"]}),
-        ("text,tags\na,x/y\nb,[]\nc,", "a.csv", {"several": True, "separator": "/"}),
+        ('text,tags\na,"x; y;"\nb,(none)\nc,', "a.csv", {"multi_label": True}),
+        ('text,tags\na,"x,y, x"\nb,(None)\nc,', "a.csv", {"multi_label": True}),
+        ("text,tags\na,\"['x', 'y']\"\nb,[]\nc,", "a.csv", {"multi_label": True}),
+        ("text,tags\na,['x' 'y']\nb,[]\nc,", "a.csv", {"multi_label": True}),
+        ("text,tags\na,\"('x', 'y')\"\nb,()\nc,", "a.csv", {"multi_label": True}),
+        ("text,tags\na,\"{'y', 'x'}\"\nb,set()\nc,", "a.csv", {"multi_label": True}),
+        ("text\ttags\na\t['x' \"y\"]\nb\t[]\nc\t", "a.tsv", {"multi_label": True}),
+        ("text,tags\na,X; Y\nb,[]\nc,", "a.csv", {"multi_label": True, "classes": ["x", "y"]}),
+        ("text,tags\na,x/y\nb,[]\nc,", "a.csv", {"multi_label": True, "separator": "/"}),
         (
             "id,text,x,y\n7,a,1.0,TRUE\n8,b,0E+0,\n9,c,,",
             "a.csv",
-            {"several": True, "classes": "xy"},
+            {"multi_label": True, "classes": "xy"},
         ),
-        ("text,x,y,z\na,1.0,TRUE,\nb,0E+0,,\nc,,,", "a.csv", {"several": True}),
-        ("text,label,x,y\na,,x,yes\nb,,no,0\nc,,,", "a.txt", {"several": True}),
-        ("text,x,y,z\na,1,1,1\nb,0,0,1\nc,,,1", "a.csv", {"several": True, "marked": ["X", "y"]}),
+        ("text,x,y,z\na,1.0,TRUE,\nb,0E+0,,\nc,,,", "a.csv", {"multi_label": True}),
+        ("text,label,x,y\na,,x,yes\nb,,no,0\nc,,,", "a.txt", {"multi_label": True}),
+        (
+            "text,x,y,z\na,1,1,1\nb,0,0,1\nc,,,1",
+            "a.csv",
+            {"multi_label": True, "label_columns": ["X", "y"]},
+        ),
     ],
 )
 def test_every_form_of_several_labels(read, content, name, options):
     found = read(content, name, **options)
-    assert labels(found) == [["x", "y"], [], None] and found.several
+    assert labels(found) == [["x", "y"], [], None] and found.multi_label
 
 
 @pytest.mark.parametrize(
@@ -80,14 +84,14 @@ def test_joined_labels_split_again(given):
 )
 def test_other_tools_forms_never_become_classes(read, cell, several):
     with pytest.raises(InputError, match=r"a\.jsonl.*list"):
-        read(json.dumps({"text": "a", "label": cell}), "a.jsonl", several=several)
+        read(json.dumps({"text": "a", "label": cell}), "a.jsonl", multi_label=several)
 
 
 def test_lists_of_class_numbers_and_brackets_in_names_are_labels(read):
     given = [[0], [0, 1], [1, 0], []]
     lines = "\n".join(json.dumps({"text": "a", "label": each}) for each in given)
     assert labels(read(lines, "a.jsonl")) == [[*map(str, each)] for each in given]
-    found = read('text,label\na,"[new] fee, fee (late)"', several=True)
+    found = read('text,label\na,"[new] fee, fee (late)"', multi_label=True)
     assert labels(found) == [["[new] fee", "fee (late)"]]
     assert labels(read("text,label\na,[x]", classes=["[x]"])) == [["[x]"]]
 
@@ -103,7 +107,7 @@ def test_a_number_that_is_shown_as_a_known_class_is_that_class(tmp_path):
     book.active["B2"].number_format = "000"
     book.save(tmp_path / "a.xlsx")
     for known in ("7", "007"):
-        assert labels(LabelReader(classes=[known]).read(tmp_path / "a.xlsx", "utf-8")) == [[known]]
+        assert labels(LabelReader(classes=[known]).read(tmp_path / "a.xlsx")) == [[known]]
 
 
 def test_minus_one_is_no_label_only_in_a_class_label_column(tmp_path):
@@ -111,7 +115,7 @@ def test_minus_one_is_no_label_only_in_a_class_label_column(tmp_path):
     for kind, last in [("ClassLabel", None), ("Value", ["-1"])]:
         saved = {"huggingface": json.dumps({"info": {"features": {"label": {"_type": kind}}}})}
         pyarrow.parquet.write_table(table.replace_schema_metadata(saved), tmp_path / "a.parquet")
-        assert labels(LabelReader().read(tmp_path / "a.parquet", "utf-8")) == [["0"], last]
+        assert labels(LabelReader().read(tmp_path / "a.parquet")) == [["0"], last]
 
 
 def test_a_correction_beats_the_files_own_label_and_that_a_guess(read, caplog):
@@ -149,13 +153,33 @@ def test_a_column_beside_answers_holds_labels_if_they_are_classes(
         ("text,x,y\na,0,1", "a.csv", {}, "no column is named 'label'.*`multi_label=True`"),
         ('{"text": "a"}\n{"text": "b"}', "a.jsonl", {}, "no column is named 'label'"),
         ("text,team,label,best_guess\na,x,z,z", "a.csv", {"classes": "xz"}, "'team' holds classes"),
-        ("id,text,x,paid\n7,a,1,0", "a.csv", {"several": True}, "`label_columns=x,paid`"),
-        ("text,x,y,paid\na,1,0,1", "a.csv", {"several": True, "classes": "xy"}, "other details"),
-        ("text,x\na,b", "a.csv", {"several": True}, "or give each label a column"),
-        ("text,x\na,2", "a.csv", {"several": True, "marked": ["x"]}, "line 2: 'x' must be 0, 1"),
-        ("text,x,y\na,1,0\nb,0,1\nc,?,1", "a.csv", {"several": True}, "line 4: 'x' must be 0, 1"),
-        ("text,x\na,1", "a.csv", {"several": True, "marked": ["y"]}, "no column is named 'y'"),
-        ('text,label\na,"fee (late, lost)"', "a.csv", {"several": True}, "inside brackets"),
+        ("id,text,x,paid\n7,a,1,0", "a.csv", {"multi_label": True}, "`label_columns=x,paid`"),
+        (
+            "text,x,y,paid\na,1,0,1",
+            "a.csv",
+            {"multi_label": True, "classes": "xy"},
+            "other details",
+        ),
+        ("text,x\na,b", "a.csv", {"multi_label": True}, "or give each label a column"),
+        (
+            "text,x\na,2",
+            "a.csv",
+            {"multi_label": True, "label_columns": ["x"]},
+            "line 2: 'x' must be 0, 1",
+        ),
+        (
+            "text,x,y\na,1,0\nb,0,1\nc,?,1",
+            "a.csv",
+            {"multi_label": True},
+            "line 4: 'x' must be 0, 1",
+        ),
+        (
+            "text,x\na,1",
+            "a.csv",
+            {"multi_label": True, "label_columns": ["y"]},
+            "no column is named 'y'",
+        ),
+        ('text,label\na,"fee (late, lost)"', "a.csv", {"multi_label": True}, "inside brackets"),
         ("text,label,answer\na,x,accept\nb,x,ignore", "a.csv", {}, "line 3: its 'answer'"),
         ('{"text": "a", "label": [["x"]]}', "a.jsonl", {}, "line 1: the label must be a string"),
     ],

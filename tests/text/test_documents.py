@@ -448,7 +448,7 @@ def test_xlsx_cells_far_from_the_table(tmp_path):
     for place in ("XFD1", "XFD3", "A5000"):
         book.active[place].fill = openpyxl.styles.PatternFill("solid", fgColor="FFFF00")
     book.save(tmp_path / "a.xlsx")
-    rows = read_table(tmp_path / "a.xlsx", Columns()).rows
+    rows = read_table(tmp_path / "a.xlsx", Columns())[0]
     assert [tuple(row.cells) for row in rows] == ROWS
 
 
@@ -491,7 +491,7 @@ def test_too_many_rows_are_refused_before_the_first_is_given(tmp_path, monkeypat
         path.write_text(content.get(name, '"a"\n' * 99 + '"a"'))
     monkeypatch.setattr(streams, "MAX_ROWS", 99)
     with pytest.raises(InputError, match="limit of 99 lines or rows"):
-        next(read_table(path, Columns(labelled=False)).rows)
+        next(read_table(path, Columns(labelled=False))[0])
 
 
 def test_public_relation_data(data_dir):

@@ -38,15 +38,34 @@ class Layout(NamedTuple):
     separator: str | None = None
     sheet: str | None = None
 
+    @property
+    def is_grid(self) -> bool:
+        """Whether the cells go by place, and not by name."""
+        return bool(self.separator or self.sheet)
+
 
 class Row(NamedTuple):
     """One row under a table's header. An empty row has no cells."""
 
+    source: str  # the words before its number in a message, as in "a.csv, line"
     number: int  # its line, sheet row or item in the file, from 1
     cells: Sequence[Any]
     header: Sequence[str]  # the same for every row, except in JSON, where each has its own keys
     places: Mapping[str, int]  # of "text", "label", a "verdict" on it and the extras, in `header`
     typed: Sequence[Any] = ()  # the cells as the file has them, where `cells` are tidier
+
+    @property
+    def where(self) -> str:
+        return f"{self.source} {self.number}"
+
+    def named(self) -> dict[str, Any]:
+        """Its cells, by their columns' names."""
+        return dict(zip(self.header, self.cells, strict=False))
+
+    def cell(self, name: str) -> Any:
+        """Its cell in the first column of this name, or None."""
+        place = self.header.index(name) if name in self.header else len(self.cells)
+        return self.cells[place] if place < len(self.cells) else None
 
     def get(self, role: str) -> Any:
         place = self.places.get(role)
@@ -95,7 +114,7 @@ class Columns:
                 raise InputError(f"{where}: {listed(names)} could each be the {role}; {fix}")
             if not found:
                 raise InputError(
-                    f"{where}: no column is named {getattr(self, role) or role!r}; there are "
+                    f"{where}: no column is named {vars(self)[role] or role!r}; there are "
                     f"{listed(header) or 'none'}. Name one with `{role}_column=`{advice}"
                 )
             places[role] = found[0]
@@ -122,7 +141,7 @@ class Columns:
 
     def candidates(self, header: Sequence[str], role: str) -> list[int]:
         """The places of the columns with the best name for `role`."""
-        if (asked := getattr(self, role)) is None:
+        if (asked := vars(self)[role]) is None:
             usual = _USUAL_NAMES[role].split()
             ranks = [
                 [role],

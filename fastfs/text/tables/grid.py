@@ -113,7 +113,9 @@ def data_row(row: GridRow, heading: Heading, where: str, typed: Sequence[str] = 
     if repeats:
         log.warning("%s %d repeats the header; skipped", where, row.number)
     used = not repeats and any(map(str.strip, row.cells))
-    return Row(row.number, row.cells if used else (), header.cells, places, typed or row.cells)
+    return Row(
+        where, row.number, row.cells if used else (), header.cells, places, typed or row.cells
+    )
 
 
 def reach(cells: Sequence[str]) -> int:

@@ -27,10 +27,8 @@ _BLANK = object()  # a line with no value
 _RECORDS = 'save a list of objects, [{"text": ..., "label": ...}, ...]'
 
 
-def read_json_rows(
-    lines: Lines, columns: Columns, name: str, *, json_lines: bool
-) -> tuple[str, Iterator[Row]]:
-    """The words before a row's number, and the rows. `json_lines` is what the suffix says."""
+def read_json_rows(lines: Lines, columns: Columns, name: str, *, json_lines: bool) -> Iterator[Row]:
+    """Read a JSON file's rows. `json_lines` is what the suffix says."""
     starts = [line[0] for line in lines.first(2)]
     where = f"{name}, line"
     values: Iterable[tuple[int, Any]]
@@ -47,7 +45,7 @@ def read_json_rows(
                 where, values = f"{name}, item", enumerate(items, 1)
         else:
             check_rows(name, len(values))
-    return where, _rows(values, columns, where)
+    return _rows(values, columns, where)
 
 
 def _values(text: str) -> list[tuple[int, Any]]:
@@ -64,14 +62,14 @@ def _rows(values: Iterable[tuple[int, Any]], columns: Columns, where: str) -> It
     places: dict[tuple[str, ...], dict[str, int]] = {}  # by an object's keys, which rarely change
     for number, value in values:
         if value is _BLANK:
-            yield Row(number, (), (), {})
+            yield Row(where, number, (), (), {})
         elif isinstance(value, dict):
             if (keys := tuple(value)) not in places:
                 at, advice = f"{where} {number}", f", or {_RECORDS}"
                 places[keys] = columns.locate(keys, at, extras=True, advice=advice)
-            yield Row(number, tuple(value.values()), keys, places[keys])
+            yield Row(where, number, tuple(value.values()), keys, places[keys])
         elif isinstance(value, str | None) and not columns.labelled:
-            yield Row(number, (value,), ("text",), {"text": 0})
+            yield Row(where, number, (value,), ("text",), {"text": 0})
         else:
             raise InputError(f'{where} {number}: expected an object, {{"text": ..., "label": ...}}')
 

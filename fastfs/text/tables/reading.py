@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
@@ -29,40 +29,39 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _AMOUNT = re.compile(r"\W*\d[\d\W]*")
 
 
-class Table(NamedTuple):
-    where: str  # the words before a row's number in a message: "a.csv, line"
-    rows: Iterator[Row]  # all under the header, with the empty ones, so that each keeps its place
-    layout: Layout = Layout()
-
-
 def read_table(
     path: PathLike, columns: Columns, encoding: str = "utf-8", *, all_columns: bool = True
-) -> Table:
+) -> tuple[Iterator[Row], Layout]:
     """Open a file by its suffix. CSV, JSON Lines and plain text are read as the rows are taken.
 
-    Without `all_columns`, a form that stores columns apart reads only those that have a role.
+    The empty rows under the header are given too, so that each row keeps its place. Without
+    `all_columns`, a form that stores columns apart reads only those that have a role.
     """
-    table = _open_table(path, columns, encoding, all_columns)
-    return table._replace(rows=_checked(table))
+    name, suffix = streams.display_name(path), streams.format_suffix(path)
+    if suffix in PARQUET_SUFFIXES:
+        return _parquet(path, columns, all_columns), Layout()
+    if suffix in _UNSUPPORTED:
+        raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
+    if suffix in WORKBOOK_SUFFIXES:
+        with open_workbook(path) as stream:
+            rows, layout = read_workbook(stream, columns, name)
+    else:
+        rows, layout = _read_text(streams.Lines(path, encoding), columns, name, suffix)
+    return _without_units_or_totals(rows) if layout.is_grid else rows, layout
 
 
-def _checked(table: Table) -> Iterator[Row]:
-    """The table's rows. A row of units or of totals is refused."""
-    top = list(islice(table.rows, _SAMPLE_ROWS))
-    is_grid = table.layout.separator or table.layout.sheet
-    used = [row for row in top if row.cells]
-    if is_grid and len(used) > 1 and _is_units(*used[:2]):
-        raise InputError(
-            f"{table.where} {used[0].number} has no text, and looks like units; remove it"
-        )
-    last = None
-    for row in chain(top, table.rows):
+def _without_units_or_totals(rows: Iterator[Row]) -> Iterator[Row]:
+    top = list(islice(rows, _SAMPLE_ROWS))
+    used, last = [row for row in top if row.cells], None
+    if len(used) > 1 and _is_units(*used[:2]):
+        raise InputError(f"{used[0].where} has no text, and looks like units; remove it")
+    for row in chain(top, rows):
         last = row if row.cells else last
         yield row
-    if is_grid and last and _is_totals(last):
+    if last and _is_totals(last):
         raise InputError(
-            f"{table.where} {last.number} looks like a row of totals; remove it or, if it is "
-            "data, move it further up"
+            f"{last.where} looks like a row of totals; remove it or, if it is data, move it "
+            "further up"
         )
 
 
@@ -79,39 +78,25 @@ def _is_totals(row: Row) -> bool:
     return bool(_TOTAL.fullmatch(name.strip()) and sums and all(map(_AMOUNT.fullmatch, sums)))
 
 
-def _open_table(path: PathLike, columns: Columns, encoding: str, all_columns: bool) -> Table:
-    name, suffix = streams.display_name(path), streams.format_suffix(path)
-    if suffix in PARQUET_SUFFIXES:
-        return Table(f"{name}, row", _parquet(path, columns, all_columns))
-    if suffix in WORKBOOK_SUFFIXES:
-        with open_workbook(path) as stream:
-            return Table(f"{name}, row", *read_workbook(stream, columns, name))
-    if suffix in _UNSUPPORTED:
-        raise InputError(f"{name}: {suffix} files are not read; save it as CSV or .xlsx")
-    is_json = suffix in streams.JSON_SUFFIXES
-    lines, where = streams.Lines(path, encoding), f"{name}, line"
-    first = "".join(lines.first(1))
+def _read_text(
+    lines: streams.Lines, columns: Columns, name: str, suffix: str
+) -> tuple[Iterator[Row], Layout]:
+    """Read CSV, JSON or a text a line. Where the suffix does not say which, the first line does."""
+    if suffix in streams.JSON_SUFFIXES:
+        return read_json_rows(lines, columns, name, json_lines=suffix != ".json"), Layout()
     if suffix in (".csv", ".tsv", ".tab"):
-        return Table(where, *read_delimited(lines, columns, where))
+        return read_delimited(lines, columns, f"{name}, line")
+    first = "".join(lines.first(1))
     names = _CELL_END.split(first)
     has_header = len(names) > 1 and columns.is_header(names) and USUAL.names_text_exactly(names)
-    if not (
-        is_json or has_header or columns.labelled or columns.tabular or columns.text is not None
-    ):
-        if (
-            _SURELY_JSON.match(first)
-            or columns.is_header(names)
-            or USUAL.is_header(first.split(","))
-        ):
-            raise InputError(
-                f"{name} starts like a table, with {first[:40]!r}; give `text_column=` to read one "
-                "column or, if each line is a text, move that line further down"
-            )
-        return Table(where, _plain(lines, name))
-    if is_json or _JSON_START.match(first):
-        json_lines = is_json and suffix != ".json"
-        return Table(*read_json_rows(lines, columns, name, json_lines=json_lines))
-    return Table(where, *read_delimited(lines, columns, where))
+    if has_header or columns.labelled or columns.tabular or columns.text is not None:
+        return _read_text(lines, columns, name, ".json" if _JSON_START.match(first) else ".csv")
+    if _SURELY_JSON.match(first) or columns.is_header(names) or USUAL.is_header(first.split(",")):
+        raise InputError(
+            f"{name} starts like a table, with {first[:40]!r}; give `text_column=` to read one "
+            "column or, if each line is a text, move that line further down"
+        )
+    return _plain(lines, name), Layout()
 
 
 def _plain(lines: streams.Lines, name: str) -> Iterator[Row]:
@@ -119,7 +104,7 @@ def _plain(lines: streams.Lines, name: str) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if used := bool(line.strip()):
             texts, last = texts + 1, number
-        yield Row(number, (line,) if used else (), ("text",), {"text": 0})
+        yield Row(f"{name}, line", number, (line,) if used else (), ("text",), {"text": 0})
     if last > texts:
         log.warning(f"{name}: skipped the blank lines before and among the texts ({last - texts})")
 
@@ -174,7 +159,7 @@ def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Ro
             for row in batch.to_pylist():
                 number += 1
                 row |= {name: None for name in coded if row[name] == -1}
-                yield Row(number, [*map(row.get, header)], header, places)
+                yield Row(f"{path}, row", number, [*map(row.get, header)], header, places)
 
 
 def _class_label_columns(schema: Any) -> set[str]:

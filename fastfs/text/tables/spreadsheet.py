@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import IO, Any
 
-from fastfs.arguments import check_iterable, check_path
-from fastfs.errors import InputError
+from fastfs.arguments import check_iterable
+from fastfs.errors import InputTypeError
 from fastfs.storage import PathLike, atomic_write
 
 _SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
@@ -35,14 +35,12 @@ def write_csv(
     """
     check_iterable("header", header)
     check_iterable("rows", rows)
-    if isinstance(file, io.RawIOBase | io.BufferedIOBase):
-        raise InputError("file must be a path or be open for text, not for bytes")
-    if not hasattr(file, "write"):
-        check_path("file", file)
     if isinstance(file, str | os.PathLike):
         with atomic_write(file) as opened:
             write_csv(opened, header, rows)
         return
+    if isinstance(file, io.RawIOBase | io.BufferedIOBase) or not hasattr(file, "write"):
+        raise InputTypeError(f"file must be a path or be open for text, not {type(file).__name__}")
     for row in chain([header], rows):
         check_iterable("each row", row)
         line = ",".join(_cell(value, column, ",", _NUMBER) for column, value in enumerate(row))

@@ -158,10 +158,11 @@ def _has_type(value: Any) -> bool:
         return len(Decimal(value).as_tuple().digits) <= _MAX_DIGITS
     if isinstance(value, float):
         return math.isfinite(value)
-    if isinstance(value, datetime.date | datetime.time):
-        whole = getattr(value, "microsecond", 0) % 1000 == 0
-        return whole and not getattr(value, "tzinfo", None) and getattr(value, "year", 1900) >= 1900
-    return value is None
+    if isinstance(value, datetime.date) and value.year < 1900:
+        return False
+    if isinstance(value, datetime.datetime | datetime.time):
+        return value.microsecond % 1000 == 0 and not value.tzinfo
+    return value is None or isinstance(value, datetime.date)
 
 
 def _keep_digits(cell: Any) -> None:

@@ -28,7 +28,8 @@ def check_table_path(path: PathLike) -> None:
 
 
 def holds_lists(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in _WITH_LISTS
+    """Whether a form has lists, and exact text, which needs no guard against being a formula."""
+    return streams.format_suffix(path) in _WITH_LISTS
 
 
 def write_table(path: PathLike, sheet: Sheet) -> None:
@@ -76,7 +77,9 @@ def _json_rows(sheet: Sheet) -> Iterator[bytes]:
     for row, cells in zip(sheet.rows, sheet.body(), strict=True):
         if row.cells:
             found = dict(zip(names, cells, strict=True))
-            own = names if sheet.is_grid else [*row.header, *sheet.added]  # a row keeps its keys
+            own = (
+                names if sheet.layout.is_grid else [*row.header, *sheet.added]
+            )  # a row keeps its keys
             yield as_json({name: found[name] for name in own if name in found})
 
 

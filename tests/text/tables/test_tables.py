@@ -84,7 +84,7 @@ def test_every_cell_is_read_back(tmp_path, name):
         header, (text, label), rows = table
         WRITERS[name](tmp_path / name, header, rows)
         try:
-            found = list(read_table(tmp_path / name, Columns()).rows)
+            found = list(read_table(tmp_path / name, Columns())[0])
             unlabelled = read_documents(tmp_path / name, labelled=False)
         except InputError as error:
             assume(not AMBIGUOUS.search(str(error)))
@@ -101,7 +101,7 @@ def test_every_cell_is_read_back(tmp_path, name):
 
 def test_a_table_keeps_empty_rows_and_empty_labels(tmp_path):
     (tmp_path / "a.csv").write_text("id,text,label\n1,a,\n\n3,b,x\n")
-    rows = read_table(tmp_path / "a.csv", Columns()).rows
+    rows = read_table(tmp_path / "a.csv", Columns())[0]
     assert [(row.number, row.get("label"), list(row.cells)) for row in rows] == [
         (2, "", ["1", "a", ""]),
         (3, None, []),
@@ -115,7 +115,7 @@ def test_rows_are_streamed(tmp_path, name):
     line = json.dumps({"text": text}) if name == "a.jsonl" else f"1,{text}"
     (tmp_path / name).write_text("id,text\n" * (name == "a.csv") + f"{line}\n" * 4000)
     tracemalloc.start()
-    count = sum(1 for _ in read_table(tmp_path / name, Columns(labelled=False)).rows)
+    count = sum(1 for _ in read_table(tmp_path / name, Columns(labelled=False))[0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 4000
