@@ -136,6 +136,8 @@ def fit(
 
 def _rows_taken(rows: "LabelledRows") -> list[str]:
     """Say how many of the file's rows were learned, and how many answers were not."""
+    from fastfs.labelling.corrections import HOW_TO_CONFIRM
+
     lines = [f"Labelled rows: {len(rows.texts):,}."] if rows.texts or rows.unlabelled else []
     if rows.corrections or rows.confirmations or rows.guesses:
         confirmed = rows.confirmations + rows.guesses
@@ -143,7 +145,7 @@ def _rows_taken(rows: "LabelledRows") -> list[str]:
     if rows.unchecked:
         lines += [
             f"Unchecked answers, whose labels are not learned: {rows.unchecked:,}.",
-            "To confirm one, put an x in the column 'label_confirmed'; for all, give --all-checked.",
+            HOW_TO_CONFIRM.replace("`all_checked=True`", "--all-checked"),
         ]
     if rows.overruled:
         lines.append(f"Unchanged answers that yield to your own label: {rows.overruled:,}.")

@@ -10,7 +10,7 @@ from fastfs.labelling.labelled import CORRECTED, FITS_NO_CLASS, UNDER_THRESHOLD,
 from fastfs.storage import PathLike
 from fastfs.text.answer_columns import BESIDE_ANSWER, PREDICTED, added_column
 from fastfs.text.label_cells import join_labels
-from fastfs.text.labels import label_key
+from fastfs.text.labels import Classes
 from fastfs.text.tables.columns import USUAL, Row
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.writing import holds_lists, write_table
@@ -66,13 +66,11 @@ def review(
     review_below: float,
 ) -> list[Answer]:
     """Make the answer for each of a file's `entries`. A corrected or confirmed one stays so."""
-    own = {label_key(str(label)): label for label in classes}
-    own |= {str(label): label for label in classes}
-    answers = []
+    own, answers = Classes(classes), []
     for found, entry in zip(predictions, entries, strict=True):
         answer = Answer.of(found, review_below) if found.text else Answer()
         several = isinstance(found, MultiLabelPrediction)
-        given = [own.get(label, own.get(label_key(label), label)) for label in entry.labels or ()]
+        given = [*map(own.find, entry.labels or ())]
         if entry.origin in ("correction", "confirmation"):
             label = given if several or len(given) != 1 else given[0]
             reason, mark = (CORRECTED, None) if entry.origin == "correction" else (None, "x")

@@ -10,7 +10,7 @@ from fastfs.arguments import as_list
 from fastfs.classify.examples import Label, plain_text
 from fastfs.errors import InputError
 from fastfs.labelling.labelled import Entry, Labelled
-from fastfs.text.labels import label_key, unify_labels
+from fastfs.text.labels import Classes, label_key, unify_labels
 from fastfs.text.tables.columns import listed, log
 
 HOW_TO_CONFIRM = (
@@ -114,7 +114,7 @@ class LabelledRows:
 
 
 def own_labels(labels: Iterable[str], classes: Sequence[Label]) -> dict[str, Label]:
-    """Each of a file's labels as the classifier spells it. From Python, classes may be numbers."""
+    """Map a file's labels to the classifier's spellings. From Python, classes may be numbers."""
     spelled, given = {str(label): label for label in classes}, list(dict.fromkeys(labels))
     unified = unify_labels(given, known=spelled)
     if classes and not isinstance(classes[0], str) and (new := set(unified) - set(spelled)):
@@ -126,7 +126,7 @@ def own_labels(labels: Iterable[str], classes: Sequence[Label]) -> dict[str, Lab
 
 
 def descriptions(given: Mapping[str, str], classes: Sequence[Label]) -> dict[Label, str]:
-    """Key descriptions by the classifier's labels. An empty one is the label, or stays as it was."""
+    """Key descriptions by the classifier's labels. An empty one describes only a new class."""
     own = own_labels(given, classes)
     return {own[k]: words or k for k, words in given.items() if words or own[k] not in classes}
 
@@ -144,12 +144,11 @@ def check_not_joined(name: str, labels: Sequence[Label], classes: Sequence[Label
             )
 
 
-def named_classes(names: Sequence[Label], classes: Sequence[Label]) -> list[Label]:
-    """Find the classes with these names. An exact spelling wins, for those that differ in case."""
-    spelled = {str(label): label for label in classes}
-    own = {label_key(name): label for name, label in spelled.items()}
-    for name in map(str, as_list("classes", names)):
-        if label_key(name) not in own:
-            like = get_close_matches(name, spelled, 3, 0.0)
+def named_classes(names: Iterable[Label], classes: Sequence[Label]) -> list[Label]:
+    """Find the classes with these names, in any spelling."""
+    known, given = Classes(classes), [*map(str, as_list("classes", names))]
+    for name in given:
+        if name not in known:
+            like = get_close_matches(name, known, 3, 0.0)
             raise InputError(f"there is no class {name!r}; the nearest are {listed(like)}")
-    return [spelled.get(str(name), own[label_key(str(name))]) for name in names]
+    return [*map(known.find, given)]

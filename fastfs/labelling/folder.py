@@ -287,7 +287,7 @@ class ClassifierFolder:
         html: PathLike | None = None,
         overwrite: bool = False,
     ) -> Classifier:
-        """Open the classifier, and refuse an output that would replace it, its encoder or `file`."""
+        """Open the classifier. Refuse an output that would replace it, its encoder or `file`."""
         if out:
             check_table_path(out)
         model = saving.load(self.path, **self._sources())
@@ -341,7 +341,7 @@ def _choices(model: Classifier) -> list[str]:
 
 
 def _texts(path: PathLike, reader: LabelReader) -> list[str]:
-    """Read unlabelled texts. The labelled file's text column holds for tables, but not for lines."""
+    """Read unlabelled texts. The labelled file's text column holds only for other tables."""
     is_plain = format_suffix(path) in (".txt", "")
     return (replace(reader, text_column=None) if is_plain else reader).read_texts(path)
 

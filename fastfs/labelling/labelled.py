@@ -81,9 +81,8 @@ class _LabelColumns(Columns):
         columns = Columns(own.text, own.label, needed or len(found) == 1)
         places = columns.locate(header, where, extras=extras, advice=advice)
         if answer is not None:
-            places = {
-                role: place for role, place in places.items() if (role, place) != ("label", answer)
-            }
+            if places.get("label") == answer:
+                del places["label"]
             for role, name in _ANSWER_ROLES.items():
                 if (place := added_column(header, name)) is not None:
                     places[role] = place
@@ -128,7 +127,7 @@ class LabelReader:
             raise InputError("`separator=` and `label_columns=` cannot be empty")
         vars(self).update(
             multi_label=bool(self.multi_label or self.separator or self.label_columns),
-            classes=Classes(map(str, self.classes)),
+            classes=Classes(self.classes),
             declined=None if self.declined is None else str(self.declined),
         )
 

@@ -33,7 +33,7 @@ _TABLE_NAMES = (
 
 
 def is_model_name(name: str) -> bool:
-    """False for what is more likely a mistyped path, which the network should not be asked for."""
+    """Whether to ask the hub for a name, which is so unless it looks like a mistyped path."""
     endings = (".txt", ".vec", ".bin", ".npy", ".zip")
     return _HUB_NAME.fullmatch(name) is not None and format_suffix(name) not in endings
 
@@ -130,7 +130,7 @@ def fetching(model: str) -> AbstractContextManager[None]:
 
 @contextmanager
 def reporting(failure: str) -> Iterator[None]:
-    """Hugging Face's libraries raise many types of error, some no narrower than Exception."""
+    """Make an `InputError` of any error, since Hugging Face's libraries raise all kinds."""
     try:
         yield
     except Exception as error:

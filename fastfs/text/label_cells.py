@@ -34,7 +34,7 @@ def join_labels(labels: Sequence[Any]) -> str:
 
 
 def split_labels(cell: str, separator: str | None, classes: Collection[str]) -> list[str]:
-    """Without a `separator`, any of ; , | and a line break is one, except in one of `classes`."""
+    """Split a cell at `separator`, or else at ; , | and line breaks outside any of `classes`."""
     if cell.lower() == NO_LABELS:
         return []
     if is_collection(cell):

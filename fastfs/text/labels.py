@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from fastfs.errors import InputError
@@ -25,7 +25,7 @@ _COLLECTION = re.compile(
 
 @lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
-    """What two spellings of one class have in common; "" for a label with nothing to see."""
+    """Give what all spellings of a class have in common; "" for a label that shows nothing."""
     if not (label.isascii() and label.isprintable()):
         import regex
 
@@ -35,19 +35,29 @@ def label_key(label: str) -> str:
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
 
 
-class Classes(frozenset[str]):
-    """The names of some classes. A label is `in` them if it is any spelling of one."""
+class Classes(Collection[str]):
+    """The names of some classes, which may be numbers. Any spelling of one is `in` them."""
 
-    @cached_property
-    def _keys(self) -> set[str]:
-        return set(map(label_key, self))
+    def __init__(self, classes: Iterable[Any]) -> None:
+        self._exact = {str(label): label for label in classes}
+        self._by_key = {label_key(name): label for name, label in self._exact.items()}
+
+    def find(self, label: str) -> Any:
+        """Give a label's class, or else the label. An exact spelling wins over another."""
+        return self._exact.get(label, self._by_key.get(label_key(label), label))
 
     def __contains__(self, label: object) -> bool:
-        return isinstance(label, str) and label_key(label) in self._keys
+        return isinstance(label, str) and label_key(label) in self._by_key
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._exact)
+
+    def __len__(self) -> int:
+        return len(self._exact)
 
 
 def unify_labels(labels: Sequence[Any], *, known: Iterable[Any] = ()) -> list[Any]:
-    """`labels` with one spelling for each class. An empty one is refused; numbers pass unchanged.
+    """Give `labels` one spelling for each class. An empty one is refused; numbers stay.
 
     Strings are one class if they differ only in letter case or width, in white space, in Unicode
     form, by invisible characters, or as "1" and "1.0". The class keeps its spelling among the
@@ -75,7 +85,7 @@ def unify_labels(labels: Sequence[Any], *, known: Iterable[Any] = ()) -> list[An
 
 
 def _refuse_stray_punctuation(classes: dict[str, str], known: set[str]) -> None:
-    """Beside "bill", "bill." is a slip; but ".5" beside "5" is meant. `classes` are by key."""
+    """Refuse "bill." beside "bill", but not ".5" beside "5". `classes` are by key."""
     first: dict[str, str] = {}
     for key, label in classes.items():
         bare = key.lstrip(_PUNCTUATION[1:]).rstrip(_PUNCTUATION) or key

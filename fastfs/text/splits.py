@@ -12,7 +12,7 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text.documents import Documents, sort_classes
-from fastfs.text.labels import label_key
+from fastfs.text.labels import Classes
 from fastfs.text.streams import read_json
 from fastfs.text.tables.columns import listed
 
@@ -102,10 +102,8 @@ class ClassSplit:
 
 def _places(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
     """The place of each name that is a spelling of one of `classes`."""
-    spelled = {name: i for i, name in enumerate(classes)}
-    place = {label_key(name): i for name, i in spelled.items()} | spelled
-    found = {name: place.get(name, place.get(label_key(name))) for name in names}
-    return {name: i for name, i in found.items() if i is not None}
+    known, place = Classes(classes), {name: i for i, name in enumerate(classes)}
+    return {name: place[known.find(name)] for name in names if name in known}
 
 
 @checks_types

@@ -95,7 +95,7 @@ def read_lines(
 def _lines(
     path: PathLike, encoding: str, newline: str | None, joined: bool, measured: Callable[..., Any]
 ) -> Iterator[str]:
-    """`measured` refuses a huge file at the speed of decompression, and not of parsing."""
+    """Yield a file's lines. `measured` opens it, and refuses a huge one before any parsing."""
     name = display_name(path)
     longest = MAX_FILE_BYTES if format_suffix(path) in JSON_SUFFIXES else MAX_LINE_CHARS
     number = size = 0

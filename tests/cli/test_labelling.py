@@ -15,8 +15,11 @@ from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
 from fastfs.classify import base, load_classifier, saved_encoder
-from fastfs.cli import app, classifiers
+from fastfs.classify.model import Classifier
+from fastfs.cli import app
 from fastfs.encoders.opening import OwnEncoder
+from fastfs.labelling import ClassifierFolder, LabelReader
+from fastfs.labelling.corrections import named_classes
 from fastfs.text.tables.columns import USUAL_TEXT
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.writing import write_table
@@ -122,7 +125,7 @@ def test_unchanged_answers_are_neither_learned_nor_scored(form):
 
 def test_a_text_that_fits_no_class_needs_review_and_stays_a_guess(monkeypatch):
     found = [replace(each, unfamiliar=True) for each in load_classifier("model").explain(NEW)]
-    monkeypatch.setattr(classifiers, "predictions", lambda *_, **__: found)
+    monkeypatch.setattr(Classifier, "predict", lambda *_, **__: found)
     assert run("predict model new.csv --out b.csv --json")["reasons"] == {"unlike the examples": 4}
     assert columns("b.csv")["label"] == [each.label for each in found]
     assert run("fit b.csv --out model --add --json")["unchecked"] == 4
@@ -481,4 +484,20 @@ def test_a_label_in_another_letter_case_is_the_same_class(option):
 
 
 def test_the_exact_spelling_of_a_class_comes_first():
-    assert classifiers.named_classes(["Ab", "ab", "C"], ["Ab", "ab", "c"]) == ["Ab", "ab", "c"]
+    assert named_classes(["Ab", "ab", "C"], ["Ab", "ab", "c"]) == ["Ab", "ab", "c"]
+
+
+def test_the_round_trip_from_python():
+    folder = ClassifierFolder("other")
+    assert folder.fit("a.csv").report.classes == CLASSES
+    predictions, summary = folder.predict("new.csv", out="b.xlsx")
+    assert [each.label for each in predictions[:3]] == CLASSES and summary["rows"] == 4
+    with pytest.raises(InputError, match="would replace the input"):
+        folder.suggest("b.xlsx", out="b.xlsx", overwrite=True)
+    correct("b.xlsx", {0: "zebra"})
+    rows = folder.fit("b.xlsx", add=True).rows
+    assert (rows.corrections, rows.unchecked) == (1, 3)
+    assert dict(folder.examples()) == dict(ROWS) | {NEW[0]: "zebra"}
+    found, _ = folder.score("b.xlsx", LabelReader(all_checked=True))
+    assert found.as_dict()["texts"] == 3
+    assert folder.remove(texts=[NEW[0]]).removed == 1

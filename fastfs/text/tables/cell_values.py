@@ -30,7 +30,7 @@ def as_text(cell: Any) -> str:
 
 
 def as_value(cell: Any) -> Any:
-    """A plain value. A number that would lose digits or leading zeros stays text."""
+    """Give a cell's plain value. A number that would lose digits or leading zeros stays text."""
     if isinstance(cell, Typed):
         return as_text(cell) if _PADDED.fullmatch(cell.number_format) else cell.value
     if isinstance(cell, Digits):

@@ -17,7 +17,7 @@ _FORMULA_CELL = re.compile(
 
 
 def read_results(stream: IO[bytes], book: Any) -> Results:
-    """Of the formulas of `book`, which was loaded from `stream`."""
+    """Read the stored results of the formulas of `book`, which was loaded from `stream`."""
     from openpyxl import load_workbook
     from openpyxl.utils.datetime import to_excel
 
@@ -42,7 +42,7 @@ def read_results(stream: IO[bytes], book: Any) -> Results:
 
 
 def save_with_results(file: IO[bytes], book: Any, results: Results) -> None:
-    """Without them, a preview or a program that does not compute shows empty cells."""
+    """Save a workbook with its formulas' results, without which a preview shows empty cells."""
     if not any(results.values()):
         book.save(file)
         return

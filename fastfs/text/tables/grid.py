@@ -69,7 +69,7 @@ def _is_title(cells: Sequence[str], header: GridRow, columns: Columns) -> bool:
 
 
 def _starts_a_sentence(row: GridRow, columns: Columns) -> bool:
-    """As "Question, where is my card?" does."""
+    """Whether a usual name starts a sentence, as in "Question, where is my card?"."""
     return columns.is_header(row.cells[:1]) and f"{row.cells[0]}, " in "".join(row.lines)
 
 
@@ -124,10 +124,10 @@ def reach(cells: Sequence[str]) -> int:
 
 
 def _width(cells: Sequence[str]) -> int:
-    """A title may stand in any column, and a header may leave its first column unnamed."""
+    """Measure a row. A title may stand in any column, and a header may start unnamed."""
     return reach(cells) if filled(cells) > 1 else 1
 
 
 def _likeness(cells: Sequence[str]) -> int:
-    """2 for a row with a usual name for the text, 1 for another that is wider than a title."""
+    """Rank a row as a header: 2 with a usual name for the text, or 1 if wider than a title."""
     return 2 if USUAL_TEXT.is_header(cells) else int(filled(cells) > 1)

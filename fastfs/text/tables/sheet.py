@@ -14,9 +14,10 @@ from fastfs.text.tables.reading import read_table
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """`rows` has the empty ones too. Each column of `added` has a value for each of `used`.
+    """A table's rows, the empty ones too, and the columns that are to be added to them.
 
-    An added column takes the place of one with the very same name.
+    Each column of `added` has a value for each of `used`. An added column takes the place of one
+    with the very same name.
     """
 
     rows: list[Row]
@@ -40,7 +41,7 @@ class Sheet:
 
     @cached_property
     def own_header(self) -> list[str]:
-        """In JSON, every key of any row. A grid's ends with the last column that is in use."""
+        """The file's own header: every key of any JSON row, or a grid's columns in use."""
         if not (self.layout.is_grid and self.rows):
             return list(dict.fromkeys(name for row in self.rows for name in row.header))
         header = self.rows[0].header
@@ -52,7 +53,7 @@ class Sheet:
         return self.own_header + [name for name in self.added if name not in self.own_header]
 
     def take(self, places: Sequence[int]) -> "Sheet":
-        """These of `used`, in this order, without the title."""
+        """Make a table of the rows at these places in `used`, in this order, without the title."""
         rows, layout = [self.used[place] for place in places], self.layout._replace(title=())
         return replace(self, rows=rows, added={}, layout=layout, whole=False)
 

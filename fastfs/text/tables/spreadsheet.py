@@ -48,7 +48,7 @@ def write_csv(
 
 
 def delimited_line(row: Iterable[Any], separator: str) -> str:
-    """For a user's table that is written again, whose amounts must stay as they were typed."""
+    """Join a row of a user's table, whose amounts must stay as they were typed."""
     cells = (_cell(value, column, separator, _AMOUNT) for column, value in enumerate(row))
     return separator.join(cells)
 

@@ -25,7 +25,7 @@ _CHOICES = "fastfs classes"  # a hidden sheet
 
 
 def write_workbook(file: IO[bytes], sheet: Sheet) -> None:
-    """All the rows of a workbook are written as a copy of it, with its formats and other sheets."""
+    """Write a table. A whole workbook is copied, with its formats and its other sheets."""
     top = len(sheet.layout.title) + 1  # the header's row
     if top + len(sheet.rows) > _MAX_ROWS or len(sheet.header) > _MAX_COLUMNS:
         raise InputError("the table is too large for a workbook; choose .csv or .parquet")
@@ -64,7 +64,7 @@ def _new(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
 
 
 def _lines(text: str) -> int:
-    """About how many it takes in the widest column."""
+    """Estimate how many lines a text takes in the widest column."""
     return sum(len(line) // _WIDEST + 1 for line in text.splitlines())
 
 
@@ -102,7 +102,7 @@ def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
 
 
 def _extend_ranges(page: Any, top: int, width: int, names: list[str]) -> None:
-    """Sorting by a filter or a table that ended before the new columns would leave them behind."""
+    """Extend filters and tables over the new columns, which sorting would leave behind."""
     from openpyxl.worksheet.cell_range import CellRange
     from openpyxl.worksheet.table import TableColumn
 
@@ -166,7 +166,7 @@ def _has_type(value: Any) -> bool:
 
 
 def _keep_digits(cell: Any) -> None:
-    """openpyxl rounds a number to 16 digits, but writes a string as it is."""
+    """Store a long number as a string of its digits, since openpyxl rounds numbers to 16."""
     if float(f"{cell.value:.16g}") != cell.value or abs(cell.value) >= 10**16:
         cell.value, cell.data_type = repr(cell.value), "n"
 

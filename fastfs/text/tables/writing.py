@@ -104,7 +104,7 @@ def _write_parquet(file: IO[bytes], sheet: Sheet) -> None:
 
 
 def _array(cells: Any) -> Any:
-    """Of the cells' one type, or of text if they mix types."""
+    """Make an Arrow array of the cells' one type, or of text if they mix types."""
     import pyarrow
 
     values = [as_value(cell) for cell in cells]
@@ -123,7 +123,7 @@ def _array(cells: Any) -> Any:
 
 
 def _distinct(header: list[str]) -> list[str]:
-    """A grid's columns may share a name. Each repeat gets its column's number."""
+    """Make a grid's column names distinct: each repeat gets its column's number."""
     seen, names = Counter[str](), []
     for number, name in enumerate(header, 1):
         names.append(f"{name} ({number})".lstrip() if seen[name] else str(name))

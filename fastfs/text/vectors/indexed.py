@@ -19,7 +19,7 @@ _VERSION = 1
 
 
 def indexed(source: VectorSource, cache: Path) -> VectorSource:
-    """The same vectors. The index of a large file is kept in the folder `cache`."""
+    """Make a file of vectors quick to look up. A large one's index is kept in `cache`."""
     if isinstance(source, _FileSource):
         path = Path(source.name)
         large = path.stat().st_size >= _KEPT_FROM_BYTES
@@ -34,7 +34,7 @@ def source_files(source: VectorSource) -> list[Path]:
 
 
 class _IndexedFile(VectorFile):
-    """Its rows are copied into SQLite as they are, so numbers are still parsed only on use."""
+    """A vector file whose rows are copied into SQLite, with their numbers still unparsed."""
 
     def __init__(self, path: Path, kept: Path | None) -> None:
         super().__init__(path)
@@ -54,7 +54,7 @@ class _IndexedFile(VectorFile):
 
     @cached_property
     def _index(self) -> sqlite3.Connection | None:
-        """None if there is no room for it, or a row is damaged, which matters only once needed."""
+        """The index; None if there is no room, or a row is damaged, which may never matter."""
         with suppress(InputError, sqlite3.Error):
             if self._kept:
                 with suppress(OSError, sqlite3.Error):  # such as a cache that is read-only

@@ -201,7 +201,7 @@ class _FolderSource(VectorSource):
 
 
 class _ModelSource(VectorSource):
-    """Pieces match as spelled, and the tokenizer's own unknown piece counts as unknown.
+    """A model's token table. Pieces match as spelled, and its unknown piece is unknown.
 
     In a model2vec model, piece `i` has the vector `embeddings[mapping[i]] * weights[i]`.
     """

@@ -58,7 +58,7 @@ def test_values_pass_between_any_two_forms(tmp_path, first, second):
     assert sheet.header == [*HEADER, "label"]
     assert [[row[0], *row[2:5]] for row in sheet.body()] == [[row[0], *row[2:]] for row in ROWS]
     if first not in ("csv", "tsv") or second in ("csv", "tsv", "xlsx"):
-        found = [(each.text, each.labels) for each in LabelReader().read(out, "utf-8").entries]
+        found = [(each.text, each.labels) for each in LabelReader().read(out).entries]
         assert found == [(ROWS[0][1], ["007"]), (ROWS[1][1], ["=x"])]
 
 
@@ -133,7 +133,7 @@ def test_formats_within_a_cell_are_copied(tmp_path):
 def test_a_cell_is_measured_as_excel_measures_it(tmp_path):
     longest = "\x1b" * 5_767 + "\U0001f600" * 13_500  # each escape is stored as seven characters
     out = again(as_csv(tmp_path / "a.csv", [["text"], [longest]]), tmp_path / "a.xlsx")
-    assert Sheet.read(out, USUAL_TEXT).texts() == [longest]
+    assert LabelReader().read_sheet(out)[1] == [longest]
     with pytest.raises(InputError, match="A2 has 32,768 characters"):
         again(as_csv(tmp_path / "a.csv", [["text"], [longest + "a"]]), tmp_path / "b.xlsx")
 
