@@ -18,6 +18,7 @@ from topics import write_topics
 from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
+from fastfs.classify import saving
 from fastfs.cli import app
 from fastfs.text import streams
 
@@ -154,7 +155,7 @@ def test_adding_equals_fitting_all_and_keeps_the_threshold(fitted, signatures):
 
 
 def test_overlapping_additions_both_stay(fitted, monkeypatch):
-    save, loaded = FewShotClassifier.save, threading.Barrier(2)
+    save, loaded = saving.save, threading.Barrier(2)
 
     def save_together(*arguments, **options):
         with suppress(threading.BrokenBarrierError):
@@ -165,7 +166,7 @@ def test_overlapping_additions_both_stay(fitted, monkeypatch):
         table(f"{label}.csv", [ROWS[0], [f"topic13word0 filler1 {label}", label]])
         app(f"fit {label}.csv --out model --add".split(), standalone_mode=False)
 
-    monkeypatch.setattr(FewShotClassifier, "save", save_together)
+    monkeypatch.setattr(saving, "save", save_together)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(add, "ab"))
     assert FewShotClassifier.load("model").classes_.tolist() == ["007", "NA", "None", "a", "b"]

@@ -14,7 +14,7 @@ from fewshot_toy import NamedBagOfWords, tickets
 from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError
-from fastfs.classify import base, load_classifier, saved_encoder
+from fastfs.classify import load_classifier
 from fastfs.classify.model import Classifier
 from fastfs.cli import app
 from fastfs.encoders.opening import OwnEncoder
@@ -40,8 +40,8 @@ def work_in(folder, patch):
     """With a bag of words for every encoder."""
     patch.chdir(folder)
     patch.setattr("typer.testing._get_command", built_once)
-    patch.setattr(base, "open_encoder", lambda *_, **__: OwnEncoder(Words()))
-    patch.setattr(saved_encoder, "_open", lambda *_: OwnEncoder(Words()))
+    patch.setattr("fastfs.classify.encoding.open_encoder", lambda *_, **__: OwnEncoder(Words()))
+    patch.setattr("fastfs.classify.saving.encoders._open", lambda *_: OwnEncoder(Words()))
 
 
 @pytest.fixture(scope="module")
@@ -445,7 +445,7 @@ def test_the_examples_in_the_help_work():
         ("fit empty.csv --out model", "has no labels"),
         ("fit a.csv --out model --add --multi-label", "gives each text one label"),
         ("fit lists.json --out model --add", "the text has 2 labels"),
-        ("fit lists.json --out model --false-alarms 0.1", "--false-alarms is for"),
+        ("fit lists.json --out model --false-alarms 0.1", "`false_alarms=` is for"),
         ("predict model new.csv --out new.csv", "would replace the input"),
         ("predict model new.csv --out new.csv --overwrite", "would replace the input"),
         ("suggest model new.csv --out ./new.csv", "would replace the input"),
