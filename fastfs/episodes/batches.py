@@ -102,31 +102,31 @@ class VariableBatch(NamedTuple):
 
     @property
     def padded(self) -> bool:
-        """Internal: see EpisodeBatch, for the methods below too."""
+        """Internal: whether rows and classes may be padding."""
         return True
 
     def shared_labels(self) -> Tensor:
-        """Internal."""
+        """Internal: refuse a model that needs every episode's support to have the same labels."""
         raise InputError("this model needs even episodes, from an EpisodeSampler")
 
     def labelled(self) -> "VariableBatch":
-        """Internal."""
+        """Internal: the batch itself, which has a label for every row."""
         return self
 
     def with_queries(self, query: Tensor, labels: Tensor | None = None) -> "Batch":
-        """Internal."""
+        """Internal: the same support with other queries, whose labels are 0 unless given."""
         labels = (query == PADDING) * PADDING if labels is None else labels
         return self._replace(query=query, query_labels=labels)
 
     def without_padded_queries(self) -> Iterator["Batch"]:
-        """Internal."""
+        """Internal: its runs of episodes with equally many queries, in order."""
         widths, counts = (self.query != PADDING).sum(1).unique_consecutive(return_counts=True)
         runs = zip(*(each.split(counts.tolist()) for each in self), strict=True)
         for width, run in zip(widths.tolist(), runs, strict=True):
             yield self._make([*run[:3], *(each[:, :width].contiguous() for each in run[3:])])
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
-        """Internal."""
+        """Internal: the mean loss over each episode's seen queries, and then over episodes."""
         seen = self.query_labels >= 0
         chances = logits.masked_fill(self.classes[:, None] < 0, -math.inf).log_softmax(2)
         right = chances.gather(2, self.query_labels.clamp(min=0)[..., None])[..., 0]

@@ -14,9 +14,8 @@ from fastfs.encoders.contextual import ContextualVectors
 from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.encoders.stored import StoredFeatures
-from fastfs.episodes.evaluation.heads import as_tensor
+from fastfs.episodes.features import as_tensor
 from fastfs.errors import InputError
-from fastfs.methods.anonymous import AnonymousInputs
 from fastfs.methods.checksums import checksum, tensor_checksum
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
@@ -65,10 +64,6 @@ class Inputs:
     @cached_property
     def feature_table(self) -> Tensor:
         return self._features.encode(self.documents.raw)
-
-    def anonymous(self, reads: tuple[str, ...]) -> AnonymousInputs:
-        """What a user's method that `reads` those inputs is given: a copy that it may change."""
-        return AnonymousInputs(self, reads)
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""

@@ -5,17 +5,15 @@ A user's own parts get the same two records from `user.adapters`, and are not re
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.guards import GuardedHead, GuardedModel
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.settings import (
     REQUIRED,
@@ -27,9 +25,6 @@ from fastfs.methods.settings import (
     recorded,
 )
 from fastfs.methods.source import SourcePool
-from fastfs.nn.names import HEADS
-
-_LEARNED_HEADS = ("ridge", "prototype", "nearest")  # training moves their `lam` and `scale`
 
 
 @dataclass(frozen=True)
@@ -46,9 +41,22 @@ Builder = Callable[[Parts], nn.Module]  # the module maps an EpisodeBatch to its
 
 
 @dataclass(frozen=True)
-class Representation:
+class _Component:
+    """What a method's representation and its learner both say of themselves."""
+
     name: str
-    build: Builder
+    build: Callable[..., nn.Module]
+    _: KW_ONLY
+    transductive: bool = False  # a query's logits depend on the episode's other queries
+    settings: dict[str, Any] = field(default_factory=dict)  # the keywords of `build`, by default
+    holder: type[nn.Module] | None = None  # the module in which training can move those settings
+    code: str | None = None  # the fingerprint of a user's own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Representation(_Component):
+    """The part of a method before the +. Its `build` is a Builder."""
+
     reads: tuple[str, ...] = ("vectors",)  # of "vectors", "encoder" and "features"
     fixed: bool = False  # it has no weights to train
     # "episodic" needs each episode's support, and "whole" also has a head of its own.
@@ -56,24 +64,19 @@ class Representation:
     takes_positions: bool = False  # of relation data's spans, as the option `positions`
     variants: tuple[str, ...] = ()  # the choices of the option `variant`
     options: dict[str, Any] = field(default_factory=dict)  # those that the name stands for
-    transductive: bool = False
-    settings: dict[str, Any] = field(default_factory=dict)  # of a user's whole model, by default
-    code: str | None = None  # the fingerprint of a user's own
+    native: bool = False  # under ridge, a C++ kernel takes its training steps
 
 
-@dataclass(frozen=True)
-class Learner:
-    name: str
-    build: Callable[..., nn.Module]  # from the width, way, training classes and any `settings`
+@dataclass(frozen=True, kw_only=True)
+class Learner(_Component):
+    """The part after the +. Its `build` takes the width, way, training classes and `settings`."""
+
     trains: bool = True  # training can change its answers
     pretrains: bool = False  # on ordinary batches, rather than on episodes
-    transductive: bool = False  # a query's logits depend on the episode's other queries
     batch_size: int = 1  # episodes per step, by default
     paper_name: str | None = None
     fixed_way: bool = False  # it takes only episodes of the way that it was built for
-    settings: dict[str, Any] = field(default_factory=dict)  # the keywords of `build`, by default
-    built_with: dict[str, Any] = field(default_factory=dict)  # those of a head given ready-made
-    code: str | None = None  # the fingerprint of a user's own
+    built_with: dict[str, Any] = field(default_factory=dict)  # settings of a head given ready-made
 
 
 REPRESENTATIONS: dict[str, Representation] = {}
@@ -81,7 +84,7 @@ LEARNERS: dict[str, Learner] = {}
 
 
 def register(name: str, **traits: Any) -> Callable[[Builder], Builder]:
-    """Decorates a builder. `traits` are the other fields of Representation."""
+    """Register the decorated builder. `traits` are the other fields of Representation."""
 
     def add(build: Builder) -> Builder:
         REPRESENTATIONS[name] = Representation(name, build, **traits)
@@ -91,7 +94,7 @@ def register(name: str, **traits: Any) -> Callable[[Builder], Builder]:
 
 
 def register_learner(name: str, build: Callable[..., nn.Module], **traits: Any) -> None:
-    """`traits` are the other fields of Learner."""
+    """Register a learner. `traits` are the other fields of Learner."""
     LEARNERS[name] = Learner(name, build, **traits)
 
 
@@ -102,6 +105,8 @@ def find_learner(name: str) -> Learner | None:
 
 @dataclass(frozen=True)
 class Method:
+    """A representation and a learner, with the settings that were given for its head."""
+
     representation: Representation
     learner: Learner
     settings: dict[str, Any] = field(default_factory=dict)  # of its head; a list is to choose from
@@ -115,7 +120,7 @@ class Method:
 
     @classmethod
     def of(cls, first: str | Representation, second: str | Learner, name: str) -> "Method":
-        """From its parts, or their registered names. `name` is what the user called it."""
+        """Make one from its parts, or their registered names. `name` is what the user called it."""
         known = REPRESENTATIONS
         representation = known.get(first.strip().lower()) if isinstance(first, str) else first
         learner = find_learner(second) if isinstance(second, str) else second
@@ -162,33 +167,32 @@ class Method:
         return fingerprint_json(parts) if any(parts) else None
 
     @property
-    def defaults(self) -> dict[str, Any]:
-        """The settings that its head takes."""
-        return (self.representation if self._is_users_whole else self.learner).settings
+    def native(self) -> bool:
+        """Whether a C++ kernel takes its training steps, on even episodes of plain text."""
+        return self.representation.native and self.learner.name == "ridge"
 
     def reached_by(self, key: str) -> bool:
         """Whether "steps", "tim.steps" or "*.steps" is one of its settings."""
         scope, _, name = key.rpartition(".")
-        owner = self.representation if self._is_users_whole else self.learner
-        called = ("", "*", owner.name, owner.name.rpartition(":")[2])
-        return name in self.defaults and scope in called
+        called = ("", "*", self._owner.name, self._owner.name.rpartition(":")[2])
+        return name in self._owner.settings and scope in called
 
     def with_settings(self, given: Mapping[str, Any]) -> "Method":
-        """A bare name must be a setting of this head; one with a scope may be meant for others."""
-        found = dict(self.settings)
+        """Add `given` settings. A bare name must be this head's; a scoped one may be another's."""
+        found, defaults = dict(self.settings), self._owner.settings
         try:
             for key, value in flattened(given).items():
                 name = key.rpartition(".")[2]
                 if self.reached_by(key):
-                    found[name] = checked(name, value, self.defaults[name])
+                    found[name] = checked(name, value, defaults[name])
                 elif key == name:
-                    has = ", ".join(self.defaults) or "none"
+                    has = ", ".join(defaults) or "none"
                     raise InputError(f"its head has no setting {key!r}; it has {has}")
-            needed = [name for name, each in self.defaults.items() if each is REQUIRED]
+            needed = [name for name, each in defaults.items() if each is REQUIRED]
             if missing := [name for name in needed if name not in found]:
                 raise InputError(f"its {missing[0]} has no default, so set it with `head=`")
             method = replace(self, settings=dict(sorted(found.items())))
-            if found and not (self.learner.code or self._is_users_whole):
+            if found and not self._owner.code:
                 for each in method.candidates():  # our heads check their own values
                     with torch.random.fork_rng([]):
                         self.learner.build(1, 2, torch.arange(2), **each.settings)
@@ -197,14 +201,14 @@ class Method:
         return method
 
     def with_only(self, given: Mapping[str, Any]) -> "Method":
-        """The same, where no other head could be meant."""
+        """Add `given` settings, all of which must be this head's."""
         for key in flattened(given):
             if "." in key and not self.reached_by(key):
                 raise InputError(f"{self.name}: its head has no setting {key!r}")
         return self.with_settings(given)
 
     def candidates(self) -> list["Method"]:
-        """One for each combination of the settings that are lists."""
+        """A method for each combination of the settings that are lists."""
         choices = (each if isinstance(each, list) else [each] for each in self.settings.values())
         return [
             replace(self, settings=dict(zip(self.settings, values, strict=True)))
@@ -213,14 +217,13 @@ class Method:
 
     def tested_head(self, model: nn.Module) -> dict[str, Any]:
         """All the settings of a `model` that `build` gave, with any values that it has learned."""
-        settings = self.learner.built_with | self.defaults | self.settings
-        if self._is_users_whole or self.learner.code:
-            guard = head_of(model, GuardedModel if self._is_users_whole else GuardedHead)
-            return recorded(as_held(guard and guard.own, settings))
-        if self._has_learned_head:
-            head = head_of(model, HEADS[self.learner.name])
-            settings = {} if head is None else as_held(head, settings)
-        return recorded(settings)
+        settings = self.learner.built_with | self._owner.settings | self.settings
+        if self._owner.holder is None:
+            return recorded(settings)
+        head = head_of(model, self._owner.holder)
+        if self._owner.code:
+            return recorded(as_held(head and head.own, settings))
+        return {} if head is None else recorded(as_held(head, settings))
 
     def options(self, inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
         """The keyword arguments of the representation: `given`, and positions on relation data."""
@@ -238,27 +241,24 @@ class Method:
     def build(
         self, inputs: Inputs, source: Any, options: dict[str, Any], *, way: int, classes: list[int]
     ) -> nn.Module:
-        """Untrained. `classes` are those of training."""
+        """Build the untrained model. `classes` are those of training."""
         labels = torch.tensor(classes, dtype=torch.int64)
-        own, of_head = (self.settings, {}) if self._is_users_whole else ({}, self.settings)
-        head = partial(self._head, way, labels, of_head)
+        own, of_head = ({}, self.settings) if self._owner is self.learner else (self.settings, {})
+
+        def head(width: int) -> nn.Module:
+            return self.learner.build(width, way, labels, **of_head)
+
         model = self.representation.build(Parts(inputs, source, options | own, head))
         self.fix_settings(model)
         return model
 
     def fix_settings(self, model: nn.Module) -> None:
         """Keep the settings that were given from being trained, where they are weights."""
-        if self._has_learned_head:
-            fix_head(head_of(model, HEADS[self.learner.name]), self.settings)
-
-    def _head(self, way: int, classes: Tensor, settings: dict[str, Any], width: int) -> nn.Module:
-        return self.learner.build(width, way, classes, **settings)
+        if self._owner.holder and not self._owner.code:
+            fix_head(head_of(model, self._owner.holder), self.settings)
 
     @property
-    def _is_users_whole(self) -> bool:
-        return self.representation.kind == "whole" and self.representation.code is not None
-
-    @property
-    def _has_learned_head(self) -> bool:
-        own = self.learner.code or self._is_users_whole
-        return self.learner.name in _LEARNED_HEADS and not own
+    def _owner(self) -> _Component:
+        """The part that `settings` are for: a user's whole model, or else the learner."""
+        first = self.representation
+        return first if first.kind == "whole" and first.code else self.learner

@@ -16,6 +16,7 @@ from fastfs.compare import Plan, load_results, read_plan, run, table
 from fastfs.methods import Signatures, TrainedModel
 from fastfs.methods.composed import Composed, Fixed
 from fastfs.methods.inputs import Inputs
+from fastfs.methods.user.anonymous import AnonymousInputs
 from fastfs.methods.user.fingerprint import fingerprint_code
 from fastfs.nn import RidgeHead, TIMHead
 
@@ -108,7 +109,7 @@ def test_renumbered_documents_keep_their_texts_spans_and_contextual_vectors():
     inputs = Inputs(
         text.Documents("d", texts, raw, ["a"], torch.zeros(20), ["a"], spans), Contextual()
     )
-    hidden = inputs.anonymous(("vectors",))
+    hidden = AnonymousInputs(inputs, ("vectors",))
     order, weights = [*map(raw.index, hidden.documents.raw)], torch.rand(24)
     assert order != sorted(order) and torch.equal(hidden.corpus.spans, spans[order])
     torch.testing.assert_close(hidden.corpus.means(weights), inputs.corpus.means(weights)[order])

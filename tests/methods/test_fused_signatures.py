@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import fastfs
 from fastfs import text
 from fastfs.methods import EmbeddedCorpus, Signatures, SourcePool
-from fastfs.methods.signatures.fused import FusedSignatures
+from fastfs.methods.signatures.model import _Fused
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 
@@ -46,7 +46,7 @@ def test_logits_are_those_of_the_module(options, count):
     model, batch = model_of(**options), SAMPLER.sample(5, count)
     model.head.log_scale.fill_(0.3)
     fused = model.for_evaluation(SAMPLER)
-    assert isinstance(fused, FusedSignatures)
+    assert isinstance(fused, _Fused)
     assert torch.equal(fused(batch), model(batch))
 
 

@@ -37,7 +37,8 @@ def _fine_tuner(width: int, way: int, classes: Tensor, **settings: Any) -> nn.Mo
 
 for name, kind in HEADS.items():
     traits = {"trains": False, "transductive": kind.transductive, **_TRAITS.get(name, {})}
-    register_learner(name, partial(_head, kind), settings=keywords(kind), **traits)
+    holder = None if issubclass(kind, IterativeHead) else kind  # training moves `lam` and `scale`
+    register_learner(name, partial(_head, kind), settings=keywords(kind), holder=holder, **traits)
 register_learner("proto", lambda width, *_: ProtoNet(width))
 for name, exact in {"maml": True, "fomaml": False}.items():
     register_learner(

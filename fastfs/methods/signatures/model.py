@@ -1,6 +1,7 @@
 """Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
 
 from functools import partial
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,24 +11,26 @@ from torch.profiler import record_function
 from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch, Sampler
 from fastfs.episodes.model import EpisodeModel, FusedSteps
+from fastfs.episodes.stock import is_ours
 from fastfs.episodes.training.adam import Adam
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions
 from fastfs.methods.registry import Parts, register
-from fastfs.methods.signatures.fused import FusedSignatures
-from fastfs.methods.signatures.steps import learned_weights, take_steps
+from fastfs.methods.signatures.steps import fused_steps
 from fastfs.methods.source import SourcePool
 from fastfs.methods.unpadded import without_padding
 from fastfs.nn import BiLSTMScorer, RidgeHead
-from fastfs.ops import attention_pool, backends, native, ridge_predict, ridge_solve
+from fastfs.ops import attention_pool, backends, ridge_predict, ridge_solve
 from fastfs.ops.signal.function import token_signal
+from fastfs.ops.signatures.function import signature_scores
 
 # The eps of each variant's general importance, eps / (eps + P(w)).
 VARIANTS = {"released": 1e-5, "paper": 1e-3}
 # No general importance; no class-specific importance; a per-token MLP for the biLSTM; word
 # vectors joined to the biLSTM's input.
 ABLATIONS = ("no-s", "no-t", "mlp", "words")
+_WIDE = ("mlp", "words")  # these hold a vector for each token
 _SOFTMAX_ROUNDS, _SOFTMAX_MOMENTUM = 20, 0.3
 
 
@@ -81,12 +84,11 @@ class Signatures(EpisodeModel):
     @property
     def documents_per_batch(self) -> int:
         """Internal: how many documents `evaluate` should give it at a time."""
-        wide = self.ablation in ("mlp", "words")  # these hold a vector for each token
-        return self.corpus.documents_per_batch // (8 if wide else 1)
+        return self.corpus.documents_per_batch // (8 if self.ablation in _WIDE else 1)
 
     @property
     def _table(self) -> Tensor:
-        """The kernels wait for these rows, and half precision halves their bytes."""
+        """The word vectors, in half precision if that is exact: kernels wait for their bytes."""
         table = self.corpus.table
         if self.half_bits is None or table.dtype != torch.float32 or table.requires_grad:
             return table
@@ -118,34 +120,28 @@ class Signatures(EpisodeModel):
 
     def for_evaluation(self, sampler: Sampler) -> EpisodeModel:
         """Internal: this model in eval mode, as one call of the extension where that covers it."""
-        usual = type(self) is Signatures and self.ablation is None and self.positions is None
-        if not (usual and sampler.fusable and FusedSignatures.covers(self)):
+        usual = self.ablation is None and self.positions is None and is_ours(self)
+        if any(each.training for each in self.modules()) or torch.is_autocast_enabled("cpu"):
             return self
-        return FusedSignatures(self, self._table)
+        return _Fused(self) if usual and sampler.fusable and self._has_kernels() else self
 
     def native_steps(self, optimizer: Adam) -> FusedSteps | None:
         """Internal: training in C++, where the biLSTM and ridge are all that learn.
 
         The scorer's input then depends on no weight, so it is made for many steps at once.
         """
-        scorer, head, table = self.scorer, self.head, self.corpus.table
-        if not (isinstance(scorer, BiLSTMScorer) and type(head) is RidgeHead):
+        if not self._has_kernels():
             return None
-        learned = learned_weights(scorer, head)
-        learning = {each for each in optimizer.moments if each.requires_grad}
-        if learning != set(learned) or len(learning) < len(learned):  # frozen, added or tied
-            return None
-        # The kernel counts steps once for all weights, and it does not check the dropout.
-        steps_taken = {int(optimizer.moments[each]["step"]) for each in learned}
-        if len(steps_taken) > 1 or not 0 <= scorer.dropout < 1:
-            return None
-        if not all(each.is_cpu and each.dtype == torch.float32 for each in (table, *learned)):
-            return None
-        if native.extension is None or backends.selected() not in ("auto", "native"):
-            return None
-        return lambda batch, steps: take_steps(
-            self._table, self.tokens(batch), batch, steps, (scorer, head), optimizer
-        )
+        scorer, head = cast(BiLSTMScorer, self.scorer), cast(RidgeHead, self.head)
+        return fused_steps(self._table, self.tokens, scorer, head, optimizer)
+
+    def _has_kernels(self) -> bool:
+        if type(self.scorer) is not BiLSTMScorer or type(self.head) is not RidgeHead:
+            return False
+        tensors = (self.corpus.table, self.general, *self.parameters())
+        if not all(each.is_cpu and each.dtype == torch.float32 for each in tensors):
+            return False
+        return backends.describe("signatures", self.general.device, torch.float32) != "reference"
 
     def probes(self, means: Tensor, labels: Tensor, way: int) -> Tensor:
         """Internal: a linear classifier [count,way,d] of the support's mean vectors [count,n,d]."""
@@ -180,6 +176,31 @@ class Signatures(EpisodeModel):
     def _importance(self, likelihood: Tensor) -> Tensor:
         eps = VARIANTS[self.variant]
         return eps / (eps + likelihood)
+
+
+class _Fused(EpisodeModel):
+    """The forward pass of a Signatures `model` as one op, which runs the same kernels in turn."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, words = model, model.corpus.word_of_row
+        self.general = model.general if words is None else model.general[words]
+
+    @property
+    def documents_per_batch(self) -> int:
+        return 4 * self.model.documents_per_batch  # no tensor has a row for each token
+
+    def forward(self, batch: EpisodeBatch) -> Tensor:
+        model, way, labels = self.model, batch.classes.shape[1], batch.shared_labels()
+        corpus, scorer, head = model.corpus, model.scorer, model.head
+        probes = model.probes(F.embedding(batch.support, model.means), labels, way)
+        weights = (each.detach() for each in (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v))
+        scores = signature_scores(
+            *(model._table, corpus.ids, corpus.offsets, self.general),
+            *(torch.cat([batch.support, batch.query], 1), probes, model.variant == "paper"),
+            *(*weights, F.one_hot(labels, way).float(), head.lam.detach()[None]),
+        )
+        return scores.mul_(head.scale)
 
 
 class _TokenMLP(nn.Module):
@@ -224,7 +245,8 @@ def _build(parts: Parts) -> nn.Module:
 
 
 _register = partial(register, kind="episodic", takes_positions=True, variants=tuple(VARIANTS))
-_register("signatures")(_build)
-_register("signatures-paper", options={"variant": "paper"})(_build)
+_register("signatures", native=True)(_build)
+_register("signatures-paper", options={"variant": "paper"}, native=True)(_build)
 for _ablation in ABLATIONS:
-    _register(f"signatures-{_ablation}", options={"ablation": _ablation})(_build)
+    _native = _ablation not in _WIDE
+    _register(f"signatures-{_ablation}", options={"ablation": _ablation}, native=_native)(_build)

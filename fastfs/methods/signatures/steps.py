@@ -3,51 +3,56 @@
 `training_step` on the module takes the same steps, and is what the tests compare these with.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.model import FusedSteps
 from fastfs.episodes.training.adam import Adam
 from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops.signatures.function import signature_steps
 
 
-def learned_weights(scorer: BiLSTMScorer, head: RidgeHead) -> list[Tensor]:
-    """In the kernel's order."""
-    return [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
-
-
-def take_steps(
+def fused_steps(
     table: Tensor,
-    tokens: tuple[Tensor, Tensor, Tensor],
-    batch: EpisodeBatch,
-    steps: int,
-    layers: tuple[BiLSTMScorer, RidgeHead],
+    tokens: Callable[[EpisodeBatch], tuple[Tensor, Tensor, Tensor]],
+    scorer: BiLSTMScorer,
+    head: RidgeHead,
     optimizer: Adam,
-) -> Tensor | None:
-    """Deal `batch` into `steps` steps, and give their losses. If they meet a NaN, take none.
+) -> FusedSteps | None:
+    """The kernel's steps, if the `scorer` and `head` are all that learn.
 
-    `tokens` are the ids [T], offsets and scorer's input [T,features] of the batch's documents.
+    `tokens` gives the ids [T], offsets and scorer's input [T,features] of a batch's documents.
     """
-    (ids, offsets, x), (scorer, head) = tokens, layers
-    count, way = batch.classes.shape
-    sizes = (count // steps, way, batch.support.shape[1] // way, batch.query.shape[1] // way)
-    parameters = learned_weights(scorer, head)
-    moments = [optimizer.moments[parameter] for parameter in parameters]
-    parts = [parameter.detach() for parameter in parameters]
-    parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
-    state, losses = signature_steps(
-        *(torch.cat([part.flatten() for part in parts]).view(3, -1), table, ids, x, offsets),
-        torch.randint(2**62, (steps,), device="cpu"),  # the seeds that the scorer would draw
-        *((*sizes, scorer.w_hh.shape[2]), scorer.dropout),
-        *((optimizer.rate, *optimizer.betas, optimizer.eps), int(moments[0]["step"])),
-    )
-    if not (state.isfinite().all() and losses.isfinite().all()):
+    learned = [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
+    learning = {each for each in optimizer.moments if each.requires_grad}
+    if learning != set(learned) or len(learning) < len(learned):  # frozen, added or tied
         return None
-    for part, values in zip(
-        parts, state.flatten().split([part.numel() for part in parts]), strict=True
-    ):
-        part.copy_(values.view_as(part))
-    for held in moments:
-        held["step"] += steps
-    return losses
+    moments = [optimizer.moments[each] for each in learned]
+    # The kernel counts steps once for all weights, and it does not check the dropout.
+    if len({int(held["step"]) for held in moments}) > 1 or not 0 <= scorer.dropout < 1:
+        return None
+    parts = [each.detach() for each in learned]  # in the kernel's order
+    parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
+
+    def take(batch: EpisodeBatch, steps: int) -> Tensor | None:
+        (ids, offsets, x), (count, way) = tokens(batch), batch.classes.shape
+        sizes = (count // steps, way, batch.support.shape[1] // way, batch.query.shape[1] // way)
+        state, losses = signature_steps(
+            *(torch.cat([part.flatten() for part in parts]).view(3, -1), table, ids, x, offsets),
+            torch.randint(2**62, (steps,), device="cpu"),  # the seeds that the scorer would draw
+            *((*sizes, scorer.w_hh.shape[2]), scorer.dropout),
+            *((optimizer.rate, *optimizer.betas, optimizer.eps), int(moments[0]["step"])),
+        )
+        if not (state.isfinite().all() and losses.isfinite().all()):
+            return None
+        values = state.flatten().split([part.numel() for part in parts])
+        for part, value in zip(parts, values, strict=True):
+            part.copy_(value.view_as(part))
+        for held in moments:
+            held["step"] += steps
+        return losses
+
+    return take

@@ -1,4 +1,4 @@
-"""From what a user gives as a model to the registry's Representation and Learner."""
+"""Turns what a user gives as a model into the registry's Representation and Learner."""
 
 import copy
 import inspect
@@ -15,11 +15,17 @@ from fastfs.episodes.features import name_of
 from fastfs.errors import InputError, InputTypeError
 from fastfs.methods import registry
 from fastfs.methods.composed import Composed, Fixed
-from fastfs.methods.guards import GuardedHead, GuardedModel, GuardedRepresentation, checked_vectors
 from fastfs.methods.registry import Learner, Method, Parts, Representation
 from fastfs.methods.settings import as_setting, keywords, learnable, recorded
 from fastfs.methods.user import names
+from fastfs.methods.user.anonymous import AnonymousInputs
 from fastfs.methods.user.fingerprint import fingerprint_code
+from fastfs.methods.user.guards import (
+    GuardedHead,
+    GuardedModel,
+    GuardedRepresentation,
+    checked_vectors,
+)
 from fastfs.nn.learners import AfterRidge
 from fastfs.nn.names import HEADS
 
@@ -28,7 +34,7 @@ _KINDS = ("documents", "episodic", "whole")
 _INPUTS = {"features": "features", "vectors": "avg", "encoder": "sentence"}
 
 
-class _Own(NamedTuple):
+class _UsersPart(NamedTuple):
     made: Any  # a class, a function or an instance
     name: str
     code: str
@@ -52,7 +58,9 @@ class _Own(NamedTuple):
 
 
 def as_method(model: Any, **inputs: Any) -> Method:
-    """Runs the files that `model` names, so it must never come from a saved model or result.
+    """Make a Method of what a user gave as `model`.
+
+    This runs the files that `model` names, so it must never come from a saved model or result.
 
     `model` is a name, a user's object, or a pair of a representation and a learner that are each
     one of those. `inputs` are the `vectors`, `encoder` and `features`, or None for each absent.
@@ -70,14 +78,18 @@ def as_method(model: Any, **inputs: Any) -> Method:
     parts = [_opened(part) for part in (*listed[:-1], last)]
     if len(parts) == 1:
         (only,) = parts
-        alone = only.is_head if isinstance(only, _Own) else registry.find_learner(only) is not None
+        alone = (
+            only.is_head
+            if isinstance(only, _UsersPart)
+            else registry.find_learner(only) is not None
+        )
         under = next((_INPUTS[kind] for kind in _INPUTS if kind in given), "sentence")
         parts = [under, only] if alone else [only, "ridge"]
     first, second = parts
     called = "+".join(part if isinstance(part, str) else part.name for part in parts)
     method = Method.of(
-        _representation(first, given) if isinstance(first, _Own) else first,
-        _learner(second) if isinstance(second, _Own) else second,
+        _representation(first, given) if isinstance(first, _UsersPart) else first,
+        _learner(second) if isinstance(second, _UsersPart) else second,
         model if isinstance(model, str) else called,
     )
     return method.with_settings(settings) if settings else method
@@ -101,7 +113,7 @@ def _as_ours(part: Any) -> tuple[Any, dict[str, Any]]:
     return part, {}
 
 
-def _opened(part: Any) -> str | _Own:
+def _opened(part: Any) -> str | _UsersPart:
     if isinstance(part, str) and not names.is_code(part):
         return part
     made, name, file = names.load(part) if isinstance(part, str) else (part, name_of(part), None)
@@ -110,10 +122,10 @@ def _opened(part: Any) -> str | _Own:
         raise InputTypeError(
             f"{what} must be a name, a class or a function, not {type(made).__name__}"
         )
-    return _Own(made, name, fingerprint_code(made, file))
+    return _UsersPart(made, name, fingerprint_code(made, file))
 
 
-def _learner(own: _Own) -> Learner:
+def _learner(own: _UsersPart) -> Learner:
     made = own.made
     if not own.is_head:
         raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
@@ -140,11 +152,12 @@ def _learner(own: _Own) -> Learner:
         settings=settings,
         built_with=recorded(built_with),
         fixed_way="way" in takes,
+        holder=GuardedHead,
         code=own.code,
     )
 
 
-def _representation(own: _Own, given: tuple[str, ...]) -> Representation:
+def _representation(own: _UsersPart, given: tuple[str, ...]) -> Representation:
     name, kind, reads = own.name, own.says("kind", "documents"), own.says("reads", given)
     reads = (reads,) if isinstance(reads, str) else tuple(reads)
     if own.is_head:
@@ -173,12 +186,13 @@ def _representation(own: _Own, given: tuple[str, ...]) -> Representation:
         kind=kind,
         transductive=bool(own.says("transductive", False)),
         settings=keywords(own.made, 1) if kind == "whole" else {},
+        holder=GuardedModel,
         code=own.code,
     )
 
 
-def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
-    inputs: Any = parts.inputs.anonymous(reads)
+def _build(own: _UsersPart, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
+    inputs: Any = AnonymousInputs(parts.inputs, reads)
     places: Tensor = inputs._places
     source = parts.source and parts.source.renumbered(places).to(inputs.corpus.ids.device)
     try:
@@ -195,9 +209,9 @@ def _build(own: _Own, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Mod
         return GuardedModel(own.name, built, places)
     if isinstance(built, nn.Module):
         built.to(inputs.device)
-    head: Callable[[int], nn.Module] = parts.head
+    head: Callable[..., nn.Module] = parts.head
     if type(built) is Composed:  # as a registered builder gives
-        built, head = built.representation, partial(_constant, built.head)
+        built, head = built.representation, lambda width, own=built.head: own
     _refuse_own_loss(own.name, built)
     return Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
 
@@ -209,7 +223,3 @@ def _refuse_own_loss(name: str, part: Any) -> None:
             f"{name} has a training_loss, which only a model of whole episodes can be trained on; "
             'give it kind = "whole", or remove that method'
         )
-
-
-def _constant(head: nn.Module, width: int) -> nn.Module:
-    return head

@@ -1,7 +1,7 @@
 """A hash of what a user's object would run, so that editing it invalidates its stored results.
 
-It reads the objects in memory, not their files: a notebook has no file, and a file that was
-edited after its import is not what runs.
+It reads the objects in memory, not their files: a notebook has no file, a closure's or a global's
+value is in no source, and a file that was edited after its import is not what runs.
 """
 
 import dis
@@ -28,7 +28,7 @@ _LIBRARIES = (
 
 
 def fingerprint_code(*roots: Any) -> str:
-    """Of their code and state, and of the functions, classes and values that those refer to.
+    """Hash the code and state of `roots`, and the functions, classes and values they refer to.
 
     What an installed package defines counts by its name and that package's version.
     """
@@ -86,7 +86,7 @@ def _parts(value: Any) -> Iterable[Any]:
 def _of_function(function: FunctionType) -> Iterator[Any]:
     if _is_installed(function.__code__.co_filename):
         yield from _named(function.__globals__.get("__name__", ""), function.__qualname__)
-        yield getattr(function, "__wrapped__", None)  # a library may decorate the user's function
+        yield vars(function).get("__wrapped__")  # a library may decorate the user's function
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
     for cell in function.__closure__ or ():
@@ -118,7 +118,7 @@ def _files_of(name: str) -> list[bytes]:
 
 
 def _members(owner: Any) -> list[tuple[str, Any]]:
-    """Without Python's own bookkeeping, which holds paths and line numbers."""
+    """A class's or module's members, but not Python's own, which hold paths and line numbers."""
     return [
         (name, value)
         for name, value in vars(owner).items()

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import inspect
 import os
 import re
 import sys
@@ -50,13 +51,17 @@ def load(part: str) -> tuple[Any, str, str]:
     fingerprint, module = fingerprint_files([path]), _run(path)
     _check_imports(path, path.parent, set())
     if name not in vars(module):
-        own = [key for key, each in vars(module).items() if _made_in(module, each)]
+        own = [
+            key
+            for key, each in vars(module).items()
+            if inspect.getmodule(each) is module and callable(each)
+        ]
         raise InputError(f"{path} has no {name}; it defines {', '.join(own) or 'nothing to call'}")
     return vars(module)[name], f"{path.name}:{name}", fingerprint
 
 
 def _run(path: Path) -> ModuleType:
-    """From its source: cached bytecode can miss an edit that is made within a second."""
+    """Run a file from its source: cached bytecode can miss an edit made within a second."""
     module = ModuleType(f"_fastfs_user_{path.stem}")
     file = module.__file__ = os.path.abspath(path)
     sys.modules[module.__name__] = module  # where dataclasses and pickle look for it
@@ -73,14 +78,14 @@ def _run(path: Path) -> ModuleType:
 
 
 def _check_imports(file: Path, folder: Path, checked: set[Path]) -> None:
-    """Python keeps one module of each name, so two methods' utils.py would silently be one."""
+    """Refuse a clash of module names: two methods' utils.py would silently be one module."""
     checked.add(file)
     for name in _imported(file):
         stem = folder.joinpath(*name.split("."))
         for beside in filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")):
             origin = None
             with suppress(ImportError, ValueError):
-                origin = getattr(importlib.util.find_spec(name), "origin", None)
+                origin = spec.origin if (spec := importlib.util.find_spec(name)) else None
             if beside in checked or origin is None:
                 continue
             if os.path.realpath(origin) != os.path.realpath(beside):
@@ -99,7 +104,3 @@ def _imported(file: Path) -> Iterator[str]:
                 yield from (each.name for each in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield from (node.module, *(f"{node.module}.{each.name}" for each in node.names))
-
-
-def _made_in(module: ModuleType, value: Any) -> bool:
-    return callable(value) and getattr(value, "__module__", None) == module.__name__

@@ -5,7 +5,6 @@ Files are often sorted by class, so a row's number in the file would give its cl
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -13,19 +12,17 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
+from fastfs.methods.inputs import Inputs
 from fastfs.ops.bits import derive
 from fastfs.text import Corpus, Documents
-
-if TYPE_CHECKING:
-    from fastfs.methods.inputs import Inputs
 
 _SEED = 0x0A11CE
 
 
 class AnonymousInputs:
-    """Stands for Inputs. Each part is copied on first use, and must be among what it `reads`."""
+    """The Inputs of a user's method. Each part is copied on first use, if the method `reads` it."""
 
-    def __init__(self, inputs: "Inputs", reads: tuple[str, ...]) -> None:
+    def __init__(self, inputs: Inputs, reads: tuple[str, ...]) -> None:
         self._inputs, self._reads, self.device = inputs, reads, inputs.device
         numbers = torch.arange(len(inputs.documents), device="cpu")
         self._order = derive(numbers.new_tensor(_SEED), numbers).argsort()
@@ -33,7 +30,7 @@ class AnonymousInputs:
 
     @cached_property
     def documents(self) -> Documents:
-        """With the classes' names, but with empty `labels`."""
+        """The documents, with the classes' names but with empty `labels`."""
         whole, order = self._inputs.documents, self._order.tolist()
         return replace(
             whole,
@@ -63,7 +60,7 @@ class AnonymousInputs:
 
     @cached_property
     def sentences(self) -> Tensor:
-        """Float32 [docs, d], from the sentence encoder."""
+        """The sentence encoder's vectors, as float32 [docs, d]."""
         return self._reading("encoder").sentences[self._order].float()
 
     @cached_property
@@ -71,8 +68,8 @@ class AnonymousInputs:
         """The user's features, as float32 [docs, d]."""
         return self._reading("features").feature_table[self._order].float()
 
-    def _reading(self, kind: str) -> "Inputs":
-        """Results are recorded and reused by the inputs that a method is known to read."""
+    def _reading(self, kind: str) -> Inputs:
+        """Refuse an input that the method did not declare: results are reused by those it did."""
         if kind not in self._reads:
             raise InputError(f'it needs `{kind}=`, and "{kind}" among its `reads` if it has those')
         return self._inputs
