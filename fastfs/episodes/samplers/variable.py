@@ -90,9 +90,10 @@ class VariableSampler(RandomSampler):
         start, count = at_least("start", start, 0), at_least("count", count, 0)
         rows, held, batch = self._ahead
         if rows is not self.rows or start not in held or start + count > held.stop:
-            calls = max(1, _ROWS_AHEAD // (max(count, 1) * (self.supports + self.queries)))
-            held, batch = range(start, start + count * calls), self._draw(start, count * calls)
-            if calls > 1:
+            fitting = _ROWS_AHEAD // (max(count, 1) * (self.supports + self.queries))
+            size = count * max(fitting, 1) if held else count  # a first call may be the only one
+            held, batch = range(start, start + size), self._draw(start, size)
+            if fitting > 1:
                 self._ahead = self.rows, held, batch
         wanted = (each[start - held.start :][:count] for each in batch)
         return VariableBatch(*(each.to(self.device, copy=True) for each in wanted))

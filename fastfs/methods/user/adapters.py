@@ -34,7 +34,9 @@ _KINDS = ("documents", "episodic", "whole")
 _INPUTS = {"features": "features", "vectors": "avg", "encoder": "sentence"}
 
 
-class _UsersPart(NamedTuple):
+class _Given(NamedTuple):
+    """A head, a representation or a whole model, as a user gave it."""
+
     made: Any  # a class, a function or an instance
     name: str
     code: str
@@ -79,17 +81,15 @@ def as_method(model: Any, **inputs: Any) -> Method:
     if len(parts) == 1:
         (only,) = parts
         alone = (
-            only.is_head
-            if isinstance(only, _UsersPart)
-            else registry.find_learner(only) is not None
+            only.is_head if isinstance(only, _Given) else registry.find_learner(only) is not None
         )
         under = next((_INPUTS[kind] for kind in _INPUTS if kind in given), "sentence")
         parts = [under, only] if alone else [only, "ridge"]
     first, second = parts
     called = "+".join(part if isinstance(part, str) else part.name for part in parts)
     method = Method.of(
-        _representation(first, given) if isinstance(first, _UsersPart) else first,
-        _learner(second) if isinstance(second, _UsersPart) else second,
+        _representation(first, given) if isinstance(first, _Given) else first,
+        _learner(second) if isinstance(second, _Given) else second,
         model if isinstance(model, str) else called,
     )
     return method.with_settings(settings) if settings else method
@@ -113,7 +113,7 @@ def _as_ours(part: Any) -> tuple[Any, dict[str, Any]]:
     return part, {}
 
 
-def _opened(part: Any) -> str | _UsersPart:
+def _opened(part: Any) -> str | _Given:
     if isinstance(part, str) and not names.is_code(part):
         return part
     made, name, file = names.load(part) if isinstance(part, str) else (part, name_of(part), None)
@@ -122,10 +122,10 @@ def _opened(part: Any) -> str | _UsersPart:
         raise InputTypeError(
             f"{what} must be a name, a class or a function, not {type(made).__name__}"
         )
-    return _UsersPart(made, name, fingerprint_code(made, file))
+    return _Given(made, name, fingerprint_code(made, file))
 
 
-def _learner(own: _UsersPart) -> Learner:
+def _learner(own: _Given) -> Learner:
     made = own.made
     if not own.is_head:
         raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
@@ -157,7 +157,7 @@ def _learner(own: _UsersPart) -> Learner:
     )
 
 
-def _representation(own: _UsersPart, given: tuple[str, ...]) -> Representation:
+def _representation(own: _Given, given: tuple[str, ...]) -> Representation:
     name, kind, reads = own.name, own.says("kind", "documents"), own.says("reads", given)
     reads = (reads,) if isinstance(reads, str) else tuple(reads)
     if own.is_head:
@@ -191,7 +191,7 @@ def _representation(own: _UsersPart, given: tuple[str, ...]) -> Representation:
     )
 
 
-def _build(own: _UsersPart, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
+def _build(own: _Given, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:
     inputs: Any = AnonymousInputs(parts.inputs, reads)
     places: Tensor = inputs._places
     source = parts.source and parts.source.renumbered(places).to(inputs.corpus.ids.device)

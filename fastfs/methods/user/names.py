@@ -51,11 +51,8 @@ def load(part: str) -> tuple[Any, str, str]:
     fingerprint, module = fingerprint_files([path]), _run(path)
     _check_imports(path, path.parent, set())
     if name not in vars(module):
-        own = [
-            key
-            for key, each in vars(module).items()
-            if inspect.getmodule(each) is module and callable(each)
-        ]
+        defined = (key for key, each in vars(module).items() if inspect.getmodule(each) is module)
+        own = [key for key in defined if callable(vars(module)[key])]
         raise InputError(f"{path} has no {name}; it defines {', '.join(own) or 'nothing to call'}")
     return vars(module)[name], f"{path.name}:{name}", fingerprint
 
