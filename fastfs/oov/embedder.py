@@ -13,7 +13,6 @@ from torch import Tensor
 
 from fastfs import storage
 from fastfs.arguments import as_device, as_list, at_least, checks_types
-from fastfs.encoders.protocol import identity
 from fastfs.errors import InputError
 from fastfs.oov import pretrain, saving
 from fastfs.oov.contexts import Contexts, TextIndex
@@ -290,7 +289,7 @@ class Embedder:
                 config.history,
             )
             tokenizer = Tokenizer.from_settings(config.tokenizer)
-        home = hub.place_of(identity(source)) if named else None
+        home = hub.place_of(source.identity()) if named else None
         model = cls(network.to(device), space, past, source=home, fingerprint=fingerprint)
         model.tokenizer = tokenizer
         return model

@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 import torch
 
 from fastfs.arguments import as_device, as_list, at_least, checks_types
-from fastfs.encoders.protocol import identity
 from fastfs.episodes.resume import Checkpoint
 from fastfs.errors import InputError
 from fastfs.oov import pretrain
@@ -125,7 +124,7 @@ def train(
     trained = frozenset(word.lower() for word in words + held)
     past = Provenance(objective, (fewest, most), trained, excluded, replay, history)
     name, fingerprint = (
-        (hub.place_of(identity(source)), source.fingerprint) if source else (None, None)
+        (hub.place_of(source.identity()), source.fingerprint) if source else (None, None)
     )
     model = Embedder(network, space, past, source=name, fingerprint=fingerprint)
     mrr = validation_mrr(model, text, held, most)
