@@ -7,7 +7,7 @@ import torch
 import fastfs
 from fastfs import compare, nn
 from fastfs.arguments import checks_types
-from fastfs.methods import Task, TrainedModel
+from fastfs.classify import Task, TrainedModel
 
 LABELS = torch.arange(60) % 6
 SAMPLER = fastfs.EpisodeSampler(LABELS, query=2)

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastfs.classify.estimators import *  # noqa: F403
+    from fastfs.experiments.task import Task as Task
+    from fastfs.experiments.trained import TrainedModel as TrainedModel
     from fastfs.methods import *  # noqa: F403
 
-_METHODS = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool", "Task", "TrainedModel"]
+_METHODS = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool"]
 _OWN = ["FewShotClassifier", "MultiLabelClassifier", "edit_classifier", "load_classifier"]
-__all__ = [*_OWN, *_METHODS]
+_HOMES = dict.fromkeys(_OWN, "classify.estimators") | dict.fromkeys(_METHODS, "methods")
+_HOMES |= {"Task": "experiments.task", "TrainedModel": "experiments.trained"}
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fastfs.classify' has no attribute {name!r}")
-    home = "fastfs.methods" if name in _METHODS else "fastfs.classify.estimators"
-    return getattr(import_module(home), name)
+    return getattr(import_module(f"fastfs.{_HOMES[name]}"), name)

@@ -16,10 +16,10 @@ from fastfs.classify.heads.kernel import MAX_CENTRES
 from fastfs.encoders.base import Encoder, WordWeights
 from fastfs.encoders.folders import is_copy
 from fastfs.errors import InputError
+from fastfs.experiments.trained import TrainedModel
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.source import SourcePool
-from fastfs.methods.trained import TrainedModel
 from fastfs.text import Corpus, Tokenizer, Vectors, VectorSource, hub, open_vectors
 from fastfs.text.vectors.filled import FilledVectors
 from fastfs.text.vectors.indexed import indexed, source_files

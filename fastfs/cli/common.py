@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
@@ -38,6 +39,9 @@ TextColumnName = Annotated[
 ]
 LabelColumnName = Annotated[
     str | None, typer.Option("--label-column", help="The column or field that holds the label.")
+]
+OovModel = Annotated[
+    Path | None, typer.Option(help="A HiCE model, to infer the words that the vectors lack.")
 ]
 Precision = Annotated[
     Literal["auto", "float32", "int8"] | None,

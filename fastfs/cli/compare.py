@@ -5,44 +5,22 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fastfs.cli import common
-from fastfs.cli.common import Device, Json, LabelColumnName, Long, Precision, TextColumnName
-from fastfs.cli.episodes import (
-    Details,
-    Dirichlet,
-    EpisodeList,
-    GroupsName,
-    HeadSettings,
-    Lam,
-    Queries,
-    Resamples,
-    Unseen,
-    head_settings,
-    size,
-)
-from fastfs.cli.train import EncoderName, SkipSmall
+from fastfs.cli import common, episodes
+from fastfs.cli.groups import spreads_groups
 from fastfs.errors import InputError
 
 _WITH_VECTORS = ["avg+ridge", "idf+ridge", "signatures", "signatures-plus"]
 
 
-def _sizes(what: str) -> Any:
-    forms = "numbers, or ranges such as 2-5 to draw from"
-    return typer.Option(metavar="N,...", help=f"{what}: {forms}. Default: 5.")
-
-
-def _count(text: str, least: int = 1) -> Any:
-    return typer.Option(min=least, metavar="N", help=text)
-
-
+@spreads_groups
 def compare(
-    context: typer.Context,
     data: Annotated[
         list[str],
         typer.Argument(
             help="Files of texts and labels, or labels alone beside --features; or a .toml plan."
         ),
     ],
+    *,
     model: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,25 +28,16 @@ def compare(
             f"own file.py:Name. Default: {', '.join(_WITH_VECTORS)}."
         ),
     ] = None,
-    head: HeadSettings = None,
-    lam: Lam = None,
+    head: episodes.HeadOptions,
     baseline: Annotated[
         str | None, typer.Option(help="The model to take differences from. Default: the first.")
     ] = None,
-    vectors: Annotated[
-        str | None, typer.Option(help="Word vectors, or contextual:MODEL for an encoder's.")
-    ] = None,
-    encoder: EncoderName = None,
-    precision: Precision = None,
-    long: Long = None,
+    inputs: episodes.InputOptions,
     features: Annotated[
         list[str] | None,
         typer.Option(
             help="A .npy or .safetensors file with a row per document; repeat to compare."
         ),
-    ] = None,
-    variant: Annotated[
-        Literal["released", "paper"] | None, typer.Option(help="The signature models' form.")
     ] = None,
     splits: Annotated[
         list[str] | None,
@@ -77,26 +46,12 @@ def compare(
             "A number draws that many from --seed, and all tests on every class. Default: 1."
         ),
     ] = None,
-    way: Annotated[list[str] | None, _sizes("Classes per episode")] = None,
-    shot: Annotated[list[str] | None, _sizes("Labelled rows per class")] = None,
-    query: Annotated[int | None, _count("Query rows of each class. Default: 25.")] = None,
-    queries: Queries = None,
-    dirichlet: Dirichlet = None,
-    unseen: Unseen = None,
-    groups: GroupsName = None,
-    skip_small: SkipSmall = False,
-    episodes: Annotated[int | None, _count("Test episodes of each run. Default: 1000.")] = None,
-    episode_list: EpisodeList = None,
-    resamples: Resamples = None,
-    seeds: Annotated[int | None, _count("How many times to train each model. Default: 1.")] = None,
-    max_steps: Annotated[int | None, _count("Stop training by this step.", 0)] = None,
-    batch_size: Annotated[int | None, _count("Episodes per step.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="Adam's learning rate.")] = None,
-    patience: Annotated[int | None, _count("Validations without gain before stopping.")] = None,
-    max_tokens: Annotated[
-        int | None, _count("Cut texts here for word vectors. Default: no cut.")
+    sizes: episodes.EpisodeOptions,
+    testing: episodes.TestingOptions,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="How many times to train each model. Default: 1.")
     ] = None,
-    min_count: Annotated[int | None, _count("Rarer words get a zero vector.")] = None,
+    training: episodes.TrainingOptions,
     out: Annotated[
         Path | None, typer.Option(help="A folder for the reports. A killed run resumes from it.")
     ] = None,
@@ -107,21 +62,17 @@ def compare(
         bool, typer.Option("--export-predictions", help="Also write each query's class in --out.")
     ] = False,
     overwrite: common.Overwrite = False,
-    details: Details = False,
+    details: episodes.Details = False,
     form: Annotated[
         Literal["table", "markdown", "latex", "csv"],
         typer.Option("--format", help="The form of the printed tables."),
     ] = "table",
-    text_column: TextColumnName = None,
-    label_column: LabelColumnName = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="The data files' text encoding. Default: utf-8.")
-    ] = None,
+    file: episodes.DataFile,
     seed: Annotated[
-        int | None, _count("The episodes' seed, and the first training seed.", 0)
+        int | None, typer.Option(min=0, help="The episodes' seed, and the first training seed.")
     ] = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    device: common.Device = "auto",
+    as_json: common.Json = False,
 ) -> None:
     """Compare methods on the same episodes.
 
@@ -133,26 +84,13 @@ def compare(
       fastfs compare demo --model sentence+ridge,sentence+logistic --query 15 --lam 0.1,1,10
     """
     from fastfs.compare import results, run, table
-    from fastfs.compare.plan import DataSettings
     from fastfs.compare.runner import check_form
 
     check_form(form, details)
-    names = _listed(model)
-    if not (names or any(map(_is_plan, data))):
-        implied = [(vectors, _WITH_VECTORS), (encoder, ["sentence"]), (features, ["features"])]
-        names = [name for given, each in implied if given for name in each]
-        if not names:
-            raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
-    flags = {key: context.params.get(key) for key in DataSettings.__struct_fields__} | {
-        "models": _models(names, features or [], vectors=vectors, encoder=encoder),
-        "head": head_settings(head, lam) or None,
-        "features": features[0] if features and len(features) == 1 else None,
-        "splits": None,
-        "ways": [size("--way", each, 2) for each in _listed(way)] or None,
-        "shots": [size("--shot", each, 1) for each in _listed(shot)] or None,
-        "skip_small": skip_small or None,
-    }
-    plan = _plan(data, splits or [], {key: each for key, each in flags.items() if each is not None})
+    groups = (head, inputs, sizes, testing, training, file)
+    flags = episodes.settings_of(*groups, grid=True, baseline=baseline, seeds=seeds, seed=seed)
+    flags |= _models(episodes.split_commas(model), features or [], inputs, data)
+    plan = _plan(data, splits or [], flags)
     with common.ranks_on(device) as chosen, common.progress("comparing", None) as update:
         try:
             found = run(
@@ -200,22 +138,27 @@ def _is_plan(path: str) -> bool:
     return path.lower().endswith(".toml")
 
 
-def _models(names: list[str], features: list[str], **inputs: Any) -> list[Any] | None:
-    """With several feature files, a model that reads features is run on each."""
+def _models(
+    names: list[str], features: list[str], inputs: episodes.InputOptions, data: list[str]
+) -> dict[str, Any]:
+    """A plan's `models` and `features`. A model that reads features is run on each file of them."""
     from fastfs.methods.user.adapters import as_method
 
+    vectors, encoder = inputs.vectors, inputs.encoder
+    if not (names or any(map(_is_plan, data))):
+        implied = [(vectors, _WITH_VECTORS), (encoder, ["sentence"]), (features, ["features"])]
+        names = [name for given, each in implied if given for name in each]
+        if not names:
+            raise InputError("there is nothing to compare: give --vectors, --encoder or --features")
     if len(features) < 2:
-        return names or None
+        found = {"models": names, "features": features and features[0]}
+        return {key: value for key, value in found.items() if value}
     models: list[Any] = []
     for name in names or ["features"]:
-        method = as_method(name, features=features, **inputs)
+        method = as_method(name, vectors=vectors, encoder=encoder, features=features)
         rest = method.name.removeprefix("features+")
         each_file = [
             {"model": name, "features": file, "name": f"{file}+{rest}"} for file in features
         ]
         models += each_file if "features" in method.reads else [name]
-    return models
-
-
-def _listed(values: list[str] | None) -> list[str]:
-    return [part.strip() for value in values or [] for part in value.split(",")]
+    return {"models": models}

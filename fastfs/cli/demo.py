@@ -29,7 +29,12 @@ def demo(
     """
     from fastfs import text
     from fastfs.episodes import Schedule, evaluate
-    from fastfs.methods import Task, TrainedModel, report
+    from fastfs.experiments.fitting import Fitting
+    from fastfs.experiments.task import Task
+    from fastfs.experiments.testing import evaluate_run
+    from fastfs.experiments.trials import Trial
+    from fastfs.methods.inputs import Inputs
+    from fastfs.methods.registry import Method
 
     chosen, task = common.pick_device(device, small=True), Task(way=5, shot=5, query=15)
     documents = text.read_documents("demo")
@@ -38,30 +43,24 @@ def demo(
         f"{len(documents)} model-written support messages. Training on {len(split.train)} intents "
         f"and testing on {len(split.test)} others, with the vectors of {vectors}."
     )
+    inputs = Inputs(documents, text.open_vectors(vectors), device=chosen)
+    method, schedule = Method.parse("signatures"), Schedule(max_steps=_STEPS)
+    fitting = Fitting(method, method.options(inputs, {}), inputs, split, task, schedule, seed)
     with common.progress("training", _STEPS) as update:
-        trained, module = TrainedModel.train(
-            documents,
-            split,
-            text.open_vectors(vectors),
-            task=task,
-            schedule=Schedule(max_steps=_STEPS),
-            seed=seed,
-            device=chosen,
-            progress=lambda run: update(run.steps, f"best validation {run.best_accuracy:.1%}"),
+        model = fitting.fit(
+            progress=lambda run: update(run.steps, f"best validation {run.best_accuracy:.1%}")
         )
-    if trained.training["interrupted"]:
+    if model.training["interrupted"]:
         raise typer.Exit(130)
-    trial, began = (
-        report.Trial(documents, split, task, _EPISODES, seed, chosen),
-        time.perf_counter(),
-    )
-    found = report.assess(trained, module, trial)
+    trial = Trial(documents=documents, split=split, task=task, episodes=_EPISODES, seed=seed)
+    began = time.perf_counter()
+    found, _ = evaluate_run(model, trial)
     seconds = time.perf_counter() - began
-    means = module.get_buffer("means")  # with the lam that the model starts from
-    baseline = evaluate(means, trial.sampler(), episodes=_EPISODES, lam=0.1).mean
+    means = model.module.get_buffer("means")  # with the lam that the model starts from
+    baseline = evaluate(means, trial.sampler().to(chosen), episodes=_EPISODES, lam=0.1).mean
     lines = [
         str(found),
-        f"Those episodes took {seconds:.1f} s on {found.conditions['backend']} kernels.",
+        f"Those episodes took {seconds:.1f} s on {found.backend} kernels.",
         f"Mean word vectors with ridge score {baseline:.2%}; chance is 20%.",
     ]
     record = found.to_json() | {"seconds": seconds, "baseline_accuracy": baseline}

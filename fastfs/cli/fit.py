@@ -8,8 +8,8 @@ import typer
 
 from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import CorrectedFile, Declining, Opening, given, label_reader
+from fastfs.cli.common import OovModel
 from fastfs.cli.groups import EncoderOptions, spreads_groups
-from fastfs.cli.train import OovModel
 from fastfs.errors import InputError
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 See docs/compare.md for the models and a plan's keys, and docs/reporting.md for the results.
 """
 
-from fastfs.compare.lists import read_episodes, write_episodes
 from fastfs.compare.plan import Plan, read_plan
 from fastfs.compare.results import Result, difference, load_results
 from fastfs.compare.runner import run, table
+from fastfs.experiments.lists import read_episodes, write_episodes
 
 __all__ = [
     "Plan",

@@ -1,11 +1,9 @@
 """Each class's accuracy, the commonest mistakes and the hardest episodes of a result."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict
 
-from torch import Tensor
-
-from fastfs.compare.results import Row
+from fastfs.compare.results import Summary
 from fastfs.compare.tables import (
     comparisons,
     flags,
@@ -15,47 +13,12 @@ from fastfs.compare.tables import (
     spreadsheet,
     task_name,
 )
-from fastfs.episodes.evaluation.counts import ClassCounts
-from fastfs.episodes.samplers import contents
-from fastfs.episodes.samplers.contents import Sampler
-from fastfs.methods.wording import UNTRAINED, span
-from fastfs.rendering import Table
-from fastfs.text import Documents
-
-_KEPT = 10  # mistakes, and episodes
+from fastfs.experiments.records import Run, stopped_at_cap
+from fastfs.experiments.wording import UNTRAINED, span
+from fastfs.rendering.tables import Table, terminal
 
 
-def gathered(
-    documents: Documents,
-    samplers: Sequence[Sampler],
-    accuracies: Tensor,
-    counts: Sequence[Tensor],
-) -> dict[str, Any]:
-    """A Row's fields, from each split's sampler, accuracies [splits,seeds,episodes], and each
-    run's `ClassCounts.table()`."""
-    names = [documents.class_names[label] for label in samplers[0].classes]
-    total = ClassCounts(len(names))
-    for table in counts:
-        total.include(table, accuracies.shape[2])
-    hardest = [
-        {
-            "split": split,
-            "episode": each["episode"],
-            "accuracy": each["accuracy"],
-            "classes": [documents.class_names[label] for label in each["classes"]],
-            "support": [[documents.rows[row] for row in rows] for rows in each["support"]],
-        }
-        for split, (sampler, seeds) in enumerate(zip(samplers, accuracies, strict=True))
-        for each in contents.hardest(seeds.mean(0), sampler, 0, _KEPT)
-    ]
-    return {
-        "confusions": total.confusions(names, _KEPT),
-        "class_accuracies": total.accuracies(names),
-        "hardest": sorted(hardest, key=lambda each: each["accuracy"])[:_KEPT],
-    }
-
-
-def class_table(records: Sequence[Row]) -> Table | None:
+def class_table(records: Sequence[Summary]) -> Table | None:
     """A column for each method of one data set and task; None if their format lacks these."""
     if records[0].class_accuracies is None:
         return None
@@ -75,7 +38,7 @@ def class_table(records: Sequence[Row]) -> Table | None:
     )
 
 
-def hardest_table(records: Sequence[Row]) -> Table | None:
+def hardest_table(records: Sequence[Summary]) -> Table | None:
     rows = [
         [
             method_name(record),
@@ -93,50 +56,51 @@ def hardest_table(records: Sequence[Row]) -> Table | None:
     return Table(title, header, rows, note, 2) if rows else None
 
 
-def tables(records: Sequence[Row]) -> list[Table]:
+def tables(records: Sequence[Summary]) -> list[Table]:
     groups = comparisons(records, "way", "shot")
     made = (make(group) for group in groups for make in (class_table, hardest_table))
     return [table for table in made if table is not None]
 
 
-def run_tables(
-    found: Mapping[str, Any], *, transductive: bool, capped: bool, untrained: bool
-) -> list[Table]:
-    """Of one run alone, from what `gathered` gave."""
+def run_report(run: Run) -> str:
+    """One run for a terminal, with its classes and hardest episodes if it recorded them."""
+    if run.class_accuracies is None or run.hardest is None:
+        return str(run)
     notes = {
-        "The model sees the episode's other queries.": transductive,
-        "Training stopped at its step cap, perhaps too soon.": capped,
-        UNTRAINED: untrained,
+        "The model sees the episode's other queries.": run.sees_other_queries,
+        "Training stopped at its step cap, perhaps too soon.": stopped_at_cap(run.training),
+        UNTRAINED: run.untrained,
     }
     note = " ".join(text for text, holds in notes.items() if holds)
     classes = [
         [each["class"], f"{each['queries']:,}", percent(each["accuracy"])]
-        for each in sorted(found["class_accuracies"], key=lambda each: each["accuracy"])
+        for each in sorted(run.class_accuracies, key=lambda each: each["accuracy"])
     ]
     hardest = [
         [", ".join(each["classes"]), str(each["episode"]), percent(each["accuracy"])]
-        for each in found["hardest"]
+        for each in run.hardest
     ]
-    return [
+    shown = [
         Table("Accuracy for each class", ["Class", "Queries", "Accuracy, %"], classes, note),
         Table("Hardest episodes", ["Classes", "Episode", "Accuracy, %"], hardest, note),
     ]
+    return "\n\n".join([str(run), *(terminal(each).rstrip() for each in shown)])
 
 
-def classes_csv(records: Sequence[Row]) -> str:
+def classes_csv(records: Sequence[Summary]) -> str:
     return _csv(records, "class_accuracies", ["class", "accuracy", "queries"])
 
 
-def hardest_csv(records: Sequence[Row]) -> str:
+def hardest_csv(records: Sequence[Summary]) -> str:
     return _csv(records, "hardest", ["split", "episode", "accuracy", "classes"])
 
 
-def _csv(records: Sequence[Row], field: str, keys: list[str]) -> str:
+def _csv(records: Sequence[Summary], field: str, keys: list[str]) -> str:
     rows = [
         [record.dataset, record.name, span(record.way), span(record.shot)]
         + ["; ".join(each[key]) if key == "classes" else each[key] for key in keys]
         + list(flags(record).values())
         for record in records
-        for each in getattr(record, field) or []
+        for each in asdict(record)[field] or []
     ]
     return spreadsheet(["dataset", "name", "way", "shot", *keys, *flags(records[0])], rows)

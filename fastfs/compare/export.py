@@ -3,19 +3,16 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import product
 from pathlib import Path
 
 from fastfs import outputs, storage
-from fastfs.compare import details, lists, page, tables
+from fastfs.compare import details, page, tables
 from fastfs.compare.results import RESULTS_FILE, Result, save_results
-from fastfs.compare.study import Study
 from fastfs.errors import InputError
+from fastfs.experiments.study import Job, Study
+from fastfs.experiments.trials import Trial
+from fastfs.experiments.wording import span
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.fitting import Fitting
-from fastfs.methods.task import Task
-from fastfs.methods.wording import span
-from fastfs.text import ClassSplit
 
 _REPORTS = {
     "results.csv": tables.FORMATS["csv"],
@@ -38,14 +35,6 @@ def claim(folder: Path, names: Iterable[str], inputs: Sequence[str], overwrite: 
         outputs.claim(path, overwrite)
 
 
-def exported_names(study: Study, episodes: bool, predictions: bool) -> list[str]:
-    """The files that a study exports, of the kinds that were asked for."""
-    each_task = product(study.contenders, study.tasks) if predictions else ()
-    runs = (fitting for pair in each_task for fitting in study.fittings(*pair))
-    names = [predictions_name(study, fitting) for fitting in runs]
-    return [*(episode_files(study) if episodes else ()), *names]
-
-
 def write_reports(results: Sequence[Result], folder: Path) -> None:
     save_results(results, folder)
     rows = [result.row for result in results]
@@ -54,29 +43,24 @@ def write_reports(results: Sequence[Result], folder: Path) -> None:
             file.write(render(rows))
 
 
-def episode_files(study: Study) -> dict[str, tuple[Task, ClassSplit]]:
-    """The name of each task's and split's file in the comparison's folder."""
+def episode_files(study: Study) -> dict[str, Trial]:
+    """Each trial, by the name of its file in the comparison's folder."""
     return {
-        f"episodes/{_stem(study.name)}-split{number}-{_sizes(task)}.jsonl": (task, split)
-        for (number, split), task in product(enumerate(study.splits), study.tasks)
+        f"episodes/{_stem(study.name)}-split{number}-{_sizes(trial)}.jsonl": trial
+        for trials in study.trials
+        for number, trial in enumerate(trials)
     }
 
 
-def write_episodes(study: Study, folder: Path) -> None:
-    for name, drawn in episode_files(study).items():
-        sampler = study.sampler(*drawn)
-        lists.write_episodes(folder / name, sampler, study.documents, episodes=study.episodes)
+def predictions_name(job: Job) -> str:
+    """The name of a run's file in the comparison's folder. Other settings give another."""
+    run = fingerprint_json([job.key, job.trial.episodes])
+    method = _stem(job.fitting.method.name.replace("+", "-"))
+    return f"predictions/{_stem(job.dataset)}-{_sizes(job.trial)}-{method}-{run}.csv"
 
 
-def predictions_name(study: Study, fitting: Fitting) -> str:
-    """Of a run's file in the comparison's folder. Other settings give another name."""
-    run = fingerprint_json([fitting.key, *study.tested, study.episodes])
-    method = _stem(fitting.method.name.replace("+", "-"))
-    return f"predictions/{_stem(study.name)}-{_sizes(fitting.task)}-{method}-{run}.csv"
-
-
-def _sizes(task: Task) -> str:
-    return f"{span(task.way)}way-{span(task.shot)}shot"
+def _sizes(trial: Trial) -> str:
+    return f"{span(trial.task.way)}way-{span(trial.task.shot)}shot"
 
 
 def _stem(name: str) -> str:

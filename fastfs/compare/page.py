@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fastfs.compare import details, tables
-from fastfs.compare.results import Row
+from fastfs.compare.results import Summary
 from fastfs.rendering import render_page
 from fastfs.rendering.tables import legend
 
 
-def html(records: Sequence[Row]) -> str:
+def html(records: Sequence[Summary]) -> str:
     return render_page(
         Path(__file__).with_name("page.html"),
         title="Few-shot comparison",
@@ -20,7 +20,7 @@ def html(records: Sequence[Row]) -> str:
     )
 
 
-def _section(records: list[Row]) -> dict[str, Any]:
+def _section(records: list[Summary]) -> dict[str, Any]:
     differences = [record.difference or {"mean": 0.0, "ci95": None} for record in records]
     main, *further = tables.tables(records)
     return {

@@ -1,11 +1,11 @@
-"""What to compare. The fields are the keys of the TOML file."""
+"""Plans, which say what to compare, and how they are read from a TOML file."""
 
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import msgspec.toml
@@ -14,6 +14,7 @@ import torch
 
 from fastfs.encoders.contextual import PREFIX
 from fastfs.errors import InputError
+from fastfs.experiments.settings import DataEntry, DataSettings, ModelEntry, ModelSettings, given
 from fastfs.methods.settings import flattened
 from fastfs.methods.user.names import with_files
 from fastfs.storage import PathLike
@@ -21,88 +22,12 @@ from fastfs.text import ClassSplit, read_lines
 
 FORMAT_VERSION = 2  # which only adds keys and kinds of value, so a plan need not say which it is
 
-_Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
-_Natural = Annotated[int, msgspec.Meta(ge=0)]
-_Way = Annotated[int, msgspec.Meta(ge=2)]
-_Split = str | dict[str, Any]  # a file, a name, or the lists of classes themselves
-_Filled = msgspec.Meta(min_length=1)
-# Low and high. As a tuple in a union with a bounded number, it would crash msgspec 0.23.
-_Range = msgspec.Meta(min_length=2, max_length=2)
 _FILES = ("splits", "groups", "episode_list")
+_INPUTS = ("vectors", "encoder", "features")
 _ARRAYS = ("path", "features", "groups")  # in Python, these may hold a value for each row
-_SIZES = ("ways", "shots", "query", "queries", "dirichlet", "unseen", "groups")
 _DEEPEST = 32
 _TOO_DEEP = "the plan's lists or tables are nested too deeply"
-_Settings = TypeVar("_Settings", bound="ModelSettings")
-
-
-class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """What may differ between methods on the same episodes. None leaves it to the level above."""
-
-    vectors: str | None = None
-    encoder: str | None = None
-    precision: Literal["auto", "float32", "int8"] | None = None
-    long: Literal["truncate", "mean"] | None = None
-    features: Any = None  # a file; in Python also an array [rows, d]
-    head: dict[str, Any] | None = None  # its settings; from a list, validation chooses
-    variant: Literal["released", "paper"] | None = None
-    max_tokens: _Count | None = None
-    min_count: _Count | None = None
-    max_steps: _Natural | None = None
-    batch_size: _Count | None = None
-    learning_rate: float | None = None
-    patience: _Count | None = None
-
-
-class ModelEntry(ModelSettings, kw_only=True):
-    model: Any  # a name; in Python also an object, or a pair of either
-    name: str | None = None
-
-
-class DataSettings(ModelSettings, kw_only=True):
-    models: Annotated[list[str | ModelEntry], _Filled] | None = None
-    baseline: str | None = None
-    splits: _Split | _Count | Annotated[list[_Split], _Filled] | None = None  # a number is drawn
-    ways: Annotated[list[_Way | Annotated[list[_Way], _Range]], _Filled] | None = None
-    shots: Annotated[list[_Count | Annotated[list[_Count], _Range]], _Filled] | None = None
-    query: _Count | None = None
-    queries: _Count | None = None
-    dirichlet: Annotated[float, msgspec.Meta(gt=0)] | None = None
-    unseen: _Natural | None = None
-    groups: Any = None  # a column or a file; in Python also an array [rows]
-    skip_small: bool | None = None
-    episodes: _Count | None = None
-    episode_list: str | None = None  # a file of test episodes, which then sets their sizes
-    resamples: _Natural | None = None
-    seeds: _Count | None = None
-    seed: _Natural | None = None
-    text_column: str | None = None
-    label_column: str | None = None
-    encoding: str | None = None
-
-
-class DataEntry(DataSettings, kw_only=True):
-    path: Any  # a file; in Python also Documents, or labels [rows]
-    name: str | None = None
-
-
-_DEFAULTS = DataSettings(
-    precision="auto",
-    long="mean",
-    variant="released",
-    min_count=1,
-    splits=1,
-    ways=[5],
-    shots=[5],
-    query=25,
-    unseen=0,
-    skip_small=False,
-    episodes=1000,
-    resamples=0,
-    seeds=1,
-    seed=0,
-    encoding="utf-8",
-)
+_Settings = TypeVar("_Settings", bound=ModelSettings)
 
 
 class Plan(DataSettings, kw_only=True):
@@ -112,7 +37,7 @@ class Plan(DataSettings, kw_only=True):
     set's, and that over the plan's.
     """
 
-    data: Annotated[list[DataEntry], _Filled]
+    data: Annotated[list[DataEntry], msgspec.Meta(min_length=1)]
     format_version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)] = 1
 
     @classmethod
@@ -146,33 +71,28 @@ class Plan(DataSettings, kw_only=True):
                         entry["head"] = _merged(flattened(entry.get("head") or {}), head)
         return Plan.from_dict(plain)
 
-    def studies(self) -> list[tuple[Any, list[Any]]]:
+    def studies(self) -> list[tuple[DataEntry, list[ModelEntry]]]:
         """Internal: each DataEntry with its ModelEntries, filled in from the levels above them."""
         studies = []
         for entry in self.data:
-            data = _filled(entry, DataSettings, self, _DEFAULTS)
-            if data.episode_list is not None:
-                given = _filled(entry, DataSettings, self)
-                data.episodes = given.episodes  # by default, all
-                for key in (key for key in _SIZES if getattr(given, key) is not None):
-                    raise InputError(f"`episode_list=` sets the sizes, so leave out `{key}=`")
+            data = _filled(entry, DataSettings, self)
             if data.models is None:
                 raise InputError("there is nothing to compare: name some with `models=`")
             models = [
                 each if isinstance(each, ModelEntry) else ModelEntry(model=each)
                 for each in data.models
             ]
+            heads = [each.head or {} for each in models]
             shared = _merged(_for_any_head(self.head), _for_any_head(entry.head))
-            heads = [_merged(shared, flattened(each.head or {})) for each in models]
             models = [_filled(each, ModelSettings, data) for each in models]
-            for each, head in zip(models, heads, strict=True):
-                each.head = head
+            for each, own in zip(models, heads, strict=True):
+                each.head = _merged(shared, flattened(own))
             studies.append((data, models))
         return studies
 
 
 def read_plan(path: PathLike) -> Plan:
-    """From a TOML file. Its paths may hold $VARIABLES, and are relative to it.
+    """Read a plan from a TOML file. Its paths may hold $VARIABLES, and are relative to it.
 
     Reading it runs none of the code that it names; `run` does.
     """
@@ -194,9 +114,8 @@ def read_plan(path: PathLike) -> Plan:
                 each.model = with_files(each.model, beside)
             else:
                 raise InputError(f"{os.fspath(path)}: a `model` is a string, not {each.model!r}")
-        for entry in [level, *models]:
-            for key in ("path", *_FILES, "vectors", "encoder", "features"):
-                value = getattr(entry, key, None)
+        for entry in [level, *(each for each in models if isinstance(each, ModelEntry))]:
+            for key, value in given(entry, "path", *_FILES, *_INPUTS).items():
                 # A split is never a folder, but may be named like its data's folder.
                 where = (Path(path).parent, os.path.isfile if key in _FILES else os.path.exists)
                 if isinstance(value, list):
@@ -208,7 +127,7 @@ def read_plan(path: PathLike) -> Plan:
 
 def named_files(data: DataEntry) -> list[str]:
     """Whatever a data set's entry gives as text, and may therefore be a file that is read."""
-    values = (getattr(data, key) for key in ("path", *_FILES))
+    values = given(data, "path", *_FILES).values()
     found = [data.splits] if isinstance(data.splits, list) else []
     return [each for each in chain(values, *found) if isinstance(each, str)]
 
@@ -255,12 +174,10 @@ def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in earlier.items() if key not in later} | later
 
 
-def _filled(entry: _Settings, kind: type[ModelSettings], *levels: ModelSettings) -> _Settings:
-    found = {}
-    for key in kind.__struct_fields__:
-        values = (getattr(level, key) for level in (entry, *levels))
-        found[key] = next((value for value in values if value is not None), None)
-    return msgspec.structs.replace(entry, **found)
+def _filled(entry: _Settings, kind: type[ModelSettings], above: ModelSettings) -> _Settings:
+    """The entry, with the settings of this `kind` that it leaves to the level `above`."""
+    keys = kind.__struct_fields__
+    return msgspec.structs.replace(entry, **given(above, *keys) | given(entry, *keys))
 
 
 def _located(value: Any, folder: Path, exists: Callable[[Path], bool]) -> Any:

@@ -1,8 +1,7 @@
 """One method's result on one data set and task, and differences between two of them."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,18 @@ import torch
 from torch import Tensor
 
 from fastfs import storage
-from fastfs.arguments import check_type, checks_types
+from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeSampler, Evaluation
 from fastfs.episodes.evaluation.statistics import Estimate, estimate
-from fastfs.episodes.samplers import contents
 from fastfs.errors import InputError
+from fastfs.experiments.records import Record, figure, stopped_at_cap
+from fastfs.experiments.task import Task
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
-from fastfs.methods.task import Task
 from fastfs.nn.names import HEADS
 from fastfs.text import ClassSplit, Documents
 from fastfs.text.streams import read_json
 
-# Version 1 lacks the fields of a Row that have defaults, and 2 lacks `untrained`.
+# Version 1 lacks the fields of a Summary that have defaults, and 2 lacks `untrained`.
 FORMAT_VERSION = 3
 RESULTS_FILE = "results.json"
 _KIND = "comparison"
@@ -33,67 +32,38 @@ _PAIRING = ("splits", "way", "shot", "query", "skip_small", "seed", "episodes", 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
-    """A result's figures, which are None where unknown, and all that they depend on."""
+class Summary(Record):
+    """The record of a model's runs on one data set and task: one for each split and seed."""
 
     name: str
     dataset: str
-    way: int | tuple[int, int]  # this and the next: a number, or an inclusive range
-    shot: int | tuple[int, int]
-    query: int
-    skip_small: bool
-    accuracy: float | None  # this and the next six are those of an Estimate
-    ci95: float | None
-    ci95_episodes: float | None
+    ci95_episodes: float | None  # this and the next three are those of an Estimate
     sd_episodes: float | None
     sd_seeds: float | None
     sd_splits: float | None
-    unsolved: int
-    difference: dict[str, Any] | None = None  # the baseline's name, and an Estimate
-    episodes: int
-    seed: int
-    training_seeds: list[list[int]]  # for each split
-    model: str
-    options: dict[str, Any]
-    text: dict[str, int | None]
-    data: dict[str, Any]  # this and the three sources below: a name and a fingerprint
     splits: list[str]  # fingerprints
-    classes: list[dict[str, Any]]
-    vectors: dict[str, Any] | None
-    encoder: dict[str, Any] | None
-    features: dict[str, Any] | None
+    classes: list[dict[str, Any]]  # for each split
+    training_seeds: list[list[int]]  # for each split
     training: list[dict[str, Any] | None]  # for each run
-    confusions: list[dict[str, Any]]
     accuracies_file: str
-    stream_version: int
-    fastfs_version: str
-    backend: str
-    uneven: dict[str, Any] | None = None  # a VariableSampler's queries, dirichlet, unseen, groups
+    difference: dict[str, Any] | None = None  # the baseline's name, and an Estimate
+    from_best: dict[str, Any] | None = None  # the name of the task's "best", and an Estimate
     auroc: dict[str, Any] | None = None  # with unseen classes: an Estimate, and its `difference`
     aurocs_file: str | None = None
-    head: dict[str, Any] = field(default_factory=dict)  # the settings given; a list was swept
-    tested_heads: list[dict[str, Any]] = field(default_factory=list)  # each run's, in full
-    sweeps: list[list[dict[str, Any]]] = field(default_factory=list)  # each run's candidates
-    code: str | None = None  # a fingerprint of the user's own code
-    sees_other_queries: bool = False
-    ci95_rows: float | None = None  # that of an Estimate, with resamples
+    tested_heads: list[dict[str, Any]] = field(default_factory=list)  # for each run
+    sweeps: list[list[dict[str, Any]]] = field(default_factory=list)  # for each run
     row_gaps: list[list[list[float | None]]] | None = None  # [splits, seeds, resamples]
-    from_best: dict[str, Any] | None = None  # the name of the task's "best", and an Estimate
     episode_fingerprints: list[str] | None = None  # for each split
-    episode_list: dict[str, Any] | None = None  # its name and fingerprint, if none were drawn
-    class_accuracies: list[dict[str, Any]] | None = None  # with `confusions`, over every run
-    hardest: list[dict[str, Any]] | None = None
     predictions_files: list[str] | None = None  # for each run
-    untrained: bool | None = None  # some run tested the weights that it started from
 
     @property
     def capped(self) -> bool:
         """Whether any run was ended by its limit on steps, and not by its validation."""
-        return any(stopped_at_cap(run) for run in self.training if run is not None)
+        return any(map(stopped_at_cap, self.training))
 
     @property
     def tests_untrained(self) -> bool:
-        """`untrained`, or for an older record what its best steps and its model's name show."""
+        """Whether it is `untrained`. An older record shows that by its best steps and model."""
         if self.untrained is not None:
             return self.untrained
         first, _, learner = self.model.partition("+")
@@ -119,9 +89,9 @@ class Result:
     aurocs: Tensor | None = field(default=None, repr=False, kw_only=True)
 
     @property
-    def row(self) -> Row:
+    def row(self) -> Summary:
         """Internal: the record, with its fields as attributes."""
-        return msgspec.convert(self.record, Row)
+        return msgspec.convert(self.record, Summary)
 
 
 @checks_types
@@ -136,8 +106,6 @@ def difference(
     An Evaluation is paired with each seed of the Result's split that has its episodes. `data` is
     checked against a Result's fingerprint. A Result of format 1 needs it, to draw its episodes.
     """
-    check_type("result", result, Result | Evaluation, "a Result or an Evaluation")
-    check_type("baseline", baseline, Result | Evaluation, "a Result or an Evaluation")
     for each in (result, baseline):
         if isinstance(each, Result) and data is not None:
             _same("data", each.record["data"]["fingerprint"], data.fingerprint)
@@ -199,7 +167,7 @@ def _figures(
     return accuracies[split, None], None if gaps is None else gaps[split, None]
 
 
-def _fingerprints(row: Row, data: Documents | None) -> list[str]:
+def _fingerprints(row: Summary, data: Documents | None) -> list[str]:
     if row.episode_fingerprints is not None:
         return row.episode_fingerprints
     if data is None or row.uneven or isinstance(row.way, tuple) or isinstance(row.shot, tuple):
@@ -211,7 +179,7 @@ def _fingerprints(row: Row, data: Documents | None) -> list[str]:
     task = Task(way=row.way, shot=row.shot, query=row.query, skip_small=row.skip_small)
     splits = map(ClassSplit.from_dict, row.classes)
     samplers = (task.sampler(data, split, "test", row.seed) for split in splits)
-    return [contents.fingerprint(sampler, 0, row.episodes) for sampler in samplers]
+    return [sampler.fingerprint(0, row.episodes) for sampler in samplers]
 
 
 def _same(what: str, *both: Any) -> None:
@@ -221,20 +189,14 @@ def _same(what: str, *both: Any) -> None:
         )
 
 
-def stopped_at_cap(run: Mapping[str, Any]) -> bool:
-    """Whether a training run, as results and saved models record it, ran out of steps."""
-    stalled = run["steps"] - run["best_step"] >= run["patience"] * run["validate_every"]
-    return 0 < run["max_steps"] <= run["steps"] and not stalled
-
-
 def row_gaps(stored: list[Any] | None) -> Tensor | None:
-    """A Row's, with NaN for None."""
+    """Turn a record's `row_gaps` into a tensor, with NaN for None."""
     return None if stored is None else torch.from_numpy(np.array(stored, np.float64))
 
 
 def plain(found: Estimate) -> dict[str, Any]:
-    """For JSON, which has no NaN."""
-    return {key: None if math.isnan(value) else value for key, value in asdict(found).items()}
+    """Turn an Estimate into a dict that JSON can hold."""
+    return {key: figure(value) for key, value in asdict(found).items()}
 
 
 def to_json(results: Sequence[Result]) -> dict[str, Any]:

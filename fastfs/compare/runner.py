@@ -1,4 +1,4 @@
-"""From a plan to its results."""
+"""Runs a plan, and gathers each model's runs into its result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -9,23 +9,20 @@ from typing import Any
 import torch
 
 from fastfs import storage
-from fastfs._version import __version__
 from fastfs.arguments import as_device, checks_types
 from fastfs.compare import export, tables
-from fastfs.compare.details import gathered
 from fastfs.compare.details import tables as detail_tables
 from fastfs.compare.plan import Plan, named_files
-from fastfs.compare.results import Result, Row, difference, pair_with_best, plain, row_gaps
-from fastfs.compare.runs import Outcome, Runs
-from fastfs.compare.study import Contender, Study, refuse_repeats
-from fastfs.episodes import EpisodeSampler
+from fastfs.compare.results import Result, Summary, difference, pair_with_best, plain, row_gaps
 from fastfs.episodes.evaluation.statistics import estimate
 from fastfs.episodes.ranks import Ranks
-from fastfs.episodes.samplers import contents
 from fastfs.errors import InputError
+from fastfs.experiments.lists import write_episodes
+from fastfs.experiments.runs import Runner
+from fastfs.experiments.study import Job, Study, refuse_repeats
+from fastfs.experiments.testing import class_details, conditions
+from fastfs.experiments.trials import Trial
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.fitting import backend_of
-from fastfs.methods.task import Task
 from fastfs.ops import backends
 from fastfs.rendering.tables import FORMS
 
@@ -59,31 +56,34 @@ def run(
     if folder is not None and ranks.first:
         export.claim(folder, export.REPORTS, inputs, overwrite)
     studies = [Study(data, models, device) for data, models in entries]
-    if folder is not None and ranks.first:
-        names = (export.exported_names(s, export_episodes, export_predictions) for s in studies)
-        export.claim(folder, chain(*names), inputs, overwrite)
     refuse_repeats([study.name for study in studies], "data sets")
     _refuse_unused([each for study in studies for each in study.settings])
-    work = [_fittings(study) for study in studies]
+    work = [study.all_jobs() for study in studies]
+    lists = [export.episode_files(study) if export_episodes else {} for study in studies]
+    if folder is not None and ranks.first:
+        named = (job for jobs in work for job in jobs.values() if export_predictions)
+        export.claim(folder, chain(*lists, map(export.predictions_name, named)), inputs, overwrite)
     total, done, found = sum(map(len, work)), 0, []
 
     def note(text: str) -> None:
         if progress is not None:
             progress(done, total, text)
 
+    def predictions(job: Job) -> Path | None:
+        return folder / export.predictions_name(job) if folder and export_predictions else None
+
+    runner = Runner(folder and folder / "runs", ranks, note, predictions)
     while studies:  # a finished study's corpus is let go
-        study, fittings, outcomes = studies.pop(0), work.pop(0), {}
-        runs = Runs(
-            study, folder and folder / "runs", ranks, note, folder if export_predictions else None
-        )
-        for key, outcome in runs.outcomes(fittings):
-            outcomes[key], done = outcome, done + 1
+        study, files, tested = studies.pop(0), lists.pop(0), {}
+        for key, result in runner.run(work.pop(0)):
+            tested[key], done = result, done + 1
             note("")
-        if ranks.first:
-            for task in study.tasks:
-                found += _results(study, task, outcomes, export_predictions)
-            if folder is not None and export_episodes:
-                export.write_episodes(study, folder)
+        for trials in study.trials if ranks.first else ():
+            found += _results(study, trials, tested, export_predictions)
+        if folder is not None and ranks.first:
+            for name, trial in files.items():
+                sampler = trial.sampler()
+                write_episodes(folder / name, sampler, trial.documents, episodes=trial.episodes)
     if folder is not None and ranks.first:
         export.write_reports(found, folder)
     return found
@@ -116,27 +116,14 @@ def _refuse_unused(settings: list[tuple[str, bool]]) -> None:
             raise InputError(f"none of these models' heads has the setting {key.lstrip('*.')!r}")
 
 
-def _fittings(study: Study) -> dict[str, Any]:
-    """By key, so that runs which cannot differ are done once."""
-    return {
-        fitting.key: fitting
-        for contender in study.contenders
-        for task in study.tasks
-        for fitting in study.fittings(contender, task)
-    }
-
-
-def _results(study: Study, task: Task, outcomes: dict[str, Any], exported: bool) -> list[Result]:
-    samplers = [study.sampler(task, split) for split in study.splits]
-    found = {each.name: _result(study, task, each, outcomes, samplers) for each in study.contenders}
-    fingerprints = [contents.fingerprint(sampler, 0, study.episodes) for sampler in samplers]
-    for each in study.contenders:
-        files = [
-            export.predictions_name(study, run) for run in study.fittings(each, task) if exported
-        ]
-        found[each.name].record.update(
-            episode_fingerprints=fingerprints, predictions_files=files or None
-        )
+def _results(
+    study: Study, trials: list[Trial], tested: dict[str, Any], exported: bool
+) -> list[Result]:
+    """The results of all models on one task, with the differences between them."""
+    found = {name: _result(study, name, trials, tested, exported) for name in study.models}
+    fingerprints = [trial.sampler().fingerprint(0, trial.episodes) for trial in trials]
+    for result in found.values():
+        result.record["episode_fingerprints"] = fingerprints
     pair_with_best(list(found.values()))
     for name, result in found.items():
         if name != study.baseline:
@@ -150,54 +137,39 @@ def _results(study: Study, task: Task, outcomes: dict[str, Any], exported: bool)
 
 
 def _result(
-    study: Study,
-    task: Task,
-    contender: Contender,
-    outcomes: dict[str, Outcome],
-    samplers: list[Any],
+    study: Study, name: str, trials: list[Trial], tested: dict[str, Any], exported: bool
 ) -> Result:
-    keys = [fitting.key for fitting in study.fittings(contender, task)]
-    runs = [outcomes[key] for key in keys]
-    accuracies = torch.stack([run.accuracies for run in runs]).unflatten(0, (len(study.splits), -1))
-    each_run = (run.row_gaps or [] for run in runs)
-    gaps = [[next(each_run) for _ in seeds] for seeds in study.seeds] if study.resamples else None
-    figures = plain(estimate(accuracies, row_gaps(gaps)))
-    documents, inputs = study.documents, contender.inputs
-    method, tested = contender.method, fingerprint_json([keys, *study.tested, study.episodes])
-    kept = [run.aurocs for run in runs if run.aurocs is not None]
+    jobs = study.jobs(name, trials)
+    runs, tests = zip(*(tested[job.key] for job in jobs), strict=True)
+    accuracies = torch.stack([each.accuracies.cpu() for each in tests])
+    accuracies = accuracies.unflatten(0, (len(trials), -1))
+    kept = [each.aurocs.cpu() for each in tests if each.aurocs is not None]
     aurocs = torch.stack(kept).view_as(accuracies) if kept else None
-    sources: dict[str, Any] = inputs.identity(contender.method.reads)
-    row = Row(
-        name=contender.name,
+    each_run = (each.row_gaps for each in runs)
+    gaps = [[next(each_run) for _ in seeds] for seeds in study.seeds] if runs[0].row_gaps else None
+    figures = plain(estimate(accuracies, row_gaps(gaps)))
+    stem = f"accuracies/{fingerprint_json([[job.key for job in jobs], trials[0].episodes])}"
+    summary = Summary(
+        name=name,
         dataset=study.name,
-        **task.to_dict(),
+        **conditions(study.models[name], trials[0]),
+        **class_details(trials, accuracies, tests),
         accuracy=figures.pop("mean"),
         **figures,
-        episodes=study.episodes,
-        seed=study.seed,
-        training_seeds=study.seeds,
-        model=contender.method.name,
-        options=contender.options,
-        text={"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
-        data={"name": documents.name, "fingerprint": documents.fingerprint},
-        splits=[split.fingerprint for split in study.splits],
-        classes=[split.to_dict() for split in study.splits],
-        **sources,
-        training=[run.training for run in runs],
-        **gathered(documents, samplers, accuracies, [run.counts for run in runs]),
         row_gaps=gaps,
-        episode_list=study.episode_list,
-        accuracies_file=f"accuracies/{tested}.npy",
         auroc=None if aurocs is None else plain(estimate(aurocs)) | {"difference": None},
-        aurocs_file=None if aurocs is None else f"accuracies/{tested}.aurocs.npy",
-        head=method.settings,
-        tested_heads=[run.head for run in runs],
-        sweeps=[run.sweep for run in runs if run.sweep],
-        code=method.code,
-        untrained=any(run.untrained for run in runs),
-        sees_other_queries=method.transductive,
-        stream_version=EpisodeSampler.stream_version,
-        fastfs_version=__version__,
-        backend=backends.listed(run.backend for run in runs) or backend_of(study.device),
+        splits=[trial.split.fingerprint for trial in trials],
+        classes=[trial.split.to_dict() for trial in trials],
+        training_seeds=study.seeds,
+        training=[each.training for each in runs],
+        tested_heads=[each.tested_head for each in runs],
+        sweeps=[each.sweep for each in runs if each.sweep],
+        untrained=any(each.untrained for each in runs),
+        backend=backends.listed(each.backend for each in runs) or "",
+        accuracies_file=f"{stem}.npy",
+        aurocs_file=None if aurocs is None else f"{stem}.aurocs.npy",
+        predictions_files=[*map(export.predictions_name, jobs)] if exported else None,
     )
-    return Result(asdict(row), accuracies, aurocs=aurocs)
+    return Result(
+        {"name": name, "dataset": study.name} | asdict(summary), accuracies, aurocs=aurocs
+    )

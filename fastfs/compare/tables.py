@@ -4,10 +4,12 @@ import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from operator import attrgetter
 from typing import Any
 
-from fastfs.compare.results import Row
-from fastfs.methods.wording import describe_head, describe_sizes, describe_uneven, span
+from fastfs.compare.results import Summary
+from fastfs.experiments.wording import describe_head, describe_sizes, describe_uneven, span
 from fastfs.rendering import printable
 from fastfs.rendering.tables import (
     BEST,
@@ -26,38 +28,38 @@ _FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
 _SHARED = ("dataset", "splits", "training_seeds", "episodes", "query", "uneven", "episode_list")
 
 
-def grouped(records: Iterable[Row], *keys: str) -> list[list[Row]]:
+def grouped(records: Iterable[Summary], *keys: str) -> list[list[Summary]]:
     """The records that agree in `keys`, in the order of their first."""
-    groups: dict[tuple[Any, ...], list[Row]] = {}
+    groups: dict[tuple[Any, ...], list[Summary]] = {}
     for record in records:
-        groups.setdefault(tuple(getattr(record, key) for key in keys), []).append(record)
+        groups.setdefault(attrgetter(*keys)(record), []).append(record)
     return list(groups.values())
 
 
-def comparisons(records: Iterable[Row], *keys: str) -> list[list[Row]]:
+def comparisons(records: Iterable[Summary], *keys: str) -> list[list[Summary]]:
     """The records that can share a table and its note, parted further by `keys`.
 
     Those of several runs may be given together. A method that comes twice starts a new table.
     """
-    groups: dict[tuple[Any, ...], list[Row]] = {}
+    groups: dict[tuple[Any, ...], list[Summary]] = {}
     repeats: Counter[tuple[Any, ...]] = Counter()
     for record in records:
         baseline = record.difference["baseline"] if record.difference else record.name
         shared = [baseline, record.data["fingerprint"], len((record.row_gaps or [[[]]])[0][0])]
-        shared += [getattr(record, key) for key in (*_SHARED, *keys)]
+        shared += attrgetter(*_SHARED, *keys)(record)
         cell = (table := repr(shared), record.name, record.way, record.shot)
         repeats[cell] += 1
         groups.setdefault((table, repeats[cell]), []).append(record)
     return list(groups.values())
 
 
-def method_name(record: Row, *, cap: bool = True) -> str:
+def method_name(record: Summary, *, cap: bool = True) -> str:
     name = record.name + (" (transductive)" if record.transductive else "")
     name += " (untrained)" if record.tests_untrained else ""
     return name + (CAPPED if cap and record.capped else "")
 
 
-def task_name(record: Row) -> str:
+def task_name(record: Summary) -> str:
     return describe_sizes(record.way, record.shot)
 
 
@@ -68,7 +70,7 @@ def percent(value: float | None, interval: float | None = None, *, sign: str = "
 
 
 def interval(figures: Mapping[str, Any]) -> float | None:
-    """The widest that a record or an Estimate has: the one that tables show."""
+    """The interval that tables show: the widest that a record or an Estimate has."""
     return figures["ci95"] if figures.get("ci95_rows") is None else figures["ci95_rows"]
 
 
@@ -78,7 +80,7 @@ def significant(gap: Mapping[str, Any] | None) -> bool | None:
     return None if gap is None or half is None else abs(gap["mean"]) > half
 
 
-def accuracy(record: Row) -> str:
+def accuracy(record: Summary) -> str:
     return percent(record.accuracy, interval(vars(record))) + (CAPPED if record.capped else "")
 
 
@@ -89,7 +91,7 @@ def paired(gap: Mapping[str, Any] | None) -> str:
     return percent(gap["mean"], interval(gap), sign="+") + (SIGNIFICANT if significant(gap) else "")
 
 
-def standing(record: Row, rivals: Sequence[Row]) -> str | None:
+def standing(record: Summary, rivals: Sequence[Summary]) -> str | None:
     """BEST among the `rivals` of its task, LEVEL with the best, or neither."""
     known = [each.accuracy for each in rivals if each.accuracy is not None]
     best = [each.name for each in rivals if len(known) > 1 and each.accuracy == max(known)]
@@ -99,7 +101,7 @@ def standing(record: Row, rivals: Sequence[Row]) -> str | None:
     return LEVEL if gap and gap["best"] in best and significant(gap) is False else None
 
 
-def scope(records: Sequence[Row]) -> str:
+def scope(records: Sequence[Summary]) -> str:
     """What the intervals of one data set's `records` cover."""
     first = records[0]
     counts = {"training seed": len(first.training_seeds[0]), "class split": len(first.splits)}
@@ -126,7 +128,7 @@ def scope(records: Sequence[Row]) -> str:
     return text
 
 
-def marks(records: Sequence[Row]) -> str:
+def marks(records: Sequence[Summary]) -> str:
     """What a table of `records` says of the marks on its methods."""
     text = ""
     if any(record.transductive for record in records):
@@ -141,7 +143,7 @@ def marks(records: Sequence[Row]) -> str:
     return text
 
 
-def accuracy_table(records: Sequence[Row]) -> Table:
+def accuracy_table(records: Sequence[Summary]) -> Table:
     """One data set's methods, with two columns for each task."""
     header, methods = ["Method"], grouped(records, "name")
     named = (max(group, key=lambda each: each.tests_untrained) for group in methods)
@@ -157,8 +159,8 @@ def accuracy_table(records: Sequence[Row]) -> Table:
     return Table(f"{records[0].dataset}: accuracy, %", header, rows, scope(records), 1, styles)
 
 
-def auroc_table(records: Sequence[Row]) -> Table | None:
-    """None where no query is of an unseen class."""
+def auroc_table(records: Sequence[Summary]) -> Table | None:
+    """Each method's AUROC; None where no query is of an unseen class."""
     rows = []
     for each in records:
         if each.auroc is None:
@@ -175,8 +177,8 @@ def auroc_table(records: Sequence[Row]) -> Table | None:
     )
 
 
-def settings_table(records: Sequence[Row]) -> Table | None:
-    """None where every head has its default settings."""
+def settings_table(records: Sequence[Summary]) -> Table | None:
+    """The heads' settings; None where all have their defaults."""
     rows = [
         [method_name(each), task_name(each), describe_head(each.head, each.tested_heads)]
         for each in records
@@ -187,24 +189,21 @@ def settings_table(records: Sequence[Row]) -> Table | None:
     return Table(f"{records[0].dataset}: head settings", header, rows, note) if rows else None
 
 
-def variation_table(records: Sequence[Row]) -> Table | None:
-    """None where episodes are the only source of variation."""
+def variation_table(records: Sequence[Summary]) -> Table | None:
+    """The sources of variation; None where episodes are the only one."""
     if len(records[0].training_seeds[0]) == len(records[0].splits) == 1:
         return None
-    keys = ("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
+    spreads = attrgetter("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
     return Table(
         f"{records[0].dataset}: sources of variation, points",
         ["Method", "Task", "Episode", "Seed", "Split", "Episodes only"],
-        [
-            [method_name(each), task_name(each), *(percent(getattr(each, key)) for key in keys)]
-            for each in records
-        ],
+        [[method_name(each), task_name(each), *map(percent, spreads(each))] for each in records],
         "Standard deviations of one episode, one training seed and one class split; then the 95% "
         "interval over episodes alone. More episodes narrow only that part of the interval.",
     )
 
 
-def tables(records: Sequence[Row], *keys: str) -> list[Table]:
+def tables(records: Sequence[Summary], *keys: str) -> list[Table]:
     """The tables of each of the `comparisons`."""
     groups = comparisons(records, *keys)
     kinds = (accuracy_table, auroc_table, settings_table, variation_table)
@@ -219,13 +218,13 @@ def spreadsheet(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def csv(records: Sequence[Row]) -> str:
+def csv(records: Sequence[Summary]) -> str:
     """A row for each result, with fractions in full."""
     rows = [_flat(record) for record in records]
     return spreadsheet(list(rows[0]), [list(row.values()) for row in rows]) if rows else ""
 
 
-FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
+FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
     "table": lambda records: "\n".join(map(terminal, tables(records, "way", "shot"))),
     "markdown": lambda records: "\n".join(map(markdown, tables(records))),
     "latex": lambda records: "\n".join(map(latex, tables(records))),
@@ -233,7 +232,7 @@ FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
 }
 
 
-def flags(record: Row) -> dict[str, bool]:
+def flags(record: Summary) -> dict[str, bool]:
     """A CSV file's columns for the marks on a method."""
     return {
         "transductive": record.transductive,
@@ -242,19 +241,19 @@ def flags(record: Row) -> dict[str, bool]:
     }
 
 
-def _flat(record: Row) -> dict[str, Any]:
-    found = record.difference or {}
+def _flat(record: Summary) -> dict[str, Any]:
+    found, fields = record.difference or {}, asdict(record)
     first = ("dataset", "name", "model", "way", "shot", "query", "accuracy", *_FIGURES)
     last = ("episodes", "unsolved", "seed", "stream_version", "fastfs_version", "backend")
-    row = {key: getattr(record, key) for key in first}
+    row = {key: fields[key] for key in first}
     row |= {"baseline": found.get("baseline"), "difference": found.get("mean")}
     row |= {f"difference_{key}": found.get(key) for key in _FIGURES[:2]}
     row["training_seeds"] = " ".join(str(seed) for each in record.training_seeds for seed in each)
     row["splits"] = " ".join(record.splits)
     for kind in ("data", "vectors", "encoder", "features"):
-        used = getattr(record, kind) or {}
+        used = fields[kind] or {}
         row |= {kind: used.get("name"), f"{kind}_fingerprint": used.get("fingerprint")}
-    row |= {key: getattr(record, key) for key in (*last, "accuracies_file", "code")}
+    row |= {key: fields[key] for key in (*last, "accuracies_file", "code")}
     row |= {"way": span(record.way), "shot": span(record.shot)}
     row["uneven"] = record.uneven and describe_uneven(record.uneven)
     auroc = record.auroc or {}

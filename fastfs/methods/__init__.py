@@ -7,10 +7,8 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.signatures.model import Signatures
 from fastfs.methods.signatures.plus import SignaturesPlus
 from fastfs.methods.source import SourcePool
-from fastfs.methods.task import Task
-from fastfs.methods.trained import TrainedModel
 
-__all__ = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool", "Task", "TrainedModel"]
+__all__ = ["EmbeddedCorpus", "Signatures", "SignaturesPlus", "SourcePool"]
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # each registers its methods
     importlib.import_module(_module.name)

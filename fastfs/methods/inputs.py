@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastfs.encoders.base import Encoder
 from fastfs.encoders.cache import sentence_vectors
 from fastfs.encoders.contextual import ContextualVectors
-from fastfs.encoders.protocol import Encoder, has_fingerprint, identity, open_encoder
+from fastfs.encoders.opening import open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.encoders.stored import StoredFeatures
 from fastfs.episodes.features import as_tensor
 from fastfs.errors import InputError
+from fastfs.fingerprints import Identified
 from fastfs.methods.checksums import checksum, tensor_checksum
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
@@ -44,7 +46,7 @@ class _ArrayFeatures(StoredFeatures):
 class Inputs:
     documents: Documents
     vectors: VectorSource | ContextualVectors | None = None
-    encoder: Encoder | PathLike | None = None  # or a sentence model's name or folder
+    encoder: Any = None  # a sentence model's name or folder, or an object with encode(texts)
     features: Any = None  # a file, an array or a tensor, with a row for each document
     max_tokens: int | None = None
     min_count: int = 1
@@ -68,7 +70,7 @@ class Inputs:
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
         return {
-            kind: identity(getattr(self, f"_{kind}")) if kind in kinds else None
+            kind: self.source(kind).identity() if kind in kinds else None
             for kind in ("vectors", "encoder", "features")
         }
 
@@ -96,8 +98,11 @@ class Inputs:
             self._summed[kind] = [checksum([file]) for file in files]
         return self._summed[kind]
 
-    def has_fingerprint(self, kind: str, fingerprint: str) -> bool:
-        return has_fingerprint(getattr(self, f"_{kind}"), fingerprint)
+    def source(self, kind: str) -> Identified:
+        """Open the "vectors", the "encoder" or the "features"."""
+        if kind == "vectors":
+            return self._vectors
+        return self._encoder if kind == "encoder" else self._features
 
     @property
     def _vectors(self) -> VectorSource | ContextualVectors:

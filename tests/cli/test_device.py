@@ -6,10 +6,9 @@ from topics import write_topics
 from typer.testing import CliRunner
 
 from fastfs import InputError
-from fastfs.classify import TrainedModel
 from fastfs.cli import app
 from fastfs.cli.common import pick_device
-from fastfs.methods.report import Trial
+from fastfs.experiments.fitting import Fitting
 
 
 class Chosen(Exception):
@@ -28,15 +27,14 @@ class Chosen(Exception):
     ],
 )
 def test_a_small_run_of_signatures_stays_on_the_cpu(options, kind, tmp_path, monkeypatch):
-    def train(*given, device, **named):
-        raise Chosen(device.type)
+    def fit(fitting, **named):
+        raise Chosen(fitting.device.type)
 
     monkeypatch.chdir(write_topics(tmp_path))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr("fastfs.cli.common._why_unusable", lambda _: None)
-    monkeypatch.setattr(Trial, "sampler", lambda _: None)
-    monkeypatch.setattr(TrainedModel, "train", train)
+    monkeypatch.setattr(Fitting, "fit", fit)
     line = f"train data.jsonl --vectors vectors.txt --out model --query 10 {options}"
     with pytest.raises(Chosen, match=kind):
         CliRunner().invoke(app, line.split(), catch_exceptions=False)

@@ -43,7 +43,7 @@ def test_a_full_disk_under_stdout():
     ("options", "advice"), [("--episodes=9", "lower --episodes or --query\n"), ("", "--query\n")]
 )
 def test_running_out_of_memory_names_the_sizes_given(fastfs, monkeypatch, exhaust, options, advice):
-    monkeypatch.setattr("fastfs.methods.report.evaluate", lambda *_, **__: exhaust())
+    monkeypatch.setattr("fastfs.experiments.testing.evaluate", lambda *_, **__: exhaust())
     status, out, err = fastfs(f"{TRAIN} {options}")
     assert (status, out) == (2, "")
     assert "error: there is not enough memory" in err and err.endswith(advice)
@@ -59,7 +59,7 @@ def test_a_number_beyond_64_bits(fastfs, line):
 
 
 def test_a_fault_of_ours_keeps_its_traceback(fastfs, monkeypatch):
-    monkeypatch.setattr("fastfs.methods.report.evaluate", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("fastfs.experiments.testing.evaluate", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fastfs(TRAIN)
 

@@ -12,8 +12,8 @@ from own_methods import Weighted, Whole, cosine
 from torch import nn
 
 from fastfs import EpisodeSampler, InputError, evaluate, text
+from fastfs.classify import Signatures, TrainedModel
 from fastfs.compare import Plan, load_results, read_plan, run, table
-from fastfs.methods import Signatures, TrainedModel
 from fastfs.methods.composed import Composed, Fixed
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.user.anonymous import AnonymousInputs

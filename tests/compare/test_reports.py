@@ -70,7 +70,7 @@ def test_a_repeat_scores_nothing_unless_its_predictions_are_missing(folder, tmp_
     compared(tmp_path)
     wanted = [each.record for each in load_results(folder)]
     assert [each.record for each in compared(tmp_path, export_predictions=True)] == wanted
-    monkeypatch.setattr("fastfs.compare.runs.evaluate", None)
+    monkeypatch.setattr("fastfs.experiments.testing.evaluate", None)
     assert [each.record for each in compared(tmp_path, export_predictions=True)] == wanted
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from fastfs import EpisodeSampler, InputError, evaluate
+from fastfs.classify import TrainedModel
 from fastfs.compare import Plan, load_results, read_plan, run, table
-from fastfs.methods import TrainedModel
 from fastfs.methods.settings import fix_head
 from fastfs.nn import RidgeHead, TIMHead
 from fastfs.text import read_documents
@@ -93,7 +93,7 @@ def test_a_sweep_is_decided_by_the_validation_classes_alone(command):
     other = np.where(LABELS[:, None] >= 10, FEATURES / 1000, FEATURES)
     assert compared("ridge", head={"lam": lams}, features=other)[0].record["sweeps"] == [swept]
     line = f"{BASE.replace('compare', 'train')} --model ridge --lam 0.001,30,1 --out model --json"
-    assert command(line)["training"]["sweep"] == swept
+    assert command(line)["sweep"] == swept
 
 
 def test_a_sweep_that_trains_leaves_no_checkpoints(command):

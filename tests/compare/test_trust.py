@@ -10,11 +10,11 @@ from own_methods import Weighted, cosine
 from torch import nn
 
 from fastfs import InputError, evaluate, text
+from fastfs.classify import Task, TrainedModel
 from fastfs.compare import Plan, load_results, page, run, table
 from fastfs.episodes import Schedule
 from fastfs.episodes.evaluation.scoring import Scorer
 from fastfs.episodes.stock import is_ours
-from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
 
 TESTS = Path(__file__).parents[1]
@@ -99,7 +99,7 @@ def test_none_of_our_models_is_taken_for_a_users(command):
 
 @pytest.mark.parametrize("kind", ["features", "vectors"])
 def test_an_edit_that_a_fingerprint_misses_is_noticed(command, monkeypatch, kind):
-    for module in ("encoders.stored", "text.vectors.sources", "methods.report"):
+    for module in ("encoders.stored", "text.vectors.sources"):
         monkeypatch.setattr(f"fastfs.{module}.fingerprint_files", lambda paths: "sampled")
     words, noise = text.open_vectors("vectors.txt").load().words, np.random.default_rng(0).normal
 
@@ -127,8 +127,8 @@ def test_work_of_other_code_is_done_again(command, monkeypatch):
     first, calls, score = [*map(command, lines)], [], Scorer.__call__
     monkeypatch.setattr(Scorer, "__call__", lambda *given: calls.append(1) or score(*given))
     assert [*map(command, lines)] and not calls
-    for module in ("fitting", "report"):
-        monkeypatch.setattr(f"fastfs.methods.{module}.software", lambda: "later")
+    for module in ("fitting", "folders"):
+        monkeypatch.setattr(f"fastfs.experiments.{module}.software", lambda: "later")
     assert command(lines[0])["results"][0]["accuracy"] == first[0]["results"][0]["accuracy"]
     assert calls
     calls.clear()

@@ -10,10 +10,9 @@ import torch.nn.functional as F
 from topics import write_topics
 
 from fastfs import InputError, VariableSampler, evaluate, text
+from fastfs.classify import Task, TrainedModel
 from fastfs.compare import Plan, difference, load_results, run
 from fastfs.episodes import EpisodeBatch, Schedule, VariableBatch, train
-from fastfs.episodes.training.step import batch_loss
-from fastfs.methods import Task, TrainedModel
 from fastfs.methods.registry import REPRESENTATIONS
 
 FIXTURES = Path(__file__).parents[1] / "methods" / "fixtures"
@@ -59,7 +58,7 @@ def test_the_loss_leaves_out_padded_classes_and_unseen_queries():
         F.cross_entropy(own[truth >= 0][:, classes >= 0], truth[truth >= 0])
         for own, classes, truth in zip(logits, batch.classes, batch.query_labels, strict=True)
     ]
-    torch.testing.assert_close(batch_loss(logits, batch), torch.stack(losses).mean())
+    torch.testing.assert_close(batch.cross_entropy(logits), torch.stack(losses).mean())
 
 
 def test_training_takes_the_samplers_episodes_in_order():

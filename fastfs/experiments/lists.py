@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastfs import storage
-from fastfs.arguments import at_least, check_path, check_type, checks_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import ListSampler
-from fastfs.episodes.samplers import contents
-from fastfs.episodes.samplers.contents import SAMPLERS, Sampler
-from fastfs.episodes.samplers.fixed import Labels, _encode
+from fastfs.episodes.samplers.base import Labels, Sampler, encode_labels
 from fastfs.errors import InputError
+from fastfs.experiments.task import Task
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.task import Task
 from fastfs.text import ClassSplit, Documents
 from fastfs.text.streams import Lines, display_name, parse_json
 
@@ -24,7 +22,9 @@ class _Data:
 
     def __init__(self, data: Documents | Labels) -> None:
         documents = data if isinstance(data, Documents) else None
-        self.distinct, self.codes = _encode(data.labels if isinstance(data, Documents) else data)
+        self.distinct, self.codes = encode_labels(
+            data.labels if isinstance(data, Documents) else data
+        )
         self.numbers = documents.rows if documents else range(len(self.codes))
         self.called = [documents.classes[i] for i in self.distinct] if documents else self.distinct
         self.label_of = (
@@ -52,20 +52,18 @@ def write_episodes(
     `data` is the Documents that `sampler` draws from, or just their labels [rows]. Each line holds
     its fingerprint. Rows are numbered as the Documents' file has them.
     """
-    check_path("path", path)
-    check_type("sampler", sampler, Sampler, SAMPLERS)
     if str(path).lower().endswith((".gz", ".bz2", ".xz")):
         raise InputError(f"{path}: episodes are written as plain text; compress them afterwards")
     known, start = _Data(data), at_least("start", start, 0)
     if episodes is None:
-        episodes = len(sampler) - start if isinstance(sampler, ListSampler) else 1000
+        episodes = sampler.episode_count(start, None)
     if sampler.row_count != len(known.codes):
         raise InputError(
             f"the sampler has {sampler.row_count} rows, but `data=` has {len(known.codes)}"
         )
     codes, numbers = known.codes.tolist(), known.numbers
     with storage.atomic_write(path) as file:
-        for line in contents.described(sampler, start, at_least("episodes", episodes, 1)):
+        for line in sampler.described(start, at_least("episodes", episodes, 1)):
             pairs = zip(line["support"], line["query"], strict=True)
             classes = [{codes[row] for row in support + query} for support, query in pairs]
             if max(map(len, classes)) > 1:
@@ -118,11 +116,6 @@ def read_episodes(
         raise InputError(f"{where}: {error}") from None
 
 
-def identity(path: storage.PathLike, sampler: ListSampler) -> dict[str, str]:
-    """What a result records of the list that was read from `path`."""
-    return {"name": str(path), "fingerprint": contents.fingerprint(sampler, 0, len(sampler))}
-
-
 def task_of(sampler: ListSampler) -> Task:
     """The sizes that a list has, which are also those that models train on."""
     if sampler.even:
@@ -135,7 +128,7 @@ def task_of(sampler: ListSampler) -> Task:
 def split_around(sampler: ListSampler, documents: Documents, seed: int) -> ClassSplit:
     """The list's classes are the test classes. A quarter of the others validate, and the rest
     train, if there are enough for both."""
-    test, way = classes_of(sampler, documents), sampler.way[1]
+    test, way = _classes_of(sampler, documents), sampler.way[1]
     others = sorted(
         set(documents.classes) - set(test), key=lambda name: fingerprint_json([seed, name])
     )
@@ -144,9 +137,21 @@ def split_around(sampler: ListSampler, documents: Documents, seed: int) -> Class
     return ClassSplit(others[count:], others[:count], test)
 
 
-def classes_of(sampler: ListSampler, documents: Documents) -> list[str]:
-    """Those that have a row in the list."""
-    return [documents.classes[sampler.classes[code]] for code in sampler._pool.tolist()]
+def check_splits(sampler: ListSampler, documents: Documents, splits: list[ClassSplit]) -> None:
+    """Refuse several splits for a list, or one that trains or validates on its classes."""
+    if len(splits) > 1:
+        raise InputError("`episode_list=` has one set of test classes, so give one split")
+    for name in _classes_of(sampler, documents):
+        if name in splits[0].train or name in splits[0].val:
+            raise InputError(
+                f"{documents.name}: the class {name!r} is in `episode_list=`, so the split may "
+                "not train or validate on it"
+            )
+
+
+def _classes_of(sampler: ListSampler, documents: Documents) -> list[str]:
+    """The classes that have a row in the list."""
+    return [documents.classes[sampler.classes[code]] for code in sampler.pool.tolist()]
 
 
 def _for_this_data(episode: Any, known: _Data) -> Any:

@@ -3,8 +3,8 @@
 import statistics
 
 from fastfs.episodes import Schedule
+from fastfs.experiments.task import Task
 from fastfs.methods.registry import Method
-from fastfs.methods.task import Task
 from fastfs.text import Documents
 
 # Two cores take about 15 s over this many. Compiling a GPU's kernels takes longer than that.

@@ -1,11 +1,11 @@
-"""What a user gives as a data set, its groups and its splits, opened."""
+"""Opens what a user gives as a data set, its groups and its splits."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.methods.task import Groups
+from fastfs.experiments.task import Groups
 from fastfs.text import ClassSplit, Documents, labels_only, read_documents, read_split
 from fastfs.text.splits import PARTS
 from fastfs.text.streams import read_json
@@ -21,7 +21,7 @@ def open_documents(
     label_column: str | None = None,
     encoding: str = "utf-8",
 ) -> Documents:
-    """From a file, Documents, or a label for each row. Unless it `needs_text`, labels suffice."""
+    """Open a file, Documents, or each row's label. Without `needs_text`, labels suffice."""
     if not isinstance(source, str | os.PathLike):
         found = source if isinstance(source, Documents) else labels_only.from_labels(source)
     elif labels_only.is_array(source):
@@ -41,10 +41,10 @@ def open_documents(
     return found
 
 
-def open_groups(given: Any, source: Any, encoding: str = "utf-8") -> Groups | None:
-    """From a group for each row, a file of those, or the name of a column of the data `source`."""
+def open_groups(given: Any, source: Any, encoding: str = "utf-8") -> Groups:
+    """Open each row's group, a file of those, or a column of the data `source` by its name."""
     if not isinstance(given, str | os.PathLike):
-        return None if given is None else Groups.of(given)
+        return Groups.of(given)
     if os.path.isfile(given):
         file, column, name = given, None, os.path.abspath(given)
     elif isinstance(source, str | os.PathLike) and not labels_only.is_array(source):
@@ -55,7 +55,7 @@ def open_groups(given: Any, source: Any, encoding: str = "utf-8") -> Groups | No
 
 
 def open_splits(given: Any, documents: Documents) -> list[ClassSplit]:
-    """One split, or those of a JSON file that holds a list or a table of several."""
+    """Open one split, or those of a JSON file that holds a list or a table of several."""
     if isinstance(given, Mapping):
         return [_split(given)]
     if not os.path.isfile(given):
@@ -68,13 +68,6 @@ def open_splits(given: Any, documents: Documents) -> list[ClassSplit]:
         return [_split(fold) for fold in (folds if folds and isinstance(folds, list) else [folds])]
     except InputError as error:
         raise InputError(f"{given}: {error}") from None
-
-
-def open_split(given: str, documents: Documents) -> ClassSplit:
-    first, *others = open_splits(given, documents)
-    if others:
-        raise InputError(f"{given} holds {len(others) + 1} splits, and this takes one")
-    return first
 
 
 def _split(parts: Any) -> ClassSplit:

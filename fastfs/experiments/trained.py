@@ -5,7 +5,7 @@ import operator
 import os
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,18 @@ from torch import Tensor, nn
 from fastfs import storage
 from fastfs.arguments import as_device, checks_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
-from fastfs.encoders.protocol import Encoder
 from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
+from fastfs.episodes.samplers.base import Sampler
+from fastfs.episodes.stock import UsersCode
 from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.errors import InputError
+from fastfs.experiments.fitting import BoundModel, Fitting
+from fastfs.experiments.task import Groups, Task
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods import sweep
-from fastfs.methods.fitting import Fitting
-from fastfs.methods.guards import GuardedModel
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import REPRESENTATIONS, Method
-from fastfs.methods.settings import is_untrained
 from fastfs.methods.source import SourcePool
-from fastfs.methods.task import Groups, Task
 from fastfs.methods.user.adapters import as_method
 from fastfs.storage import PathLike
 from fastfs.text import ClassSplit, Documents, Tokenizer, VectorSource, hub
@@ -110,7 +108,7 @@ class TrainedModel:
         model: Any = "signatures",
         head: dict[str, Any] | None = None,
         options: dict[str, Any] | None = None,
-        encoder: Encoder | PathLike | None = None,
+        encoder: Any = None,
         features: Any = None,
         task: Task | None = None,
         schedule: Schedule | None = None,
@@ -136,62 +134,49 @@ class TrainedModel:
         method = as_method(model, vectors=vectors, encoder=encoder, features=features)
         method, task, seed = method.with_only(head or {}), task or Task(), operator.index(seed)
         schedule = schedule or Schedule(batch_size=method.learner.batch_size)
-        device = as_device(device)
-        for kind, given in {"encoder": encoder, "features": features}.items():
-            if given is not None and kind not in method.reads:
-                readers = [name for name, each in REPRESENTATIONS.items() if kind in each.reads]
-                raise InputError(f"{method.name} reads no {kind}; use {' or '.join(readers)}")
-        inputs = Inputs(documents, vectors, encoder, features, max_tokens, min_count, device)
-        fitting = Fitting(
-            method=method,
-            options=method.options(inputs, options or {}),
-            inputs=inputs,
-            split=split,
-            task=task,
-            schedule=schedule,
-            seed=seed,
-            device=device,
-        )
+        refuse_unread(method, encoder, features)
+        limits = (max_tokens, min_count)
+        inputs = Inputs(documents, vectors, encoder, features, *limits, as_device(device))
+        options = method.options(inputs, options or {})
+        fitting = Fitting(method, options, inputs, split, task, schedule, seed).examined()
         path = None if checkpoint is None else Path(checkpoint)
-        done = sweep.fit(fitting.examined(), checkpoint=path, sharded=sharded, progress=progress)
-        fitting, module = done.fitting, done.module
-        outcome = asdict(done.report) | {"untrained": is_untrained(module, done.report.best_step)}
-        outcome |= {"sweep": done.sweep} if done.sweep else {}
-        source, used = fitting.source, inputs.identity(method.reads)
-        if vectors is not None and used["vectors"] is not None:
-            used["vectors"]["tokenizer"] = vectors.tokenizer.settings()
-        trained = cls(
-            name=method.name,
-            options=fitting.options,
-            text={"max_tokens": max_tokens, "min_count": min_count},
+        bound = fitting.fit(checkpoint=path, sharded=sharded, progress=progress)
+        return cls.of(bound, split, task), bound.module
+
+    @classmethod
+    def of(cls, model: BoundModel, split: ClassSplit, task: Task) -> "TrainedModel":
+        """Internal: all that is saved of a model that has just been trained."""
+        inputs, source = model.inputs, model.source
+        used: dict[str, Any] = inputs.identity(model.method.reads)
+        if inputs.vectors is not None and used["vectors"] is not None:
+            used["vectors"]["tokenizer"] = inputs.vectors.tokenizer.settings()
+        return cls(
+            name=model.method.name,
+            options=model.options,
+            text={"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
             task=task,
             split=split,
-            data={"name": documents.name, "fingerprint": documents.fingerprint},
-            vectors=used["vectors"],
-            encoder=used["encoder"],
-            features=used["features"],
-            training={"seed": seed, **asdict(schedule), **outcome},
-            weights={name: value.cpu().clone() for name, value in module.state_dict().items()},
+            data={"name": inputs.documents.name, "fingerprint": inputs.documents.fingerprint},
+            **used,
+            training=model.training,
+            weights={name: each.cpu().clone() for name, each in model.module.state_dict().items()},
             counts={} if source is None else source.by_word,
             summaries={} if source is None else source.summaries,
-            head=fitting.method.settings,
-            code=method.code,
+            head=model.method.settings,
+            code=model.method.code,
         )
-        return trained, module
 
     def method(self, model: Any = None, head: dict[str, Any] | None = None) -> Method:
-        """Internal: what builds it. Only the code of `model` runs, never any that was saved."""
+        """Internal: its method. Only the code of `model` runs, never any that was saved."""
         if model is None and self.code is not None:
             raise InputError(
                 f"{self.name} was trained with code that is not part of fastfs, and a saved model "
                 "never runs code by itself; name that code again with `model=`"
             )
-        used = {kind: getattr(self, kind) for kind in ("vectors", "encoder", "features")}
+        used = {"vectors": self.vectors, "encoder": self.encoder, "features": self.features}
         method = Method.parse(self.name) if model is None else as_method(model, **used)
         if method.name != self.name:
             raise InputError(f"the saved model is {self.name}, not {method.name}")
-        if isinstance(model, Method):
-            return model
         if method.code != self.code:
             _log.warning("the code of %s has changed since it was trained", self.name)
         method = method.with_only(self.head | (head or {}))
@@ -234,7 +219,8 @@ class TrainedModel:
         One of a user's code needs that `model` again. `head` replaces some of its head's settings.
         """
         device, method = as_device(device), self.method(model, head)
-        return self.build(self.open_inputs(documents, vectors, encoder, features, device), method)
+        inputs = self.open_inputs(documents, vectors, encoder, features, device)
+        return self.build(inputs, method).module
 
     def open_inputs(
         self, documents: Documents, vectors: Any, encoder: Any, features: Any, device: torch.device
@@ -250,20 +236,12 @@ class TrainedModel:
         else:
             words = vectors
         encoder = hub.place_of(self.encoder, encoder) if self.encoder else encoder
-        settings = settings_of(self.encoder or {})
-        inputs = Inputs(
-            documents,
-            words,
-            encoder,
-            features,
-            **self.text,
-            device=device,
-            encoder_settings=settings,
-        )
+        inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
+        inputs.encoder_settings = settings_of(self.encoder or {})
         self._check(inputs)
         return inputs
 
-    def build(self, inputs: Inputs, method: Method) -> nn.Module:
+    def build(self, inputs: Inputs, method: Method) -> BoundModel:
         """Internal: the module of `method` on `inputs`, with these weights."""
         source = None
         if inputs.vectors is not None:
@@ -273,28 +251,30 @@ class TrainedModel:
             with torch.random.fork_rng([]):
                 module = method.build(inputs, source, self.options, way=way, classes=classes)
             # Format 2 put "own." before every weight of a model that ends in a user's head.
-            prefix = "" if isinstance(module, GuardedModel) else "own."
+            prefix = "" if isinstance(module, UsersCode) else "own."
             module.load_state_dict({k.removeprefix(prefix): v for k, v in self.weights.items()})
         except (TypeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"the model's options do not fit its weights: {cause}") from error
         method.fix_settings(module)
-        return module.to(inputs.device).eval()
+        module = module.to(inputs.device).eval()
+        return BoundModel(method, self.options, inputs, module, source, self.training)
 
     def _check(self, inputs: Inputs) -> None:
         """Refuse an encoder or features that the weights were not made for."""
-        for kind in ("encoder", "features"):
-            trained, compared = getattr(self, kind), "fingerprint"
+        sources = {"encoder": inputs.encoder, "features": inputs.features}
+        for kind, trained in (("encoder", self.encoder), ("features", self.features)):
             if trained is None:
-                if getattr(inputs, kind) is not None:
+                if sources[kind] is not None:
                     raise InputError(f"{self.name} reads no {kind}")
                 continue
+            compared = "fingerprint"
             if kind == "features" and inputs.features is not None:
                 compared = "width"
             elif kind == "features" and inputs.documents.fingerprint == self.data["fingerprint"]:
                 inputs.features = trained["name"] if os.path.isabs(trained["name"]) else None
-            found = inputs.identity((kind,))[kind] or {}
-            same = compared == "fingerprint" and inputs.has_fingerprint(kind, trained[compared])
+            found = (source := inputs.source(kind)).identity()
+            same = compared == "fingerprint" and source.has_fingerprint(trained[compared])
             if not same and found[compared] != trained[compared]:
                 raise InputError(
                     f"the model was trained with {kind} of {compared} {trained[compared]}, but "
@@ -310,11 +290,12 @@ class TrainedModel:
         used = [each["fingerprint"] for each in (self.vectors, self.encoder) if each]
         return fingerprint_json([weights, settings, used, self.split.fingerprint])
 
-    def warn_of_seen_classes(self, documents: Documents, classes: list[int]) -> None:
-        """Internal: warn if the model was trained on any of these test classes."""
+    def warn_of_seen_classes(self, documents: Documents, sampler: Sampler) -> None:
+        """Internal: warn if the model was trained on any of the sampler's classes."""
         if documents.fingerprint != self.data["fingerprint"]:
             return
-        if seen := set(classes) & set(self.split.indices(documents, "train")):
+        classes = {sampler.classes[code] for code in sampler.pool.tolist()}
+        if seen := classes & set(self.split.indices(documents, "train")):
             _log.warning(
                 "%d of these %d classes trained the model, so this is not few-shot accuracy",
                 len(seen),
@@ -324,10 +305,9 @@ class TrainedModel:
     @checks_types
     def save(self, folder: PathLike) -> None:
         """Writes the model to `folder`. A failed save leaves the folder's earlier model whole."""
-        config = {name: getattr(self, name) for name in (*_PLAIN_FIELDS, "encoder", "features")}
+        config = {name: vars(self)[name] for name in _PLAIN_FIELDS}
         config |= {"task": self.task.to_dict(), "split": self.split.to_dict()}
-        groups = self.task.groups and self.task.groups.name
-        config |= {"head": self.head, "code": self.code, "groups": groups}
+        config["groups"] = self.task.groups and self.task.groups.name
         if self.task.uneven:  # a total that was not given follows a later way
             config["task"]["uneven"]["queries"] = self.task.queries
         tensors = {f"weights.{name}": value for name, value in self.weights.items()}
@@ -351,11 +331,7 @@ class TrainedModel:
             words = storage.unpack_words(tensors.pop("source.words"))
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(
-                **{name: config[name] for name in _PLAIN_FIELDS},
-                encoder=config.get("encoder"),
-                features=config.get("features"),
-                head=config.get("head", {}),
-                code=config.get("code"),
+                **{name: config[name] for name in _PLAIN_FIELDS if name in config},
                 task=_task(config.get("groups"), **config["task"]),
                 split=ClassSplit.from_dict(config["split"]),
                 weights=_group(tensors, "weights."),
@@ -366,7 +342,15 @@ class TrainedModel:
             raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
 
 
-_PLAIN_FIELDS = ("name", "options", "text", "data", "vectors", "training")
+_PLAIN_FIELDS = [each.name for each in fields(_Config) if each.name != "groups"]
+
+
+def refuse_unread(method: Method, encoder: Any, features: Any) -> None:
+    """Refuse an encoder or features that the method would ignore."""
+    for kind, given in {"encoder": encoder, "features": features}.items():
+        if given is not None and kind not in method.reads:
+            readers = [name for name, each in REPRESENTATIONS.items() if kind in each.reads]
+            raise InputError(f"{method.name} reads no {kind}; use {' or '.join(readers)}")
 
 
 def _task(groups_name: str | None, /, uneven: Any = None, **sizes: Any) -> Task:

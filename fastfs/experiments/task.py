@@ -7,8 +7,7 @@ from torch import Tensor
 
 from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import EpisodeSampler, VariableSampler
-from fastfs.episodes.samplers.fixed import _encode
-from fastfs.episodes.samplers.variable import _range
+from fastfs.episodes.samplers.variable import as_range, encode_groups
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 from fastfs.text import ClassSplit, Documents, random_split
@@ -24,12 +23,8 @@ class Groups:
 
     @classmethod
     def of(cls, values: Any, name: str | None = None) -> "Groups":
-        try:
-            codes = _encode(values)[1]
-        except InputError as error:
-            raise InputError(f"`groups=` are read as labels are: {error}") from None
         kept = values.cpu() if isinstance(values, Tensor) else values
-        return cls(fingerprint_json(codes.tolist()), name, kept)
+        return cls(fingerprint_json(encode_groups(values)[1].tolist()), name, kept)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +51,7 @@ class Task:
             "unseen": at_least("unseen", self.unseen, 0),
         }
         for name in ("way", "shot"):
-            low, high = _range(name, getattr(self, name))
+            low, high = as_range(name, getattr(self, name))
             checked[name] = low if low == high else (low, high)
         if self.queries is not None:
             checked["queries"] = at_least("queries", self.queries, 1)
@@ -68,12 +63,12 @@ class Task:
     @property
     def most_ways(self) -> int:
         """Internal: the highest way."""
-        return _range("way", self.way)[1]
+        return as_range("way", self.way)[1]
 
     @property
     def most_shots(self) -> int:
         """Internal: the highest shot."""
-        return _range("shot", self.shot)[1]
+        return as_range("shot", self.shot)[1]
 
     @property
     def uneven(self) -> dict[str, Any] | None:
@@ -89,18 +84,18 @@ class Task:
         }
 
     @property
-    def queries_a_class(self) -> int:
+    def queries_per_class(self) -> int:
         """Internal: the most that an even share can be, which every class must have rows for."""
         return -(-self._queries // self._fewest_classes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Internal: for JSON. Stored runs are keyed by a hash of this, so its order is fixed."""
+        """Internal: the task as results and saved models record it."""
         sizes = {name: getattr(self, name) for name in ("way", "shot", "query", "skip_small")}
         sizes = {name: [*size] if isinstance(size, tuple) else size for name, size in sizes.items()}
         return sizes | ({"uneven": self.uneven} if self.uneven else {})
 
     def without_unseen(self) -> "Task":
-        """Internal: for training and validation, which use no queries of unseen classes."""
+        """Internal: the task for training and validation, which use no unseen classes."""
         if not self.unseen:
             return self
         seen = self._queries * (self._fewest_classes - self.unseen) // self._fewest_classes
@@ -109,7 +104,7 @@ class Task:
     @checks_types
     def random_split(self, documents: Documents, seed: int) -> ClassSplit:
         """A seeded split of the classes, less those that `skip_small` leaves out."""
-        need = self.most_shots + self.queries_a_class if self.skip_small else 0
+        need = self.most_shots + self.queries_per_class if self.skip_small else 0
         sizes = zip(documents.classes, documents.labels.bincount().tolist(), strict=True)
         names = [name for name, size in sizes if size >= need]
         way, unseen = self.most_ways, self.unseen
@@ -130,8 +125,9 @@ class Task:
         It is a VariableSampler if they are `uneven`, and else an EpisodeSampler.
         """
         shared: dict[str, Any] = {"way": self.way, "shot": self.shot, "seed": seed}
-        shared |= {"classes": classes_of(documents, split, part), "names": documents.class_names}
-        shared["skip_small"] = self.skip_small
+        shared |= {"names": documents.class_names, "skip_small": self.skip_small}
+        every = list(range(len(documents.classes)))
+        shared["classes"] = every if part == "all" else split.indices(documents, part)
         if self.groups and self.groups.values is None:
             raise InputError("these episodes keep to groups, so give each row's with `groups=`")
         try:
@@ -144,12 +140,8 @@ class Task:
 
     @property
     def _fewest_classes(self) -> int:
-        return _range("way", self.way)[0] + self.unseen
+        return as_range("way", self.way)[0] + self.unseen
 
     @property
     def _queries(self) -> int:
         return self.queries or self.query * self._fewest_classes
-
-
-def classes_of(documents: Documents, split: ClassSplit, part: str) -> list[int]:
-    return list(range(len(documents.classes))) if part == "all" else split.indices(documents, part)

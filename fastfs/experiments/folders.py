@@ -1,0 +1,212 @@
+"""Training one model into a folder, and testing the model that a folder holds.
+
+Under torch.distributed, every rank of the job must make these calls, and they share the work.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from fastfs import storage
+from fastfs.encoders.contextual import PREFIX
+from fastfs.episodes.ranks import Ranks
+from fastfs.episodes.resume import Journal, remove_checkpoint
+from fastfs.errors import InputError
+from fastfs.experiments import lists
+from fastfs.experiments.fitting import BoundModel, Fitting, backend_of
+from fastfs.experiments.placement import quicker_on_cpu
+from fastfs.experiments.records import Run
+from fastfs.experiments.settings import DataEntry, given, method_of, open_inputs, schedule_of
+from fastfs.experiments.task import Task
+from fastfs.experiments.testing import class_details, evaluate_run
+from fastfs.experiments.trained import KIND, TrainedModel, refuse_unread
+from fastfs.experiments.trials import Trial, open_trials
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.checksums import software
+from fastfs.methods.registry import Method
+from fastfs.overwriting import check_outputs
+
+Progress = Callable[[int, int, str], None]  # is told the work done, its total and a note
+
+_CHECKPOINT = "checkpoint.safetensors"
+_FILES = ("path", "splits", "vectors", "encoder", "features", "groups", "episode_list")
+_log = logging.getLogger("fastfs")
+
+
+def train_and_test(
+    data: DataEntry,
+    model: str,
+    out: Path,
+    *,
+    oov_model: Path | None,
+    overwrite: bool,
+    device: torch.device,
+    may_use_cpu: bool,
+    progress: Progress,
+    inform: Callable[[str], None],
+) -> Run:
+    """Train `model`, save it in `out`, and test it. After Ctrl-C, it saves before it raises.
+
+    With `may_use_cpu`, a run that would end sooner there leaves `device` alone.
+    """
+    storage.check_writable(out, KIND)
+    check_outputs({"--out": out}, [oov_model, *given(data, *_FILES).values()])
+    _check_unfinished(out, overwrite)
+    method, ranks = method_of(model, data).with_only(data.head or {}), Ranks.of(True)
+    refuse_unread(method, data.encoder, data.features)
+    if given(data, "precision", "long") and "encoder" not in method.reads:
+        raise InputError(f"{method.name} reads no encoder, so leave out `precision=` and `long=`")
+    schedule = schedule_of(data, method)
+    if schedule.batch_size < ranks.count:
+        idle = "`batch_size=%d` leaves some of the %d ranks idle in training; %s"
+        _log.warning(idle, schedule.batch_size, ranks.count, "all share validation and testing")
+    trial = _only_trial(data, method)
+    trial.check()
+    looked_up = oov_model is None and not (data.vectors or "").startswith(PREFIX)
+    if may_use_cpu and looked_up and ranks.count == 1:
+        small = quicker_on_cpu(method, trial.documents, trial.task, schedule)
+        device = torch.device("cpu") if small else device
+    inputs = open_inputs(data, trial.documents, device)
+    if oov_model is not None:
+        inputs.vectors = _filled(inputs.vectors, oov_model, trial, device)
+    options = method.options(inputs, {"variant": data.variant or "released"})
+    fitting = Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
+    fitted = fitting.examined().fit(
+        checkpoint=out / _CHECKPOINT,
+        sharded=True,
+        progress=lambda report: progress(
+            report.steps, schedule.max_steps, f"best validation {report.best_accuracy:.1%}"
+        ),
+    )
+    _save(TrainedModel.of(fitted, trial.split, trial.task), out, overwrite, inform)
+    return _tested(fitted, trial, progress)
+
+
+def evaluate_saved(
+    folder: Path,
+    data: DataEntry,
+    *,
+    model: str | None,
+    part: str | None,
+    even: bool,
+    oov_model: Path | None,
+    checkpoint: Path | None,
+    details: bool,
+    export_episodes: Path | None,
+    export_predictions: Path | None,
+    overwrite: bool,
+    device: torch.device,
+    progress: Progress,
+) -> Run:
+    """Test the model in `folder` on episodes like those of its training, but for `data`'s sizes."""
+    read = [folder, oov_model, *given(data, *_FILES).values()]
+    written = {"--export-episodes": export_episodes, "--export-predictions": export_predictions}
+    # A checkpoint grows in place, and refuses by itself any file that is not its own.
+    check_outputs({"--checkpoint": checkpoint, **written}, read, overwrite=True)
+    check_outputs(written, overwrite=overwrite)
+    trained = TrainedModel.load(folder)
+    method = trained.method(model, data.head)
+    trial = _trial_like_training(trained, data, method, part, even)
+    trained.warn_of_seen_classes(trial.documents, trial.sampler())
+    vectors: Any = data.vectors
+    if filler := oov_model or (trained.vectors or {}).get("oov", {}).get("name"):
+        vectors = _filled(trained.open_vectors(vectors), filler, trial, device)
+    inputs = trained.open_inputs(trial.documents, vectors, data.encoder, data.features, device)
+    bound, first, journal = trained.build(inputs, method), Ranks.of(True).first, None
+    if export_episodes is not None and first:
+        sampler = trial.sampler()
+        lists.write_episodes(export_episodes, sampler, trial.documents, episodes=trial.episodes)
+    if checkpoint is not None:
+        used = [method.settings, method.code, inputs.contents(method.reads), backend_of(device)]
+        key = fingerprint_json([trained.fingerprint, used, trial.key])
+        journal = Journal(checkpoint, f"{key} {software()}")
+        if first:
+            journal.discard_unless_from(software())
+    return _tested(bound, trial, progress, details, journal=journal, predictions=export_predictions)
+
+
+def _trial_like_training(
+    trained: TrainedModel, data: DataEntry, method: Method, part: str | None, even: bool
+) -> Trial:
+    if data.episode_list is not None:
+        if drawn := ("splits" if data.splits else part and "part"):
+            raise InputError(f"`episode_list=` sets the episodes, so leave out `{drawn}=`")
+        return _only_trial(data, method)
+    task = replace(trained.task, queries=None) if data.query else trained.task
+    if even:
+        task = replace(task, queries=None, dirichlet=None, unseen=0, groups=None)
+    saved = {"splits": trained.split.to_dict(), "groups": task.groups and task.groups.name}
+    settings = msgspec.structs.replace(data, **saved | given(data, *saved))
+    trial = replace(_only_trial(settings, method, task), part=part or "test")
+    other_data = trial.documents.fingerprint != trained.data["fingerprint"]
+    if other_data and not data.splits and part != "all":
+        advice = 'for other data, give `splits=` or `part="all"`'
+        _log.warning("the model's class split was made for %s; %s", trained.data["name"], advice)
+    return trial
+
+
+def _only_trial(data: DataEntry, method: Method, task: Task | None = None) -> Trial:
+    ((trial, *others),) = open_trials(data, method.needs_text, task)
+    if others:
+        raise InputError(f"{data.splits} holds {len(others) + 1} splits, and this takes one")
+    return trial
+
+
+def _filled(vectors: Any, oov_model: storage.PathLike, trial: Trial, device: torch.device) -> Any:
+    from fastfs.oov.filling import fill_missing_words  # here, because it is slow to import
+
+    return fill_missing_words(vectors, oov_model, trial.documents.texts, device)
+
+
+def _tested(
+    model: BoundModel, trial: Trial, progress: Progress, details: bool = False, **options: Any
+) -> Run:
+    total = trial.episodes * (1 + trial.resamples)
+    options["progress"] = lambda done: progress(done, total, "testing")
+    run, found = evaluate_run(model, trial, sharded=True, by_class=details, **options)
+    if run.accuracy is None:
+        raise InputError(
+            "no episode could be solved: the vectors or features hold NaN, or are too large "
+            "for float32"
+        )
+    if details:
+        return replace(run, **class_details([trial], found.accuracies[None, None], [found]))
+    return run
+
+
+def _save(trained: TrainedModel, out: Path, overwrite: bool, inform: Callable[[str], None]) -> None:
+    """An interrupted run replaces no finished model, nor one that validated better."""
+    run, first = trained.training, Ranks.of(True).first
+    if run["interrupted"] and storage.model_files(out):
+        held = TrainedModel.load(out).training
+        if not held["interrupted"] or held["best_accuracy"] > run["best_accuracy"]:
+            inform(f"Interrupted. The model in {out} stays; repeat the command to resume")
+            raise KeyboardInterrupt
+    if first:
+        _check_unfinished(out, overwrite)  # another run may have ended meanwhile
+        trained.save(out)
+    if "sweep" in run:
+        settings = ", ".join(f"{name}={value}" for name, value in trained.head.items())
+        inform(f"Chose {settings} on the validation classes")
+    if run["steps"] or run["best_accuracy"] or run["interrupted"]:
+        how = "Interrupted" if run["interrupted"] else "Stopped"
+        best = f"step {run['best_step']:,} (validation {run['best_accuracy']:.1%})"
+        inform(f"{how} at step {run['steps']:,}. Saved the weights of {best} in {out}")
+    else:
+        inform(f"There was nothing to train. Saved the model in {out}")
+    if run["interrupted"]:
+        raise KeyboardInterrupt
+    for path in out.glob(_CHECKPOINT.replace(".", "*.")) if first else ():
+        remove_checkpoint(path)  # a sweep has one for each candidate
+
+
+def _check_unfinished(out: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds a model, unless an interrupted run left it."""
+    held = not overwrite and storage.model_files(out)
+    if held and not TrainedModel.load(out).training["interrupted"]:
+        storage.check_no_model(out)

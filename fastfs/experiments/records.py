@@ -1,0 +1,95 @@
+"""What a result records: its figures, and all that they depend on."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from fastfs.experiments.wording import UNTRAINED, describe_sizes, describe_uneven
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """The keys of every result, be it of one run or of several. An unknown figure is None."""
+
+    model: str
+    way: int | tuple[int, int]  # this and the next: a number, or an inclusive range
+    shot: int | tuple[int, int]
+    query: int
+    skip_small: bool
+    accuracy: float | None
+    ci95: float | None
+    unsolved: int
+    episodes: int
+    seed: int  # of the episodes
+    options: dict[str, Any]
+    text: dict[str, int | None]
+    data: dict[str, Any]  # this and the next three: a name and a fingerprint
+    vectors: dict[str, Any] | None
+    encoder: dict[str, Any] | None
+    features: dict[str, Any] | None
+    stream_version: int
+    fastfs_version: str
+    backend: str
+    uneven: dict[str, Any] | None = None  # a VariableSampler's queries, dirichlet, unseen, groups
+    head: dict[str, Any] = field(default_factory=dict)  # the settings given; a list was swept
+    code: str | None = None  # a fingerprint of the user's own code
+    sees_other_queries: bool = False
+    untrained: bool | None = None  # a run tested the weights that it started from
+    ci95_rows: float | None = None  # with resamples
+    episode_list: dict[str, Any] | None = None  # its name and fingerprint, if none were drawn
+    confusions: list[dict[str, Any]] | None = None
+    class_accuracies: list[dict[str, Any]] | None = None
+    hardest: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Record):
+    """The record of one model that was trained once, and tested on one class split."""
+
+    part: str  # the split's classes that were tested, or "all", or "listed"
+    split: str | None  # a fingerprint
+    training_seed: int
+    training: dict[str, Any] | None  # the schedule and how it went; None with nothing to train
+    tested_head: dict[str, Any]  # all of its settings, with any learned values
+    sweep: list[dict[str, Any]] | None = None  # each candidate's settings and accuracy
+    auroc: float | None = None  # with unseen classes
+    auroc_ci95: float | None = None
+    row_gaps: list[float | None] | None = None  # [resamples]
+    format_version: int = 2
+
+    def to_json(self) -> dict[str, Any]:
+        """The record, without the optional keys that do not apply."""
+        optional = {each.name for each in fields(self) if each.default is None}
+        found = asdict(self).items()
+        return {key: value for key, value in found if value is not None or key not in optional}
+
+    def __str__(self) -> str:
+        interval = "" if self.ci95 is None else f" +/- {100 * self.ci95:.2f} (95% interval)"
+        unsolved = f"; {self.unsolved:,} could not be solved" if self.unsolved else ""
+        what = f"{describe_sizes(self.way, self.shot)} accuracy on {self.part} classes"
+        text = f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
+        if self.untrained:
+            text += f"\n{UNTRAINED}"
+        if self.ci95_rows is not None:
+            text += f"\nFor new rows of these classes, it is +/- {100 * self.ci95_rows:.2f}."
+        if self.auroc is not None:
+            width = "" if self.auroc_ci95 is None else f" +/- {100 * self.auroc_ci95:.2f}"
+            text += f"\nAUROC of seen classes against unseen ones: {self.auroc:.2%}{width}"
+        if self.uneven and self.part != "listed":
+            text += f"\nAn episode has {describe_uneven(self.uneven)}."
+        return text
+
+
+def stopped_at_cap(training: Mapping[str, Any] | None) -> bool:
+    """Whether a run's `training` was ended by its limit on steps, and not by its validation."""
+    if training is None:
+        return False
+    idle = training["steps"] - training["best_step"]
+    stalled = idle >= training["patience"] * training["validate_every"]
+    return 0 < training["max_steps"] <= training["steps"] and not stalled
+
+
+def figure(value: float) -> float | None:
+    """A number as JSON can hold it, with None for NaN."""
+    return None if math.isnan(value) else value

@@ -1,0 +1,136 @@
+"""Several models on one data set, opened and checked before anything is trained."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fastfs.errors import InputError
+from fastfs.experiments.fitting import Fitting
+from fastfs.experiments.settings import DataEntry, ModelEntry, method_of, open_inputs, schedule_of
+from fastfs.experiments.trials import Trial, open_trials
+from fastfs.experiments.wording import describe_sizes
+from fastfs.fingerprints import fingerprint_json
+from fastfs.methods.inputs import Inputs
+from fastfs.methods.registry import Method
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One run to train and test."""
+
+    dataset: str
+    fitting: Fitting
+    trial: Trial
+
+    @cached_property
+    def key(self) -> str:
+        """Jobs with the same key have the same accuracy on each episode."""
+        return fingerprint_json([self.fitting.key, self.trial.key])
+
+    def __str__(self) -> str:
+        sizes = describe_sizes(self.trial.task.way, self.trial.task.shot)
+        return f"{self.dataset}, {sizes}, {self.fitting.method.name}"
+
+
+class Study:
+    """One data set's part of a comparison.
+
+    `trials` has a list for each way and shot, with a trial for each class split.
+    """
+
+    def __init__(self, data: DataEntry, models: list[ModelEntry], device: torch.device) -> None:
+        methods = [method_of(each.model, each).with_settings(each.head or {}) for each in models]
+        self.trials = open_trials(data, any(method.needs_text for method in methods))
+        first, seeds = self.trials[0][0], data.seeds or 1
+        self.name = data.name or _short_name(
+            data.path if isinstance(data.path, str) else first.documents.name
+        )
+        # Each split has training seeds of its own, so that the splits' means are independent.
+        self.seeds = [
+            [(first.seed + split * seeds + i) % 2**64 for i in range(seeds)]
+            for split in range(len(self.trials[0]))
+        ]
+        pairs = list(zip(models, methods, strict=True))
+        # Each setting of a head, and whether the model that it was given to has it.
+        self.settings = [(key, how.reached_by(key)) for e, how in pairs for key in e.head or {}]
+        names = [entry.name or method.name for entry, method in pairs]
+        refuse_repeats(names, "models")
+        self.baseline = _baseline(data, names)
+        self._device = device
+        self._inputs: dict[tuple[Any, ...], Inputs] = {}
+        self.models = {name: self._opened(name, *pairs[i]) for i, name in enumerate(names)}
+        for trial in chain(*self.trials):
+            trial.check()
+            self.models = {name: self._examined(name, trial) for name in names}
+            if trained := next((each for each in self.models.values() if each.trains), None):
+                trained.samplers()
+
+    def jobs(self, name: str, trials: list[Trial]) -> list[Job]:
+        """A model's runs on one list of `trials`: split by split, and within each seed by seed."""
+        model, jobs = self.models[name], []
+        seeded = model.method.trains or model.method.code  # else every seed gives the same run
+        for trial, seeds in zip(trials, self.seeds, strict=True):
+            for seed in seeds if seeded else [trial.seed] * len(seeds):
+                fitting = replace(model, task=trial.task, split=trial.split, seed=seed)
+                jobs.append(Job(self.name, fitting, trial))
+        return jobs
+
+    def all_jobs(self) -> dict[str, Job]:
+        """Every model's runs by their keys, so that those which cannot differ are done once."""
+        each_task = (self.jobs(name, trials) for name in self.models for trials in self.trials)
+        return {job.key: job for job in chain(*each_task)}
+
+    def _opened(self, name: str, entry: ModelEntry, method: Method) -> Fitting:
+        """Models that read the same inputs share them, so that each is encoded once."""
+        trial = self.trials[0][0]
+        features = entry.features if isinstance(entry.features, str) else id(entry.features)
+        reading = (entry.max_tokens, entry.min_count, entry.precision, entry.long)
+        if (key := (entry.vectors, entry.encoder, features, *reading)) not in self._inputs:
+            self._inputs[key] = open_inputs(entry, trial.documents, self._device)
+        inputs = self._inputs[key]
+        try:
+            inputs.identity(method.reads)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        has_variant = entry.variant and method.representation.variants
+        options = method.options(inputs, {"variant": entry.variant} if has_variant else {})
+        schedule = schedule_of(entry, method)
+        return Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
+
+    def _examined(self, name: str, trial: Trial) -> Fitting:
+        """Refuse now, and under the model's name, what would fail after others have trained."""
+        fitting = replace(self.models[name], task=trial.task, split=trial.split)
+        if not (trial.split.train or fitting.method.code) and "vectors" in fitting.method.reads:
+            try:
+                fitting.candidates()[0].build()  # it may need the training classes' words
+            except InputError as error:
+                raise InputError(f"{name}, on a split with no training classes: {error}") from None
+        return fitting.examined()
+
+
+def refuse_repeats(names: list[str], kind: str) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(
+                f"two {kind} are called {name!r}; leave one out, or give each a `name` in a plan"
+            )
+
+
+def _baseline(data: DataEntry, names: list[str]) -> str:
+    given = data.baseline
+    if given is None or given in names:
+        return given or names[0]
+    try:
+        return names[names.index(method_of(given, data).name)]
+    except (InputError, ValueError):
+        raise InputError(f"the baseline {given!r} is not one of {', '.join(names)}") from None
+
+
+def _short_name(path: str) -> str:
+    """The file's name, or its folder's where the file is only called data."""
+    file = Path(path)
+    return file.absolute().parent.name if file.name.startswith("data.") else file.name
