@@ -206,7 +206,7 @@ class TrainedModel:
         documents: Documents,
         *,
         vectors: PathLike | VectorSource | ContextualVectors | None = None,
-        encoder: PathLike | None = None,
+        encoder: Any = None,
         features: Any = None,
         device: torch.device | str = "cpu",
         model: Any = None,

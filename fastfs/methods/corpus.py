@@ -1,13 +1,13 @@
 """Documents with their words' vectors, as the models read them."""
 
 import logging
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastfs.arguments import checks_types
-from fastfs.encoders.contextual import ContextualVectors
-from fastfs.errors import InputError
+from fastfs.errors import InputError, InputTypeError
 from fastfs.ops import attention_pool
 from fastfs.ops.gather.function import gather_documents
 from fastfs.text import Corpus, Documents, VectorSource
@@ -61,7 +61,7 @@ class EmbeddedCorpus(nn.Module):
     def from_documents(
         cls,
         documents: Documents,
-        vectors: VectorSource | ContextualVectors,
+        vectors: Any,
         *,
         max_tokens: int | None = None,
         min_count: int = 1,
@@ -71,6 +71,9 @@ class EmbeddedCorpus(nn.Module):
         Documents are read whole, unless `max_tokens` cuts them.
         Vectors that have `of(corpus)` are contextual: it gives a row for each token instead.
         """
+        contextual = hasattr(vectors, "of")
+        if not (contextual or isinstance(vectors, VectorSource)):
+            raise InputTypeError(f"vectors must be a VectorSource, not {type(vectors).__name__}")
         tokenizer = vectors.tokenizer
         texts = documents.texts if tokenizer.keeps_tokens else documents.raw
         corpus = Corpus.from_texts(texts, tokenizer, max_tokens=max_tokens)
@@ -79,7 +82,7 @@ class EmbeddedCorpus(nn.Module):
             logging.getLogger("fastfs").warning(
                 "%s cuts words into pieces, so the head and tail spans are not used", vectors.name
             )
-        if hasattr(vectors, "of"):
+        if contextual:
             return cls(corpus, vectors.of(corpus), spans=spans, contextual=True)
         table, known = vectors.lookup(corpus.words)
         if not known.any():
