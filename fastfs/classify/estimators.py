@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -221,6 +221,7 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class FewShotClassifier(TextEstimator):
     """A scikit-learn classifier of texts, for a few labelled examples per class.
 
@@ -246,32 +247,18 @@ class FewShotClassifier(TextEstimator):
 
     _multi_label = False
 
-    def __init__(
-        self,
-        encoder: Any = DEFAULT_SENTENCE_MODEL,
-        *,
-        precision: str = "auto",
-        long: str = "mean",
-        vectors: PathLike | None = None,
-        oov_model: PathLike | None = None,
-        use_names: bool | None = None,
-        threshold: float = 0.0,
-        declined: Label | None = None,
-        false_alarms: float = 0.0,
-        self_training: bool | None = None,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        self.encoder = encoder
-        self.precision = precision
-        self.long = long
-        self.vectors = vectors
-        self.oov_model = oov_model
-        self.use_names = use_names
-        self.threshold = threshold
-        self.declined = declined
-        self.false_alarms = false_alarms
-        self.self_training = self_training
-        self.device = device
+    encoder: Any = DEFAULT_SENTENCE_MODEL
+    _: KW_ONLY
+    precision: str = "auto"
+    long: str = "mean"
+    vectors: PathLike | None = None
+    oov_model: PathLike | None = None
+    use_names: bool | None = None
+    threshold: float = 0.0
+    declined: Label | None = None
+    false_alarms: float = 0.0
+    self_training: bool | None = None
+    device: torch.device | str = "cpu"
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's likeliest class, or the label `declined`: an array [texts].
@@ -279,17 +266,11 @@ class FewShotClassifier(TextEstimator):
         If one of them is None, it is an array of objects.
         """
         model = self._current()
-        rule, judged = model.rule(), model.judge(X)
-        taught = np.array(model.examples.classes, self.classes_.dtype)
-        labels, declined = (
-            taught[judged.probabilities.argmax(1).numpy()],
-            rule.declines(judged).numpy(),
-        )
-        return (
-            np.where(declined, np.array(model.settings.declined), labels)
-            if declined.any()
-            else labels
-        )
+        judged, taught = model.judge(X), np.array(model.examples.classes, self.classes_.dtype)
+        labels = taught[judged.probabilities.argmax(1).numpy()]
+        if (declined := model.rule().declines(judged).numpy()).any():
+            return np.where(declined, np.array(model.settings.declined), labels)
+        return labels
 
     def score_samples(self, X: Iterable[str]) -> np.ndarray:
         """How familiar each text is, as an array [texts].
@@ -307,6 +288,7 @@ class FewShotClassifier(TextEstimator):
         return explanations.as_html(self.explain(X, neighbours=neighbours))
 
 
+@dataclass(eq=False, repr=False)
 class MultiLabelClassifier(TextEstimator):
     """A text classifier for a few examples that have any number of labels each.
 
@@ -320,26 +302,15 @@ class MultiLabelClassifier(TextEstimator):
 
     _multi_label = True
 
-    def __init__(
-        self,
-        encoder: Any = DEFAULT_SENTENCE_MODEL,
-        *,
-        precision: str = "auto",
-        long: str = "mean",
-        vectors: PathLike | None = None,
-        oov_model: PathLike | None = None,
-        use_names: bool | None = None,
-        threshold: float | None = None,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        self.encoder = encoder
-        self.precision = precision
-        self.long = long
-        self.vectors = vectors
-        self.oov_model = oov_model
-        self.use_names = use_names
-        self.threshold = threshold
-        self.device = device
+    encoder: Any = DEFAULT_SENTENCE_MODEL
+    _: KW_ONLY
+    precision: str = "auto"
+    long: str = "mean"
+    vectors: PathLike | None = None
+    oov_model: PathLike | None = None
+    use_names: bool | None = None
+    threshold: float | None = None
+    device: torch.device | str = "cpu"
 
     def predict(self, X: Iterable[str]) -> list[list[Label]] | np.ndarray:
         """A list of labels for each text, or a matrix [texts, classes] of 0 and 1.

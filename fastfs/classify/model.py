@@ -77,10 +77,8 @@ class Classifier:
         """Open the encoder, and fit a new classifier."""
         empty = (LabelSets if multi_label else Examples)([], [], {})
         examples, pool = empty.add(texts, labels, names, classes, False), Pool().add(unlabelled)
-        checked, reader = (
-            settings_for(examples, **settings),
-            Reader({}, as_device(device), progress),
-        )
+        checked = settings_for(examples, **settings)
+        reader = Reader({}, as_device(device), progress)
         opened = open_any_encoder(encoder, precision, long, vectors, reader.device, memory)
         return cls.fitted(opened, examples, pool, checked, reader)
 
@@ -114,10 +112,8 @@ class Classifier:
         examples = self.examples.add(texts, labels, names, classes, replace)
         model = self._refit(self.encoder, examples, self.pool.add(unlabelled), settings, progress)
         new = [label for label in examples.classes if label not in self.examples.places]
-        changes = {
-            "new_classes": new,
-            "replaced": examples.relabelled(self.examples) if replace else 0,
-        }
+        replaced = examples.relabelled(self.examples) if replace else 0
+        changes = {"new_classes": new, "replaced": replaced}
         removed = self.removed and self.removed - model._held()
         return dataclasses.replace(model, changes=changes, removed=removed)
 

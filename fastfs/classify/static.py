@@ -78,7 +78,7 @@ class StaticWords(Encoder):
         return len(self.vectors.inferred) + len(self.tensors.get("hashed.digests", ()))
 
     def with_inferred_words(self, oov_model: str, texts: list[str], kept: int) -> "StaticWords":
-        """All but the first `kept` are inferred afresh, so one fit and several additions agree."""
+        """Infer all but the first `kept` words afresh, so that one fit and additions agree."""
         from fastfs.oov.filling import fill_missing_words
 
         vectors = self._with_words(list(range(kept))).vectors
@@ -95,7 +95,7 @@ class StaticWords(Encoder):
         return self._with_words(rows), sum(row < inherited for row in rows)
 
     def without_texts(self) -> "StaticWords":
-        """The inferred words come from the user's texts, so they are kept by their digests."""
+        """Keep the inferred words by their digests, since they come from the user's texts."""
         keys, table = digests.by_digest(self.vectors.inferred.words, self.vectors.inferred.table)
         hashed = {"hashed.digests": keys, "hashed.table": table}
         return replace(self._with_words([]), tensors=self.tensors | hashed)
@@ -241,7 +241,7 @@ class StaticWords(Encoder):
 
 
 def _hashed_counts(words: list[str], counts: Tensor) -> dict[str, Tensor]:
-    """The signature model may have been trained on the user's texts, so its words are not kept."""
+    """Key the counts by digests, as the signature model may have read the user's texts."""
     keys, counts = digests.by_digest(words, counts)
     return {"source.digests": keys, "source.counts": counts}
 

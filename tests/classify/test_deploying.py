@@ -1,19 +1,23 @@
 """Bundles, which fastfs 0.1.0 saved with their encoder, and work that is not done twice."""
 
+import json
 import pickle
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from bundling import bundle
-from fewshot_toy import NamedBagOfWords, tickets, topic_tickets
+from fewshot_toy import FIXTURES, NamedBagOfWords, tickets, topic_tickets
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from stand_in_hub import sentence_model
 
 from fastfs import FewShotClassifier, InputError
+from fastfs.classify import edit_classifier
+from fastfs.locks import locked
 from fastfs.text import open_vectors
 from fastfs.text.vectors import indexed
 from fastfs.text.vectors.word2vec import VectorFile
@@ -23,6 +27,32 @@ TEXTS, LABELS = topic_tickets(3)
 
 def copies(folder):
     return sorted(path.name for path in folder.glob("encoder-*"))
+
+
+def test_a_bundle_that_the_first_release_wrote_opens_and_stays_whole(tmp_path):
+    expected = json.loads((FIXTURES / "bundle-v3" / "expected.json").read_text())
+    FewShotClassifier.load(FIXTURES / "bundle-v3").save(tmp_path)
+    assert copies(tmp_path) == copies(FIXTURES / "bundle-v3") != []
+    for folder in (FIXTURES / "bundle-v3", tmp_path):
+        found = FewShotClassifier.load(folder).predict_proba(expected["texts"])
+        np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+
+
+def test_an_edit_holds_the_lock_and_is_saved_unless_it_fails(tmp_path):
+    def is_free():
+        with locked(tmp_path, wait=False) as taken:
+            return taken
+
+    encoder = NamedBagOfWords()
+    FewShotClassifier(encoder).fit(TEXTS, LABELS).save(tmp_path)
+    with edit_classifier(tmp_path, encoder=encoder) as classifier, ThreadPoolExecutor(1) as other:
+        classifier.partial_fit(["topic13word0"], ["kept"])
+        assert not other.submit(is_free).result()
+    with pytest.raises(ZeroDivisionError), edit_classifier(tmp_path, encoder=encoder) as classifier:
+        classifier.partial_fit(["topic14word0"], ["lost"])
+        raise ZeroDivisionError
+    classes = FewShotClassifier.load(tmp_path, encoder=encoder).classes_
+    assert {*classes} == {*LABELS, "kept"}
 
 
 def test_a_bundled_sentence_model_moves_with_its_folder(tmp_path):

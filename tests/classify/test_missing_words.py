@@ -103,7 +103,7 @@ def test_train_and_eval_fill_in_the_datas_words(home, monkeypatch):
     assert trained["vectors"] == filled["vectors"]
     assert run("eval m data.jsonl --episodes 20") == trained
     with pytest.raises(InputError, match="give them with `vectors=`"):
-        run(f"{train} --oov-model hice")
+        run(f"{train}2 --oov-model hice")
 
 
 def test_a_bundle_holds_the_vectors_and_the_oov_model(home, tmp_path):

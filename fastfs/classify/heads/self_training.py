@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -28,39 +27,37 @@ _POOL_CENTRES = 2048
 _EVENNESS = 0.8  # 0 leaves the classes' sizes as predicted, and 1 makes them equal
 _TRUSTED_SHOT = 5  # past this many examples per class, the predicted sizes are believed more
 _HARMLESS_SKEW = 0.3
-_MOST_SPREAD = 0.7  # the predicted sizes' standard deviation, over their mean
-_LEAST_A_CLASS = 5
-_STRANGE = 0.02  # of the left-out examples are less familiar than a stranger may be
-_MANY_STRANGERS = 0.15  # of the pool
-_LEAST_TESTED = 20
+_MAX_SPREAD = 0.7  # the predicted sizes' standard deviation, over their mean
+_MIN_PER_CLASS = 5
+_OUTLIER_QUANTILE = 0.02  # of the left-out examples' familiarity
+_MIN_OUTLIER_SHARE = 0.15  # of the pool
+_MIN_TESTED = 20
 _CAUTION = 1.55  # on a temperature that no example has checked
 
 _FOLDS = 5
 _JITTER = 0.01  # centres may repeat
 
 
-class SelfTrained(NamedTuple):
-    head: KernelHead | None  # None where learning backed off
-    used: int  # rows of the pool
-    cause: str | None = None  # of using fewer than all, as the end of a sentence
-
-
 def self_train(
     head: KernelHead, examples: Rows, names: Rows, described: int, pool: Tensor
-) -> SelfTrained:
-    """Improve `head`, which `fit_head` made from the next three, with `pool` [n,d]."""
+) -> tuple[KernelHead | None, int, str | None]:
+    """Improve `head`, which `fit_head` made from the next three, with `pool` [n,d].
+
+    Gives the new head (None if learning backed off), the count of rows used, and the cause of using
+    fewer than all, as the end of a sentence.
+    """
     way, tested = head.coefficients.shape[1], head.tested
     taught = examples.join(names) if head.uses_names else examples
     scores = head.scores(pool)
-    usable = pool.any(1) & ~_strangers(head, tested, examples.labels[tested.rows], pool, scores)
+    usable = pool.any(1) & ~_outliers(head, tested, examples.labels[tested.rows], pool, scores)
     pool, scores, unusable = pool[usable], scores[usable], int((~usable).sum())
     aside = f"{unusable:,} seem to fit no class" if unusable else None
     if cause := _objection(way, len(taught.labels), len(pool)):
-        return SelfTrained(None, 0, f"{aside}, and {cause}" if aside else cause)
+        return None, 0, f"{aside}, and {cause}" if aside else cause
     sizes = torch.stack([head.from_scores(part).sum(0) for part in scores.split(1024)]).sum(0)
-    if (spread := _spread(sizes)) > _MOST_SPREAD:
+    if (spread := _spread(sizes)) > _MAX_SPREAD:
         cause = f"the classes' shares of them seem too uneven (they vary by {spread:.0%})"
-        return SelfTrained(None, 0, cause)
+        return None, 0, cause
 
     evenness = _evenness(spread, way, len(examples.labels) / way)
     learner = _Learner(head, taught, pool, class_gains(examples.labels, way, described), evenness)
@@ -69,7 +66,7 @@ def self_train(
     was_right, is_right = before.argmax(1) == labels, after.argmax(1) == labels
     lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
     if lost - won > math.sqrt(lost + won) / 2:  # half a standard error
-        return SelfTrained(None, 0, "they made the answers for held-out examples worse")
+        return None, 0, "they made the answers for held-out examples worse"
 
     coefficients, first, last = learner.run(without=tested.rows[:0])
     sample = slice(len(taught.labels), len(taught.labels) + MAX_CENTRES)
@@ -82,26 +79,26 @@ def self_train(
         loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
         tested=tested._replace(scores=after),
     )
-    return SelfTrained(learned, len(pool), aside)
+    return learned, len(pool), aside
 
 
-def _strangers(
+def _outliers(
     head: KernelHead, tested: Tested, labels: Tensor, pool: Tensor, scores: Tensor
 ) -> Tensor:
-    """[n]: the rows that are less familiar than nearly all examples, if they are not just a few.
+    """Mark the rows [n] that are less familiar than nearly all examples, unless they are few.
 
     A few are only the hard texts of the classes, which teach the most. A class with no example
     among the `tested`, whose `labels` are given, has no measure of what is familiar.
     """
-    if len(labels) < _LEAST_TESTED:
+    if len(labels) < _MIN_TESTED:
         return pool.new_zeros(len(pool), dtype=torch.bool)
-    found = head.familiarity(pool, scores) < tested.cutoff(_STRANGE)
+    found = head.familiarity(pool, scores) < tested.cutoff(_OUTLIER_QUANTILE)
     found &= torch.isin(scores.argmax(1), labels)
-    return found & (found.sum() > _MANY_STRANGERS * len(pool))
+    return found & (found.sum() > _MIN_OUTLIER_SHARE * len(pool))
 
 
 def _likely_temperature(first: Tensor, last: Tensor) -> float:
-    """A guess without labels, from the pool's scores [n,classes] before the rounds and after.
+    """Guess the temperature from the pool's scores [n,classes] before the rounds and after.
 
     The less clearly the first scores foretold the last answers, the more of those are wrong.
     """
@@ -115,15 +112,15 @@ def _objection(way: int, taught: int, pool: int) -> str | None:
         return "only one class has examples"
     if taught > MAX_CENTRES:
         return f"they add little to more than {MAX_CENTRES:,} examples"
-    if pool < _LEAST_A_CLASS * way:
-        return f"{way:,} classes need {_LEAST_A_CLASS * way:,} of them or more"
+    if pool < _MIN_PER_CLASS * way:
+        return f"{way:,} classes need {_MIN_PER_CLASS * way:,} of them or more"
     return None
 
 
 def _evenness(spread: float, way: int, shot: float) -> float:
     """Predicted sizes that differ a little are mostly the head's error; if much, they are real."""
     # Few classes cannot spread as far as many, so the measure is sizes of 1, 1/2, 1/3 and so on.
-    skew = spread / min(_spread(1 / torch.arange(1, way + 1)), 2 * _MOST_SPREAD)
+    skew = spread / min(_spread(1 / torch.arange(1, way + 1)), 2 * _MAX_SPREAD)
     doubt = min(1, max(0, 1 - skew) / (1 - _HARMLESS_SKEW))
     return _EVENNESS * doubt * min(1, _TRUSTED_SHOT / max(shot, 1))
 
