@@ -70,7 +70,7 @@ class StaticWords(Encoder):
         return cls(config, tensors, FilledVectors(_indexed(opened)), device).checked(folder)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.config["folder"]
 
     @property
@@ -204,7 +204,7 @@ class StaticWords(Encoder):
         return self.config | config, self.tensors | more
 
     @property
-    def bundled_in(self) -> Path | None:
+    def bundled_in(self) -> Path | None:  # type: ignore[override]
         folder = source_files(self.vectors.source)[0].parent
         return folder if is_copy(folder) else None
 

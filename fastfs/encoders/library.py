@@ -28,7 +28,7 @@ def load_whole(kind: Any, folder: str) -> Any:
 
 
 class LibraryModel:
-    """It has what SentenceEncoder uses of a NativeModel."""
+    """A sentence-transformers model, with the members that SentenceEncoder uses of NativeModel."""
 
     precision = "float32"
 
@@ -51,15 +51,16 @@ class LibraryModel:
         self.prompts = loaded.prompts
         self.default_prompt = loaded.prompts.get(loaded.default_prompt_name or "")
         self.normalises = type(loaded[-1]).__name__ == "Normalize"
-        tokenizer = getattr(loaded, "tokenizer", None)
+        tokenizer: Any = getattr(loaded, "tokenizer", None)
+        is_wrapped = isinstance(tokenizer, PreTrainedTokenizerBase)  # a static model's is bare
         pieces = getattr(tokenizer, "backend_tokenizer", tokenizer)
         self.tokenizer: Any = (
             windows.uncut(pieces) if isinstance(pieces, tokenizers.Tokenizer) else None
         )
         self.uncut = self.tokenizer
-        if self.tokenizer is None and isinstance(tokenizer, PreTrainedTokenizerBase):
+        if self.tokenizer is None and is_wrapped:
             self.uncut = _PythonTokenizer(tokenizer)
-        self.keeps_end = getattr(tokenizer, "truncation_side", None) == "left"
+        self.keeps_end = is_wrapped and tokenizer.truncation_side == "left"
 
     def parameters(self) -> Iterator[Tensor]:
         # A pooler is never used, and is random where a checkpoint lacks it.
@@ -126,7 +127,8 @@ class _PythonTokenizer:
 
 def _positions(model: Any) -> tuple[int | None, int]:
     """The size of a transformer's table of positions, if it has one, and the table's padding id."""
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
+    table = modules.get("embeddings.position_embeddings")
     if not isinstance(table, torch.nn.Embedding):
         return None, -1
     return table.num_embeddings, -1 if table.padding_idx is None else table.padding_idx

@@ -28,7 +28,7 @@ class StoredFeatures(Encoder):
         self.identity_details = {"width": self._table.shape[1]}
 
     @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         return fingerprint_files([Path(self.name)])
 
     def encode(self, texts: list[str]) -> Tensor:
