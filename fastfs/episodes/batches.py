@@ -123,7 +123,7 @@ class VariableBatch(NamedTuple):
         widths, counts = (self.query != PADDING).sum(1).unique_consecutive(return_counts=True)
         runs = zip(*(each.split(counts.tolist()) for each in self), strict=True)
         for width, run in zip(widths.tolist(), runs, strict=True):
-            yield self._make([*run[:3], *(each[:, :width].contiguous() for each in run[3:])])
+            yield VariableBatch(*[*run[:3], *(each[:, :width].contiguous() for each in run[3:])])
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
         """Internal: the mean loss over each episode's seen queries, and then over episodes."""

@@ -48,7 +48,7 @@ class Ranks:
             self._exchange(tensor, lambda each: dist.broadcast(each, rank))
 
     def agree(self, number: int) -> int:
-        """The first rank's `number`."""
+        """Give every rank the first rank's `number`."""
         shared = torch.tensor(number, device="cpu")
         self.copy_from(0, [shared])
         return int(shared)

@@ -25,7 +25,7 @@ _log = logging.getLogger("fastfs")
 
 @dataclass(frozen=True)
 class _RunFile:
-    """Only a file that fastfs wrote, or an empty one, is ever written to."""
+    """A file from which a run resumes. Only one that fastfs wrote, or an empty one, is written."""
 
     path: Path
     key: str
@@ -154,7 +154,7 @@ class Checkpoint(_RunFile):
 
 
 def remove_checkpoint(path: Path) -> None:
-    """Anything else at `path` is left alone."""
+    """Delete the checkpoint at `path`. Anything else there is left alone."""
     if _is_checkpoint(path):
         path.unlink()
 

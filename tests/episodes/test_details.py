@@ -109,7 +109,10 @@ def test_a_journal_keeps_the_counts(tmp_path):
     ("ask", "message"),
     [
         (lambda: evaluate(FEATURES, EVEN, episodes=1).class_accuracies, "`by_class=True`"),
-        (lambda: evaluate(FEATURES, EVEN, predictions="a.csv"), "predictions must be True or False or a function"),
+        (
+            lambda: evaluate(FEATURES, EVEN, predictions="a.csv"),
+            "predictions must be True or False or a function",
+        ),
         (lambda: Evaluation(torch.ones(3)).hardest(), "episodes are unknown"),
         (lambda: evaluate(FEATURES, EpisodeSampler(LABELS, query=26), resamples=2), "has 60;"),
     ],

@@ -3,7 +3,8 @@ import torch
 
 from fastfs import EpisodeSampler, InputError, VariableSampler, evaluate
 from fastfs.episodes import Schedule, train
-from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.model import EpisodeModel
+from fastfs.episodes.training import training_step
 from fastfs.nn import RidgeHead
 
 LABELS = torch.arange(480) % 16
@@ -185,3 +186,12 @@ def test_an_argument_of_the_wrong_type_is_named(name):
     given = {"model": Weighted(), "sampler": SAMPLERS[0], "validation": SAMPLERS[1]}
     with pytest.raises(InputError, match=f"{name} must be"):
         train(**given | {name: "run"})
+
+
+def test_an_inherited_loss_does_not_show_a_model_its_queries_labels():
+    class Peeking(Weighted, EpisodeModel):
+        def forward(self, batch):
+            assert not hasattr(batch, "query_labels")
+            return super().forward(batch)
+
+    assert train(Peeking(), *SAMPLERS, schedule=schedule(max_steps=2)).steps == 2

@@ -195,3 +195,22 @@ def test_a_journal_cut_anywhere_gives_the_same_aurocs(tmp_path):
     )
     assert done == [15, 20] and torch.equal(resumed.aurocs, whole.aurocs)
     assert torch.equal(journal.read(aurocs=True), torch.stack([whole.accuracies, whole.aurocs], 1))
+
+
+def test_episodes_drawn_ahead_are_those_of_a_new_sampler_and_its_callers_own():
+    sampler = VariableSampler(LABELS, **UNEVEN)
+    for start, count in [(0, 2), (2, 2), (3, 1), (3, 1), (900, 5), (1, 4000), (901, 0)]:
+        batch = sampler.sample(start, count)
+        assert all(map(torch.equal, batch, VariableSampler(LABELS, **UNEVEN).sample(start, count)))
+        batch.support.zero_()
+    halves = [each.halves(0)[0] for each in (sampler, VariableSampler(LABELS, **UNEVEN))]
+    assert all(map(torch.equal, *(half.sample(901, 2) for half in halves)))
+
+
+def test_a_subclass_of_a_sampler_is_scored_on_the_episodes_that_it_gives():
+    class Later(EpisodeSampler):
+        def sample(self, start, count):
+            return super().sample(start + 7, count)
+
+    wanted = evaluate(FEATURES, EpisodeSampler(LABELS), start=7, episodes=20).accuracies
+    assert torch.equal(evaluate(FEATURES, Later(LABELS), episodes=20).accuracies, wanted)

@@ -140,3 +140,9 @@ def test_a_registered_method_is_trained_saved_and_loaded_like_ours(topics, tmp_p
     batch = sampler_of(topics).sample(0, 2)
     assert module.representation.table.abs().unique().tolist() == [1]
     assert torch.equal(loaded(batch), module(batch))
+
+
+def test_the_methods_whose_steps_a_kernel_takes_say_so():
+    native = {name for name in registry.REPRESENTATIONS if Method.parse(name).native}
+    assert native == {"signatures", "signatures-paper", "signatures-no-s", "signatures-no-t"}
+    assert not Method.parse("signatures+nearest").native

@@ -45,7 +45,7 @@ class ClassCounts:
             self.table()
 
     def table(self) -> Tensor:
-        """[pairs,3]: true * classes + predicted, in order; the queries so taken; all queries."""
+        """The counts [pairs,3]: true * classes + predicted, in order; queries so taken; all."""
         if len(self._parts) > 1:
             keys, *columns = torch.cat(self._parts).unbind(1)
             if self.classes**2 <= _PAIRS_A_MERGE:  # a place for every pair saves a sort

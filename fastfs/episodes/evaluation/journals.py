@@ -53,7 +53,7 @@ class Journals:
             self._saved = time.monotonic()
 
     def _kept_counts(self, most: int) -> tuple[int, Tensor]:
-        """Counts cannot be cut short, so those of over `most` episodes are of no use."""
+        """The saved counts, unless they are of over `most` episodes: they cannot be cut short."""
         self._counts.check()
         state, tensors = self._counts.load() or ({}, {})
         if state.get("key") == self._journal.key and state["episodes"] <= most:

@@ -85,12 +85,12 @@ def evaluate(
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if resamples:
         sampler.halves(0)  # to refuse before the work
-    details = _Details(sampler, range(start, start + episodes), by_class, predictions)
+    details = _Predictions(sampler, range(start, start + episodes), by_class, predictions)
 
     with torch.no_grad(), evaluating(source), evaluating(head), backends.watch() as ran:
         ready = _prepared(source, head, lam, sampler)
         ran.clear()  # of what only prepared the model
-        work = _Work(ready, Ranks.of(sharded), batch_size, progress or (lambda done: None))
+        work = _Evaluator(ready, Ranks.of(sharded), batch_size, progress or (lambda done: None))
         found = work.figures(sampler, start, episodes, journal, details)
         gaps = work.row_gaps(sampler, start, episodes, resamples) if resamples else None
     result = Evaluation(
@@ -128,7 +128,7 @@ def _prepared(
     return episode_model(source).for_evaluation(sampler)
 
 
-class _Details:
+class _Predictions:
     """What is kept or passed on of the queries' predicted classes."""
 
     def __init__(
@@ -155,7 +155,9 @@ class _Details:
 
 
 @dataclass
-class _Work:
+class _Evaluator:
+    """One call of `evaluate`, which scores a sampler's episodes and then those of its halves."""
+
     source: FixedFeatures | EpisodeModel
     ranks: Ranks
     batch_size: int | None
@@ -168,7 +170,7 @@ class _Work:
         start: int,
         episodes: int,
         journal: Journal | None = None,
-        details: _Details | None = None,
+        details: _Predictions | None = None,
     ) -> Tensor:
         """Each episode's accuracy, and its AUROC if it has one: [episodes, 1 or 2]."""
         ranks = self.ranks
@@ -210,7 +212,7 @@ class _Work:
         return found
 
     def row_gaps(self, sampler: Sampler, start: int, episodes: int, resamples: int) -> Tensor:
-        """[resamples]. A pair of halves shares as many episodes as the whole had, all new ones."""
+        """Half the difference of two halves' means, [resamples]. They share `episodes` new ones."""
         means = []
         for number in range(resamples):
             for side, half in enumerate(sampler.halves(number)):

@@ -1,4 +1,4 @@
-"""From a source and a sampler to a function that scores a batch of episodes."""
+"""Scores a batch of episodes, by the fastest path that the model and the sampler allow."""
 
 import math
 from functools import lru_cache
@@ -62,10 +62,10 @@ class Scorer:
         if self._in_place:
             assert isinstance(source, FixedFeatures) and isinstance(source.head, str)
             batch = batch.labelled()
-            top = choices.choose(
+            best, chosen = choices.choose(
                 source.features, *batch[1:4], source.head, source.lam or 1.0, self.figures > 1
             )
-            return self._columns(*top, batch.query_labels)
+            return self._columns(best, chosen, batch.query_labels)
         parts = []
         for run in batch.without_padded_queries():
             parts.append(self._from_logits(first, run))
@@ -84,7 +84,7 @@ class Scorer:
         return self._columns(best, chosen, batch.labelled().query_labels)
 
     def _columns(self, best: Tensor, chosen: Tensor, truth: Tensor) -> Tensor:
-        """From each query's highest logit, its slot and the right slot: [count,q]."""
+        """The scores, from each query's highest logit, its slot and the right one: [count,q]."""
         count, queries = truth.shape
         found = best.new_full((count, self.width), PADDING, dtype=torch.float32)
         seen, spoiled = truth >= 0, best.amax(1, keepdim=True).isnan()
@@ -98,7 +98,7 @@ class Scorer:
 
 
 def _auroc(best: Tensor, seen: Tensor, unseen: Tensor) -> Tensor:
-    """[count]: the chance that a seen class's query has a higher top logit than an unseen one's."""
+    """The chance [count] that a seen class's query has a higher top logit than an unseen one."""
     best, rivals = best.double().nan_to_num(), unseen.sum(1)
     others = best.masked_fill(~unseen, math.inf).sort(1).values
     twice = torch.searchsorted(others, best) + torch.searchsorted(others, best, right=True)

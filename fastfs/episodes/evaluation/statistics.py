@@ -43,7 +43,7 @@ def ci95(values: Tensor) -> float:
 
 
 def estimate(values: Tensor, row_gaps: Tensor | None = None) -> Estimate:
-    """From accuracies, or differences of them, shaped [splits, seeds, episodes].
+    """Estimate the mean of accuracies, or of their differences, [splits, seeds, episodes].
 
     A split's seeds share its episodes, and splits are independent. The means of several splits
     hold every source of variation, so Student's interval over them is the whole interval.

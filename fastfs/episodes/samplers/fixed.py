@@ -33,7 +33,7 @@ class RandomSampler(Sampler):
     _need: int
 
     def halves(self, number: int) -> list[Sampler]:
-        """Internal: a class's halves depend only on its rows, the seed and `number`.
+        """Internal: halve each class, in a way that only its rows, the seed and `number` set.
 
         No row is copied, as one would be by a bootstrap, whose copies could then be each other's
         support and query.
@@ -124,7 +124,7 @@ class EpisodeSampler(RandomSampler):
 
     @property
     def fusable(self) -> bool:
-        """Internal: true unless a user has changed its methods."""
+        """Internal: a kernel may draw its episodes, unless a user has changed its methods."""
         return is_stock(self)
 
     def draw_arguments(self, start: int | Tensor, count: int) -> tuple[Any, ...]:

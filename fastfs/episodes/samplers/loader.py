@@ -150,7 +150,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         return (self._began // self._episodes + 1) * self._episodes
 
     def _ranks(self) -> tuple[int, int]:
-        """Read late, because a trainer may start its process group after the loader is made."""
+        """The rank and world size, read late: a trainer may start its group after the loader."""
         if self._shard is None and dist.is_available() and dist.is_initialized():
             return dist.get_rank(), dist.get_world_size()
         return self._shard or (0, 1)

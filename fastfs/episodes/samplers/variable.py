@@ -190,7 +190,7 @@ def _by_group(
 
 
 def _within(wanted: Tensor, room: Tensor) -> Tensor:
-    """What a class has no rows for goes to the first classes that have some to spare."""
+    """Cap each class's queries at its `room`, and give the rest to the first that have some."""
     excess, spare = (wanted - room).clamp(min=0), (room - wanted).clamp(min=0)
     left = excess.sum(1, keepdim=True) - (spare.cumsum(1) - spare)
     return wanted - excess + left.clamp(min=0).minimum(spare)
@@ -209,7 +209,7 @@ def _between(bits: Tensor, ends: tuple[int, int]) -> Tensor:
 
 
 def _uniform(bits: Tensor) -> Tensor:
-    """Float64, strictly between 0 and 1."""
+    """Uniform float64 numbers, strictly between 0 and 1."""
     return (shift_right(bits, 12).double() + 0.5) / 2**52
 
 

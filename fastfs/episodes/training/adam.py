@@ -59,7 +59,7 @@ class Adam:
         return [each for p, held in self.moments.items() for each in (p.detach(), *held.values())]
 
     def state(self) -> Moments:
-        """By each parameter's place in the model."""
+        """The moments, by each parameter's place in the model."""
         return {i: self.moments[p] for i, p in enumerate(self.parameters) if p in self.moments}
 
     def load(self, moments: Moments) -> None:

@@ -56,6 +56,8 @@ def check_rate(name: str, rate: Any) -> None:
 
 @dataclass(kw_only=True)
 class TrainingReport:
+    """How far a training run has come."""
+
     steps: int = 0
     best_step: int = 0
     best_accuracy: float = 0.0  # on the validation episodes
@@ -147,7 +149,7 @@ class _Run(Run):
             self.step()
 
     def many_steps(self) -> Callable[[Any, int], bool] | None:
-        """What takes many steps on one draw without calling the model for each, if anything can.
+        """A function that takes many steps without calling the model for each, if there is one.
 
         It says whether it took them: if they meet a NaN, it leaves the model as it was.
         """

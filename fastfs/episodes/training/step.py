@@ -117,7 +117,7 @@ def _floats(value: Any) -> Iterator[Tensor]:
 
 
 def _gradients(optimizer: Optimizer) -> dict[Tensor, Tensor]:
-    """By parameter. Of a sparse gradient, the values that it stores."""
+    """Each parameter's gradient or, if that is sparse, the values that it stores."""
     parameters = (each for group in optimizer.param_groups for each in group["params"])
     found = {each: each.grad for each in parameters if each.grad is not None}
     return {key: each._values() if each.is_sparse else each for key, each in found.items()}

@@ -93,7 +93,7 @@ class GuardedModel(UsersModel):
         return logits.to(batch.query.device, torch.float32)
 
     def training_loss(self, batch: Batch) -> Tensor:
-        """A user's own `training_loss` is the only code that is told the queries' labels."""
+        """The user's own `training_loss`, which alone is told the queries' labels, if any."""
         if self.own_loss is None:
             return super().training_loss(batch)
         whole, losses = batch.labelled(), []
@@ -112,7 +112,7 @@ class GuardedModel(UsersModel):
 
 
 def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) -> Tensor:
-    """What the representation `name` gave for that many documents."""
+    """Check what the representation `name` has `given` for that many documents."""
     shape = list(given.shape) if isinstance(given, Tensor) else []
     if len(shape) != 2 or not shape[1] or shape != [rows, width or shape[1]]:
         got = shape if isinstance(given, Tensor) else type(given).__name__
