@@ -12,7 +12,7 @@ from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import record_function
 
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.training import training_step
 from fastfs.errors import InputError
 from fastfs.methods import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.oov.hice import synthetic

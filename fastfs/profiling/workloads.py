@@ -122,7 +122,7 @@ def _signal(data: RandomData) -> Workload:
 
 
 def _draw(data: RandomData) -> Workload:
-    arguments = data.sampler()._draw_arguments(0, data.shape.batch)
+    arguments = data.sampler().draw_arguments(0, data.shape.batch)
     return Workload(draw, arguments, lambda _: costs.draw(data.shape))
 
 
@@ -141,7 +141,7 @@ def _episodes(data: RandomData) -> Workload:
     s = data.shape
     return Workload(
         score_episodes,
-        (data.features(), *data.sampler()._draw_arguments(0, s.batch), "ridge", 1.0),
+        (data.features(), *data.sampler().draw_arguments(0, s.batch), "ridge", 1.0),
         lambda _: costs.episodes(s, data.dtype.itemsize),
     )
 

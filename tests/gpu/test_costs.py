@@ -10,8 +10,8 @@ import fastfs
 from fastfs import text
 from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool, Task
 from fastfs.episodes import EpisodeBatch
+from fastfs.episodes.training import training_step
 from fastfs.episodes.training.adam import Adam
-from fastfs.episodes.training.episodic import training_step
 from fastfs.methods.baselines.cnn import Convolution
 from fastfs.methods.composed import Composed
 from fastfs.methods.inputs import Inputs

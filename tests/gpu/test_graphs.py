@@ -6,9 +6,8 @@ import pytest
 import torch
 from gpu import workloads
 
-from fastfs.episodes.training import graphs
+from fastfs.episodes.training import graphs, training_step
 from fastfs.episodes.training.adam import Adam
-from fastfs.episodes.training.episodic import training_step
 from fastfs.episodes.training.step import unchecked_step
 
 

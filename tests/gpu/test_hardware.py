@@ -9,8 +9,7 @@ import fastfs
 from fastfs import ops
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training import graphs
-from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.training import graphs, training_step
 from fastfs.ops import backends, native, selftest
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.signal.function import token_signal

@@ -8,7 +8,7 @@ from gpu import workloads
 
 import fastfs
 from fastfs import ops
-from fastfs.episodes.training.episodic import training_step
+from fastfs.episodes.training import training_step
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(

@@ -12,8 +12,8 @@ from fastfs import text
 from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.resume import Checkpoint
+from fastfs.episodes.training import training_step
 from fastfs.episodes.training.adam import Adam
-from fastfs.episodes.training.episodic import training_step
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 

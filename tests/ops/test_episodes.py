@@ -85,7 +85,7 @@ def test_scoring_class_by_class_gives_each_episode_the_same_accuracy(cpu_kernels
     sampler = fastfs.EpisodeSampler(labels, way=3, shot=2, query=21)
 
     def scored(start, count):
-        return score_episodes(features.to(dtype), *sampler._draw_arguments(start, count), head, 9.0)
+        return score_episodes(features.to(dtype), *sampler.draw_arguments(start, count), head, 9.0)
 
     together, apart = scored(5, 200), torch.cat([scored(start, 50) for start in (5, 55, 105, 155)])
     assert 0 < together.isnan().sum() < 20

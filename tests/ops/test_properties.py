@@ -131,8 +131,8 @@ def test_the_sampler_draws_the_references_episodes_and_no_row_twice(kernels, dra
 def test_episodes(kernels, drawn, width, head, count):
     sampler, labels = drawn
     features = torch.randn(len(labels), width, dtype=torch.float64) + labels[:, None] / 9
-    arguments = sampler.to(kernels)._draw_arguments(0, count)
+    arguments = sampler.to(kernels).draw_arguments(0, count)
     got = score_episodes(features.to(kernels), *arguments, head, 1.0)
     with fastfs.backend("reference"):
-        want = score_episodes(features, *sampler._draw_arguments(0, count), head, 1.0)
+        want = score_episodes(features, *sampler.draw_arguments(0, count), head, 1.0)
     torch.testing.assert_close(got.cpu(), want)

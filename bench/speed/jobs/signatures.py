@@ -9,7 +9,6 @@ import torch
 from bench.plain import bilstm, draw, signatures
 from bench.speed.race import Job, as_contender, assert_agree
 from fastfs.episodes import EpisodeBatch
-from fastfs.episodes.training.step import batch_loss
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.steps import episode_step, signature_model
 
@@ -26,7 +25,7 @@ def answers(model, batch, backward):
         logits = model.train(backward)(batch)
     if not backward:
         return (logits,)
-    gradients = torch.autograd.grad(batch_loss(logits, batch), list(model.parameters()))
+    gradients = torch.autograd.grad(batch.cross_entropy(logits), list(model.parameters()))
     return logits, torch.cat([gradient.flatten() for gradient in gradients])
 
 
@@ -63,7 +62,7 @@ class Signatures(Job):
             )
 
         def sample(start, count):
-            return EpisodeBatch(*draws(*sampler._draw_arguments(start, count)))
+            return EpisodeBatch(*draws(*sampler.draw_arguments(start, count)))
 
         return {
             name: as_contender(contender, episode_step(rival, sample, shape.batch, backward))

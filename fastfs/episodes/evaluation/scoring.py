@@ -15,7 +15,7 @@ from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.ops.native import stored_rows
 
-_VALUES_A_KERNEL = 2**26  # features read in one call
+_VALUES_A_KERNEL = 2**28  # features read in one call
 _ROWS_A_BATCH = 2**17  # of row numbers, which then stay in a cache
 
 

@@ -165,7 +165,3 @@ class EpisodeSampler(RandomSampler):
                 f"way {self.way} needs {self.way} classes, but there are {found}{large}"
             )
         return usable
-
-
-_encode, Sampler._pool = encode_labels, property(lambda self: self.pool)  # FORMER
-EpisodeSampler._draw_arguments = EpisodeSampler.draw_arguments  # FORMER

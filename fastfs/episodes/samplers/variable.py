@@ -211,6 +211,3 @@ def _between(bits: Tensor, ends: tuple[int, int]) -> Tensor:
 def _uniform(bits: Tensor) -> Tensor:
     """Uniform float64 numbers, strictly between 0 and 1."""
     return (shift_right(bits, 12).double() + 0.5) / 2**52
-
-
-_range = as_range  # FORMER

@@ -21,10 +21,8 @@ from fastfs.episodes.stock import is_ours
 from fastfs.episodes.training.adam import Adam
 from fastfs.episodes.training.graphs import GraphedSteps
 from fastfs.episodes.training.loop import Moments, Run
-from fastfs.episodes.training.step import checked_step, training_step, unchecked_step
+from fastfs.episodes.training.step import checked_step, unchecked_step
 from fastfs.errors import InputError
-
-__all__ = ["Schedule", "TrainingReport", "check_rate", "train", "training_step"]
 
 
 @dataclass(frozen=True, kw_only=True)

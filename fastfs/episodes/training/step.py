@@ -144,7 +144,3 @@ def _add_up(parameters: list[nn.Parameter], solved: int, ranks: Ranks) -> int:
     for parameter, gradient in zip(parameters, sums, strict=True):
         parameter.grad = gradient.view_as(parameter).to(parameter.dtype)
     return int(count)
-
-
-def batch_loss(logits, batch):  # FORMER
-    return batch.cross_entropy(logits)  # FORMER

@@ -1,5 +1,0 @@
-"""Former name."""
-
-
-def halves(sampler, number):
-    return sampler.halves(number)
