@@ -42,15 +42,13 @@ def open_any_encoder(
         raise InputError("`precision=` is for a sentence model's name or folder")
     if long not in ("mean", "truncate"):
         raise InputError(f"`long=` must be truncate or mean, not {long!r}")
-    if is_own and long != "mean":
-        raise InputError("`long=` is for a model's name or folder; an object reads as it will")
     if kind:
         from fastfs.classify.static import StaticWords  # it loads all of the methods
 
         return StaticWords.open(given, vectors, device, whole=long == "mean")
     if vectors is not None:
         raise InputError(f"`vectors=` is for word vectors: {FROM_TRAIN}")
-    encoder = open_encoder(given, device, precision=precision, long=long)
+    encoder = open_encoder(given, device, precision=precision, long=long).with_long(long)
     return encoder.with_memory(memory) if memory else encoder
 
 

@@ -19,6 +19,7 @@ from fastfs.classify.records import LeftOut
 from fastfs.classify.saving.format import is_multi_label
 from fastfs.classify.scores import Assessment
 from fastfs.classify.settings import Settings
+from fastfs.encoders.base import Encoder
 from fastfs.encoders.memory import Memory
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
@@ -176,7 +177,9 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
             other = "MultiLabelClassifier" if multi_label else "FewShotClassifier"
             raise InputError(f"{folder} holds a {other}; open it with {other}.load")
         model = saving.load(folder, encoder=encoder, vectors=vectors, device=device)
-        sources = {"encoder": encoder} if model.encoder is encoder else model.encoder.as_options()
+        sources = model.encoder.as_options()
+        if isinstance(encoder, Encoder):
+            sources = {"encoder": encoder, "long": sources.get("long", "mean")}
         loaded, stored = cls(**sources, device=device), asdict(model.settings)
         return loaded.set_params(**{name: stored[name] for name in loaded._settings()})._keep(model)
 

@@ -44,6 +44,10 @@ class Encoder(Identified, ABC):
         served._memory = memory
         return served
 
+    def with_long(self, long: str) -> "Encoder":
+        """Internal: this encoder, but reading a long text as `long` says, if it has that choice."""
+        return self
+
     def knows_a_piece(self, texts: list[str]) -> list[bool]:
         """Internal: False for a text of unknown pieces alone, whose vector says nothing of it."""
         return [True] * len(texts)

@@ -1,5 +1,6 @@
 """Texts to vectors with a sentence model from the Hugging Face hub or a folder."""
 
+import copy
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -85,14 +86,18 @@ class SentenceEncoder(Encoder):
         # Models are trained on texts well under their limit. A window that starts inside a word
         # also has a few more tokens alone than it had in its text.
         self._window = max(1, min(self.max_tokens // 2, room * 3 // 4))
+        self._folder = model
+        self._identify()
 
-        chosen = {"precision": self.precision, "prompt": prompt, "long": long}
+    def _identify(self) -> None:
+        folder = self._folder
+        chosen = {"precision": self.precision, "prompt": self.prompt, "long": self.long}
         settings = {key: value for key, value in chosen.items() if value != _PLAIN[key]}
-        self.fingerprint = model.fingerprint
-        details: dict[str, Any] = model.identity_details | {"precision": self.precision}
+        self.fingerprint = folder.fingerprint
+        details: dict[str, Any] = folder.identity_details | {"precision": self.precision}
         if settings:
-            self.fingerprint = fingerprint_json([model.fingerprint, settings])
-            details |= settings | {"files": model.fingerprint}
+            self.fingerprint = fingerprint_json([folder.fingerprint, settings])
+            details |= settings | {"files": folder.fingerprint}
         self.identity_details = details
 
     def __repr__(self) -> str:
@@ -133,6 +138,14 @@ class SentenceEncoder(Encoder):
         distinct = torch.cat(parts).to(self.device)
         return distinct if len(rows) == len(given) else distinct[order]
 
+    def with_long(self, long: str) -> "SentenceEncoder":
+        if long == self.long:
+            return self
+        other = copy.copy(self)  # it shares the model
+        other.long, other.truncated = long, 0
+        other._identify()
+        return other
+
     def knows_a_piece(self, texts: list[str]) -> list[bool]:
         if (pieces := self.model.tokenizer) is None:
             return [True] * len(texts)
@@ -147,7 +160,7 @@ class SentenceEncoder(Encoder):
 
     def as_options(self) -> dict[str, Any]:
         if self.prompt is not None:
-            return super().as_options()
+            return {"encoder": self, "long": self.long}
         place = str(self.bundled_in or self.name)
         return {"encoder": place, "precision": self.precision, "long": self.long}
 

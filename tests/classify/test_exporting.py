@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from fastfs import FewShotClassifier, InputError, MultiLabelClassifier
 from fastfs.classify import digests, load_classifier
+from fastfs.classify.saving.encoders import forget_place
 from fastfs.cli import app
 
 TEXTS, LABELS = topic_tickets(3)
@@ -35,6 +36,9 @@ def test_an_export_answers_alike_and_holds_nothing_private(static, several, sign
         sources = {"encoder": (model := sentence_model(parts / "sentences"))}
         config = json.loads((model / "config.json").read_text()) | {"_name_or_path": str(model)}
         (model / "config.json").write_text(json.dumps(config))
+        notes = {"cache_dir": str(parts), "source": {"folders": [str(parts)]}}
+        path = model / "tokenizer_config.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | notes))
     kind = MultiLabelClassifier if several else FewShotClassifier
     fitted = kind(**sources) if several else kind(**sources, false_alarms=0.2, declined="none")
     labels = [[each] for each in LABELS] if several else LABELS
@@ -79,6 +83,24 @@ def test_a_number_in_one_example_cannot_be_guessed_from_the_ngrams(tmp_path):
     MultiLabelClassifier(NamedBagOfWords()).fit(TEXTS, [[each] for each in LABELS]).export(tmp_path)
     head = load_classifier(tmp_path, encoder=NamedBagOfWords())._model.head
     assert digests.find(head.ngrams, ["4111", "t411", "111 ", "topic"])[0].tolist() == [3]
+
+
+def test_a_prompt_that_looks_like_a_path_is_exported(tmp_path):
+    model = sentence_model(tmp_path / "sentences")
+    settings = {"prompts": {"query": "/ topic11word0 "}, "default_prompt_name": "query"}
+    (model / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    fitted = FewShotClassifier(model).fit(TEXTS, LABELS)
+    fitted.export(tmp_path / "shipped")
+    found = load_classifier(tmp_path / "shipped").predict_proba(NEW)
+    np.testing.assert_array_equal(found, fitted.predict_proba(NEW))
+
+
+def test_an_adapter_of_a_local_model_is_not_exported(tmp_path):
+    adapter = tmp_path / "adapter_config.json"
+    adapter.write_text(json.dumps({"base_model_name_or_path": str(tmp_path / "base")}))
+    record = {"kind": "sentences", "name": str(tmp_path)}
+    with pytest.raises(InputError, match="merge the two"):
+        forget_place(record, {adapter.name: adapter}, tmp_path / "scratch")
 
 
 def test_an_export_replaces_only_an_export(tmp_path):

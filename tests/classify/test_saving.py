@@ -219,6 +219,20 @@ def test_a_long_text_is_read_whole_unless_it_was_saved_otherwise(encoder, severa
         assert loaded.long == options.get("long", "mean")
 
 
+@pytest.mark.parametrize("long", ["mean", "truncate"])
+def test_the_classifier_decides_how_an_encoder_object_reads_a_long_text(long, tmp_path):
+    texts = ["filler1 " * 600 + f"topic{topic}word0 " * 50 for topic in (10, 11)]
+    expected = FewShotClassifier(SENTENCE_MODEL, long=long).fit(TEXTS, LABELS).predict_proba(texts)
+    given = SentenceEncoder(SENTENCE_MODEL, long={"mean": "truncate", "truncate": "mean"}[long])
+    fitted = FewShotClassifier(given, long=long).fit(TEXTS, LABELS)
+    fitted.save(tmp_path)
+    again = load_classifier(tmp_path, encoder=given)
+    for each in (fitted, load_classifier(tmp_path), again, clone(again).fit(TEXTS, LABELS)):
+        np.testing.assert_allclose(each.predict_proba(texts), expected, atol=1e-6)
+    assert given.long != long
+    assert FewShotClassifier(BagOfWords(), long=long).fit(TEXTS, LABELS).score(TEXTS, LABELS) == 1
+
+
 @pytest.mark.parametrize("name", ["static-v1", "sentences-v2", "labels-v3"])
 def test_an_earlier_classifier_still_reads_only_the_start(name):
     moved = {"vectors": FIXTURES / "vectors.txt"} if "static" in name else {}

@@ -22,6 +22,8 @@ from fastfs.storage import PathLike
 from fastfs.text import hub
 
 _EXAMPLES_TRIED = 32
+# The ends of the names of settings that hold text for the model, which may begin with a slash.
+_TEXT_KEYS = ("token", "tokens", "tokens_decoder", "prompts", "template")
 
 
 def reopen(folder: PathLike, stored: Stored, moved: Any, vectors: PathLike | None) -> Encoder:
@@ -86,13 +88,8 @@ def _open(saved: dict[str, Any], moved: Any, copy: Path | None, device: torch.de
             "pass that object to FewShotClassifier.load as its encoder"
         )
     settings = settings_of(saved)
-    if isinstance(moved, SentenceEncoder) and moved.long != settings["long"]:
-        # The two have different defaults, and how a long text is read is the classifier's choice.
-        given = moved.identity()
-        settings = settings_of(given) | {"long": settings["long"]}
-        return SentenceEncoder(hub.place_of(given), device=moved.device, **settings)
     if (place := hub.place_of(saved, moved)) != hub.place_of(saved):
-        return open_encoder(place, device, **settings)
+        return open_encoder(place, device, **settings).with_long(settings["long"])
     wanted = saved.get("files", saved["fingerprint"])
     if copy and moved is None:
         if (folder := find_model(copy)).fingerprint != wanted:
@@ -138,16 +135,37 @@ def forget_place(record: dict[str, Any], files: dict[str, Path], scratch: Path) 
     for place, path in files.items():
         (copy := scratch / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-        if copy.name in ("config.json", "tokenizer_config.json"):
+        if copy.match("*config*.json"):
             _remove_paths(copy)
     record["files"] = fingerprint_model(scratch)
     return {place: scratch / place for place in files}
 
 
 def _remove_paths(settings: Path) -> None:
-    """Remove transformers' notes of where it loaded a model from, which it never needs again."""
+    """Remove the notes of where a model was loaded from, which it never needs again."""
     found = json.loads(settings.read_bytes())
-    notes = [key for key in found if key.endswith(("name_or_path", "_file")) and found[key]]
-    if notes:
-        kept = {key: value for key, value in found.items() if key not in notes}
+    if os.path.isabs(base := found.get("base_model_name_or_path") or "") or os.path.isdir(base):
+        raise InputError(
+            f"the encoder is an adapter of the model in {base}, which an export cannot point to; "
+            "merge the two into one model, and fit with that"
+        )
+    if (kept := _without_paths(found)) != found:
         settings.write_text(json.dumps(kept, indent=2), "utf-8")
+
+
+def _without_paths(value: Any) -> Any:
+    def is_path(each: Any) -> bool:
+        return isinstance(each, str) and os.path.isabs(each)
+
+    if isinstance(value, list):
+        return [_without_paths(each) for each in value if not is_path(each)]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, each in value.items():
+        is_note = key in ("name_or_path", "_name_or_path") or key.endswith("_file")
+        if key.endswith(_TEXT_KEYS):
+            kept[key] = each
+        elif not (is_path(each) or (is_note and each)):
+            kept[key] = _without_paths(each)
+    return kept

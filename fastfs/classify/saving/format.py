@@ -171,6 +171,8 @@ def _checked(
         raise ValueError("its kind of encoder is not that of the tensors")
     if found.settings.threshold is None and not found.multi_label:
         raise ValueError("it has no threshold")
+    if found.multi_label and (found.settings.false_alarms or found.settings.self_training):
+        raise ValueError("it has settings for one label per text")
     pool_head = found.pool and found.pool.head
     if bool(pool_head) != ("pool.head.centres" in tensors) or (
         bool(found.pool) != ("pool.texts" in tensors)
