@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastfs.episodes.batches import Batch
 from fastfs.episodes.features import FixedFeatures
+from fastfs.episodes.nans import refusing_own_nans
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.episodes.shuffling import shuffled_logits, shuffled_with_labels
 from fastfs.episodes.stock import UsersCode, is_ours
@@ -39,6 +41,10 @@ class EpisodeModel(nn.Module):
     def training_loss(self, batch: Batch) -> Tensor:
         """Internal: the loss [] that training lowers."""
         return batch.cross_entropy(self(batch))
+
+    def audited(self, batch: Batch) -> Tensor:
+        """Internal: the logits, in which any NaN is that of an episode that cannot be solved."""
+        return self(batch)
 
     def for_evaluation(self, sampler: Sampler) -> "EpisodeModel | FixedFeatures":
         """Internal: the fastest form of this model in eval mode, for episodes of `sampler`."""
@@ -82,14 +88,29 @@ class _Shuffled(UsersModel):
             return super().training_loss(batch)
         return self.own_loss(shuffled_with_labels(batch))
 
+    def audited(self, batch: Batch) -> Tensor:
+        logits = partial(shuffled_logits, self.__name__, self.own, batch, self.seed)
+        return logits() if is_ours(self.own) else refusing_own_nans(logits)
+
     def for_evaluation(self, sampler: Sampler) -> EpisodeModel | FixedFeatures:
         ready = self.hooks.for_evaluation(sampler)
         if isinstance(ready, FixedFeatures):  # whose head gets shuffled queries anyway
             return ready
-        return _Shuffled(self.own if ready is self.hooks else ready, sampler.seed)
+        return _Tested(self.own if ready is self.hooks else ready, sampler.seed)
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
         return self.hooks.tune_on_validation(measure)
+
+
+class _Tested(_Shuffled):
+    """A user's model under evaluation, where looking for NaN holds up no training step."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits = super().forward(batch)
+        spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
+        for place in spoiled.nonzero()[:1]:  # alone, so that no other episode's NaN excuses it
+            self.audited(batch._make(each[place] for each in batch))
+        return logits
 
 
 def episode_model(model: Model) -> EpisodeModel:

@@ -1,7 +1,8 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
-from fastfs import EpisodeSampler, InputError, VariableSampler, evaluate
+from fastfs import EpisodeSampler, InputError, VariableSampler, backend, evaluate
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.model import EpisodeModel
 from fastfs.episodes.training import training_step
@@ -195,3 +196,42 @@ def test_an_inherited_loss_does_not_show_a_model_its_queries_labels():
             return super().forward(batch)
 
     assert train(Peeking(), *SAMPLERS, schedule=schedule(max_steps=2)).steps == 2
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda z: F.normalize((1e3 * z).exp(), p=1, dim=2), "exp"),
+        (lambda z: z.masked_fill(z < 9, -torch.inf).softmax(2), "masked_fill"),
+        (lambda z: (z - 9).sqrt(), "sqrt"),
+        (lambda z: RidgeHead()((1e3 * z).exp(), torch.arange(z.shape[1]) % 4, z, way=4), "exp"),
+    ],
+)
+def test_a_models_own_nan_is_never_taken_for_an_unsolved_episode(spoil, cause):
+    class Spoiled(Weighted):
+        def forward(self, batch):
+            return spoil(super().forward(batch))
+
+    model = Spoiled()
+    with pytest.raises(InputError, match=f"the model's {cause} made NaN"):
+        evaluate(model, SAMPLERS[1], episodes=5)
+    with pytest.raises(InputError, match=f"the model's {cause} made NaN"):
+        training_step(model, torch.optim.SGD(model.parameters(), 1.0), SAMPLERS[0].sample(0, 2))
+
+
+def test_logits_that_overflow_stop_training():
+    class Overflowing(Weighted):
+        def forward(self, batch):
+            return (1e3 * super().forward(batch)).exp()
+
+    with pytest.raises(InputError, match="the model's exp made NaN or infinity"):
+        train(Overflowing(), *SAMPLERS, schedule=schedule())
+
+
+@pytest.mark.parametrize("name", ["auto", "reference"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 1e30])
+def test_features_that_ridge_cannot_solve_are_not_blamed_on_the_model(name, value):
+    model = Weighted()
+    model.features[::60] = value
+    with backend(name), pytest.warns(RuntimeWarning, match="could not be solved"):
+        assert 0 < train(model, *SAMPLERS, schedule=schedule(max_steps=10)).unsolved < 10

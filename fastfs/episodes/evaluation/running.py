@@ -75,8 +75,8 @@ def evaluate(
 
     A head or a model of your own gets a batch of episodes, with each one's queries shuffled in an
     order that depends only on the seed and the episode. The `query_labels` of a `VariableBatch`
-    are then all 0. Logits of the wrong shape, or a head's NaN from finite features, raise an
-    `InputError`.
+    are then all 0. Logits of the wrong shape, or a NaN that it makes of finite numbers, raise
+    an `InputError`.
     """
     start, resamples = at_least("start", start, 0), at_least("resamples", resamples, 0)
     episodes = sampler.episode_count(start, episodes)

@@ -4,12 +4,10 @@ An episode that cannot be solved is left out of the step. Any other NaN stops tr
 """
 
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from fastfs.episodes.model import EpisodeModel, episode_model
 from fastfs.episodes.ranks import Ranks
@@ -75,45 +73,10 @@ def _backward(model: EpisodeModel, optimizer: Optimizer, batch: Any) -> Tensor:
 
 def _without_unsolved(model: EpisodeModel, batch: Any) -> Any:
     """The other episodes of a batch whose loss is NaN. Raises if the NaN has another cause."""
-    with _NanSource() as source:
-        logits = model(batch)
-    unsolved = (~logits.amax(2).isfinite()).any(1)
-    if source.name is not None:
-        raise InputError(f"training stopped: the model's {source.name} made NaN of finite numbers")
+    unsolved = (~model.audited(batch).amax(2).isfinite()).any(1)
     if not unsolved.any():
         raise InputError("training stopped: the loss is NaN, though the episodes could be solved")
     return batch._make(each[~unsolved] for each in batch)
-
-
-class _NanSource(TorchFunctionMode):
-    """Finds the first PyTorch function that makes NaN of finite numbers, as sqrt(-1) does.
-
-    The NaN of an unsolved episode is in its features already, or comes from one of our ops.
-    """
-
-    name: str | None = None
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(function, "__name__", "").strip("_")
-        exempt = self.name or "empty" in name or str(function).startswith("fastfs.")
-        given = [] if exempt else [*_floats([args, [*(kwargs or {}).values()]])]
-        finite = bool(given) and all(each.isfinite().all() for each in given)
-        result = function(*args, **(kwargs or {}))
-        if finite and any(each.isnan().any() for each in _floats(result)):
-            self.name = name
-        return result
-
-
-def _floats(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _floats(each)
-    elif isinstance(value, float):
-        yield torch.tensor(value, dtype=torch.float64)
-    elif isinstance(value, Tensor) and value.is_floating_point() and not value.is_sparse:
-        yield value
 
 
 def _gradients(optimizer: Optimizer) -> dict[Tensor, Tensor]:
