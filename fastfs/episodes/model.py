@@ -109,7 +109,7 @@ class _Tested(_Shuffled):
         logits = super().forward(batch)
         spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
         for place in spoiled.nonzero()[:1]:  # alone, so that no other episode's NaN excuses it
-            self.audited(batch._make(each[place] for each in batch))
+            self.audited(type(batch)(*(each[place] for each in batch)))
         return logits
 
 
