@@ -34,25 +34,12 @@ Overwrite = Annotated[
     typer.Option("--overwrite", help="Let the output replace your own file, or a finished model."),
 ]
 Encoding = Annotated[str, typer.Option(help="Text encoding of the input files.")]
-TextColumnName = Annotated[
-    str | None, typer.Option("--text-column", help="The column or field that holds the text.")
-]
-LabelColumnName = Annotated[
-    str | None, typer.Option("--label-column", help="The column or field that holds the label.")
-]
 OovModel = Annotated[
     Path | None, typer.Option(help="A HiCE model, to infer the words that the vectors lack.")
 ]
 Precision = Annotated[
     Literal["auto", "float32", "int8"] | None,
     typer.Option(help="The sentence model's arithmetic. Default: auto, which prefers int8."),
-]
-Long = Annotated[
-    Literal["truncate", "mean"] | None,
-    typer.Option(
-        help="Cut a text that is too long for the encoder, or average its windows. "
-        "Default: mean, but truncate for embed."
-    ),
 ]
 
 _silent = False  # this process has joined a job, and is not its first rank
@@ -101,10 +88,6 @@ def ranks_on(device: str) -> Iterator[torch.device]:
         yield own
 
 
-def speaks() -> bool:
-    return not _silent
-
-
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[..., None]]:
     """A bar on stderr, if that is a terminal. Gives `update(done, note="", total=None)`."""
@@ -116,7 +99,7 @@ def progress(description: str, total: int | None) -> Iterator[Callable[..., None
         TimeElapsedColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    hidden = not (console.is_terminal and speaks())
+    hidden = _silent or not console.is_terminal
     with Progress(*columns, console=console, disable=hidden, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total, note="")
         yield lambda done, note="", total=None: bar.update(
@@ -124,23 +107,13 @@ def progress(description: str, total: int | None) -> Iterator[Callable[..., None
         )
 
 
-@contextmanager
-def without_warnings() -> Iterator[None]:
-    log = logging.getLogger("fastfs")
-    was, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = was
-
-
 def inform(message: str) -> None:
     """A line for the person watching, kept out of the results."""
-    if speaks():
+    if not _silent:
         typer.echo(message, err=True)
 
 
 def emit(value: Any, text: str, as_json: bool) -> None:
     """The command's result, on stdout."""
-    if speaks():
+    if not _silent:
         typer.echo(json.dumps(value, allow_nan=False) if as_json else text)

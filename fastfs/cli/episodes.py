@@ -37,9 +37,10 @@ def _sizes(what: str) -> Any:
 class DataFile(LabelledFile):
     """Reading the file"""
 
-    encoding: Annotated[  # type: ignore[assignment]
+    # None leaves a plan's own encoding in force.
+    encoding: Annotated[
         str | None, typer.Option(help="Text encoding of the data. Default: utf-8.")
-    ] = None  # so that a plan's own can stand
+    ] = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastfs.cli.common import Encoding, LabelColumnName, Long, Precision, TextColumnName
+import typer
+
+from fastfs.cli.common import Encoding, Precision
 
 
 def spreads_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,17 +44,19 @@ def spreads_groups(command: Callable[..., None]) -> Callable[..., None]:
 class TextFile:
     """Reading the file"""
 
-    text_column: TextColumnName = None
     encoding: Encoding = "utf-8"
+    text_column: Annotated[
+        str | None, typer.Option(help="The column or field that holds the text.")
+    ] = None
 
 
 @dataclass(frozen=True)
-class LabelledFile:
+class LabelledFile(TextFile):
     """Reading the file"""
 
-    text_column: TextColumnName = None
-    label_column: LabelColumnName = None
-    encoding: Encoding = "utf-8"
+    label_column: Annotated[
+        str | None, typer.Option(help="The column or field that holds the label.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -60,4 +64,10 @@ class EncoderOptions:
     """Running the sentence model"""
 
     precision: Precision = None
-    long: Long = None
+    long: Annotated[
+        Literal["truncate", "mean"] | None,
+        typer.Option(
+            help="Cut a text that is too long for the encoder, or average its windows. "
+            "Default: mean, but truncate for embed."
+        ),
+    ] = None

@@ -1,14 +1,12 @@
 """The files of a comparison's folder that are for people and for other programs."""
 
-import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from fastfs import outputs, storage
+from fastfs import storage
 from fastfs.compare import details, page, tables
 from fastfs.compare.results import RESULTS_FILE, Result, save_results
-from fastfs.errors import InputError
 from fastfs.experiments.study import Job, Study
 from fastfs.experiments.trials import Trial
 from fastfs.experiments.wording import span
@@ -23,16 +21,6 @@ _REPORTS = {
     "report.html": page.html,
 }
 REPORTS = (RESULTS_FILE, *_REPORTS)
-
-
-def claim(folder: Path, names: Iterable[str], inputs: Sequence[str], overwrite: bool) -> None:
-    """Raise if a file of one of these `names` is among the `inputs`, or is a person's own."""
-    storage.check_folder(folder)
-    read = set(map(os.path.realpath, inputs))
-    for path in (folder / name for name in names):
-        if os.path.realpath(path) in read:
-            raise InputError(f"the input {path} would be replaced; give `out=` a new folder")
-        outputs.claim(path, overwrite)
 
 
 def write_reports(results: Sequence[Result], folder: Path) -> None:

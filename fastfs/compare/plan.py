@@ -14,7 +14,14 @@ import torch
 
 from fastfs.encoders.contextual import PREFIX
 from fastfs.errors import InputError
-from fastfs.experiments.settings import DataEntry, DataSettings, ModelEntry, ModelSettings, given
+from fastfs.experiments.settings import (
+    FILE_KEYS,
+    DataEntry,
+    DataSettings,
+    ModelEntry,
+    ModelSettings,
+    given,
+)
 from fastfs.methods.settings import flattened
 from fastfs.methods.user.names import with_files
 from fastfs.storage import PathLike
@@ -22,8 +29,7 @@ from fastfs.text import ClassSplit, read_lines
 
 FORMAT_VERSION = 2  # which only adds keys and kinds of value, so a plan need not say which it is
 
-_FILES = ("splits", "groups", "episode_list")
-_INPUTS = ("vectors", "encoder", "features")
+_NEVER_FOLDERS = ("splits", "groups", "episode_list")
 _ARRAYS = ("path", "features", "groups")  # in Python, these may hold a value for each row
 _DEEPEST = 32
 _TOO_DEEP = "the plan's lists or tables are nested too deeply"
@@ -52,7 +58,7 @@ class Plan(DataSettings, kw_only=True):
 
     @classmethod
     def of(cls, data: Any, *, name: str | None = None, **settings: Any) -> "Plan":
-        """For one data set: a file, Documents, or a label for each row of `features` [rows, d].
+        """A plan for one data set: a file, Documents, or each row's label for `features` [rows, d].
 
         `settings` are a plan's keys. Each of `models` is a name, your own class or function, a
         pair of a representation and a learner, or a dict with such a `model` and its own settings.
@@ -115,25 +121,18 @@ def read_plan(path: PathLike) -> Plan:
             else:
                 raise InputError(f"{os.fspath(path)}: a `model` is a string, not {each.model!r}")
         for entry in [level, *(each for each in models if isinstance(each, ModelEntry))]:
-            for key, value in given(entry, "path", *_FILES, *_INPUTS).items():
+            for key, value in given(entry, *FILE_KEYS).items():
                 # A split is never a folder, but may be named like its data's folder.
-                where = (Path(path).parent, os.path.isfile if key in _FILES else os.path.exists)
+                exists = os.path.isfile if key in _NEVER_FOLDERS else os.path.exists
                 if isinstance(value, list):
-                    setattr(entry, key, [_located(each, *where) for each in value])
-                elif isinstance(value, str):
-                    setattr(entry, key, _located(value, *where))
+                    setattr(entry, key, [beside(each, exists=exists) for each in value])
+                else:
+                    setattr(entry, key, beside(value, exists=exists))
     return plan
 
 
-def named_files(data: DataEntry) -> list[str]:
-    """Whatever a data set's entry gives as text, and may therefore be a file that is read."""
-    values = given(data, "path", *_FILES).values()
-    found = [data.splits] if isinstance(data.splits, list) else []
-    return [each for each in chain(values, *found) if isinstance(each, str)]
-
-
 def _check_depth(settings: Any) -> None:
-    """Dotted keys nest tables without limit, and the code that reads those is recursive."""
+    """Refuse deep nesting, which dotted keys allow and our recursive readers cannot take."""
     level = [settings]
     for _ in range(_DEEPEST):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
@@ -163,14 +162,14 @@ def _as_written(value: Any, key: str = "") -> Any:
 
 
 def _for_any_head(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Above a model, a setting is for whichever heads have it. One that names its head wins."""
+    """Scope settings to whichever heads have them. One that names its head wins."""
     found = flattened(settings or {})
     unnamed = {f"*.{key}": value for key, value in found.items() if "." not in key}
     return _merged(unnamed, {key: value for key, value in found.items() if "." in key})
 
 
 def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """A head takes its settings in order, so the `later` come last."""
+    """Join two levels' settings. A head takes them in order, so the `later` come last."""
     return {key: value for key, value in earlier.items() if key not in later} | later
 
 

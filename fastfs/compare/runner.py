@@ -1,6 +1,6 @@
 """Runs a plan, and gathers each model's runs into its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -12,18 +12,20 @@ from fastfs import storage
 from fastfs.arguments import as_device, checks_types
 from fastfs.compare import export, tables
 from fastfs.compare.details import tables as detail_tables
-from fastfs.compare.plan import Plan, named_files
+from fastfs.compare.plan import Plan
 from fastfs.compare.results import Result, Summary, difference, pair_with_best, plain, row_gaps
 from fastfs.episodes.evaluation.statistics import estimate
 from fastfs.episodes.ranks import Ranks
 from fastfs.errors import InputError
 from fastfs.experiments.lists import write_episodes
 from fastfs.experiments.runs import Runner
+from fastfs.experiments.settings import named_files
 from fastfs.experiments.study import Job, Study, refuse_repeats
 from fastfs.experiments.testing import class_details, conditions
 from fastfs.experiments.trials import Trial
 from fastfs.fingerprints import fingerprint_json
 from fastfs.ops import backends
+from fastfs.overwriting import check_outputs
 from fastfs.rendering.tables import FORMS
 
 
@@ -53,16 +55,21 @@ def run(
     inputs = [file for data, _ in entries for file in named_files(data)]
     if folder is None and (export_episodes or export_predictions):
         raise InputError("exported episodes and predictions need a folder: give `out=`")
-    if folder is not None and ranks.first:
-        export.claim(folder, export.REPORTS, inputs, overwrite)
+
+    def claim(names: Iterable[str]) -> None:
+        if folder is not None and ranks.first:
+            storage.check_folder(folder)
+            for name in names:
+                check_outputs({"`out=`": folder / name}, inputs, overwrite=overwrite)
+
+    claim(export.REPORTS)
     studies = [Study(data, models, device) for data, models in entries]
     refuse_repeats([study.name for study in studies], "data sets")
     _refuse_unused([each for study in studies for each in study.settings])
     work = [study.all_jobs() for study in studies]
     lists = [export.episode_files(study) if export_episodes else {} for study in studies]
-    if folder is not None and ranks.first:
-        named = (job for jobs in work for job in jobs.values() if export_predictions)
-        export.claim(folder, chain(*lists, map(export.predictions_name, named)), inputs, overwrite)
+    predicted = (job for jobs in work for job in jobs.values() if export_predictions)
+    claim(chain(*lists, map(export.predictions_name, predicted)))
     total, done, found = sum(map(len, work)), 0, []
 
     def note(text: str) -> None:
@@ -170,6 +177,5 @@ def _result(
         aurocs_file=None if aurocs is None else f"{stem}.aurocs.npy",
         predictions_files=[*map(export.predictions_name, jobs)] if exported else None,
     )
-    return Result(
-        {"name": name, "dataset": study.name} | asdict(summary), accuracies, aurocs=aurocs
-    )
+    record = {"name": name, "dataset": study.name} | asdict(summary)  # the names come first
+    return Result(record, accuracies, aurocs=aurocs)

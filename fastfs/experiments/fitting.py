@@ -74,7 +74,7 @@ class Fitting(Setup):
         return self.method.trains and bool(self.split.train and steps)
 
     def examined(self) -> "Fitting":
-        """Refuses what would fail later. A user's method, or a head with settings, is built once
+        """Refuse what would fail later. A user's method, or a head with settings, is built once
         to see whether it has anything to learn."""
         method, untrained = self.method, bool(self.schedule.max_steps and not self.split.train)
         first, *others = self.candidates()
@@ -167,6 +167,8 @@ class Fitting(Setup):
         samplers = self.samplers() if self.trains else None
         module, report = self.build(), TrainingReport()
         if samplers:
+            if "vectors" in self.method.reads and not self.method.representation.fixed:
+                self.inputs.warn_of_long_documents()
             with self._seeded(1):
                 report = train(
                     module,

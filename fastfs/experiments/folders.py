@@ -21,7 +21,14 @@ from fastfs.experiments import lists
 from fastfs.experiments.fitting import BoundModel, Fitting, backend_of
 from fastfs.experiments.placement import quicker_on_cpu
 from fastfs.experiments.records import Run
-from fastfs.experiments.settings import DataEntry, given, method_of, open_inputs, schedule_of
+from fastfs.experiments.settings import (
+    DataEntry,
+    given,
+    method_of,
+    named_files,
+    open_inputs,
+    schedule_of,
+)
 from fastfs.experiments.task import Task
 from fastfs.experiments.testing import class_details, evaluate_run
 from fastfs.experiments.trained import KIND, TrainedModel, refuse_unread
@@ -34,7 +41,6 @@ from fastfs.overwriting import check_outputs
 Progress = Callable[[int, int, str], None]  # is told the work done, its total and a note
 
 _CHECKPOINT = "checkpoint.safetensors"
-_FILES = ("path", "splits", "vectors", "encoder", "features", "groups", "episode_list")
 _log = logging.getLogger("fastfs")
 
 
@@ -55,7 +61,7 @@ def train_and_test(
     With `may_use_cpu`, a run that would end sooner there leaves `device` alone.
     """
     storage.check_writable(out, KIND)
-    check_outputs({"--out": out}, [oov_model, *given(data, *_FILES).values()])
+    check_outputs({"--out": out}, [oov_model, *named_files(data)])
     _check_unfinished(out, overwrite)
     method, ranks = method_of(model, data).with_only(data.head or {}), Ranks.of(True)
     refuse_unread(method, data.encoder, data.features)
@@ -104,7 +110,7 @@ def evaluate_saved(
     progress: Progress,
 ) -> Run:
     """Test the model in `folder` on episodes like those of its training, but for `data`'s sizes."""
-    read = [folder, oov_model, *given(data, *_FILES).values()]
+    read = [folder, oov_model, *named_files(data)]
     written = {"--export-episodes": export_episodes, "--export-predictions": export_predictions}
     # A checkpoint grows in place, and refuses by itself any file that is not its own.
     check_outputs({"--checkpoint": checkpoint, **written}, read, overwrite=True)
@@ -116,8 +122,8 @@ def evaluate_saved(
     vectors: Any = data.vectors
     if filler := oov_model or (trained.vectors or {}).get("oov", {}).get("name"):
         vectors = _filled(trained.open_vectors(vectors), filler, trial, device)
-    inputs = trained.open_inputs(trial.documents, vectors, data.encoder, data.features, device)
-    bound, first, journal = trained.build(inputs, method), Ranks.of(True).first, None
+    bound = trained.bound(trial.documents, method, vectors, data.encoder, data.features, device)
+    inputs, first, journal = bound.inputs, Ranks.of(True).first, None
     if export_episodes is not None and first:
         sampler = trial.sampler()
         lists.write_episodes(export_episodes, sampler, trial.documents, episodes=trial.episodes)

@@ -9,12 +9,11 @@ from fastfs.text import Documents
 
 # Two cores take about 15 s over this many. Compiling a GPU's kernels takes longer than that.
 _FEW_TOKENS = 20_000_000
-_NATIVE = ("signatures", "signatures-paper", "signatures-no-s", "signatures-no-t")
 
 
 def quicker_on_cpu(method: Method, documents: Documents, task: Task, schedule: Schedule) -> bool:
-    """For word vectors that are looked up: no encoder makes them, and no model fills them in."""
-    if method.name not in _NATIVE or method.settings or task.uneven or documents.spans is not None:
+    """Whether the run is that small. Its word vectors must come from a table, not a model."""
+    if not method.native or method.settings or task.uneven or documents.spans is not None:
         return False
     sample = documents.raw[:: 1 + len(documents) // 1000]
     length = statistics.fmean(len(text.split()) for text in sample)

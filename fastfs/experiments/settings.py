@@ -15,6 +15,8 @@ from fastfs.methods.registry import Method
 from fastfs.methods.user.adapters import as_method
 from fastfs.text import Documents
 
+FILE_KEYS = ("path", "vectors", "encoder", "features", "splits", "groups", "episode_list")
+
 _Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 _Way = Annotated[int, msgspec.Meta(ge=2)]
@@ -89,6 +91,13 @@ def method_of(model: Any, settings: ModelSettings) -> Method:
 def schedule_of(settings: ModelSettings, method: Method) -> Schedule:
     chosen = given(settings, "max_steps", "batch_size", "learning_rate", "patience")
     return Schedule(**{"batch_size": method.learner.batch_size} | chosen)
+
+
+def named_files(data: DataEntry) -> list[str]:
+    """Whatever the settings give as text that may name a file, which is then read."""
+    values = given(data, *FILE_KEYS).values()
+    listed = data.splits if isinstance(data.splits, list) else []
+    return [each for each in (*values, *listed) if isinstance(each, str)]
 
 
 def open_inputs(settings: ModelSettings, documents: Documents, device: torch.device) -> Inputs:

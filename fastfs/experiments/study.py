@@ -56,7 +56,9 @@ class Study:
         ]
         pairs = list(zip(models, methods, strict=True))
         # Each setting of a head, and whether the model that it was given to has it.
-        self.settings = [(key, how.reached_by(key)) for e, how in pairs for key in e.head or {}]
+        self.settings = [
+            (key, method.reached_by(key)) for entry, method in pairs for key in entry.head or {}
+        ]
         names = [entry.name or method.name for entry, method in pairs]
         refuse_repeats(names, "models")
         self.baseline = _baseline(data, names)
@@ -96,8 +98,8 @@ class Study:
             inputs.identity(method.reads)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        has_variant = entry.variant and method.representation.variants
-        options = method.options(inputs, {"variant": entry.variant} if has_variant else {})
+        variant = {"variant": entry.variant or "released"} if method.representation.variants else {}
+        options = method.options(inputs, variant)
         schedule = schedule_of(entry, method)
         return Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
 

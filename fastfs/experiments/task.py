@@ -50,8 +50,8 @@ class Task:
             "query": at_least("query", self.query, 0),
             "unseen": at_least("unseen", self.unseen, 0),
         }
-        for name in ("way", "shot"):
-            low, high = as_range(name, getattr(self, name))
+        for name, size in (("way", self.way), ("shot", self.shot)):
+            low, high = as_range(name, size)
             checked[name] = low if low == high else (low, high)
         if self.queries is not None:
             checked["queries"] = at_least("queries", self.queries, 1)
@@ -90,8 +90,8 @@ class Task:
 
     def to_dict(self) -> dict[str, Any]:
         """Internal: the task as results and saved models record it."""
-        sizes = {name: getattr(self, name) for name in ("way", "shot", "query", "skip_small")}
-        sizes = {name: [*size] if isinstance(size, tuple) else size for name, size in sizes.items()}
+        way, shot = ([*size] if isinstance(size, tuple) else size for size in (self.way, self.shot))
+        sizes = {"way": way, "shot": shot, "query": self.query, "skip_small": self.skip_small}
         return sizes | ({"uneven": self.uneven} if self.uneven else {})
 
     def without_unseen(self) -> "Task":

@@ -219,13 +219,18 @@ class TrainedModel:
         One of a user's code needs that `model` again. `head` replaces some of its head's settings.
         """
         device, method = as_device(device), self.method(model, head)
-        inputs = self.open_inputs(documents, vectors, encoder, features, device)
-        return self.build(inputs, method).module
+        return self.bound(documents, method, vectors, encoder, features, device).module
 
-    def open_inputs(
-        self, documents: Documents, vectors: Any, encoder: Any, features: Any, device: torch.device
-    ) -> Inputs:
-        """Internal: what it reads of `documents`, from the arguments of `bind`."""
+    def bound(
+        self,
+        documents: Documents,
+        method: Method,
+        vectors: Any,
+        encoder: Any,
+        features: Any,
+        device: torch.device,
+    ) -> BoundModel:
+        """Internal: the module that `bind` gives, with what it reads."""
         if isinstance(vectors, str | os.PathLike | None):
             words = self.open_vectors(vectors, device=device) if self.vectors or vectors else None
         elif self.vectors and vectors.fingerprint != self.vectors["fingerprint"]:
@@ -239,10 +244,6 @@ class TrainedModel:
         inputs = Inputs(documents, words, encoder, features, **self.text, device=device)
         inputs.encoder_settings = settings_of(self.encoder or {})
         self._check(inputs)
-        return inputs
-
-    def build(self, inputs: Inputs, method: Method) -> BoundModel:
-        """Internal: the module of `method` on `inputs`, with these weights."""
         source = None
         if inputs.vectors is not None:
             source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)

@@ -1,5 +1,6 @@
 """A data set with all that models read of it. Each part is made on first use, and once."""
 
+import logging
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,8 @@ from fastfs.methods.checksums import checksum, tensor_checksum
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
+
+_LONG_TOKENS, _LONG_MEDIANS = 2000, 20  # a document over both slows training noticeably
 
 
 class _ArrayFeatures(StoredFeatures):
@@ -53,6 +56,7 @@ class Inputs:
     device: torch.device | str = "cpu"  # where encoders run
     encoder_settings: dict[str, Any] = field(default_factory=dict)  # for a name or folder
     _summed: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
+    _warned: bool = field(default=False, init=False, repr=False)
 
     @cached_property
     def corpus(self) -> EmbeddedCorpus:
@@ -66,6 +70,19 @@ class Inputs:
     @cached_property
     def feature_table(self) -> Tensor:
         return self._features.encode(self.documents.raw)
+
+    def warn_of_long_documents(self) -> None:
+        """Warn, once, if some documents of the corpus are far longer than the rest."""
+        lengths = self.corpus.offsets.diff()
+        usual = int(lengths.median())
+        count = int((lengths > max(_LONG_TOKENS, _LONG_MEDIANS * usual)).sum())
+        if count and not self._warned:
+            self._warned, row = True, self.documents.rows[int(lengths.argmax())]
+            logging.getLogger("fastfs").warning(
+                f"{self.documents.name}: {count:,} of its texts are far longer than the median of "
+                f"{usual:,} tokens, which slows training; row {row} has {self.corpus.longest:,}. "
+                "`max_tokens=` cuts them"
+            )
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
@@ -88,7 +105,7 @@ class Inputs:
         return found
 
     def _checksums(self, kind: str) -> list[str]:
-        """Of the files behind word vectors or features. An encoder's fingerprint reads all."""
+        """Hash the files behind word vectors or features. An encoder's fingerprint reads all."""
         if kind not in self._summed:
             files: list[PathLike] = []
             if kind == "features" and isinstance(self.features, str | os.PathLike):

@@ -2,6 +2,7 @@ import csv
 import html.parser
 import json
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from topics import write_topics
 
 from fastfs import InputError
 from fastfs.compare import difference, load_results, read_plan
+from fastfs.experiments.records import Record
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BASE = "compare data.jsonl --vectors vectors.txt --query 10 --episodes 40 --max-steps 2"
@@ -43,6 +45,17 @@ def test_a_result_is_that_of_train_with_the_same_settings(fastfs):
     assert [compared[key] for key in ("accuracy", "ci95")] == pytest.approx(
         [trained[key] for key in ("accuracy", "ci95")]
     )
+
+
+def test_train_and_compare_record_a_run_under_the_same_keys(fastfs):
+    settings = "--splits splits.json --model cnn --shot 1-2 --max-tokens 9 --json"
+    (compared,) = fastfs(f"{BASE} {settings}")["results"]
+    trained = fastfs(f"{BASE.replace('compare', 'train')} {settings} --out model")
+    details = {"confusions", "class_accuracies", "hardest"}
+    for key in {each.name for each in fields(Record)} - details - {"accuracy", "ci95"}:
+        assert trained.get(key) == compared[key], key
+    assert [trained["training"]] == compared["training"]
+    assert [trained["tested_head"]] == compared["tested_heads"]
 
 
 def test_the_grid_has_every_way_shot_seed_and_split(fastfs):
@@ -259,4 +272,5 @@ def test_a_report_does_not_replace_the_data(fastfs):
     line = "--vectors vectors.txt --model avg+nearest --query 5 --episodes 2 --out out"
     fastfs(f"compare data.jsonl {line}")
     Path("data.jsonl").replace("out/results.json")
-    assert "results.json would be replaced" in fastfs(f"compare out/results.json {line}", status=2)
+    err = fastfs(f"compare out/results.json {line}", status=2)
+    assert "would replace the input out/results.json" in err

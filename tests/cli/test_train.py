@@ -153,6 +153,14 @@ def test_eval_replaces_its_own_file_and_no_other(fastfs, flag):
     assert fastfs(f"{line} --overwrite")[0] == (2 if flag == "--checkpoint" else 0)
 
 
+def test_a_text_far_longer_than_the_rest_is_named_once(fastfs, caplog):
+    line = f"{TRAIN} --max-steps 1 --episodes 1 --lam 0.1,1 --overwrite"
+    with open("data.jsonl", "a") as file:
+        file.write(json.dumps({"text": "filler0 " * 2500, "label": 0}) + "\n")
+    assert fastfs(f"{line} --max-tokens 500")[0] == 0 and "longer" not in caplog.text
+    assert fastfs(line)[0] == 0 and caplog.text.count("row 300 has 2,500") == 1
+
+
 def test_untrained_weights_are_called_so(fastfs):
     assert "untrained" in fastfs(f"{TRAIN} --episodes 2 --max-steps 0")[1]
     assert json.loads(fastfs("eval model data.jsonl --episodes 2 --json")[1])["untrained"]

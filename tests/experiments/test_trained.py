@@ -13,7 +13,7 @@ from fastfs import InputError, evaluate, text
 from fastfs.classify import Task, TrainedModel
 from fastfs.episodes import Schedule
 
-FIXTURE = Path(__file__).parent / "fixtures/signatures-v1"
+FIXTURE = Path(__file__).parents[1] / "methods/fixtures/signatures-v1"
 LOGITS_V1 = json.loads((FIXTURE / "others.json").read_text())
 LOGITS_V1["model"] = json.loads((FIXTURE / "logits.json").read_text())
 TASK = Task(shot=2, query=8)
