@@ -60,7 +60,7 @@ def run(
         if folder is not None and ranks.first:
             storage.check_folder(folder)
             for name in names:
-                check_outputs({"`out=`": folder / name}, inputs, overwrite=overwrite)
+                check_outputs({"the output": folder / name}, inputs, overwrite=overwrite)
 
     claim(export.REPORTS)
     studies = [Study(data, models, device) for data, models in entries]

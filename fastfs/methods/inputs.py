@@ -41,7 +41,7 @@ class _ArrayFeatures(StoredFeatures):
         self.identity_details = {"width": table.shape[1]}
 
     @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         return tensor_checksum(self._table)
 
 

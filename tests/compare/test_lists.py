@@ -104,7 +104,7 @@ def test_an_export_never_replaces_the_list_that_is_read(command):
     line = f"{COMPARE} --model avg+nearest --splits splits.json --export-episodes --out out"
     command(f"{line} --query 4 --episodes 9")
     (path,) = Path("out/episodes").iterdir()
-    assert "would be replaced" in command(f"{line} --episode-list {path} --episodes 2", status=2)
+    assert "replace the input" in command(f"{line} --episode-list {path} --episodes 2", status=2)
     assert len(path.read_text().splitlines()) == 9
     Path("splits.json").replace("out/results.json")
     line = line.replace("splits.json", "out/results.json")
