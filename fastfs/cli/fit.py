@@ -8,7 +8,6 @@ import typer
 
 from fastfs.cli import classifiers, common
 from fastfs.cli.classifiers import CorrectedFile, Declining, Opening, given, label_reader
-from fastfs.cli.common import OovModel
 from fastfs.cli.groups import EncoderOptions, spreads_groups
 from fastfs.errors import InputError
 
@@ -82,7 +81,7 @@ def fit(
             help="A text may have several labels, in one cell or as columns of 0 and 1.",
         ),
     ] = False,
-    oov_model: OovModel = None,
+    oov_model: common.OovModel = None,
     names: Annotated[
         bool | None,
         typer.Option(help="Use each class's name as an example. Default: if that helps."),

@@ -35,9 +35,9 @@ def remove(
     opening: Opening,
     as_json: common.Json = False,
 ) -> None:
-    """Remove examples or classes from a classifier, and from any in MODEL_DIR/previous.
+    """Remove examples or classes from a classifier.
 
-    No copy is kept, so this cannot be undone.
+    Any in MODEL_DIR/previous loses them too. No copy is kept, so this cannot be undone.
 
     \b
     Example, after `fastfs fit demo --out model`:

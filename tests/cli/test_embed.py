@@ -63,7 +63,7 @@ def test_a_bad_file_leaves_the_old_output(folder, content, message):
     (folder / "in.jsonl").write_text(content)
     (folder / "a.npy").write_text("old")
     with pytest.raises(InputError, match=message):
-        embed("in.jsonl --out a.npy")
+        embed("in.jsonl --out a.npy --overwrite")
     assert (folder / "a.npy").read_text() == "old"
 
 
