@@ -91,6 +91,12 @@ def fit(
     reading: CorrectedFile,
     running: EncoderOptions,
     opening: _Opening,
+    overwrite: Annotated[
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace OUT/previous even if it alone has some examples."
+        ),
+    ] = False,
     as_json: common.Json = False,
 ) -> None:
     """Fit a classifier to a few labelled examples per class.
@@ -112,6 +118,7 @@ def fit(
         add=add,
         classes=_described(classes, one_class or [], reading.encoding),
         unlabelled=unlabelled or [],
+        overwrite=overwrite,
         **given(**learning, **vars(declining), **vars(running)),
     )
     if kept:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
@@ -13,9 +14,10 @@ import torch
 from fastfs import storage
 from fastfs.arguments import as_list, checks_types
 from fastfs.classify import explanations, saving
-from fastfs.classify.examples import Label, as_texts
+from fastfs.classify.examples import Label, as_texts, plain_text
 from fastfs.classify.model import Classifier
 from fastfs.classify.records import FitReport
+from fastfs.classify.saving.format import read
 from fastfs.classify.scores import Assessment
 from fastfs.errors import InputError
 from fastfs.labelling import answers, corrections
@@ -72,6 +74,7 @@ class ClassifierFolder:
         add: bool = False,
         classes: Mapping[str, str] | None = None,
         unlabelled: Sequence[PathLike] = (),
+        overwrite: bool = False,
         **settings: Any,
     ) -> FileFit:
         """Fit and save a classifier or, with `add`, give the saved one new labels and corrections.
@@ -108,6 +111,8 @@ class ClassifierFolder:
                     model = Classifier.fit(rows.texts, rows.labels, **settings)
                 update(total)
             before = _config(self.path)
+            if before and _config(previous) and not (add or overwrite):
+                _check_nothing_is_lost(self.path, model)
             saving.save(self.path, model, keep_previous=not add)
             kept = str(previous) if not add and before not in (None, _config(self.path)) else None
         return FileFit(model.report(), rows, kept, [e for e in known if e not in model.classes])
@@ -211,11 +216,11 @@ class ClassifierFolder:
         if file is None:
             found = model.assess()
         else:
-            read = (reader := _knowing(reader, model)).read(file)
-            rows = LabelledRows.of(read, model.multi_label, model.classes, (), reader.all_checked)
-            rows.check_fair_to_score(read.name)
+            table = (reader := _knowing(reader, model)).read(file)
+            rows = LabelledRows.of(table, model.multi_label, model.classes, (), reader.all_checked)
+            rows.check_fair_to_score(table.name)
             with self.progress("predicting", len(rows.texts)) as update:
-                found = model.assess(rows.texts, rows.labels, progress=update, source=read.name)
+                found = model.assess(rows.texts, rows.labels, progress=update, source=table.name)
         suspects, names = found.suspects, ["text", "label", "first_guess", "odds"]
         numbers = None if found.leave_one_out else [rows.numbers[each.index] for each in suspects]
         if html:
@@ -327,6 +332,24 @@ def _rows_to_learn(
     if len(described) < 2 and not multi_label:
         raise InputError("name two classes or more")
     return found, rows
+
+
+def _check_nothing_is_lost(folder: PathLike, model: Classifier) -> None:
+    """Refuse to save `model` if that replaces the only classifier that has some example."""
+    previous = Path(folder, saving.PREVIOUS)
+    oldest, *kept = (
+        {(plain_text(text), str(label)) for text, label in examples.listed()}
+        for examples in (read(previous).examples, read(folder).examples, model.examples)
+    )
+    if not (lost := oldest.difference(*kept)):
+        return
+    with TemporaryDirectory() as trial:
+        saving.save(trial, model)
+        if _config(Path(trial)) != _config(folder):  # the same classifier again replaces nothing
+            raise InputError(
+                f"this would replace {previous}, which alone has some examples ({len(lost):,}, such "
+                f"as {min(lost)[0][:40]!r}); move that folder elsewhere, or give `overwrite=True`"
+            )
 
 
 def _knowing(reader: LabelReader, model: Classifier) -> LabelReader:

@@ -501,3 +501,17 @@ def test_the_round_trip_from_python():
     found, _ = folder.score("b.xlsx", LabelReader(all_checked=True))
     assert found.as_dict()["texts"] == 3
     assert folder.remove(texts=[NEW[0]]).removed == 1
+
+
+@pytest.mark.parametrize("row", [(NEW[0], "pear"), (ROWS[0][0], "zebra")])
+def test_fitting_again_and_again_loses_no_example(row):
+    table("b.csv", ["text", "label"], row)
+    run("fit b.csv --out model --add")
+    for _ in range(2):  # the second time, it is the same classifier
+        run("fit a.csv --out model")
+    with pytest.raises(InputError, match=r"alone has some examples \(1, .*`overwrite=True`"):
+        run("fit a.csv --out model --threshold 0.3")
+    assert row in stored("model/previous").items()
+    run("fit a.csv --out model --threshold 0.3 --overwrite")
+    run("fit a.csv --out model --threshold 0.4")
+    assert stored("model/previous") == dict(ROWS)
