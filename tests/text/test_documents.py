@@ -138,7 +138,8 @@ def test_a_clean_file_gives_no_warning(read, caplog):
         ("a.csv", 'text,label\n"a" b,x', "line 2: a quoted cell is not closed"),
         ("a.tsv", 'text\tlabel\na\tx\n"b\nc"d\tx', "line 3: a quoted cell is not closed"),
         ("a.tsv", 'text\tlabel\n"a\tx\nb"\ty', "line 2: a quoted cell holds lines"),
-        ("a.csv", 'text,label\n"a,x\nb 15",y', "line 2: a quoted cell holds lines"),
+        ("a.csv", 'text,label\n"a,x\nb 15",y\nc,X', "line 2: a quoted cell holds lines"),
+        ("a.csv", 'label,text\nx,"a\nx,b 15"', "line 2: a quoted cell holds lines"),
         ("a.csv", "Reviews,Topics\ntext,label\na,x", "line 2 could be the header"),
         ("a.csv", "text,label,id\na,x,1\nTotal,1", "line 3: 2 cells under a header of 3"),
         ("a.csv", "text,label\nbroken\nline,x", "line 2: 1 cell under a header of 2"),
@@ -210,6 +211,15 @@ def test_xlsx_sheet_that_could_continue_the_table_is_refused(tmp_path):
         read_documents(workbook(path, first, ROWS[2:]))
     for other in ([("Exported today",)], [("Category", "Count"), ("NA", 1)]):
         assert pairs(read_documents(workbook(path, first, other))) == ROWS[:2]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_quoted_lines_are_one_text_unless_they_hold_another_rows_cell(read, labelled):
+    texts = ["I paid $1,200 for it\nplease refund", "Hi,my card is lost\nthanks", "paid 1,200\nok"]
+    content = table([("text", "label"), *((text, "refund") for text in texts)])
+    assert read("a.csv", content, labelled=labelled).texts == texts
+    with pytest.raises(InputError, match="line 2: a quoted cell holds lines"):
+        read("a.csv", 'id,text\nT-1,"so slow\nT-2,a screen of 15"', labelled=False)
 
 
 def test_columns_by_name(read):

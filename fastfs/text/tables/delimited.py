@@ -26,7 +26,11 @@ _NO_SEPARATOR = "\x1f"
 _QUOTING_ROWS = 10_000  # how far ahead a stray quote shows that tabs were written without quoting
 _QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*)"')
 _CUT = "a text that holds the separator or a line break must be in double quotes"
-_REMEMBERED = 10_000  # values of the column after the text
+_JOINED = (
+    'a quoted cell holds lines that look like rows. If they are rows, remove its "; '
+    "if they are one text, save the table as .xlsx or .jsonl"
+)
+_REMEMBERED = 10_000  # values of a column beside the text
 
 
 def read_delimited(
@@ -53,17 +57,30 @@ def _checked(
     # In "late, delivery" the text may be cut, unless another row has "delivery" in that column.
     doubted: dict[str, int] = {}
     seen: set[str] = set()
+    # A cell of several lines may be rows that two stray quotes joined, if it holds another's label.
+    beside = places.get("label", after if after < reach(header.cells) else after - 2)
+    swallowed: dict[str, int] = {}
+    labels: set[str] = set()
     for row in rows:
         if filled(row.cells) and row.cells != header.cells:
             first = first or row
             if fault := _fault(row, header, first, separator):
                 raise InputError(f"{where} {row.number}: {fault}")
+            if _could_be_rows(row, separator):
+                for cell in _inner_cells(row, separator):
+                    swallowed.setdefault(_without_digits(cell), row.number)
+            if len(labels) < _REMEMBERED:
+                labels.add(row.cells[beside][:100])
             value = label_key("".join(row.cells[after : after + 1]))
             if prose and _is_cut(row, places["text"], separator):
                 doubted.setdefault(value, row.number)
             elif len(seen) < _REMEMBERED:
                 seen.add(value[:100])
         yield data_row(row, heading, where, _with_spaces(row, separator))
+    if joined := [
+        swallowed[key] for key in map(_without_digits, labels) if key and key in swallowed
+    ]:
+        raise InputError(f"{where} {min(joined)}: {_JOINED}")
     for value, number in doubted.items():
         if value[:100] not in seen:
             raise InputError(
@@ -86,12 +103,7 @@ def _fault(row: GridRow, header: GridRow, first: GridRow, separator: str) -> str
     # Some programs end every data row with a separator, but not just some of them.
     if count != len(first.cells) and max(count, len(first.cells)) > len(header.cells):
         return f"{count} cells, but line {first.number} has {len(first.cells)}; {_CUT}"
-    if _could_be_rows(row, separator):
-        return (
-            'a quoted cell holds lines that look like rows. If they are rows, remove its "; '
-            "if they are one text, save the table as .xlsx or .jsonl"
-        )
-    return None
+    return _JOINED if separator == "\t" and _could_be_rows(row, separator) else None
 
 
 def _with_spaces(row: GridRow, separator: str) -> Sequence[str]:
@@ -173,3 +185,14 @@ def _could_be_rows(row: GridRow, separator: str) -> bool:
     between = "\t" if separator == "\t" else f"{separator}(?! |$)"
     counts = {len(re.findall(between, line)) for line in row.lines if line.strip()}
     return counts == {len(row.cells) - 1}
+
+
+def _inner_cells(row: GridRow, separator: str) -> list[str]:
+    """List what would be whole cells inside a cell of several lines, if those lines were rows."""
+    texts = (cell for cell in row.cells if "\n" in cell)
+    return [part for text in texts for part in re.split(f"[{separator}\n]", text)[1:-1]]
+
+
+def _without_digits(cell: str) -> str:
+    """Make all spellings of a label alike, and all ids or dates of one form."""
+    return re.sub(r"\d+", "0", label_key(cell[:100]))
