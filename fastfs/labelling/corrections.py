@@ -1,6 +1,5 @@
 """Which rows of a file a person labelled, corrected or confirmed, and so may be learned."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -10,7 +9,7 @@ from fastfs.arguments import as_list
 from fastfs.classify.examples import Label, plain_text
 from fastfs.errors import InputError
 from fastfs.labelling.labelled import Entry, Labelled
-from fastfs.text.labels import Classes, label_key, unify_labels
+from fastfs.text.labels import Classes, unify_labels
 from fastfs.text.tables.columns import listed, log
 
 HOW_TO_CONFIRM = (
@@ -129,19 +128,6 @@ def descriptions(given: Mapping[str, str], classes: Sequence[Label]) -> dict[Lab
     """Key descriptions by the classifier's labels. An empty one describes only a new class."""
     own = own_labels(given, classes)
     return {own[k]: words or k for k, words in given.items() if words or own[k] not in classes}
-
-
-def check_not_joined(name: str, labels: Sequence[Label], classes: Sequence[Label]) -> None:
-    """Refuse a new label that is several others in one cell, as in "card; lost"."""
-    known = {label_key(str(label)) for label in classes}
-    new = {key: each for each in {*labels} if (key := label_key(str(each))) not in known}
-    for key, label in sorted(new.items()):
-        parts = {label_key(part) for part in re.split("[;,|]", key)}
-        if len(parts) > 1 and all(part in known or part in new for part in parts):
-            raise InputError(
-                f"{name}: the label {label!r} joins several classes; fit a new classifier with "
-                f"`multi_label=True` or, if it is one class, declare it with --class {label!r}"
-            )
 
 
 def named_classes(names: Iterable[Label], classes: Sequence[Label]) -> list[Label]:

@@ -317,8 +317,6 @@ def _rows_to_learn(
         found = reader.read(file, needs_labels=not described)
     multi_label = (earlier or found).multi_label
     rows = LabelledRows.of(found, multi_label, known, stored, reader.all_checked)
-    if not multi_label:
-        corrections.check_not_joined(found.name, rows.labels, [*known, *described])
     if rows.texts or earlier:
         return found, rows
     if not described and rows.unchecked:

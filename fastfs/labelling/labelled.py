@@ -23,7 +23,7 @@ from fastfs.text.label_cells import (
     distinct_labels,
     split_labels,
 )
-from fastfs.text.labels import Classes, check_one_label, label_key, unify_labels
+from fastfs.text.labels import Classes, check_class_names, check_one_label, label_key, unify_labels
 from fastfs.text.tables.columns import USUAL, Columns, Row, listed
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.spreadsheet import without_apostrophes
@@ -162,10 +162,12 @@ class LabelReader:
             raise InputError(f"{name}: {LIST_OF_MARKS}")
         entries = _with_one_spelling(entries, self.classes)
         classes = documents.sort_classes(label for each in entries for label in each.labels or ())
+        lists = (isinstance(row.get(role), list) for row in rows for role in (own.role, "answer"))
+        multi_label = self.multi_label or any(lists)
+        check_class_names(name, classes, Classes(self.classes), multi_label)
         pairs = zip(classes, documents.class_names(source, classes), strict=True)
         names = {label: words for label, words in pairs if words != label}
-        lists = (isinstance(row.get(role), list) for row in rows for role in (own.role, "answer"))
-        return Labelled(name, entries, self.multi_label or any(lists), names)
+        return Labelled(name, entries, multi_label, names)
 
     def read_texts(self, source: PathLike) -> list[str]:
         """Internal: read only a file's texts, as `read` gives them and a classifier stores them."""

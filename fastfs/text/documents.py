@@ -23,7 +23,7 @@ from fastfs.fingerprints import fingerprint_json
 from fastfs.storage import PathLike
 from fastfs.text.answer_columns import added_columns, check_own_labels
 from fastfs.text.datasets import files_of
-from fastfs.text.labels import check_one_label, label_key, unify_labels
+from fastfs.text.labels import check_class_names, check_one_label, label_key, unify_labels
 from fastfs.text.streams import display_name, read_json
 from fastfs.text.tables.columns import USUAL, Columns, Row, log
 from fastfs.text.tables.reading import read_table
@@ -116,7 +116,7 @@ def read_documents(
         texts.append(text)
         raw.append(plain)
         places.append(place)
-    labels = unify_labels(labels)
+    check_class_names(name, labels := unify_labels(labels))
     if idle := {*labels} - {*compress(labels, texts)}:
         raise InputError(
             f"{name}: only empty texts have the label {min(idle)!r}; fill them in, or remove them"

@@ -14,10 +14,12 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 # Tag characters are left in: they alone tell the flag of England from that of Wales.
 _INVISIBLE = r"(?V1)[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\U000e0020-\U000e007f]]"
 _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
+_MISSING = ("NA", "<NA>", "NULL", "null", "\\N", "nan", "NaN")  # from R, pandas and databases
+_MARKS = re.compile(r"[01](\.0*)?(\s+[01](\.0*)?|([\s,;|]+[01](\.0*)?){2,})")  # such as 1 0 0
 _PUNCTUATION = ".,;\"'"
 # Several labels, as JSON, Python, NumPy, R, SQL or fastText print them.
 _COLLECTION = re.compile(
-    r"""\[.*\] | \{.*\} | (c|array|list|set)?\((['"\[].*|\d+,[\d, ]*)?\)
+    r"""\[.*\] | \{.*\} | (c|array|tensor|list|tuple|set|frozenset)?\((['"\[{].*|\d+,[\d, ]*)?\)
     | (['"]).*\3,\s*['"].*['"] | __label__\S+\s+__label__.*""",
     re.VERBOSE | re.DOTALL,
 )
@@ -107,3 +109,23 @@ def check_one_label(cell: str) -> None:
             f"the label {cell[:40]!r} is a list or an object; write one label without brackets or, "
             "if a text may have several, fit a classifier with `multi_label=True`"
         )
+
+
+def check_class_names(
+    name: str, labels: Iterable[str], declared: Classes | None = None, several: bool = False
+) -> None:
+    """Refuse a file's label that is probably no class's name, unless it is a `declared` class."""
+    new = sorted(label for label in {*labels} if label not in (declared or ()))
+    classes = Classes([*new, *(declared or ())])
+    for label in new:
+        parts = re.split("[;,|]", label)
+        if label in _MISSING:
+            cause = "is how other programs write that there is none; empty such cells"
+        elif _MARKS.fullmatch(label):
+            cause = "is a list of 0 and 1; name the labels, or give each a column of 0 and 1"
+        elif not several and len(parts) > 1 and any(part in classes for part in parts):
+            cause = "joins several classes; fit a new classifier with `multi_label=True`"
+        else:
+            continue
+        advice = "rename it" if declared is None else f"declare it with `fit --class '{label}'`"
+        raise InputError(f"{name}: the label {label!r} {cause} or, if it is one class, {advice}")

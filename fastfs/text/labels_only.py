@@ -11,7 +11,7 @@ from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.answer_columns import check_own_labels
 from fastfs.text.documents import Documents, coded, filled_label, rows_of
-from fastfs.text.labels import unify_labels
+from fastfs.text.labels import check_class_names, unify_labels
 from fastfs.text.streams import open_bytes
 from fastfs.text.tables.columns import Columns, listed
 
@@ -80,6 +80,7 @@ def read_column(
             rows.append(place)
     if not values:
         raise InputError(f"{name} has no {role}s: it is empty or only a header")
+    check_class_names(name, values if role == "label" else ())
     return unify_labels(values), rows
 
 

@@ -22,7 +22,7 @@ from fastfs.classify import saving
 from fastfs.cli import app
 from fastfs.text import streams
 
-TEXTS, LABELS = topic_tickets(3, labels=("007", "NA", "None"))
+TEXTS, LABELS = topic_tickets(3, labels=("007", "NB", "None"))
 TEXTS[0] += '\nsays "café", twice; really'
 ROWS = [["text", "label"], *map(list, zip(TEXTS, LABELS, strict=True))]
 UNTIDY = [["Tickets, May"], [], ["Id", "TEXT", "Label"]]
@@ -132,18 +132,18 @@ def test_csv_output_of_odd_texts_from_stdin(fitted, caplog):
     header, *rows = csv.reader(io.StringIO(output))
     assert header == ["text", "label", "probability"]
     assert [row[0] for row in rows] == ["'" + texts[0], "'" + texts[1], *texts[2:]]
-    assert [row[1] for row in rows[1::2]] == ["007", "NA"] and rows[2][2] == "0.3333"
+    assert [row[1] for row in rows[1::2]] == ["007", "NB"] and rows[2][2] == "0.3333"
     assert "have no known word: 2" in caplog.text
 
 
 def test_a_row_with_an_empty_text_keeps_its_place(fitted):
     table("new.csv", [["id", "text"], [1, ""], [2, TEXTS[4]]])
     found = json.loads(run("predict model new.csv --threshold 0.5 --json"))
-    assert [(row["text"], row["label"]) for row in found] == [("", None), (TEXTS[4], "NA")]
+    assert [(row["text"], row["label"]) for row in found] == [("", None), (TEXTS[4], "NB")]
 
 
 def test_adding_equals_fitting_all_and_keeps_the_threshold(fitted, signatures):
-    more = [*zip(*topic_tickets(2, seed=1, labels=("007", "NA", "None", "new")), strict=True)]
+    more = [*zip(*topic_tickets(2, seed=1, labels=("007", "NB", "None", "new")), strict=True)]
     table("more.csv", [*ROWS[:2], *more])
     table("all.csv", ROWS + more)
     run(f"fit clean.csv --out model --encoder {signatures} --threshold 0.5")
@@ -169,7 +169,7 @@ def test_overlapping_additions_both_stay(fitted, monkeypatch):
     monkeypatch.setattr(saving, "save", save_together)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(add, "ab"))
-    assert FewShotClassifier.load("model").classes_.tolist() == ["007", "NA", "None", "a", "b"]
+    assert FewShotClassifier.load("model").classes_.tolist() == ["007", "NB", "None", "a", "b"]
 
 
 def test_fitting_again_says_so_and_keeps_the_one_before(fitted, signatures):
@@ -217,11 +217,11 @@ def test_a_terminal_gets_no_control_characters(fitted, monkeypatch, capsys):
 def test_explanations(fitted):
     text = "topic11word0 \x1b[2J <i>"
     shown = run("predict model --explain --neighbours 2 --html page.html", text)
-    assert "topic11word0 100%" in shown and shown.count("[NA]") == 2 and "\x1b" not in shown
+    assert "topic11word0 100%" in shown and shown.count("[NB]") == 2 and "\x1b" not in shown
     page = Path("page.html").read_text(encoding="utf-8")
     assert "&lt;i&gt;" in page and "<i>" not in page and "Nearest examples" in page
     [row] = json.loads(run("predict model --explain --json", text))
-    assert row["words"][0] == ["topic11word0", 1] and row["neighbours"][0]["label"] == "NA"
+    assert row["words"][0] == ["topic11word0", 1] and row["neighbours"][0]["label"] == "NB"
 
 
 @pytest.mark.parametrize(

@@ -411,8 +411,9 @@ def test_examples_are_listed_and_removed():
 
 def test_a_cell_of_several_labels_is_a_class_only_if_declared():
     table("b.csv", ["text", "label"], [NEW[0], "apple; mango"])
-    with pytest.raises(InputError, match="'apple; mango' joins several classes"):
-        run("fit b.csv --out model --add")
+    for line in ("fit b.csv --out model --add", "score model b.csv"):
+        with pytest.raises(InputError, match="'apple; mango' joins several classes"):
+            run(line)
     run("fit b.csv --out model --add --class 'apple; mango'")
     assert stored()[NEW[0]] == "apple; mango"
 

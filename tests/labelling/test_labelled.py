@@ -7,6 +7,7 @@ import pytest
 from fastfs import InputError
 from fastfs.labelling.descriptions import read_descriptions
 from fastfs.labelling.labelled import LabelReader
+from fastfs.text import read_documents
 from fastfs.text.label_cells import join_labels, split_labels
 
 
@@ -214,3 +215,17 @@ def test_classes_alone_and_mistakes(tmp_path):
         (tmp_path / "a.csv").write_text(content)
         with pytest.raises(InputError, match=message):
             read_descriptions(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["1 0 0", "0 1", "1,0,0", "tensor([1, 0, 0])", "NA", "NULL", "\\N", "nan", "card; fraud"],
+)
+def test_a_label_that_names_no_class_must_be_declared(read, tmp_path, cell):
+    content = f'text,label\na,card\nb,"{cell}"'
+    for multi_label in [False] + [True] * (";" not in cell):
+        with pytest.raises(InputError, match=r"a\.csv.*(list|there is none|joins several)"):
+            read(content, multi_label=multi_label)
+    with pytest.raises(InputError, match=r"a\.csv.* the label"):
+        read_documents(tmp_path / "a.csv")
+    assert labels(read(content, classes=[cell])) == [["card"], [cell]]

@@ -19,7 +19,7 @@ from fastfs.text.tables.columns import Columns
 from fastfs.text.tables.reading import read_table
 
 ROWS = [
-    ("Where is my card, please?", "NA"),
+    ("Where is my card, please?", "NB"),
     ('He said "no"; twice', "007"),
     ("two\nlines", "None"),
     ("我的卡 café", "007"),
@@ -121,7 +121,7 @@ def test_guesses_and_skipped_rows_are_reported(read, caplog, content, warning):
 
 
 def test_a_clean_file_gives_no_warning(read, caplog):
-    read("a.csv", table([*LAYOUTS["other names"], ("Hi,\nit broke", "NA"), ("a, b\nc", "NA")]))
+    read("a.csv", table([*LAYOUTS["other names"], ("Hi,\nit broke", "NB"), ("a, b\nc", "NB")]))
     read("a.csv", "text, label,\na, x,")
     assert not caplog.text
 
@@ -209,7 +209,7 @@ def test_xlsx_sheet_that_could_continue_the_table_is_refused(tmp_path):
     path, first = tmp_path / "a.xlsx", LAYOUTS["clean"][:3]
     with pytest.raises(InputError, match="'Sheet1' could continue the table on 'Sheet'"):
         read_documents(workbook(path, first, ROWS[2:]))
-    for other in ([("Exported today",)], [("Category", "Count"), ("NA", 1)]):
+    for other in ([("Exported today",)], [("Category", "Count"), ("NB", 1)]):
         assert pairs(read_documents(workbook(path, first, other))) == ROWS[:2]
 
 
@@ -434,7 +434,7 @@ def test_xlsx_with_two_tables_is_refused_until_one_is_hidden(tmp_path):
     book["Sheet"].sheet_state, book.active = "hidden", 1
     book.save(path)
     assert read_documents(path, labelled=False).texts == ["new"]
-    classes = [("label", "description"), ("NA", "North America")]
+    classes = [("label", "description"), ("NB", "North America")]
     assert pairs(read_documents(workbook(path, classes, LAYOUTS["clean"]))) == ROWS
 
 

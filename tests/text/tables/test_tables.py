@@ -24,7 +24,9 @@ PIECES = [*",;\t\n\"'\\ {[#", ", ", '""', "a", "é", "卡", "👩", "007", "1.10
 PIECES += ["text", "label", "question", "topic"]
 cells = st.lists(st.sampled_from(PIECES), max_size=6).map(lambda each: "".join(each).strip())
 labels = cells.map(lambda cell: f"<{' '.join(cell.lower().split())}>")  # one spelling, and no list
-AMBIGUOUS = re.compile("lines that look like rows|holds numbers or codes|could each be the text")
+AMBIGUOUS = re.compile(
+    "lines that look like rows|holds numbers or codes|could each be the text|joins several"
+)
 
 
 @st.composite
