@@ -222,6 +222,16 @@ def test_quoted_lines_are_one_text_unless_they_hold_another_rows_cell(read, labe
         read("a.csv", 'id,text\nT-1,"so slow\nT-2,a screen of 15"', labelled=False)
 
 
+def test_xlsx_second_table_is_refused_under_any_names_and_a_legend_is_not(tmp_path):
+    path, data = tmp_path / "a.xlsx", [("message", "category"), *ROWS]
+    for labelled in (True, False):
+        with pytest.raises(InputError, match="could each be the table"):
+            read_documents(workbook(path, LAYOUTS["clean"], data[:3]), labelled=labelled)
+    legend = [("007", "a spy"), ("None", "the rest")]
+    for header in [("category", "description"), ("Code", "Meaning")]:
+        assert pairs(read_documents(workbook(path, data, [header, *legend]))) == ROWS
+
+
 def test_columns_by_name(read):
     content = "text,Note,Team\nx,hello,a"
     assert pairs(read("a.csv", content, text_column="note", label_column="TEAM")) == [

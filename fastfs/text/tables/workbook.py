@@ -44,7 +44,7 @@ def read_workbook(stream: IO[bytes], columns: Columns, name: str) -> tuple[Itera
 
 def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str:
     """The sheet with the surest header. A second sheet that could be the table is refused."""
-    sureness, text = {}, {}
+    sureness, text, legends = {}, {}, set()
     for title, sheet in sheets.items():
         top = top_rows(_grid(sheet))
         place = find_header(top, columns)
@@ -55,8 +55,17 @@ def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str
             if (found := columns.candidates(row.cells, "text")) and row.number < max(sheet):
                 sureness[title] = columns.names_text_exactly(row.cells), USUAL.is_header(row.cells)
                 text[title] = row.cells[found[0]].strip().lower()
+                legends |= (
+                    {title} if text[title] == "description" and _is_legend(sheet, row) else set()
+                )
+    if legends < {*text}:
+        sureness = {title: each for title, each in sureness.items() if title not in legends}
     best = max(sureness, key=sureness.__getitem__, default=next(iter(sheets)))
-    tables = [each for each in text if sureness[each] == sureness[best] or text[each] == text[best]]
+    tables = [
+        title
+        for title, (exact, labelled) in sureness.items()
+        if labelled or (exact, labelled) == sureness[best] or text[title] == text[best]
+    ]
     if len(tables) > 1:
         raise InputError(
             f"{name}: the sheets {listed(tables)} could each be the table; put all the rows on one "
@@ -65,10 +74,22 @@ def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str
     return best
 
 
+def _is_legend(sheet: _Sheet, header: GridRow) -> bool:
+    """Whether a sheet has a column of labels, and only one row for each label."""
+    rows = [cells for number, cells in sheet.items() if number > header.number]
+    places = USUAL.candidates(header.cells, "label")
+    return any(len({cells.get(place + 1) for cells in rows}) == len(rows) for place in places)
+
+
 def _could_continue(sheet: _Sheet, table: _Sheet, heading: Heading) -> bool:
-    """Whether a sheet has no header, and half of its rows fill the same columns as a table's do."""
-    shapes = {frozenset(cells) for row, cells in table.items() if row > heading.header.number}
-    alike = sum(frozenset(cells) in shapes for cells in sheet.values())
+    """Whether a sheet has no header, and half of its rows fill the same columns as a table's do.
+
+    A row that has one of the table's labels in place of a text is a legend's, and does not count.
+    """
+    rows = [cells for number, cells in table.items() if number > heading.header.number]
+    text, shapes = heading.places["text"] + 1, {frozenset(cells) for cells in rows}
+    labels = {cell for cells in rows for column, cell in cells.items() if column != text}
+    alike = sum(frozenset(row) in shapes and row.get(text) not in labels for row in sheet.values())
     return 2 * alike >= len(sheet) and not USUAL.candidates([*sheet[min(sheet)].values()], "label")
 
 
