@@ -345,8 +345,8 @@ def _check_nothing_is_lost(folder: PathLike, model: Classifier) -> None:
         saving.save(trial, model)
         if _config(Path(trial)) != _config(folder):  # the same classifier again replaces nothing
             raise InputError(
-                f"this would replace {previous}, which alone has some examples ({len(lost):,}, such "
-                f"as {min(lost)[0][:40]!r}); move that folder elsewhere, or give `overwrite=True`"
+                f"this would replace {previous}, which alone has some examples ({len(lost):,}, "
+                f"such as {min(lost)[0][:40]!r}); move it elsewhere, or give `overwrite=True`"
             )
 
 

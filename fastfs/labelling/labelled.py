@@ -1,7 +1,7 @@
 """A file of texts with one label, several or none yet, perhaps among a classifier's answers."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from fastfs.arguments import check_iterable
@@ -116,8 +116,8 @@ class LabelReader:
     separator: str | None = None
     label_columns: Sequence[str] = ()
     all_checked: bool = False
-    classes: Collection[Any] = ()
-    declined: Any = None
+    classes: Collection[Any] = field(default=(), repr=False, compare=False)
+    declined: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_iterable("`label_columns=`", self.label_columns)
