@@ -46,7 +46,8 @@ class Answer(NamedTuple):
         else:
             reason, cells = FITS_NO_CLASS, (None, [found.runner_up], None)
         reason = reason or ("unsure" if found.certainty < review_below else None)
-        return cls(cells[0], round(found.certainty, 4), *cells[1:], reason is not None, reason)
+        label, guess, runner_up = cells
+        return cls(label, round(found.certainty, 4), guess, runner_up, reason is not None, reason)
 
 
 def write_sheet(path: PathLike, sheet: Sheet) -> None:

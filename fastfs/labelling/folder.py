@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -63,7 +63,9 @@ class ClassifierFolder:
     encoder: Any = None
     vectors: PathLike | None = None
     device: torch.device | str = "cpu"
-    progress: Callable[[str, int], AbstractContextManager[Any]] = _no_progress
+    progress: Callable[[str, int], AbstractContextManager[Any]] = field(
+        default_factory=lambda: _no_progress
+    )
 
     @checks_types
     def fit(

@@ -102,9 +102,9 @@ def read_documents(
     name = display_name(source)
     asked = (None if column is None else str(column) for column in (text_column, label_column))
     columns = Columns(next(asked), next(asked), labelled)
-    texts, raw, labels, spans, places = [], [], [], [], []
+    texts, raw, labels, spans, places = [], [], [], [], list[int]()
     for place, row, text, plain in with_texts(name, rows_of(source, columns, encoding), columns):
-        if labelled and label_column is None and not texts:
+        if labelled and label_column is None and not places:
             check_own_labels(name, row.header, row.places["label"])
         with blamed_on(row):
             if labelled:

@@ -1,5 +1,6 @@
 """Which spellings of a label are one class."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -8,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from fastfs.errors import InputError
-from fastfs.text.tables.columns import log
 
+log = logging.getLogger("fastfs")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 # Tag characters are left in: they alone tell the flag of England from that of Wales.
 _INVISIBLE = r"(?V1)[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\U000e0020-\U000e007f]]"

@@ -64,7 +64,7 @@ def read_column(
     path: PathLike, column: str | None, encoding: str, role: str = "label"
 ) -> tuple[list[str], list[int]]:
     """Read each row's label or group, with one spelling for each, and its row in the file."""
-    name, values, rows = os.fspath(path), [], []
+    name, values, rows = os.fspath(path), list[str](), []
     if is_array(path):
         with open_bytes(path) as stream:
             try:

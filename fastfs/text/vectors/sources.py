@@ -38,7 +38,7 @@ class VectorSource(Identified, ABC):
     _files: list[Path]
 
     @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         """A hash that tells these vectors from others.
 
         See docs/data.md#if-the-vectors-move-or-change for its limits.
@@ -233,7 +233,7 @@ class _ModelSource(VectorSource):
         self.dim = self._table.shape[1]
 
     @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         files = fingerprint_files(self._files)  # of a large file, only a sample
         hashes = [
             hashlib.sha256(each.numpy().tobytes()).hexdigest() for each in self._per_piece.values()
