@@ -44,7 +44,7 @@ def checks_types(function: Callable[_Given, _Returned]) -> Callable[_Given, _Ret
     def call(*given: _Given.args, **named: _Given.kwargs) -> _Returned:
         for name, value in (*zip(places, given, strict=False), *named.items()):
             if rule := allowed.get(name):
-                check_type(name, value, *rule)
+                _check_type(name, value, *rule)
         return function(*given, **named)
 
     return call
@@ -63,13 +63,9 @@ def _allowed(hint: Any) -> tuple[tuple[Any, ...], str] | None:
     return tuple(each for classes, _ in rules for each in classes), wanted
 
 
-def check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
+def _check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
     if not isinstance(value, kind):
         raise InputTypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-
-
-def check_path(name: str, value: Any) -> None:
-    check_type(name, value, str | os.PathLike, "a path or a name")
 
 
 def at_least(name: str, value: int, least: int) -> int:
@@ -84,7 +80,7 @@ def check_iterable(name: str, values: Any) -> None:
         raise InputError(f"{name} must be a list, not one string")
     if hasattr(values, "columns"):
         raise InputError(f"{name} must be a list, not {type(values).__name__}")
-    check_type(name, values, Iterable, "a list")
+    _check_type(name, values, Iterable, "a list")
 
 
 def as_list(name: str, values: Any, kind: Any = object, wanted: str = "") -> list[Any]:
@@ -93,12 +89,8 @@ def as_list(name: str, values: Any, kind: Any = object, wanted: str = "") -> lis
     found = list(values)
     for place, value in enumerate(found):
         if not isinstance(value, kind):
-            check_type(f"{name}[{place}]", value, kind, wanted)
+            _check_type(f"{name}[{place}]", value, kind, wanted)
     return found
-
-
-def check_progress(progress: Any) -> None:
-    check_type("progress", progress, Callable | None, "a function")
 
 
 def as_device(device: torch.device | str) -> torch.device:

@@ -64,16 +64,19 @@ def _place(path: str) -> tuple[bool, str]:
 def members(entry: Entry) -> list[Entry]:
     """What fastfs defines on a class or its bases, in the source's order."""
     found: dict[str, Entry] = {}
+    internal = set()  # in any base, so that an override need not say so again
     for base in inspect.getmro(entry.value) if entry.kind == "class" else ():
         for name, value in vars(base).items() if base.__module__.startswith("fastfs") else ():
             function, kind = _unwrapped(value)
             # scikit-learn adds methods of its own to each estimator.
             if inspect.isfunction(function) and function.__module__.startswith("fastfs"):
                 found.setdefault(name, Entry(f"{entry.path}.{name}", function, kind))
+                if (function.__doc__ or "").startswith("Internal"):
+                    internal.add(name)
     return [
         member
         for name, member in found.items()
-        if not name.startswith(("_", "extra_repr")) and not member.docstring.startswith("Internal")
+        if not name.startswith(("_", "extra_repr")) and name not in internal
     ]
 
 
