@@ -67,7 +67,7 @@ def pick_device(name: str, *, small: bool = False) -> torch.device:
 
 
 def _why_unusable(gpu: str) -> str | None:
-    """Torch also lists cards that it has no code for, so only running a kernel tells."""
+    """Try a kernel and give any error, since torch also lists cards that it has no code for."""
     try:
         torch.ones(1, device=gpu).add_(1).item()
     except RuntimeError as error:
@@ -108,12 +108,12 @@ def progress(description: str, total: int | None) -> Iterator[Callable[..., None
 
 
 def inform(message: str) -> None:
-    """A line for the person watching, kept out of the results."""
+    """Print a line on stderr, for the person watching."""
     if not _silent:
         typer.echo(message, err=True)
 
 
 def emit(value: Any, text: str, as_json: bool) -> None:
-    """The command's result, on stdout."""
+    """Print the command's result on stdout."""
     if not _silent:
         typer.echo(json.dumps(value, allow_nan=False) if as_json else text)

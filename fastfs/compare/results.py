@@ -149,7 +149,7 @@ def _check_records(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
 def _figures(
     found: Result | Evaluation, wanted: str | None, data: Documents | None
 ) -> tuple[Tensor, Tensor | None]:
-    """Accuracies and row gaps [splits,seeds,...]; only the split with the `wanted` episodes."""
+    """The accuracies and row gaps [splits,seeds,...], of the split with any `wanted` episodes."""
     if isinstance(found, Evaluation):
         known, accuracies = [found.fingerprint], found.accuracies.cpu()[None, None]
         gaps = None if found.row_gaps is None else found.row_gaps[None, None]

@@ -71,7 +71,7 @@ def open_splits(given: Any, documents: Documents) -> list[ClassSplit]:
 
 
 def _split(parts: Any) -> ClassSplit:
-    """Lists may be left out, unless a key that is not a part suggests a misspelt one."""
+    """Read a split. It may lack a part, unless an unknown key suggests a misspelt one."""
     if isinstance(parts, Mapping) and "test" in parts and parts.keys() <= set(PARTS):
         parts = {"train": [], "val": [], **parts}
     return ClassSplit.from_dict(parts)

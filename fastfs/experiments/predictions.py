@@ -45,6 +45,6 @@ def predictions_file(
 
 
 def _cell(label: str) -> str:
-    """As `write_csv` spells it after the first column."""
+    """Spell a label as `write_csv` does after the first column."""
     write_csv(line := io.StringIO(), ["0", label], [])
     return line.getvalue()[2:-1]

@@ -28,7 +28,7 @@ def keywords(made: Callable[..., Any], skip: int = 0) -> dict[str, Any]:
 
 
 def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that JSON can hold. An infinity is written out."""
+    """The settings that JSON can hold. An infinity is written out."""
     return {
         name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in settings.items()
@@ -37,12 +37,12 @@ def recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_setting(weight: torch.Tensor) -> float:
-    """Ridge holds its settings as logarithms in float32, which keep about six digits."""
+    """Round a learned setting to the six digits that its logarithm keeps in float32."""
     return float(f"{weight.item():.6g}")
 
 
 def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
-    """{"tim": {"steps": 9}}, which is how TOML reads `tim.steps`, as {"tim.steps": 9}."""
+    """Turn {"tim": {"steps": 9}}, which is how TOML reads `tim.steps`, into {"tim.steps": 9}."""
     found: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, Mapping):
@@ -53,7 +53,7 @@ def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def checked(name: str, given: Any, default: Any) -> Any:
-    """One value of the `default`'s kind, or a list of two or more to choose from."""
+    """Check a setting: one value of the `default`'s kind, or a list of them to choose from."""
     given = given.tolist() if isinstance(given, np.ndarray | np.generic | torch.Tensor) else given
     if isinstance(given, list | tuple | range):
         if not given or any(isinstance(each, list | tuple) for each in given):

@@ -31,7 +31,7 @@ class SourcePool(nn.Module):
         *,
         summaries: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """From counts by word, which may be of another corpus; words that they lack count zero."""
+        """Take counts by word, which may be of another corpus. Words that they lack count zero."""
         super().__init__()
         self.by_word, self.summaries = dict(counts), dict(summaries or {})
         self.total = sum(counts.values())

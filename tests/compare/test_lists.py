@@ -108,7 +108,7 @@ def test_an_export_never_replaces_the_list_that_is_read(command):
     assert len(path.read_text().splitlines()) == 9
     Path("splits.json").replace("out/results.json")
     line = line.replace("splits.json", "out/results.json")
-    assert "results.json would be replaced" in command(line, status=2)
+    assert "replace the input out/results.json" in command(line, status=2)
 
 
 def test_models_never_train_on_a_lists_classes(command):
