@@ -34,7 +34,7 @@ __all__ = [
     "ops",
 ]
 
-_SUBPACKAGES = ("classify", "compare", "encoders", "methods", "nn", "oov", "text")
+_SUBPACKAGES = ("classify", "compare", "encoders", "labelling", "methods", "nn", "oov", "text")
 
 
 def __getattr__(name: str) -> Any:

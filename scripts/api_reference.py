@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
-PACKAGES = ("ops", "nn", "episodes", "text", "classify", "compare", "oov")
+PACKAGES = ("ops", "nn", "episodes", "text", "classify", "labelling", "compare", "oov")
 # Public, although they are imported from a module and not from its package.
 IN_MODULES = {"episodes": ("resume.Checkpoint", "resume.Journal", "training.training_step")}
 # A section starts with the entry on which its others build. Those follow by name.

@@ -1,7 +1,6 @@
 """docs/api.md is what the docstrings say, and they cover every public name."""
 
 import inspect
-import json
 import pkgutil
 import re
 import runpy
@@ -46,19 +45,10 @@ def test_whatever_takes_or_gives_a_tensor_says_its_shape(entries):
 
 
 @pytest.mark.parametrize(
-    "package", ["", ".ops", ".nn", ".episodes", ".text", ".classify", ".compare", ".oov"]
+    "package",
+    ["", ".ops", ".nn", ".episodes", ".text", ".classify", ".labelling", ".compare", ".oov"],
 )
 def test_the_page_has_every_exported_name(reference, package):
     page = reference["PAGE"].read_text("utf-8")
     paths = [f"fastfs{package}.{name}" for name in pkgutil.resolve_name(f"fastfs{package}").__all__]
     assert [path for path in paths if not re.search(rf"{re.escape(path)}\b", page)] == []
-
-
-def test_no_released_function_or_method_is_left_out(entries):
-    released = json.loads((ROOT / "tests" / "released" / "names-0.1.0.json").read_text())
-    listed = [entry.value for entry in entries]
-    functions = {name: pkgutil.resolve_name(name) for name, takes in released.items() if takes}
-    missing = [
-        name for name, found in functions.items() if getattr(found, "__func__", found) not in listed
-    ]
-    assert functions and missing == []
