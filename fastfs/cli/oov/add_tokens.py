@@ -1,19 +1,17 @@
 """fastfs oov add-tokens: new tokens for a transformer."""
 
-import re
-import unicodedata
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import fastfs
-from fastfs.cli.common import Device, Encoding, Json, Seed, emit, inform, pick_device
-from fastfs.cli.oov.common import MaxContexts, TextFile
+from fastfs.cli.common import Device, Encoding, Json, Seed, emit, pick_device
+from fastfs.cli.oov.common import MaxContexts, TextFile, notes
 from fastfs.errors import InputError
 
 
 def add_tokens(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(help="A transformer's hub name or folder.")],
     text_file: TextFile,
     out: Annotated[Path, typer.Option(help="A new folder for the model and its tokenizer.")],
@@ -37,7 +35,7 @@ def add_tokens(
       fastfs oov add-tokens all-MiniLM-L6-v2 notes.txt --words-file words.txt --out minilm-notes
     """
     from fastfs.oov.files import read_word_list
-    from fastfs.oov.tokens.folders import Pretrained, check_destination
+    from fastfs.oov.tokens.folders import save_with_tokens
     from fastfs.text import read_lines
 
     if text_file == words_file == "-":
@@ -45,30 +43,8 @@ def add_tokens(
     words = [*(words or ()), *(read_word_list(words_file, encoding) if words_file else ())]
     if not words:
         raise InputError("there are no words to add; name some, or list them in --words-file")
-    check_destination(out)
-    texts, chosen = list(read_lines(text_file, encoding=encoding)), pick_device(device)
-    words = [_as_meant(word, texts) for word in words]
-    loaded = Pretrained.load(model)
-    before = len(loaded.tokenizer)
-    inform("Inferring the new rows.")
-    ids = fastfs.oov.add_tokens(
-        loaded.model.to(chosen), loaded.tokenizer, words, texts, max_contexts=max_contexts
-    )
-    loaded.save(out)
-    added = len(loaded.tokenizer) - before
+    texts, chosen = read_lines(text_file, encoding=encoding), pick_device(device)
+    with notes(context):
+        ids, before, added = save_with_tokens(model, out, words, texts, max_contexts, chosen)
     text = f"Tokens added: {added:,}, to the {before:,} that there were. Saved in {out}."
     emit({"out": str(out), "added": added, "ids": ids}, text, as_json)
-
-
-def _as_meant(word: str, texts: list[str]) -> str:
-    """With its accents as the text has them. A table's row, such as zorb,4, is not 2,4-D."""
-    composed = unicodedata.normalize("NFC", word)
-    if composed != word and not any(word in text for text in texts):
-        word = composed
-    suspect = re.search(r"[,;|]|\S {2,}\S|^([-*•#]|\d+[.)]) ", word)
-    if suspect and not any(word.lower() in text.lower() for text in texts):
-        raise InputError(
-            f"{word!r} is not in the text, and looks like more than one word or phrase; "
-            "give each one alone, without a bullet, and put other columns after a tab"
-        )
-    return word

@@ -1,33 +1,90 @@
-"""Options and steps that the `oov` commands share."""
+"""The groups of options that the `oov` commands share. Their names are the library's."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import fastfs
-from fastfs.cli.common import emit, inform, pick_device
+from fastfs.cli.common import Device, Encoding, Overwrite, Seed, emit, inform, pick_device
 from fastfs.cli.flags import flags_of, with_flags
 
-ModelDir = Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
 Corpus = Annotated[list[str], typer.Argument(help="Text files, or folders of *.txt files.")]
 TextFile = Annotated[str, typer.Argument(help="One sentence or paragraph per line; - for stdin.")]
-Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
-Moved = Annotated[str | None, typer.Option(help="Where the model's vectors are, if they moved.")]
 Pretokenized = Annotated[
     bool, typer.Option("--pretokenized", help="Split the text at white space only, and keep case.")
 ]
-Spelling = Annotated[bool, typer.Option(help="Show the model each word's spelling.")]
 MaxContexts = Annotated[int, typer.Option(help="Use at most this many occurrences of a word.")]
 MaxSteps = Annotated[int, typer.Option(help="Optimiser steps.")]
-BatchSize = Annotated[int, typer.Option(help="Words per step.")]
 Rate = Annotated[float, typer.Option(help="The peak learning rate.")]
 MinCount = Annotated[int, typer.Option(help="Use words that occur at least this often.")]
-Bf16 = Annotated[bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """The model"""
+
+    model_dir: Annotated[Path, typer.Argument(help="A folder made by `oov train` or `oov adapt`.")]
+    vectors: Annotated[
+        str | None, typer.Option(help="Where the model's vectors are, if they moved.")
+    ] = None
+    device: Device = "auto"
+
+    def load(self) -> "fastfs.oov.Embedder":
+        device = pick_device(self.device)
+        return fastfs.oov.Embedder.load(self.model_dir, vectors=self.vectors, device=device)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Reading the text"""
+
+    pretokenized: Pretokenized = False
+    encoding: Encoding = "utf-8"
+
+    def texts(self, paths: list[str]) -> Iterable[Any]:
+        return fastfs.oov.files.read_texts(paths, **vars(self))
+
+
+@dataclass(frozen=True)
+class NewWords:
+    """Choosing the new words"""
+
+    min_count: Annotated[
+        int, typer.Option(min=1, help="Leave out new words that occur less often than this.")
+    ] = 1
+    numbers: Annotated[
+        bool, typer.Option(help="Count numbers, such as 3.75, among the new words.")
+    ] = True
+    compounds: Annotated[
+        bool, typer.Option("--compounds", help="Keep words with hyphens, such as IL-2, whole.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Inferring a vector"""
+
+    morphology: Annotated[bool, typer.Option(help="Show the model each word's spelling.")] = True
+    max_contexts: MaxContexts = 64
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Training and saving"""
+
+    out: Annotated[Path, typer.Option(help="The folder to save the model in.")]
+    overwrite: Overwrite = False
+    batch: Annotated[int, typer.Option(help="Words per step.")] = 64
+    bf16: Annotated[
+        bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")
+    ] = False
+    seed: Seed = 0
 
 
 @contextmanager
@@ -47,10 +104,6 @@ def notes(context: typer.Context) -> Iterator[None]:
     finally:
         log.removeFilter(divert)
         log.setLevel(level)
-
-
-def load_model(folder: Path, vectors: str | None, device: str) -> "fastfs.oov.Embedder":
-    return fastfs.oov.Embedder.load(folder, vectors=vectors, device=pick_device(device))
 
 
 def report_training(model: "fastfs.oov.Embedder", out: Path, as_json: bool) -> None:

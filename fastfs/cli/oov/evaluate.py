@@ -1,32 +1,40 @@
 """fastfs oov eval: score a model beside the baselines."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import typer
 
 import fastfs
-from fastfs.cli.common import Device, Json, Seed, emit, progress
+from fastfs.cli.common import Json, Seed, emit, progress
 from fastfs.cli.flags import flags_of, with_flags
-from fastfs.cli.oov.common import ModelDir, Moved, Pretokenized, load_model
+from fastfs.cli.groups import spreads_groups
+from fastfs.cli.oov.common import Pretokenized, SavedModel
 
 
+@dataclass(frozen=True)
+class TaskOptions:
+    """Reading the task"""
+
+    min_count: Annotated[
+        int, typer.Option(help="For held-out, test words that occur at least this often.")
+    ] = 50
+    pretokenized: Pretokenized = False
+    encoding: Annotated[
+        str | None, typer.Option(help="Text encoding. Default: UTF-8, or Latin-1 for chimera.")
+    ] = None
+    seed: Seed = 0
+
+
+@spreads_groups
 def evaluate(
     context: typer.Context,
-    model_dir: ModelDir,
+    saved: SavedModel,
     task: Annotated[
         Literal["held-out", "chimera", "nonce", "crw", "tagging"], typer.Argument(metavar="TASK")
     ],
     path: Annotated[list[str], typer.Argument(help="The task's folder or file.")],
-    min_count: Annotated[
-        int, typer.Option(help="For held-out, test words that occur at least this often.")
-    ] = 50,
-    vectors: Moved = None,
-    pretokenized: Pretokenized = False,
-    encoding: Annotated[
-        str | None, typer.Option(help="Text encoding. Default: UTF-8, or Latin-1 for chimera.")
-    ] = None,
-    seed: Seed = 0,
-    device: Device = "auto",
+    options: TaskOptions,
     as_json: Json = False,
 ) -> None:
     """Score a model beside the baselines. TASK is held-out, chimera, nonce, crw or tagging.
@@ -37,18 +45,9 @@ def evaluate(
     """
     from fastfs.oov.benchmarks.scores import markdown_table
 
-    model = load_model(model_dir, vectors, device)
+    model = saved.load()
     with progress("Scoring", None) as update:
-        report = fastfs.oov.evaluate(
-            model,
-            task,
-            path,
-            encoding=encoding,
-            pretokenized=pretokenized,
-            min_count=min_count,
-            seed=seed,
-            progress=update,
-        )
+        report = fastfs.oov.evaluate(model, task, path, progress=update, **vars(options))
     scores = {
         method: {name: {"value": s.value, "interval": s.interval} for name, s in row.items()}
         for method, row in report.scores.items()

@@ -1,18 +1,23 @@
 """A transformer and its tokenizer, from a folder or the hub, and back into a folder."""
 
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, contiguous_format
+import torch
+from torch import Tensor
 
 from fastfs import storage
 from fastfs.encoders.folders import find_model, model_files
 from fastfs.errors import InputError
+from fastfs.oov.hice.pace import log
+from fastfs.oov.tokens.adding import add_tokens
 from fastfs.text import hub
 from fastfs.text.streams import read_json
 
@@ -22,8 +27,9 @@ _SENTENCE_FILES = ("modules.json", "config_sentence_transformers.json")
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`modules` are a sentence model's folders within `source`, the transformer's first.
+    """A transformer with all that must be saved beside it.
 
+    `modules` are a sentence model's folders within `source`, the transformer's first.
     `unused` are the source's weights that the model's class has no place for, as BERT's pooler.
     """
 
@@ -35,7 +41,7 @@ class Pretrained:
 
     @classmethod
     def load(cls, name: str) -> "Pretrained":
-        """With the head that it was saved with."""
+        """Load a model with the head that it was saved with."""
         import transformers
 
         found = find_model(name)
@@ -53,8 +59,7 @@ class Pretrained:
             return cls(*_load_weights(kind, Path(folder)), tokenizer, found.path, modules)
 
     def save(self, out: Path) -> None:
-        """`out` appears whole or not at all."""
-        check_destination(out)
+        """Write the new or empty folder `out`, which appears whole or not at all."""
         with hub.reporting(f"cannot save to {out}"), hub.without_progress_bars():
             out = out.resolve()
             out.parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +98,7 @@ def _load_weights(kind: Any, folder: Path) -> tuple[Any, dict[str, Tensor]]:
     names, tokens = set(report["unexpected_keys"]), len(model.get_input_embeddings().weight)
     files = model_files(folder, sentences=False) if names else []
     return model, {
-        name: tensor.clone(memory_format=contiguous_format)
+        name: tensor.clone(memory_format=torch.contiguous_format)
         for file in files
         if file.suffix != ".json"
         for name, tensor in modeling_utils.load_state_dict(str(file)).items()
@@ -114,8 +119,34 @@ def _without_reports() -> Iterator[None]:
         logging.set_verbosity(level)
 
 
-def check_destination(out: Path) -> None:
-    """Another model's files, left beside the new ones, might be loaded in their place."""
+def save_with_tokens(
+    name: str, out: Path, words: list[str], texts: Iterable[str], limit: int, device: torch.device
+) -> tuple[dict[str, int], int, int]:
+    """Save the model `name` in `out`, with a token for each word, from up to `limit` of its uses.
+
+    Returns the words' ids, the number of tokens that there were, and the number that were added.
+    """
     storage.check_folder(out)
-    if out.is_dir() and any(out.iterdir()):
+    if out.is_dir() and any(out.iterdir()):  # another model's files might be loaded for this one's
         raise InputError(f"cannot save to {out}: it is not empty; choose a new folder")
+    texts = list(texts)
+    words = [_as_in_the_text(word, texts) for word in words]
+    loaded = Pretrained.load(name)
+    before = len(loaded.tokenizer)
+    log.info("Inferring the new rows.")
+    ids = add_tokens(loaded.model.to(device), loaded.tokenizer, words, texts, max_contexts=limit)
+    loaded.save(out)
+    return ids, before, len(loaded.tokenizer) - before
+
+
+def _as_in_the_text(word: str, texts: list[str]) -> str:
+    """The word with its accents as the text has them. A table's row, such as zorb,4, is refused."""
+    if not unicodedata.is_normalized("NFC", word) and not any(word in text for text in texts):
+        word = unicodedata.normalize("NFC", word)
+    suspect = re.search(r"[,;|]|\S {2,}\S|^([-*•#]|\d+[.)]) ", word)
+    if suspect and not any(word.lower() in text.lower() for text in texts):  # as 2,4-D would be
+        raise InputError(
+            f"{word!r} is not in the text, and looks like more than one word or phrase; "
+            "give each one alone, without a bullet, and put other columns after a tab"
+        )
+    return word
