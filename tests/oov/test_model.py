@@ -1,3 +1,5 @@
+import copy
+import inspect
 import pickle
 
 import pytest
@@ -158,3 +160,11 @@ def test_a_bad_config_is_refused(options):
 def test_sizing_the_character_network_does_not_choose_it(sizes):
     model = HiCE(torch.randn(2, 4), HiCEConfig(**sizes), words=["a", "b"])
     assert type(model) is type(pickle.loads(pickle.dumps(model))) is NgramHiCE
+
+
+@pytest.mark.parametrize("options", VARIANTS)
+def test_the_table_is_required_and_yet_a_network_can_be_copied(options):
+    assert inspect.signature(HiCE).parameters["table"].default is inspect.Parameter.empty
+    model, contexts = build(**options), contexts_of([2, 1])
+    for other in (copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert type(other) is type(model) and torch.equal(other(contexts), model(contexts))

@@ -5,6 +5,7 @@ they join it to the contexts.
 """
 
 from collections.abc import Sequence
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -50,15 +51,6 @@ class HiCE(nn.Module):
     spread: Tensor
     token_score: nn.Linear  # the linear path's weights for the tokens
 
-    @checks_types
-    def __new__(
-        cls, table: Any = None, config: HiCEConfig | None = None, *, words: Any = None
-    ) -> "HiCE":
-        if cls is HiCE:
-            ngrams = (config or HiCEConfig()).settled(words is not None).ngrams
-            cls = NgramHiCE if ngrams else CharacterHiCE
-        return super().__new__(cls)
-
     def __init__(
         self, table: Tensor, config: HiCEConfig | None = None, *, words: Sequence[str] | None = None
     ) -> None:
@@ -84,6 +76,16 @@ class HiCE(nn.Module):
         self.position_code = nn.Parameter(0.3 * torch.randn(slots, width))
         self.encoder, self.aggregator = blocks(), blocks()
         self._add_layers(table.shape[1], words or ())
+
+    @wraps(__init__, assigned=())  # for its signature; copying and unpickling give no `table` here
+    @checks_types
+    def __new__(
+        cls, table: Any = None, config: HiCEConfig | None = None, *, words: Any = None
+    ) -> "HiCE":
+        if cls is HiCE:
+            ngrams = (config or HiCEConfig()).settled(words is not None).ngrams
+            cls = NgramHiCE if ngrams else CharacterHiCE
+        return super().__new__(cls)
 
     @property
     def spells(self) -> bool:
