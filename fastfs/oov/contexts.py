@@ -21,7 +21,7 @@ _CHUNK = 1 << 22  # tokens in one pass, to bound the int64 copies that numpy mak
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
-    """Lengths [n] -> offsets [n + 1]."""
+    """The offsets [n + 1] at which runs of these `lengths` [n] start and end."""
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
 
 
@@ -61,13 +61,6 @@ class Contexts:
             raise InputError("`spellings=` must be a list of words")
         if not (isinstance(self.offsets, Tensor) and self.offsets.ndim == 1):
             raise InputError("`offsets=` must be a tensor [words + 1]")
-
-    @classmethod
-    def chained(cls, parts: Sequence["Contexts"]) -> "Contexts":
-        """Internal: the words of all the `parts`, in order."""
-        words = [word for part in parts for word in part.spellings]
-        shots = torch.cat([part.shots for part in parts])
-        return cls(words, torch.cat([part.ids for part in parts]), offsets_of(shots))
 
     def __len__(self) -> int:
         return len(self.spellings)

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -15,13 +15,12 @@ from fastfs import storage
 from fastfs.arguments import as_device, as_list, at_least, checks_types
 from fastfs.errors import InputError
 from fastfs.oov import pretrain, saving
-from fastfs.oov.contexts import Contexts, TextIndex
+from fastfs.oov.contexts import Contexts, TextIndex, offsets_of
 from fastfs.oov.files import Texts, index_texts
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Objective
 from fastfs.oov.hice.targets import shown_to_ngrams
 from fastfs.oov.hice.training import History
-from fastfs.oov.jargon import new_words
 from fastfs.oov.saving import KIND, VERSION
 from fastfs.oov.space import Space
 from fastfs.storage import PathLike, pack_words, unpack_words
@@ -33,15 +32,12 @@ _Place = tuple[TextIndex, str]  # a text in which a word or phrase is one token,
 
 @dataclass(frozen=True)
 class Explanation:
-    """`sentences` holds (weight, tokens), heaviest first; a token is (text, weight in there).
-
-    `neighbours` are known words and `new_neighbours` the text's other new words, with cosines.
-    """
+    """A word's neighbours and weighted sentences, as `Embedder.explain` describes them."""
 
     word: str
     neighbours: list[tuple[str, float]]
     sentences: list[tuple[float, list[tuple[str, float]]]]
-    new_neighbours: list[tuple[str, float]] = field(default_factory=list)
+    new_neighbours: list[tuple[str, float]]
 
 
 @dataclass(frozen=True)
@@ -107,7 +103,7 @@ class Embedder:
         those that hold no letter. With `compounds`, IL-2 is one word and not three tokens.
         """
         text = index_texts(texts, self.tokenizer, compounds=compounds)
-        return dict(Counter(new_words(text, self._space.index, min_count, numbers)).most_common())
+        return dict(Counter(self._space.new_words(text, min_count, numbers)).most_common())
 
     def embed(
         self,
@@ -130,7 +126,7 @@ class Embedder:
                 )
         text = index_texts(texts, self.tokenizer, compounds=compounds)
         if words is None:
-            words = list(new_words(text, self._space.index, min_count, numbers))
+            words = list(self._space.new_words(text, min_count, numbers))
         places = self._locate(text, words)
         # The text's own tokens are gathered in one pass.
         tokens_in: dict[TextIndex, list[str]] = {text: []}
@@ -180,7 +176,7 @@ class Embedder:
         # A phrase's own parts share its sentences, so their nearness would tell nothing.
         own = {token, *word.split(), *token.split(), *self.tokenizer.split([word])[0]}
         index, nearest = self._space.index, []
-        others = [new for new in new_words(whole, index, min_count, numbers) if new not in own]
+        others = [new for new in self._space.new_words(whole, min_count, numbers) if new not in own]
         if others and neighbours:
             uses = whole.contexts(others, index, radius=radius, limit=max_contexts)
             inferred = Vectors(others, self.infer(uses, morphology=morphology))
@@ -203,7 +199,7 @@ class Embedder:
         return [place for place in places if place]
 
     def _place(self, text: TextIndex, word: str) -> _Place | None:
-        """A run of tokens, like XJ-9 or a phrase, gets its own excerpt, so runs may overlap."""
+        """Find `word`. A run of tokens, like XJ-9, gets its own excerpt, so runs may overlap."""
         if text.count(word):
             return text, word
         lower = word.lower()
@@ -218,11 +214,12 @@ class Embedder:
     def _contexts(self, groups: dict[TextIndex, list[str]], limit: int, spelled: bool) -> Contexts:
         radius, limit = self.network.config.radius, at_least("max_contexts", limit, 1)
         index = self._space.index
-        contexts = Contexts.chained(
-            [text.contexts(groups[text], index, radius=radius, limit=limit) for text in groups]
-        )
+        parts = [text.contexts(groups[text], index, radius=radius, limit=limit) for text in groups]
+        offsets = offsets_of(torch.cat([part.shots for part in parts]))
+        words = [word for part in parts for word in part.spellings]
+        contexts = Contexts(words, torch.cat([part.ids for part in parts]), offsets)
         shots = contexts.crop(radius).shots.tolist()
-        if lone := [word for word, k in zip(contexts.spellings, shots, strict=True) if not k]:
+        if lone := [word for word, k in zip(words, shots, strict=True) if not k]:
             spelled = spelled and self.network.spells
             result = "comes from its spelling alone" if spelled else "is a blind guess"
             message = f"no known word stands near {listed(lone)}: the vector {result}"

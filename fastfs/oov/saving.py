@@ -89,7 +89,7 @@ def check_destination(folder: PathLike, own_vectors: bool, overwrite: bool = Tru
 
 @contextmanager
 def with_vectors(folder: PathLike, vectors: Vectors, fingerprint: str) -> Iterator[None]:
-    """Around the saving of a model, so that whichever model the folder holds finds its vectors.
+    """Save `vectors` around a model's save, so that whichever model the folder holds finds its own.
 
     They wait in a draft, and replace the earlier ones only once the folder holds the new model.
     """
@@ -104,7 +104,7 @@ def with_vectors(folder: PathLike, vectors: Vectors, fingerprint: str) -> Iterat
 
 
 def own_vectors(folder: PathLike, fingerprint: str) -> Path:
-    """An absolute path, which cannot be taken for a name on the hub."""
+    """Where a model's own vectors are, as an absolute path, which no hub name looks like."""
     draft = _draft(folder, fingerprint)
     cut_short = all((draft / name).is_file() for name in (TABLE_FILE, VOCABULARY_FILE))
     return (draft if cut_short else Path(folder) / OWN_VECTORS).absolute()
@@ -115,7 +115,7 @@ def _draft(folder: PathLike, fingerprint: str) -> Path:
 
 
 def _own_fingerprint(folder: PathLike) -> str | None:
-    """That of the vectors which were saved with the folder's model, if any were."""
+    """The fingerprint of the vectors that were saved with the folder's model, if any were."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         origin = Origin(**json.loads(Path(folder, "config.json").read_bytes())["vectors"])
         return origin.fingerprint if origin.name is None else None

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs import ops
+from fastfs.arguments import at_least
 from fastfs.oov.contexts import TextIndex
 from fastfs.text import Vectors
 
@@ -42,9 +43,9 @@ def fit_linear_map(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 @dataclass
 class Space:
-    """`counts` [words] come from the training corpus. `extras` holds the baselines' tables.
+    """Word vectors, with their `counts` [words] in the corpus and the baselines' tables, `extras`.
 
-    For vectors that fastfs trained, it also has `seen`: the hashes of the passages that they saw.
+    For vectors that fastfs trained, `extras["seen"]` has the hashes of the passages that they saw.
     """
 
     vectors: Vectors
@@ -82,6 +83,19 @@ class Space:
         passages = text.passages()
         return passages.only(~np.isin(passages.line_hashes(), self.extras["seen"].numpy()))
 
+    def new_words(self, text: TextIndex, min_count: int, numbers: bool) -> dict[str, int]:
+        """The words of `text` that have no vector, as first seen, with their counts.
+
+        A word holds a letter or, with `numbers`, a digit. Other tokens are signs.
+        """
+        least = at_least("min_count", min_count, 1)
+        telling = str.isalnum if numbers else str.isalpha
+        return {
+            word: count
+            for word, count in zip(text.types, text.counts.tolist(), strict=True)
+            if count >= least and word not in self.index and any(map(telling, word))
+        }
+
     def rows(self, words: Iterable[str]) -> list[int]:
         return [self.index[word] for word in words]
 
@@ -91,9 +105,6 @@ class Space:
     def rescale(self, directions: Tensor) -> Tensor:
         """The same directions at the length of a real vector; zeros stay zeros."""
         return F.normalize(directions.float().cpu(), dim=1) * self.length
-
-    def cosines(self, vectors: Tensor, rows: Tensor) -> Tensor:
-        return (F.normalize(vectors, dim=1) * self.unit[rows]).sum(1)
 
     def ranks(self, vectors: Tensor, rows: Tensor) -> Tensor:
         """The place of each true row among all words by cosine, from 1. Ties count against it."""

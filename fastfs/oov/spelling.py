@@ -1,6 +1,6 @@
 """From spellings to vectors, by hashed character n-grams that are fitted to a whole table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +28,7 @@ class Ngrams:
 
     @classmethod
     def of(cls, words: Sequence[str], longest: int = LONGEST, edges: int = 0) -> "Ngrams":
-        """Those that begin or end a word may be as long as `edges`. An empty word has none."""
+        """The n-grams of `words`. Those that begin or end a word may be as long as `edges`."""
         marked = [f"\x02{word[:MAX_CHARACTERS]}\x03" for word in words]
         sizes = np.fromiter(map(len, marked), np.int64, len(marked))
         codes = np.frombuffer("".join(marked).encode("utf-32-le", "surrogatepass"), "<u4")
@@ -51,27 +51,14 @@ class Ngrams:
         return cls(hashes[order], owners, starts[places], lengths[order], sizes[owners])
 
 
-@dataclass(frozen=True)
-class SparseRows:
-    """A sparse matrix, to multiply dense ones by."""
-
-    columns: Tensor
-    offsets: Tensor
-    values: Tensor
-
-    @classmethod
-    def of(
-        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int
-    ) -> "SparseRows":
-        order = np.argsort(rows, kind="stable")
-        offsets = offsets_of(torch.from_numpy(np.bincount(rows, minlength=height)))
-        return cls(torch.from_numpy(columns[order]), offsets, torch.from_numpy(values[order]))
-
-    def __matmul__(self, dense: Tensor) -> Tensor:
-        weights = self.values.to(dense.dtype)
-        return F.embedding_bag(
-            self.columns, dense, self.offsets[:-1], mode="sum", per_sample_weights=weights
-        )
+def _sparse_product(
+    rows: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int
+) -> Callable[[Tensor], Tensor]:
+    """A function that multiplies the sparse matrix with these entries by a dense one."""
+    order = np.argsort(rows, kind="stable")
+    starts = offsets_of(torch.from_numpy(np.bincount(rows, minlength=height)))[:-1]
+    ids, weights = torch.from_numpy(columns[order]), torch.from_numpy(values[order])
+    return lambda dense: F.embedding_bag(ids, dense, starts, mode="sum", per_sample_weights=weights)
 
 
 class SpellingMap:
@@ -82,24 +69,17 @@ class SpellingMap:
     trust the spelling must therefore do so on words that were left out.
     """
 
-    def __init__(
-        self,
-        words: Sequence[str],
-        table: Tensor,
-        *,
-        ridge: float = RIDGE,
-        iterations: int = ITERATIONS,
-    ) -> None:
+    def __init__(self, words: Sequence[str], table: Tensor, iterations: int = ITERATIONS) -> None:
         table, grams = table.detach().float().cpu(), Ngrams.of(words)
         self.mean, self._owners = table.mean(0), grams.owners
         self._hashes, self._kinds, self._counts = np.unique(
             grams.hashes, return_inverse=True, return_counts=True
         )
         self._values = _feature_values(grams.owners, self._counts[self._kinds])
-        self._dual = self._solve(table - self.mean, ridge, iterations)
+        self._dual = self._solve(table - self.mean, iterations)
 
     def __call__(self, words: Sequence[str]) -> Tensor:
-        """[words, dim], on the CPU. A word with no known n-gram gets the table's `mean`."""
+        """Vectors [words, dim] on the CPU. A word with no known n-gram gets the table's `mean`."""
         grams = Ngrams.of(words)
         known = np.isin(grams.hashes, self._hashes)
         kinds = self._hashes.searchsorted(grams.hashes[known])
@@ -109,24 +89,24 @@ class SpellingMap:
         needed, columns = np.unique(kinds, return_inverse=True)
         used = np.isin(self._kinds, needed)
         rows = needed.searchsorted(self._kinds[used])
-        holders = SparseRows.of(rows, self._owners[used], self._values[used], len(needed))
-        features = SparseRows.of(grams.owners[known], columns, values, len(words))
-        return self.mean + features @ (holders @ self._dual)
+        holders = _sparse_product(rows, self._owners[used], self._values[used], len(needed))
+        features = _sparse_product(grams.owners[known], columns, values, len(words))
+        return self.mean + features(holders(self._dual))
 
-    def _solve(self, targets: Tensor, ridge: float, iterations: int) -> Tensor:
-        """(X X^T + ridge I)^-1 targets. An n-gram of one word adds to the diagonal only."""
+    def _solve(self, targets: Tensor, iterations: int) -> Tensor:
+        """Solve (X X^T + RIDGE I) dual = targets. An n-gram of one word adds to the diagonal."""
         common = self._counts > 1
         shared, words = common[self._kinds], len(targets)
         own = np.bincount(self._owners[~shared], self._values[~shared] ** 2, words)
-        diagonal = torch.from_numpy(own + ridge).float()[:, None]
+        diagonal = torch.from_numpy(own + RIDGE).float()[:, None]
         kinds = (common.cumsum() - 1)[self._kinds[shared]]
         owners, values = self._owners[shared], self._values[shared]
-        holders = SparseRows.of(kinds, owners, values, int(common.sum()))
-        features = SparseRows.of(owners, kinds, values, words)
+        holders = _sparse_product(kinds, owners, values, int(common.sum()))
+        features = _sparse_product(owners, kinds, values, words)
         dual, residual, direction = torch.zeros_like(targets), targets.clone(), targets.clone()
         size, tiny = residual.square().sum(0), torch.finfo(targets.dtype).tiny
         for _ in range(iterations):
-            product = (features @ (holders @ direction)).addcmul_(direction, diagonal)
+            product = features(holders(direction)).addcmul_(direction, diagonal)
             step = size / (direction * product).sum(0).clamp_min(tiny)
             dual.addcmul_(direction, step)
             earlier, size = size, residual.addcmul_(product, -step).square().sum(0)

@@ -74,7 +74,7 @@ class FastText:
 
     @classmethod
     def for_rank(cls, space: Space, words: Sequence[str]) -> "FastText":
-        """Fitted to `words` less the direction that all vectors share, which hides neighbours."""
+        """Fit to `words` less the direction that all vectors share, which hides neighbours."""
         truth = space.unit[space.rows(words)]
         common = F.normalize(space.unit.mean(0), dim=0)
         truth = truth - torch.outer(truth @ common, common)

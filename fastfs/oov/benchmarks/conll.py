@@ -14,7 +14,7 @@ _PARTS = {"training": "train", "development": "dev|val|testa", "test": "test(?!a
 
 
 def read_tagged(path: PathLike, encoding: str) -> list[Sentence]:
-    """The first and last columns, or CoNLL-U's FORM and UPOS. An empty line ends a sentence."""
+    """A file's sentences, from its first and last columns, or from CoNLL-U's FORM and UPOS."""
     lines = [
         "" if line.startswith(_BREAKS) else line.rstrip() for line in read_composed(path, encoding)
     ]
@@ -52,7 +52,7 @@ def read_tagged(path: PathLike, encoding: str) -> list[Sentence]:
 
 
 def _columns(line: str) -> list[str]:
-    """Between tabs, or between spaces if there is no tab. White space can be a token."""
+    """Split a line at tabs, or at spaces if it has no tab. White space can be a token."""
     return [each.strip() or each for each in line.split("\t" if "\t" in line else " ") if each]
 
 

@@ -23,6 +23,7 @@ from fastfs.oov.space import Space
 from fastfs.storage import PathLike
 
 VALIDATED = 400  # words that are ranked at the end of training
+_PATH = str | os.PathLike
 _FROM_ONE_PATH: dict[str, Callable[[Setup, PathLike], Benchmark]] = {
     "chimera": intrinsic.Chimera,
     "nonce": intrinsic.Nonce,
@@ -33,7 +34,7 @@ _FROM_ONE_PATH: dict[str, Callable[[Setup, PathLike], Benchmark]] = {
 
 @dataclass(frozen=True)
 class Report:
-    """`scores[method][column]`, and why each baseline that is `missing` could not run."""
+    """A task's `scores[method][column]`, and why each baseline that is `missing` could not run."""
 
     summary: str
     scores: dict[str, dict[str, Score]]
@@ -102,11 +103,7 @@ def evaluate(
     unless named, but Latin-1 for Chimera, as that set is published.
     """
     min_count, seed = at_least("min_count", min_count, 0), at_least("seed", seed, -(2**63))
-    paths = (
-        [path]
-        if isinstance(path, str | os.PathLike)
-        else as_list("path", path, str | os.PathLike, "a path")
-    )
+    paths = as_list("path", [path] if isinstance(path, _PATH) else path, _PATH, "a path")
     encoding = encoding or ("latin-1" if task == "chimera" else "utf-8")
     device = model.network.table.device
     setup = Setup(model._space, model.provenance.trained, encoding, seed, device)

@@ -38,7 +38,6 @@ class Benchmark(ABC):
     """An evaluation whose contexts are drawn once, and are then the same for every method."""
 
     text: TextIndex  # what a model may adapt to
-    words: Sequence[str]  # what no model may have been trained on
     summary: str
     spelled = True
 
@@ -104,7 +103,8 @@ class HeldOut(Benchmark):
             total = torch.zeros(len(self.words), 2)
             for contexts, rows in self.draws:
                 vectors = predict(contexts.first(shots))
-                both = [self.space.cosines(vectors, rows), 1 / self.space.ranks(vectors, rows)]
+                cosines = (F.normalize(vectors, dim=1) * self.space.unit[rows]).sum(1)
+                both = [cosines, 1 / self.space.ranks(vectors, rows)]
                 total += torch.stack(both, 1)[rows.argsort()]
             by_word = (total / len(self.draws)).numpy()
             cosine[f"cosine K={shots}"] = Score.of(by_word[:, 0])
@@ -125,7 +125,6 @@ class Chimera(Benchmark):
     """Spearman between human ratings and cosines with a trial's probes. No spelling is shown."""
 
     spelled = False
-    words = ()
 
     def __init__(self, setup: Setup, folder: PathLike) -> None:
         self.space = setup.space

@@ -21,7 +21,7 @@ class Score:
 
     @classmethod
     def of(cls, items: np.ndarray, statistic: Callable[[np.ndarray], Any] = np.mean) -> "Score":
-        """`items` has a row for each word, trial or sentence."""
+        """Bootstrap `statistic` over `items`, which has a row for each word, trial or sentence."""
         draws = np.random.default_rng(0).integers(0, len(items), (RESAMPLES, len(items)))
         resampled = np.array([statistic(items[draw]) for draw in draws], dtype=np.float64)
         return cls(float(statistic(items)), resampled)

@@ -35,7 +35,7 @@ def entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:
 
 
 def f1(counts: np.ndarray) -> float:
-    """From each sentence's (right, predicted, true). With a tag an item, this is accuracy."""
+    """F1 from each sentence's (right, predicted, true). If every tag is an item, it is accuracy."""
     right, predicted, true = counts.sum(0)
     return 2 * right / max(predicted + true, 1)
 

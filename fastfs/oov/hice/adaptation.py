@@ -88,7 +88,8 @@ def adapt(
     episodes, validation = (Episodes.of_text(text, part, index, draws) for part in (words, held))
     run = Training(network, recipe, episodes, validation, batches=8)
     run.pace.shortened_by = "max_steps"
-    replay = Episodes.of_contexts(past.replay, index, Draws(batch, *past.shots, seed=seed))
+    kept, sizes = past.replay, Draws(batch, *past.shots, seed=seed)
+    replay = Episodes(kept.spellings, index, kept.owners, kept.ids.__getitem__, sizes)
 
     def after_source_steps(new: Batch) -> Tensor:
         steps = range(run.steps * inner_steps, (run.steps + 1) * inner_steps)

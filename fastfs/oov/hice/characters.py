@@ -32,7 +32,7 @@ class CharacterCNN(nn.Module):
         return [cls.START, *codes, cls.END]
 
     def forward(self, words: Sequence[str]) -> Tensor:
-        """[words, dim]; zeros for an empty word."""
+        """Each spelling's vector [words, dim], which is zeros for an empty word."""
         device, widest = self.out.weight.device, self.WIDTHS[-1]
         codes: list[int] = []
         starts: list[int] = []

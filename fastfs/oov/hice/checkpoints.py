@@ -13,7 +13,7 @@ FOLDER, VERSION = "fastfs-checkpoint", 2
 
 
 def open_checkpoint(out: PathLike | None, stage: str, settings: dict) -> Checkpoint | None:
-    """`stage` is "skip-gram" or "training". Once training has begun, neither starts again."""
+    """The checkpoint of "skip-gram" or "training". Once training has begun, neither starts anew."""
     if out is None:
         return None
     folder = Path(out) / FOLDER
@@ -35,7 +35,7 @@ def has_character_cnn(out: PathLike | None, settings: dict) -> bool:
 
 
 def remove_checkpoints(out: PathLike) -> None:
-    """The folder goes too, unless it holds other files."""
+    """Delete both checkpoints, and their folder unless it holds other files."""
     folder = Path(out) / FOLDER
     for stage in ("skip-gram", "training"):
         remove_checkpoint(folder / f"{stage}.safetensors")
@@ -45,7 +45,7 @@ def remove_checkpoints(out: PathLike) -> None:
 
 
 def _upgrade(folder: Path, stage: str, checkpoint: Checkpoint) -> None:
-    """Version 1 kept each stage as a saved folder."""
+    """Convert a checkpoint of version 1, which kept each stage as a saved folder."""
     if not (config := folder / "config.json").exists():
         return
     kind = "oov-checkpoint" if stage == "training" else "oov-skip-gram"

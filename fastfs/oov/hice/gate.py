@@ -11,7 +11,7 @@ MOST_SHOTS = 16  # that the gate tells apart
 
 
 class Gate(nn.Module):
-    """Before any training, it gives the sum of the n-grams' guess and a la carte's."""
+    """Joins the n-grams' guess to the contexts'. Untrained, it adds a la carte's to the first."""
 
     def __init__(self, dim: int, width: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Gate(nn.Module):
     def forward(
         self, spelled: Spelled, said: Tensor, meaning: Tensor, shots: Tensor, known: Tensor
     ) -> Tensor:
-        """[words, dim], from the contexts' means `said` [words, 2, dim] and their `meaning`.
+        """Directions [words, dim], from the contexts' means `said` [words, 2, dim] and `meaning`.
 
         `shots` [words] counts the contexts, and `known` is the share of their slots that are full.
         """

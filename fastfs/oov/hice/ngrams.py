@@ -65,7 +65,7 @@ class NgramIndex:
         return self  # it never changes
 
     def find(self, words: Sequence[str]) -> Matches:
-        """A word that is in the table does not match itself."""
+        """Look up the n-grams of `words`. A word that is in the table does not match itself."""
         words = [word.lower() for word in words]
         grams = Ngrams.of(words, LONGEST, EDGES)
         first = self._entries.searchsorted(grams.hashes & ~self._row_bits)

@@ -17,7 +17,7 @@ def duration(seconds: float) -> str:
 
 @dataclass
 class Pace:
-    """`spent` counts the seconds of training, those before a resumption too."""
+    """The clock of a run. `spent` counts its seconds, those before a resumption too."""
 
     max_steps: int
     limit: float = inf

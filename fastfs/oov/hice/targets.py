@@ -60,7 +60,7 @@ def shown_to_ngrams(words: Sequence[str], excluded: Set[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Draws:
-    """`batch` words per step, each with `shots` contexts, of which it keeps `fewest` or more."""
+    """An episode's size: `batch` words, which each keep from `fewest` to `shots` contexts."""
 
     batch: int = 64
     fewest: int = 1
@@ -100,11 +100,6 @@ class Episodes:
             return text.windows(positions[occurrences], draws.radius, rows)
 
         return cls(words, index, torch.from_numpy(labels), gather, draws)
-
-    @classmethod
-    def of_contexts(cls, contexts: Contexts, index: Mapping[str, int], draws: Draws) -> "Episodes":
-        """From windows that were gathered earlier."""
-        return cls(contexts.spellings, index, contexts.owners, contexts.ids.__getitem__, draws)
 
     def draw(self, step: int, kept: np.ndarray | None = None) -> tuple[Contexts, Tensor]:
         """Contexts, and the true vectors' table rows. Word `i` keeps `kept[i]` of its shots."""

@@ -2,13 +2,14 @@
 
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from fastfs.arguments import as_list, at_least, check_iterable
+from fastfs.episodes.model import evaluating
 from fastfs.errors import InputError, InputTypeError
 from fastfs.oov.embedder import MAX_CONTEXTS, listed
 from fastfs.oov.tokens import vocabulary
@@ -75,7 +76,7 @@ def add_tokens(
             stacklevel=2,
         )
     with (
-        _evaluating(model),
+        evaluating(model),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
         ExitStack() as undo,
@@ -95,7 +96,7 @@ def add_tokens(
 
 
 def _failure(model: Any, ids: list[int]) -> Exception | None:
-    """What the model raises when it reads these tokens."""
+    """The error that the model raises when it reads these tokens, if any."""
     row = torch.tensor([ids], device=model.get_input_embeddings().weight.device)
     more = {"decoder_input_ids": row} if model.config.is_encoder_decoder else {}
     try:
@@ -103,14 +104,3 @@ def _failure(model: Any, ids: list[int]) -> Exception | None:
     except Exception as error:
         return error
     return None
-
-
-@contextmanager
-def _evaluating(model: torch.nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

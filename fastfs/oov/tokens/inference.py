@@ -7,6 +7,7 @@ bench/accuracy/new_tokens.py, with distilgpt2.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ _HALF_TRUSTED = 2  # uses
 
 
 def infer_rows(weights: TokenWeights, extension: Extension, uses: list[list[Use]]) -> list[Tensor]:
-    """float32 [new tokens, width] for each of the tensors of `weights`."""
+    """The new rows, in float32 [new tokens, width], for each of the tensors of `weights`."""
     known = extension.whole_words()
     ids, spellings, words = torch.tensor(list(known)), list(known.values()), list(extension.new)
     tables = weights.read(ids)
@@ -53,7 +54,7 @@ def infer_rows(weights: TokenWeights, extension: Extension, uses: list[list[Use]
 
 
 def _from_spelling(known: list[str], table: Tensor, words: list[str]) -> Tensor:
-    """[words, width]. The fit keeps to the known words that share the rarest n-grams with these.
+    """Rows [words, width], fitted on the known words that share the rarest n-grams with `words`.
 
     That is as good as the whole vocabulary, and its cost does not grow with it.
     """
@@ -72,10 +73,10 @@ def _ranks(ids: Tensor) -> Tensor:
 
 
 def _neighbours(ids: Tensor, uses: Sequence[list[Use]]) -> Tensor:
-    """[words, known]: each known word's share of a word's windows, less its share of any text."""
+    """Each known word's share [words, known] of a word's windows, less its share of any text."""
     place, ranks = {row: place for place, row in enumerate(ids.tolist())}, _ranks(ids)
     rarity = ranks / (ranks + _COMMON)
-    near = [[place[t] for u in each for t in u.left + u.right if t in place] for each in uses]
+    near = [[place[t] for use in each for t in chain(*use) if t in place] for each in uses]
     counts = [torch.tensor(each, dtype=torch.long).bincount(minlength=len(ids)) for each in near]
     seen, usual = torch.stack(counts) * rarity, rarity / ranks
     total = seen.sum(1, keepdim=True)
@@ -83,13 +84,13 @@ def _neighbours(ids: Tensor, uses: Sequence[list[Use]]) -> Tensor:
 
 
 def _stand_ins(model: Any, opening: list[int], ids: Tensor, uses: Sequence[list[Use]]) -> Tensor:
-    """[words, known]: how well each known word would do in all of a word's places, less 1 / known.
+    """How well each known word would do in all of a word's places, less 1 / known: [words, known].
 
     A word's probability is divided by its frequency, or "the" would stand in for everything.
     """
     by_length: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)  # so nothing is padded
     for owner, each in enumerate(uses):
-        for left in (use.left[-_LEFT:] for use in each if use.left):
+        for left in (before[-_LEFT:] for before, _ in each if before):
             by_length[len(left)].append((owner, opening + left))
     sums, counts = torch.zeros(len(uses), len(ids)), torch.zeros(len(uses), 1)
     for group in by_length.values():
@@ -102,7 +103,7 @@ def _stand_ins(model: Any, opening: list[int], ids: Tensor, uses: Sequence[list[
 
 
 def _next_logits(model: Any, windows: Tensor) -> Tensor:
-    """[windows, length] -> float32 [windows, vocabulary]. Only the last position is projected."""
+    """The next token's logits [windows, vocabulary]. Only the last position is projected."""
     windows = windows.to(model.get_input_embeddings().weight.device)
     output = model.get_output_embeddings()
     with output.register_forward_pre_hook(lambda _, given: (given[0][:, -1:], *given[1:])):

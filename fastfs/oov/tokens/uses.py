@@ -1,7 +1,6 @@
 """The places where the new words stand in the texts, as windows of token ids."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from fastfs.errors import InputTypeError
@@ -9,14 +8,8 @@ from fastfs.oov.tokens.vocabulary import Extension
 from fastfs.text import hub
 
 RADIUS = 12  # tokens on each side
-
-
-@dataclass(frozen=True)
-class Use:
-    """Only ids that the model knows: a new word among them is given in its old pieces."""
-
-    left: list[int]
-    right: list[int]
+# The ids to the left and to the right of a word. A new word among them is given in its old pieces.
+Use = tuple[list[int], list[int]]
 
 
 def find_uses(extension: Extension, texts: Iterable[str], limit: int) -> list[list[Use]]:
@@ -31,7 +24,7 @@ def find_uses(extension: Extension, texts: Iterable[str], limit: int) -> list[li
         for place, row in enumerate(ids):
             if row in uses and len(uses[row]) < limit:
                 left, right = ids[max(place - RADIUS, 0) : place], ids[place : place + RADIUS + 1]
-                uses[row].append(Use(known(left, row), known(right, row)))
+                uses[row].append((known(left, row), known(right, row)))
     return list(uses.values())
 
 

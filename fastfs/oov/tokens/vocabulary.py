@@ -12,6 +12,7 @@ from typing import Any
 from fastfs.encoders.windows import uncut
 from fastfs.errors import InputError
 from fastfs.oov.embedder import listed
+from fastfs.oov.tokens.weights import assign
 
 # Ways to match an added token, the least intrusive first. Where pieces carry the space before them,
 # the token has to take it too; a normalizer that marks the start of every stretch must not see it.
@@ -80,8 +81,7 @@ def extend(tokenizer: Any, extension: Extension, undo: ExitStack) -> None:
     """Carry out the plan. `undo` learns how to take it back."""
     backend = _without_gaps(tokenizer.backend_tokenizer)  # a copy, as it cannot forget a token
     backend.encode_special_tokens = tokenizer.backend_tokenizer.encode_special_tokens
-    undo.callback(setattr, tokenizer, "_tokenizer", tokenizer.backend_tokenizer)
-    tokenizer._tokenizer = backend
+    assign(tokenizer, "_tokenizer", backend, undo)
     tokenizer.add_tokens(extension.tokens)
     if extension.decoder is not None:
         backend.decoder = extension.decoder
@@ -181,7 +181,7 @@ def _stands_alone(before: Any, after: Any, word: str) -> bool:
 
 
 def _decoder(backend: Any, words: list[str]) -> Any:
-    """One that gives back the space which the new tokens take, if the backend's does not."""
+    """A decoder that gives back the space which new tokens take, if the backend's does not."""
     from tokenizers import Regex, decoders
 
     if not words or backend.decoder is None:
@@ -238,5 +238,4 @@ def _generalise(tokenizer: Any, undo: ExitStack) -> None:
     settings = {name: getattr(tokenizer, name) for name in kept}
     changes = {**settings, "init_kwargs": tokenizer.init_kwargs | settings}
     for name, value in {**changes, "__class__": PreTrainedTokenizerFast}.items():
-        undo.callback(setattr, tokenizer, name, getattr(tokenizer, name))
-        setattr(tokenizer, name, value)
+        assign(tokenizer, name, value, undo)

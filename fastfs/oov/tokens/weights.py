@@ -11,8 +11,14 @@ from torch import Tensor, nn
 from fastfs.errors import InputError
 
 
+def assign(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
+    """Set an attribute, which gets its old value back when `undo` closes."""
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
 class TokenWeights:
-    """The input table first, then every other tensor with a row per token; tied ones count once.
+    """A model's tensors that have a row per token, the input table first. Tied ones count once.
 
     transformers' own resizing is not used: it draws random numbers, cannot be taken back, and
     ties the output layer if the config says so, even where its weights differ.
@@ -25,19 +31,18 @@ class TokenWeights:
         if not isinstance(first, nn.Embedding):
             raise InputError(f"{type(model).__name__} has no plain table of token embeddings")
         self.count = len(first.weight)
-        stacks = [getattr(model, name, None) for name in ("encoder", "decoder")]
-        stacks += [getattr(model.base_model, name, None) for name in ("encoder", "decoder")]
+        parts = [dict(owner.named_children()) for owner in (model, model.base_model)]
+        stacks = [each.get(name) for each in parts for name in ("encoder", "decoder")]
         inputs = [s.get_input_embeddings() for s in stacks if isinstance(s, PreTrainedModel)]
         output = model.get_output_embeddings()
         layers = [layer for layer in (first, *inputs, output) if layer is not None]
         found: list[tuple[Any, int]] = [(layer.weight, 0) for layer in layers]
         for module in model.modules():  # a bias may belong to anything around the output layer
             if output is not None and any(part is output for part in module.modules()):
-                own = [
-                    *module.named_parameters(recurse=False),
-                    *module.named_buffers(recurse=False),
+                own = (module._parameters | module._buffers).items()
+                found += [
+                    (t, t.ndim - 1) for name, t in own if name.endswith("bias") and t is not None
                 ]
-                found += [(value, value.ndim - 1) for name, value in own if name.endswith("bias")]
         self.sized = {
             (layer, "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features")
             for layer in layers
@@ -46,7 +51,7 @@ class TokenWeights:
             if axis is None:
                 self.sized.add((module, name))
             else:
-                found.append((getattr(module, name), axis))
+                found.append((_members(module)[name], axis))
         self.tensors = list({id(tensor): (tensor, axis) for tensor, axis in found}.values())
         for tensor, axis in self.tensors:
             if tensor.is_meta or not tensor.is_floating_point():
@@ -64,25 +69,20 @@ class TokenWeights:
 
         The parameters stay the same objects, so whatever was tied or frozen still is.
         """
-
-        def assign(owner: Any, name: str, value: Any) -> None:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
         count = max(self.count, int(ids.max()) + 1)
         for (tensor, axis), new in zip(self.tensors, rows, strict=True):
             old = tensor.detach().movedim(axis, 0)
             grown = torch.cat([old, old.new_zeros(count - self.count, *old.shape[1:])])
             grown[ids.to(old.device)] = new.to(old).reshape(len(ids), *old.shape[1:])
-            assign(tensor, "grad", None)
+            assign(tensor, "grad", None, undo)
             # While an earlier loss lives, autograd expects the old shape; a new dtype resets that.
             other = torch.float32 if old.dtype == torch.float64 else torch.float64
-            assign(tensor, "data", old.new_empty(0, dtype=other))
-            assign(tensor, "data", grown.movedim(0, axis).contiguous())
-        configs = [module.config for module in self.model.modules() if hasattr(module, "config")]
+            assign(tensor, "data", old.new_empty(0, dtype=other), undo)
+            assign(tensor, "data", grown.movedim(0, axis).contiguous(), undo)
+        configs = [vars(module).get("config") for module in self.model.modules()]
         settings = [each for config in configs for each in _vocabulary_settings(config, self.count)]
         for owner, name in [*self.sized, *settings]:
-            assign(owner, name, count)
+            assign(owner, name, count, undo)
         self.count = count
 
     def cover(self, tokens: int, undo: ExitStack) -> None:
@@ -95,11 +95,14 @@ class TokenWeights:
 
 def _vocabulary_settings(config: Any, count: int) -> Iterator[tuple[Any, str]]:
     """The settings that say `count` tokens, in a config and in those within it."""
+    from transformers import PretrainedConfig
+
+    if not isinstance(config, PretrainedConfig):
+        return
     for name, value in vars(config).items():
         if "vocab_size" in name and value == count:
             yield config, name
-        elif hasattr(value, "to_diff_dict"):
-            yield from _vocabulary_settings(value, count)
+        yield from _vocabulary_settings(value, count)
 
 
 def _following_the_vocabulary(model: Any, count: int) -> Iterator[tuple[Any, str, int | None]]:
