@@ -75,7 +75,7 @@ def at_least(name: str, value: int, least: int) -> int:
 
 
 def check_iterable(name: str, values: Any) -> None:
-    """A string would give its letters, and a data frame the names of its columns."""
+    """Refuse what is no list: a string would give its letters, and a data frame its headers."""
     if isinstance(values, str | bytes):
         raise InputError(f"{name} must be a list, not one string")
     if hasattr(values, "columns"):
@@ -94,7 +94,7 @@ def as_list(name: str, values: Any, kind: Any = object, wanted: str = "") -> lis
 
 
 def as_device(device: torch.device | str) -> torch.device:
-    """One that this machine has."""
+    """Check that this machine has `device`, and give it as torch would name it."""
     try:
         return torch.empty(0, device=torch.device(device)).device
     except (TypeError, RuntimeError, AssertionError, ImportError) as error:

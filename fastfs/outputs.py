@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fastfs.cache import cache_folder
 from fastfs.errors import InputError
+from fastfs.fingerprints import sha256_of
 
 # Each claimed file's real path, and the checksum of the contents that the user let us replace.
 _claims: dict[str, str | None] = {}
@@ -59,10 +60,4 @@ def _note(real: str) -> Path:
 
 def _checksum(path: str | os.PathLike[str]) -> str | None:
     """The SHA-256 of a file, or None where there is nothing to lose."""
-    if not (os.path.isfile(path) and os.path.getsize(path)):
-        return None
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+    return sha256_of(path) if os.path.isfile(path) and os.path.getsize(path) else None

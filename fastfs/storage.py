@@ -71,7 +71,7 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """Those of killed processes. A writer locks its draft, before it writes anything."""
+    """Remove the drafts of killed processes. A writer locks its own before it writes to it."""
     for draft in folder.glob(_DRAFT):
         with suppress(OSError):
             status = draft.lstat()

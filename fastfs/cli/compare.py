@@ -84,7 +84,7 @@ def compare(
       fastfs compare demo --model sentence+ridge,sentence+logistic --query 15 --lam 0.1,1,10
     """
     from fastfs.compare import results, run, table
-    from fastfs.compare.runner import check_form
+    from fastfs.compare.reports import check_form
 
     check_form(form, details)
     groups = (head, inputs, sizes, testing, training, file)
@@ -108,10 +108,9 @@ def compare(
                 "Interrupted. " + ("Run it again to resume." if out else "Nothing is kept.")
             )
             raise typer.Exit(130) from None
-    if found:
-        common.emit(
-            results.to_json(found), table(found, form, details=details).rstrip("\n"), as_json
-        )
+    if found:  # only the first rank has them
+        text = table(found, form, details=details).rstrip("\n")
+        common.emit(results.to_json(found), text, as_json)
     if out is not None:
         common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables.")
 

@@ -46,7 +46,7 @@ def reported(flags: set[str]) -> Iterator[None]:
 
 
 def _cause(error: Exception, flags: set[str]) -> str | None:
-    """None for a fault of ours, which keeps its traceback."""
+    """The message for an error; None for a fault of ours, which keeps its traceback."""
     if isinstance(error, InputError):
         return str(error)
     # On a CPU, torch's allocator raises a plain RuntimeError.

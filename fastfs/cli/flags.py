@@ -16,7 +16,7 @@ _ARGUMENT = re.compile(r"`(\w+)=([^`]*)`")
 
 
 def flags_of(command: Any, words: Sequence[str]) -> set[str]:
-    """Those of the subcommand that the command line's `words` start."""
+    """The flags of the subcommand that the command line's `words` start."""
     for word in words:
         command = getattr(command, "commands", {}).get(word, command)
     return {flag for each in command.params for flag in each.opts + each.secondary_opts}

@@ -4,8 +4,9 @@ See docs/compare.md for the models and a plan's keys, and docs/reporting.md for 
 """
 
 from fastfs.compare.plan import Plan, read_plan
+from fastfs.compare.reports import table
 from fastfs.compare.results import Result, difference, load_results
-from fastfs.compare.runner import run, table
+from fastfs.compare.runner import run
 from fastfs.experiments.lists import read_episodes, write_episodes
 
 __all__ = [

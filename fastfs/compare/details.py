@@ -1,7 +1,6 @@
 """Each class's accuracy, the commonest mistakes and the hardest episodes of a result."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from fastfs.compare.results import Summary
 from fastfs.compare.tables import (
@@ -13,8 +12,7 @@ from fastfs.compare.tables import (
     spreadsheet,
     task_name,
 )
-from fastfs.experiments.records import Run, stopped_at_cap
-from fastfs.experiments.wording import UNTRAINED, span
+from fastfs.experiments.records import UNTRAINED, Run, span, stopped_at_cap
 from fastfs.rendering.tables import Table, terminal
 
 
@@ -56,7 +54,7 @@ def hardest_table(records: Sequence[Summary]) -> Table | None:
     return Table(title, header, rows, note, 2) if rows else None
 
 
-def tables(records: Sequence[Summary]) -> list[Table]:
+def detail_tables(records: Sequence[Summary]) -> list[Table]:
     groups = comparisons(records, "way", "shot")
     made = (make(group) for group in groups for make in (class_table, hardest_table))
     return [table for table in made if table is not None]
@@ -87,20 +85,15 @@ def run_report(run: Run) -> str:
     return "\n\n".join([str(run), *(terminal(each).rstrip() for each in shown)])
 
 
-def classes_csv(records: Sequence[Summary]) -> str:
-    return _csv(records, "class_accuracies", ["class", "accuracy", "queries"])
-
-
-def hardest_csv(records: Sequence[Summary]) -> str:
-    return _csv(records, "hardest", ["split", "episode", "accuracy", "classes"])
-
-
-def _csv(records: Sequence[Summary], field: str, keys: list[str]) -> str:
+def detail_csv(field: str, records: Sequence[Summary]) -> str:
+    """A row for each entry of the records' "class_accuracies" or "hardest"."""
+    lowest = ["split", "episode", "accuracy", "classes"]
+    keys = lowest if field == "hardest" else ["class", "accuracy", "queries"]
     rows = [
         [record.dataset, record.name, span(record.way), span(record.shot)]
         + ["; ".join(each[key]) if key == "classes" else each[key] for key in keys]
         + list(flags(record).values())
         for record in records
-        for each in asdict(record)[field] or []
+        for each in vars(record)[field] or []
     ]
     return spreadsheet(["dataset", "name", "way", "shot", *keys, *flags(records[0])], rows)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeSampler, Evaluation
 from fastfs.episodes.evaluation.statistics import Estimate, estimate
 from fastfs.errors import InputError
-from fastfs.experiments.records import Record, figure, stopped_at_cap
+from fastfs.experiments.records import Record, stopped_at_cap
 from fastfs.experiments.task import Task
 from fastfs.methods.registry import LEARNERS, REPRESENTATIONS
 from fastfs.nn.names import HEADS
@@ -89,9 +89,11 @@ class Result:
     aurocs: Tensor | None = field(default=None, repr=False, kw_only=True)
 
     @property
-    def row(self) -> Summary:
+    def summary(self) -> Summary:
         """Internal: the record, with its fields as attributes."""
         return msgspec.convert(self.record, Summary)
+
+    row = summary
 
 
 @checks_types
@@ -122,15 +124,6 @@ def difference(
     return estimate(ours - theirs, our_gaps[..., :count] - their_gaps[..., :count])
 
 
-def pair_with_best(results: Sequence[Result]) -> None:
-    """Give the records of one data set and task their `from_best`."""
-    best = max(results, key=lambda each: each.record["accuracy"] or 0)
-    for result in results:
-        if result is not best:
-            gap = plain(difference(result, best))
-            result.record["from_best"] = {"best": best.record["name"], **gap}
-
-
 def _check_records(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
     _same("data", *(each["data"]["fingerprint"] for each in (ours, theirs)))
     _same("number of seeds", *(len(each["training_seeds"][0]) for each in (ours, theirs)))
@@ -155,7 +148,7 @@ def _figures(
         gaps = None if found.row_gaps is None else found.row_gaps[None, None]
     else:
         accuracies, gaps = found.accuracies, row_gaps(found.record.get("row_gaps"))
-        known = [] if wanted is None else _fingerprints(found.row, data)
+        known = [] if wanted is None else _fingerprints(found.summary, data)
     if wanted is None:
         return accuracies, gaps
     if wanted not in known:
@@ -167,19 +160,20 @@ def _figures(
     return accuracies[split, None], None if gaps is None else gaps[split, None]
 
 
-def _fingerprints(row: Summary, data: Documents | None) -> list[str]:
-    if row.episode_fingerprints is not None:
-        return row.episode_fingerprints
-    if data is None or row.uneven or isinstance(row.way, tuple) or isinstance(row.shot, tuple):
+def _fingerprints(held: Summary, data: Documents | None) -> list[str]:
+    """Those of each split's episodes, which are drawn again for a result of format 1."""
+    if held.episode_fingerprints is not None:
+        return held.episode_fingerprints
+    if data is None or held.uneven:
         raise InputError(
             "this result has no fingerprint of its episodes; give `data=` the Documents of "
-            f"{row.data['name']} to draw them again, or repeat its comparison"
+            f"{held.data['name']} to draw them again, or repeat its comparison"
         )
-    _same("stream_version", row.stream_version, EpisodeSampler.stream_version)
-    task = Task(way=row.way, shot=row.shot, query=row.query, skip_small=row.skip_small)
-    splits = map(ClassSplit.from_dict, row.classes)
-    samplers = (task.sampler(data, split, "test", row.seed) for split in splits)
-    return [sampler.fingerprint(0, row.episodes) for sampler in samplers]
+    _same("stream_version", held.stream_version, EpisodeSampler.stream_version)
+    task = Task(way=held.way, shot=held.shot, query=held.query, skip_small=held.skip_small)
+    splits = map(ClassSplit.from_dict, held.classes)
+    samplers = (task.sampler(data, split, "test", held.seed) for split in splits)
+    return [sampler.fingerprint(0, held.episodes) for sampler in samplers]
 
 
 def _same(what: str, *both: Any) -> None:
@@ -194,11 +188,6 @@ def row_gaps(stored: list[Any] | None) -> Tensor | None:
     return None if stored is None else torch.from_numpy(np.array(stored, np.float64))
 
 
-def plain(found: Estimate) -> dict[str, Any]:
-    """Turn an Estimate into a dict that JSON can hold."""
-    return {key: figure(value) for key, value in asdict(found).items()}
-
-
 def to_json(results: Sequence[Result]) -> dict[str, Any]:
     records = [result.record for result in results]
     return {"kind": _KIND, "format_version": FORMAT_VERSION, "results": records}
@@ -206,11 +195,10 @@ def to_json(results: Sequence[Result]) -> dict[str, Any]:
 
 def save_results(results: Sequence[Result], folder: Path) -> None:
     for result in results:
-        with storage.atomic_write(folder / result.record["accuracies_file"], "wb") as file:
-            np.save(file, result.accuracies.numpy())
-        if result.aurocs is not None:
-            with storage.atomic_write(folder / result.record["aurocs_file"], "wb") as file:
-                np.save(file, result.aurocs.numpy())
+        for key, held in (("accuracies_file", result.accuracies), ("aurocs_file", result.aurocs)):
+            if held is not None:
+                with storage.atomic_write(folder / result.record[key], "wb") as file:
+                    np.save(file, held.numpy())
     with storage.atomic_write(folder / RESULTS_FILE) as file:
         file.write(json.dumps(to_json(results), indent=2, allow_nan=False) + "\n")
 

@@ -1,8 +1,7 @@
 """Runs a plan, and gathers each model's runs into its result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +9,21 @@ import torch
 
 from fastfs import storage
 from fastfs.arguments import as_device, checks_types
-from fastfs.compare import export, tables
-from fastfs.compare.details import tables as detail_tables
 from fastfs.compare.plan import Plan
-from fastfs.compare.results import Result, Summary, difference, pair_with_best, plain, row_gaps
-from fastfs.episodes.evaluation.statistics import estimate
+from fastfs.compare.reports import REPORTS, write_reports
+from fastfs.compare.results import Result, Summary, difference, row_gaps
+from fastfs.episodes.evaluation.statistics import Estimate, estimate
 from fastfs.episodes.ranks import Ranks
 from fastfs.errors import InputError
-from fastfs.experiments.lists import write_episodes
+from fastfs.experiments.records import figure
 from fastfs.experiments.runs import Runner
 from fastfs.experiments.settings import named_files
-from fastfs.experiments.study import Job, Study, refuse_repeats
-from fastfs.experiments.testing import class_details, conditions
+from fastfs.experiments.study import Study, refuse_repeats
+from fastfs.experiments.testing import Progress, class_details, conditions
 from fastfs.experiments.trials import Trial
 from fastfs.fingerprints import fingerprint_json
 from fastfs.ops import backends
 from fastfs.overwriting import check_outputs
-from fastfs.rendering.tables import FORMS
 
 
 @checks_types
@@ -39,7 +36,7 @@ def run(
     overwrite: bool = False,
     device: torch.device | str = "cpu",
     sharded: bool = False,
-    progress: Callable[[int, int, str], None] | None = None,
+    progress: Progress | None = None,
 ) -> list[Result]:
     """Train and test every model of `plan`: a result for each data set, task and model.
 
@@ -52,7 +49,7 @@ def run(
     """
     folder, ranks, device = None if out is None else Path(out), Ranks.of(sharded), as_device(device)
     entries = plan.studies()
-    inputs = [file for data, _ in entries for file in named_files(data)]
+    inputs = [file for data, models in entries for file in named_files(data, *models)]
     if folder is None and (export_episodes or export_predictions):
         raise InputError("exported episodes and predictions need a folder: give `out=`")
 
@@ -62,62 +59,31 @@ def run(
             for name in names:
                 check_outputs({"the output": folder / name}, inputs, overwrite=overwrite)
 
-    claim(export.REPORTS)
+    claim(REPORTS)
     studies = [Study(data, models, device) for data, models in entries]
     refuse_repeats([study.name for study in studies], "data sets")
-    _refuse_unused([each for study in studies for each in study.settings])
+    _refuse_unused([each for study in studies for each in study.head_keys])
     work = [study.all_jobs() for study in studies]
-    lists = [export.episode_files(study) if export_episodes else {} for study in studies]
-    predicted = (job for jobs in work for job in jobs.values() if export_predictions)
-    claim(chain(*lists, map(export.predictions_name, predicted)))
-    total, done, found = sum(map(len, work)), 0, []
-
-    def note(text: str) -> None:
-        if progress is not None:
-            progress(done, total, text)
-
-    def predictions(job: Job) -> Path | None:
-        return folder / export.predictions_name(job) if folder and export_predictions else None
-
-    runner = Runner(folder and folder / "runs", ranks, note, predictions)
+    if export_episodes:
+        claim(name for study in studies for name in study.episode_files())
+    if export_predictions:
+        claim(job.predictions_file for jobs in work for job in jobs.values())
+    runner, found = Runner(folder, ranks, export_predictions, progress, sum(map(len, work))), []
     while studies:  # a finished study's corpus is let go
-        study, files, tested = studies.pop(0), lists.pop(0), {}
-        for key, result in runner.run(work.pop(0)):
-            tested[key], done = result, done + 1
-            note("")
+        study = studies.pop(0)
+        tested = runner.run(work.pop(0))
         for trials in study.trials if ranks.first else ():
             found += _results(study, trials, tested, export_predictions)
-        if folder is not None and ranks.first:
-            for name, trial in files.items():
-                sampler = trial.sampler()
-                write_episodes(folder / name, sampler, trial.documents, episodes=trial.episodes)
+        if folder is not None and ranks.first and export_episodes:
+            for name, trial in study.episode_files().items():
+                trial.write(folder / name)
     if folder is not None and ranks.first:
-        export.write_reports(found, folder)
+        write_reports(found, folder)
     return found
 
 
-def table(results: Sequence[Result], form: str = "table", *, details: bool = False) -> str:
-    """What the command prints for `results`: a "table", "markdown", "latex" or "csv".
-
-    `details` adds each class's accuracy and the hardest episodes.
-    """
-    check_form(form, details)
-    rows = [result.row for result in results]
-    further = map(FORMS[form], detail_tables(rows)) if details else []
-    return "\n".join([tables.FORMATS[form](rows), *further])
-
-
-def check_form(form: str, details: bool) -> None:
-    if form not in tables.FORMATS:
-        raise InputError(f"`form=` must be one of {', '.join(tables.FORMATS)}; got {form!r}")
-    if details and form not in FORMS:
-        raise InputError(
-            "a CSV file holds one table, so `details=True` needs another format; "
-            "`out=` gets them as CSV"
-        )
-
-
 def _refuse_unused(settings: list[tuple[str, bool]]) -> None:
+    """Refuse a head's setting that reaches none of the models that it was given to."""
     for key, _ in settings:
         if (key, True) not in settings:
             raise InputError(f"none of these models' heads has the setting {key.lstrip('*.')!r}")
@@ -129,17 +95,18 @@ def _results(
     """The results of all models on one task, with the differences between them."""
     found = {name: _result(study, name, trials, tested, exported) for name in study.models}
     fingerprints = [trial.sampler().fingerprint(0, trial.episodes) for trial in trials]
+    best = max(found.values(), key=lambda each: each.record["accuracy"] or 0)
+    baseline = found[study.baseline]
     for result in found.values():
-        result.record["episode_fingerprints"] = fingerprints
-    pair_with_best(list(found.values()))
-    for name, result in found.items():
-        if name != study.baseline:
-            baseline = found[study.baseline]
-            paired = plain(difference(result, baseline))
-            result.record["difference"] = {"baseline": study.baseline, **paired}
+        record = result.record
+        record["episode_fingerprints"] = fingerprints
+        if result is not best:
+            record["from_best"] = {"best": best.record["name"], **_plain(difference(result, best))}
+        if result is not baseline:
+            gap = _plain(difference(result, baseline))
+            record["difference"] = {"baseline": study.baseline, **gap}
             if result.aurocs is not None and baseline.aurocs is not None:
-                paired = plain(estimate(result.aurocs - baseline.aurocs))
-                result.record["auroc"]["difference"] = paired
+                record["auroc"]["difference"] = _plain(estimate(result.aurocs - baseline.aurocs))
     return list(found.values())
 
 
@@ -154,7 +121,7 @@ def _result(
     aurocs = torch.stack(kept).view_as(accuracies) if kept else None
     each_run = (each.row_gaps for each in runs)
     gaps = [[next(each_run) for _ in seeds] for seeds in study.seeds] if runs[0].row_gaps else None
-    figures = plain(estimate(accuracies, row_gaps(gaps)))
+    figures = _plain(estimate(accuracies, row_gaps(gaps)))
     stem = f"accuracies/{fingerprint_json([[job.key for job in jobs], trials[0].episodes])}"
     summary = Summary(
         name=name,
@@ -164,7 +131,7 @@ def _result(
         accuracy=figures.pop("mean"),
         **figures,
         row_gaps=gaps,
-        auroc=None if aurocs is None else plain(estimate(aurocs)) | {"difference": None},
+        auroc=None if aurocs is None else _plain(estimate(aurocs)) | {"difference": None},
         splits=[trial.split.fingerprint for trial in trials],
         classes=[trial.split.to_dict() for trial in trials],
         training_seeds=study.seeds,
@@ -175,7 +142,12 @@ def _result(
         backend=backends.listed(each.backend for each in runs) or "",
         accuracies_file=f"{stem}.npy",
         aurocs_file=None if aurocs is None else f"{stem}.aurocs.npy",
-        predictions_files=[*map(export.predictions_name, jobs)] if exported else None,
+        predictions_files=[job.predictions_file for job in jobs] if exported else None,
     )
     record = {"name": name, "dataset": study.name} | asdict(summary)  # the names come first
     return Result(record, accuracies, aurocs=aurocs)
+
+
+def _plain(found: Estimate) -> dict[str, Any]:
+    """Turn an Estimate into a dict that JSON can hold."""
+    return {key: figure(value) for key, value in asdict(found).items()}

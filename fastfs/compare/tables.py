@@ -4,12 +4,11 @@ import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
 from fastfs.compare.results import Summary
-from fastfs.experiments.wording import describe_head, describe_sizes, describe_uneven, span
+from fastfs.experiments.records import describe_sizes, describe_uneven, span
 from fastfs.rendering import printable
 from fastfs.rendering.tables import (
     BEST,
@@ -177,10 +176,20 @@ def auroc_table(records: Sequence[Summary]) -> Table | None:
     )
 
 
+def _describe_head(given: Mapping[str, Any], tested: Sequence[Mapping[str, Any]]) -> str:
+    """The `given` settings, each with the values that it had in the `tested` runs."""
+    parts = []
+    for name, value in given.items():
+        swept = isinstance(value, list)
+        values = dict.fromkeys(str(run[name]) for run in tested) if swept else [str(value)]
+        parts.append(f"{name}={' or '.join(values)}{' (swept)' if swept else ''}")
+    return ", ".join(parts)
+
+
 def settings_table(records: Sequence[Summary]) -> Table | None:
     """The heads' settings; None where all have their defaults."""
     rows = [
-        [method_name(each), task_name(each), describe_head(each.head, each.tested_heads)]
+        [method_name(each), task_name(each), _describe_head(each.head, each.tested_heads)]
         for each in records
         if each.head
     ]
@@ -242,7 +251,7 @@ def flags(record: Summary) -> dict[str, bool]:
 
 
 def _flat(record: Summary) -> dict[str, Any]:
-    found, fields = record.difference or {}, asdict(record)
+    found, fields = record.difference or {}, vars(record)
     first = ("dataset", "name", "model", "way", "shot", "query", "accuracy", *_FIGURES)
     last = ("episodes", "unsolved", "seed", "stream_version", "fastfs_version", "backend")
     row = {key: fields[key] for key in first}

@@ -42,6 +42,18 @@ class Setup:
     def device(self) -> torch.device:
         return torch.device(self.inputs.device)
 
+    def description(self) -> dict[str, Any]:
+        """What saved models and results both record of it."""
+        inputs = self.inputs
+        return {
+            "options": self.options,
+            "head": self.method.settings,
+            "code": self.method.code,
+            "text": {"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
+            "data": {"name": inputs.documents.name, "fingerprint": inputs.documents.fingerprint},
+            **inputs.identity(self.method.reads),
+        }
+
 
 @dataclass(frozen=True, eq=False)
 class BoundModel(Setup):

@@ -4,6 +4,7 @@ Under torch.distributed, every rank of the job must make these calls, and they s
 """
 
 import logging
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,11 @@ import torch
 
 from fastfs import storage
 from fastfs.encoders.contextual import PREFIX
+from fastfs.episodes import Schedule
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal, remove_checkpoint
 from fastfs.errors import InputError
-from fastfs.experiments import lists
 from fastfs.experiments.fitting import BoundModel, Fitting, backend_of
-from fastfs.experiments.placement import quicker_on_cpu
 from fastfs.experiments.records import Run
 from fastfs.experiments.settings import (
     DataEntry,
@@ -30,7 +30,7 @@ from fastfs.experiments.settings import (
     schedule_of,
 )
 from fastfs.experiments.task import Task
-from fastfs.experiments.testing import class_details, evaluate_run
+from fastfs.experiments.testing import Progress, class_details, evaluate_run
 from fastfs.experiments.trained import KIND, TrainedModel, refuse_unread
 from fastfs.experiments.trials import Trial, open_trials
 from fastfs.fingerprints import fingerprint_json
@@ -38,9 +38,9 @@ from fastfs.methods.checksums import software
 from fastfs.methods.registry import Method
 from fastfs.overwriting import check_outputs
 
-Progress = Callable[[int, int, str], None]  # is told the work done, its total and a note
-
 _CHECKPOINT = "checkpoint.safetensors"
+# Two cores take about 15 s over this many. Compiling a GPU's kernels takes longer than that.
+_FEW_TOKENS = 20_000_000
 _log = logging.getLogger("fastfs")
 
 
@@ -74,23 +74,22 @@ def train_and_test(
     trial = _only_trial(data, method)
     trial.check()
     looked_up = oov_model is None and not (data.vectors or "").startswith(PREFIX)
-    if may_use_cpu and looked_up and ranks.count == 1:
-        small = quicker_on_cpu(method, trial.documents, trial.task, schedule)
-        device = torch.device("cpu") if small else device
+    if may_use_cpu and looked_up and ranks.count == 1 and _quicker_on_cpu(method, trial, schedule):
+        device = torch.device("cpu")
     inputs = open_inputs(data, trial.documents, device)
     if oov_model is not None:
         inputs.vectors = _filled(inputs.vectors, oov_model, trial, device)
     options = method.options(inputs, {"variant": data.variant or "released"})
     fitting = Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
-    fitted = fitting.examined().fit(
+    bound = fitting.examined().fit(
         checkpoint=out / _CHECKPOINT,
         sharded=True,
         progress=lambda report: progress(
             report.steps, schedule.max_steps, f"best validation {report.best_accuracy:.1%}"
         ),
     )
-    _save(TrainedModel.of(fitted, trial.split, trial.task), out, overwrite, inform)
-    return _tested(fitted, trial, progress)
+    _save(TrainedModel.of(bound, trial.split, trial.task), out, overwrite, inform)
+    return _tested(bound, trial, progress)
 
 
 def evaluate_saved(
@@ -125,8 +124,7 @@ def evaluate_saved(
     bound = trained.bound(trial.documents, method, vectors, data.encoder, data.features, device)
     inputs, first, journal = bound.inputs, Ranks.of(True).first, None
     if export_episodes is not None and first:
-        sampler = trial.sampler()
-        lists.write_episodes(export_episodes, sampler, trial.documents, episodes=trial.episodes)
+        trial.write(export_episodes)
     if checkpoint is not None:
         used = [method.settings, method.code, inputs.contents(method.reads), backend_of(device)]
         key = fingerprint_json([trained.fingerprint, used, trial.key])
@@ -163,6 +161,17 @@ def _only_trial(data: DataEntry, method: Method, task: Task | None = None) -> Tr
     return trial
 
 
+def _quicker_on_cpu(method: Method, trial: Trial, schedule: Schedule) -> bool:
+    """Whether training on looked-up word vectors ends on a CPU before a GPU has got going."""
+    documents, task = trial.documents, trial.task
+    if not method.native or method.settings or task.uneven or documents.spans is not None:
+        return False
+    sample = documents.raw[:: 1 + len(documents) // 1000]
+    length = statistics.fmean(len(text.split()) for text in sample)
+    episodes = schedule.max_steps * schedule.batch_size
+    return episodes * task.way * (task.shot + task.query) * length <= _FEW_TOKENS
+
+
 def _filled(vectors: Any, oov_model: storage.PathLike, trial: Trial, device: torch.device) -> Any:
     from fastfs.oov.filling import fill_missing_words  # here, because it is slow to import
 
@@ -186,7 +195,7 @@ def _tested(
 
 
 def _save(trained: TrainedModel, out: Path, overwrite: bool, inform: Callable[[str], None]) -> None:
-    """An interrupted run replaces no finished model, nor one that validated better."""
+    """Save the model. An interrupted run replaces none that finished or validated better."""
     run, first = trained.training, Ranks.of(True).first
     if run["interrupted"] and storage.model_files(out):
         held = TrainedModel.load(out).training

@@ -1,11 +1,11 @@
-"""What a result records: its figures, and all that they depend on."""
+"""What a result records: its figures and all that they depend on, and the words for them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from fastfs.experiments.wording import UNTRAINED, describe_sizes, describe_uneven
+UNTRAINED = "Its weights are untrained: it took no steps, or none of them validated better."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,3 +93,22 @@ def stopped_at_cap(training: Mapping[str, Any] | None) -> bool:
 def figure(value: float) -> float | None:
     """A number as JSON can hold it, with None for NaN."""
     return None if math.isnan(value) else value
+
+
+def span(size: int | Sequence[int]) -> int | str:
+    """A number, or a range as the command line takes it."""
+    return size if isinstance(size, int) else "{}-{}".format(*size)
+
+
+def describe_sizes(way: int | Sequence[int], shot: int | Sequence[int]) -> str:
+    return f"{span(way)}-way {span(shot)}-shot"
+
+
+def describe_uneven(uneven: Mapping[str, Any]) -> str:
+    """What an episode of a VariableSampler has."""
+    text = f"{uneven['queries']} queries"
+    if uneven["dirichlet"] is not None:
+        text += f" in Dirichlet({uneven['dirichlet']:g}) proportions"
+    if unseen := uneven["unseen"]:
+        text += f", some of {unseen} unseen class{'es' if unseen > 1 else ''}"
+    return text + (", and rows of one group" if uneven["groups"] else "")

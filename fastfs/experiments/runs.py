@@ -1,10 +1,10 @@
 """Training and testing many runs, on any number of ranks, and keeping them for a restart."""
 
 import json
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
@@ -20,7 +20,7 @@ from fastfs.errors import InputError
 from fastfs.experiments.fitting import BoundModel
 from fastfs.experiments.records import Run
 from fastfs.experiments.study import Job
-from fastfs.experiments.testing import evaluate_run
+from fastfs.experiments.testing import Progress, evaluate_run
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.checksums import checksum
 from fastfs.text.streams import read_json
@@ -28,9 +28,9 @@ from fastfs.text.streams import read_json
 Tested = tuple[Run, Evaluation]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Runner:
-    """Does jobs. With a `folder`, what was done before is read from it, and not done again.
+    """Does jobs. With a `folder`, what was done before is read from its runs/, and not done again.
 
     Each rank trains whole runs by itself, so the weights are those of one process. All ranks
     then share each run's test episodes.
@@ -38,28 +38,40 @@ class Runner:
 
     folder: Path | None
     ranks: Ranks
-    note: Callable[[str], None]
-    predictions: Callable[[Job], Path | None]  # the file for a job's, if they are wanted
+    exports: bool  # each job's predictions
+    progress: Progress | None
+    total: int  # of the jobs that it will be given
+    done: int = 0
 
-    def run(self, jobs: dict[str, Job]) -> Iterator[tuple[str, Tested | None]]:
-        """Give each job's key and, on the first rank, its result. `jobs` is emptied on the way,
-        to free their memory."""
+    def run(self, jobs: dict[str, Job]) -> dict[str, Any]:
+        """Give each job's result by its key; only the first rank has them all.
+
+        `jobs` is emptied on the way, to free their memory.
+        """
+        tested = {}
         for key in list(jobs):
-            kept = self._kept(jobs[key]) if self.ranks.first else None
-            if self.ranks.agree(kept is not None):
+            tested[key] = self._kept(jobs[key]) if self.ranks.first else None
+            if self.ranks.agree(tested[key] is not None):
                 del jobs[key]
-                yield key, kept
+                self._note("", finished=1)
         while jobs:
-            wave = [(key, jobs.pop(key)) for key in list(jobs)[: self.ranks.count]]
-            own = self._train(wave[self.ranks.rank][1]) if self.ranks.rank < len(wave) else None
-            for owner, (key, job) in enumerate(wave):
+            wave = [jobs.pop(key) for key in list(jobs)[: self.ranks.count]]
+            own = self._train(wave[self.ranks.rank]) if self.ranks.rank < len(wave) else None
+            for owner, job in enumerate(wave):
                 model = self._shared(job, owner, own if owner == self.ranks.rank else None)
-                yield key, self._test(job, model)
+                tested[job.key] = self._test(job, model)
+                self._note("", finished=1)
+        return tested
+
+    def _note(self, text: str, finished: int = 0) -> None:
+        self.done += finished
+        if self.progress is not None:
+            self.progress(self.done, self.total, text)
 
     def _train(self, job: Job) -> BoundModel:
         model = job.fitting.fit(
-            checkpoint=self.folder and self.folder / f"{job.key}.safetensors",
-            progress=lambda report: self.note(f"{job}: step {report.steps:,}"),
+            checkpoint=self.folder and self.folder / "runs" / f"{job.key}.safetensors",
+            progress=lambda report: self._note(f"{job}: step {report.steps:,}"),
         )
         if model.training["interrupted"]:
             raise KeyboardInterrupt
@@ -77,11 +89,11 @@ class Runner:
         return model
 
     def _test(self, job: Job, model: BoundModel) -> Tested:
-        journal, file = self._journal(job), self.predictions(job)
+        journal, file = self._journal(job), self._predictions(job)
         run, found = evaluate_run(
             model,
             job.trial,
-            progress=lambda done: self.note(f"{job}: episode {done:,}"),
+            progress=lambda done: self._note(f"{job}: episode {done:,}"),
             journal=journal,
             sharded=self.ranks.count > 1,
             by_class=True,
@@ -94,7 +106,7 @@ class Runner:
 
     def _kept(self, job: Job) -> Tested | None:
         """Read the result of a job that was finished before, with any predictions intact."""
-        journal, file, trial = self._journal(job), self.predictions(job), job.trial
+        journal, file, trial = self._journal(job), self._predictions(job), job.trial
         if journal is None or not _record_file(job, journal).exists():
             return None
         counts = ClassCounts(len(trial.documents.labels.unique()))
@@ -109,10 +121,13 @@ class Runner:
         return None
 
     def _journal(self, job: Job) -> Journal | None:
-        return Journal(self.folder / f"{job.key}.accuracies", job.key) if self.folder else None
+        return self.folder and Journal(self.folder / "runs" / f"{job.key}.accuracies", job.key)
+
+    def _predictions(self, job: Job) -> Path | None:
+        return self.folder / job.predictions_file if self.folder and self.exports else None
 
 
 def _record_file(job: Job, journal: Journal) -> Path:
-    """A journal serves any number of episodes, and has a record beside it for each."""
+    """The file of a finished run's record. One journal serves any number of episodes."""
     named = fingerprint_json([job.trial.episodes, job.trial.resamples])
     return journal.path.with_suffix(f".{named}.json")

@@ -93,9 +93,9 @@ def schedule_of(settings: ModelSettings, method: Method) -> Schedule:
     return Schedule(**{"batch_size": method.learner.batch_size} | chosen)
 
 
-def named_files(data: DataEntry) -> list[str]:
+def named_files(data: DataEntry, *models: ModelEntry) -> list[str]:
     """Whatever the settings give as text that may name a file, which is then read."""
-    values = given(data, *FILE_KEYS).values()
+    values = [value for each in (data, *models) for value in given(each, *FILE_KEYS).values()]
     listed = data.splits if isinstance(data.splits, list) else []
     return [each for each in (*values, *listed) if isinstance(each, str)]
 

@@ -1,5 +1,6 @@
 """Several models on one data set, opened and checked before anything is trained."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -10,9 +11,9 @@ import torch
 
 from fastfs.errors import InputError
 from fastfs.experiments.fitting import Fitting
+from fastfs.experiments.records import describe_sizes, span
 from fastfs.experiments.settings import DataEntry, ModelEntry, method_of, open_inputs, schedule_of
 from fastfs.experiments.trials import Trial, open_trials
-from fastfs.experiments.wording import describe_sizes
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
@@ -30,6 +31,13 @@ class Job:
     def key(self) -> str:
         """Jobs with the same key have the same accuracy on each episode."""
         return fingerprint_json([self.fitting.key, self.trial.key])
+
+    @property
+    def predictions_file(self) -> str:
+        """Its name in the comparison's folder. Other settings give another."""
+        run = fingerprint_json([self.key, self.trial.episodes])
+        method = _stem(self.fitting.method.name.replace("+", "-"))
+        return f"predictions/{_stem(self.dataset)}-{_sizes(self.trial)}-{method}-{run}.csv"
 
     def __str__(self) -> str:
         sizes = describe_sizes(self.trial.task.way, self.trial.task.shot)
@@ -56,7 +64,7 @@ class Study:
         ]
         pairs = list(zip(models, methods, strict=True))
         # Each setting of a head, and whether the model that it was given to has it.
-        self.settings = [
+        self.head_keys = [
             (key, method.reached_by(key)) for entry, method in pairs for key in entry.head or {}
         ]
         names = [entry.name or method.name for entry, method in pairs]
@@ -86,8 +94,16 @@ class Study:
         each_task = (self.jobs(name, trials) for name in self.models for trials in self.trials)
         return {job.key: job for job in chain(*each_task)}
 
+    def episode_files(self) -> dict[str, Trial]:
+        """Each trial, by the name of its file in the comparison's folder."""
+        return {
+            f"episodes/{_stem(self.name)}-split{number}-{_sizes(trial)}.jsonl": trial
+            for trials in self.trials
+            for number, trial in enumerate(trials)
+        }
+
     def _opened(self, name: str, entry: ModelEntry, method: Method) -> Fitting:
-        """Models that read the same inputs share them, so that each is encoded once."""
+        """Open a model's inputs. Models that read the same share them, so they are encoded once."""
         trial = self.trials[0][0]
         features = entry.features if isinstance(entry.features, str) else id(entry.features)
         reading = (entry.max_tokens, entry.min_count, entry.precision, entry.long)
@@ -136,3 +152,13 @@ def _short_name(path: str) -> str:
     """The file's name, or its folder's where the file is only called data."""
     file = Path(path)
     return file.absolute().parent.name if file.name.startswith("data.") else file.name
+
+
+def _sizes(trial: Trial) -> str:
+    return f"{span(trial.task.way)}way-{span(trial.task.shot)}shot"
+
+
+def _stem(name: str) -> str:
+    """A name as part of a file's. Two names never give the same."""
+    stem = re.sub(r"[^\w-]", "_", name)[:40]
+    return stem if stem == name else f"{stem}-{fingerprint_json(name)[:6]}"

@@ -1,22 +1,29 @@
 """Testing a model on a trial's episodes, which gives the record of a run."""
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from fastfs import storage
 from fastfs._version import __version__
-from fastfs.episodes import EpisodeSampler, Evaluation, evaluate
+from fastfs.episodes import EpisodeSampler, Evaluation, VariableBatch, evaluate
 from fastfs.episodes.evaluation.counts import ClassCounts
 from fastfs.episodes.evaluation.result import hardest
+from fastfs.episodes.evaluation.running import Receiver
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.experiments.fitting import BoundModel, Setup, backend_of
-from fastfs.experiments.predictions import predictions_file
 from fastfs.experiments.records import Run, figure
 from fastfs.experiments.trials import Trial
 from fastfs.methods.settings import is_untrained
+from fastfs.text import Documents, write_csv
+
+Progress = Callable[[int, int, str], None]  # is told the work done, its total and a note
 
 _KEPT = 10  # mistakes, and hardest episodes
 
@@ -32,7 +39,7 @@ def evaluate_run(
     predictions: Path | None = None,
 ) -> tuple[Run, Evaluation]:
     """Test `model`. The options are those of `evaluate`, but `predictions` is a CSV file."""
-    with predictions_file(predictions, trial.documents, writes=Ranks.of(sharded).first) as receive:
+    with _predictions_file(predictions, trial.documents, Ranks.of(sharded).first) as receive:
         found = evaluate(
             model.module,
             trial.sampler().to(model.device),
@@ -68,16 +75,10 @@ def evaluate_run(
 
 def conditions(setup: Setup, trial: Trial) -> dict[str, Any]:
     """The fields of a Record that are known before anything is trained."""
-    method, inputs = setup.method, setup.inputs
     return {
-        "model": method.name,
-        "options": setup.options,
-        "head": method.settings,
-        "code": method.code,
-        "sees_other_queries": method.transductive,
-        "text": {"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
-        **inputs.identity(method.reads),
-        "data": {"name": trial.documents.name, "fingerprint": trial.documents.fingerprint},
+        "model": setup.method.name,
+        "sees_other_queries": setup.method.transductive,
+        **setup.description(),
         **trial.task.to_dict(),
         "episodes": trial.episodes,
         "seed": trial.seed,
@@ -126,3 +127,40 @@ def _training(saved: dict[str, Any]) -> dict[str, Any] | None:
     found = {key: value for key, value in saved.items() if key not in moved}
     found["validation_accuracy"] = saved["best_accuracy"]
     return found | ({"interrupted": True} if saved["interrupted"] else {})
+
+
+@contextmanager
+def _predictions_file(
+    path: Path | None, documents: Documents, writes: bool
+) -> Iterator[bool | Receiver]:
+    """Give `evaluate` its `predictions`, which fill a CSV file that appears if all ends well.
+
+    Rows and labels are as the data file has them. An unsolved episode's predictions are empty.
+    All ranks must ask for the predictions, though only one `writes` them.
+    """
+    if path is None or not writes:
+        yield path is not None and (lambda *_: None)
+        return
+    distinct, codes = documents.labels.unique(return_inverse=True)  # as a sampler has them
+    cells = [_cell(documents.classes[label]) for label in distinct.tolist()] + [""]
+    labels, numbers = codes.tolist(), documents.rows
+    with storage.atomic_write(path) as file:
+        write_csv(file, ["episode", "row", "label", "predicted"], [])
+
+        def receive(first: int, batch: VariableBatch, predicted: Tensor) -> None:
+            real = batch.query >= 0
+            columns = torch.stack(
+                [first + real.nonzero()[:, 0], batch.query[real], predicted[real]]
+            )
+            file.writelines(
+                f"{episode},{numbers[row]},{cells[labels[row]]},{cells[code]}\n"
+                for episode, row, code in zip(*columns.tolist(), strict=True)
+            )
+
+        yield receive
+
+
+def _cell(label: str) -> str:
+    """Spell a label as `write_csv` does after the first column."""
+    write_csv(line := io.StringIO(), ["0", label], [])
+    return line.getvalue()[2:-1]

@@ -5,10 +5,11 @@ import operator
 import os
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -37,28 +38,23 @@ KIND, FORMAT_VERSION = "episodic-classifier", 3
 _log = logging.getLogger("fastfs")
 
 
-@dataclass(kw_only=True)
-class _Source:
+class _Source(msgspec.Struct, kw_only=True):
     name: str
     fingerprint: str
     commit: str | None = None  # of a hub model
 
 
-@dataclass(kw_only=True)
-class _Vectors(_Source):
+class _Vectors(_Source, kw_only=True):
     tokenizer: dict[str, Any]
-    # The model that filled in missing words. It may be absent, but not null.
-    oov: _Source = None  # type: ignore[assignment]
+    oov: _Source | msgspec.UnsetType = msgspec.UNSET  # the model that filled in missing words
 
 
-@dataclass
-class _Text:
+class _Text(msgspec.Struct, forbid_unknown_fields=True):
     max_tokens: int | None
     min_count: int
 
 
-@dataclass
-class _Config:
+class _Config(msgspec.Struct):
     """The types that a saved config.json must have."""
 
     name: str
@@ -69,7 +65,7 @@ class _Config:
     training: dict[str, Any]
     encoder: _Source | None = None
     features: _Source | None = None
-    head: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    head: dict[str, bool | int | float | str | None] = {}
     code: str | None = None
     groups: str | None = None
 
@@ -146,24 +142,18 @@ class TrainedModel:
     @classmethod
     def of(cls, model: BoundModel, split: ClassSplit, task: Task) -> "TrainedModel":
         """Internal: all that is saved of a model that has just been trained."""
-        inputs, source = model.inputs, model.source
-        used: dict[str, Any] = inputs.identity(model.method.reads)
-        if inputs.vectors is not None and used["vectors"] is not None:
-            used["vectors"]["tokenizer"] = inputs.vectors.tokenizer.settings()
+        vectors, source, described = model.inputs.vectors, model.source, model.description()
+        if vectors is not None and described["vectors"] is not None:
+            described["vectors"]["tokenizer"] = vectors.tokenizer.settings()
         return cls(
             name=model.method.name,
-            options=model.options,
-            text={"max_tokens": inputs.max_tokens, "min_count": inputs.min_count},
             task=task,
             split=split,
-            data={"name": inputs.documents.name, "fingerprint": inputs.documents.fingerprint},
-            **used,
+            **described,
             training=model.training,
             weights={name: each.cpu().clone() for name, each in model.module.state_dict().items()},
             counts={} if source is None else source.by_word,
             summaries={} if source is None else source.summaries,
-            head=model.method.settings,
-            code=model.method.code,
         )
 
     def method(self, model: Any = None, head: dict[str, Any] | None = None) -> Method:
@@ -323,12 +313,9 @@ class TrainedModel:
     @checks_types
     def load(cls, folder: PathLike) -> "TrainedModel":
         """The model saved in `folder`. It reads JSON and tensors, and runs no saved code."""
-        import msgspec
-
         config, tensors = storage.load_folder(folder, kind=KIND, version=FORMAT_VERSION)
         try:
             msgspec.convert(config, _Config)
-            _Text(**config["text"])  # which refuses other keys
             words = storage.unpack_words(tensors.pop("source.words"))
             counts = dict(zip(words, tensors.pop("source.counts").tolist(), strict=True))
             return cls(
@@ -343,7 +330,7 @@ class TrainedModel:
             raise InputError(f"{folder} is damaged: config.json is wrong: {error}") from error
 
 
-_PLAIN_FIELDS = [each.name for each in fields(_Config) if each.name != "groups"]
+_PLAIN_FIELDS = [name for name in _Config.__struct_fields__ if name != "groups"]
 
 
 def refuse_unread(method: Method, encoder: Any, features: Any) -> None:

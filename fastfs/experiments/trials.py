@@ -1,17 +1,21 @@
-"""The test episodes of a data set, opened from its settings."""
+"""Opens a data set, with its groups and class splits, into the episodes that test a model."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from fastfs.episodes import EpisodeSampler, ListSampler
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.errors import InputError
 from fastfs.experiments import lists
-from fastfs.experiments.data import open_documents, open_groups, open_splits
 from fastfs.experiments.settings import DataEntry, given
-from fastfs.experiments.task import Task
-from fastfs.text import ClassSplit, Documents
+from fastfs.experiments.task import Groups, Task
+from fastfs.text import ClassSplit, Documents, labels_only, read_documents, read_split
+from fastfs.text.splits import PARTS
+from fastfs.text.streams import read_json
 
 _TASK_KEYS = ("query", "queries", "dirichlet", "unseen", "groups")
 
@@ -32,6 +36,10 @@ class Trial:
 
     def sampler(self) -> Sampler:
         return self.listed or self.task.sampler(self.documents, self.split, self.part, self.seed)
+
+    def write(self, path: Path) -> None:
+        """Export the episodes as JSON Lines."""
+        lists.write_episodes(path, self.sampler(), self.documents, episodes=self.episodes)
 
     def check(self) -> None:
         """Refuse now, before any training, episodes that cannot be drawn."""
@@ -55,8 +63,7 @@ class Trial:
 
 def open_trials(data: DataEntry, needs_text: bool, task: Task | None = None) -> list[list[Trial]]:
     """For each way and shot, a trial of each class split. `task` has the sizes not given."""
-    reading = given(data, "text_column", "label_column", "encoding")
-    documents, seed = open_documents(data.path, needs_text=needs_text, **reading), data.seed or 0
+    documents, seed = _documents(data, needs_text), data.seed or 0
     shared: dict[str, Any] = {"documents": documents, "seed": seed, "episodes": 1000}
     if data.episode_list is None:
         tasks = _tasks(data, task or Task())
@@ -80,7 +87,7 @@ def open_trials(data: DataEntry, needs_text: bool, task: Task | None = None) -> 
 def _tasks(data: DataEntry, task: Task) -> list[Task]:
     sizes = given(data, "skip_small", *_TASK_KEYS)
     if "groups" in sizes:
-        sizes["groups"] = open_groups(data.groups, data.path, **given(data, "encoding"))
+        sizes["groups"] = _groups(data)
     grid = product(data.ways or [task.way], data.shots or [task.shot])
     return [*dict.fromkeys(replace(task, way=way, shot=shot, **sizes) for way, shot in grid)]
 
@@ -97,7 +104,65 @@ def _splits(wanted: Any, documents: Documents, tasks: list[Task], seed: int) -> 
         )
         return [largest.random_split(documents, seed + i) for i in range(wanted)]
     named = wanted if isinstance(wanted, list) else [wanted]
-    splits = [split for each in named for split in open_splits(each, documents)]
+    splits = [split for each in named for split in _read_splits(each, documents)]
     if len({split.fingerprint for split in splits}) < len(splits):
         raise InputError(f"{documents.name}: a class split is given twice, so it would count twice")
     return splits
+
+
+def _documents(data: DataEntry, needs_text: bool) -> Documents:
+    """Open a file, Documents, or each row's label. Without `needs_text`, labels suffice."""
+    source, reading = data.path, given(data, "label_column", "encoding")
+    if not isinstance(source, str | os.PathLike):
+        found = source if isinstance(source, Documents) else labels_only.from_labels(source)
+    elif labels_only.is_array(source):
+        found = labels_only.read_labels(source)
+    else:
+        try:
+            return read_documents(source, text_column=data.text_column, **reading)
+        except InputError:
+            if needs_text or data.text_column is not None or not os.path.isfile(source):
+                raise
+        found = labels_only.read_labels(source, **reading)
+    if needs_text and not any(found.raw):
+        raise InputError(
+            f"{found.name} has no texts, so its models can read nothing but `features=`"
+        )
+    return found
+
+
+def _groups(data: DataEntry) -> Groups:
+    """Open each row's group, a file of those, or a column of the data by its name."""
+    groups, encoding = data.groups, data.encoding or "utf-8"
+    if not isinstance(groups, str | os.PathLike):
+        return Groups.of(groups)
+    if os.path.isfile(groups):
+        file, column, name = groups, None, os.path.abspath(groups)
+    elif isinstance(data.path, str | os.PathLike) and not labels_only.is_array(data.path):
+        file, column, name = data.path, os.fspath(groups), os.fspath(groups)
+    else:
+        raise InputError(f"`groups=` names no file, and the data has no columns: {groups}")
+    return Groups.of(labels_only.read_column(file, column, encoding, role="group")[0], name)
+
+
+def _read_splits(named: Any, documents: Documents) -> list[ClassSplit]:
+    """Open one split, or those of a JSON file that holds a list or a table of several."""
+    if isinstance(named, Mapping):
+        return [_split(named)]
+    if not os.path.isfile(named):
+        every = named.lower() == "all"  # the split that has only test classes
+        return [ClassSplit([], [], documents.classes) if every else read_split(named)]
+    folds = read_json(named)
+    if isinstance(folds, dict) and folds and not folds.keys() & set(PARTS):
+        folds = list(folds.values())
+    try:
+        return [_split(fold) for fold in (folds if folds and isinstance(folds, list) else [folds])]
+    except InputError as error:
+        raise InputError(f"{named}: {error}") from None
+
+
+def _split(parts: Any) -> ClassSplit:
+    """Read a split. It may lack a part, unless an unknown key suggests a misspelt one."""
+    if isinstance(parts, Mapping) and "test" in parts and parts.keys() <= set(PARTS):
+        parts = {"train": [], "val": [], **parts}
+    return ClassSplit.from_dict(parts)

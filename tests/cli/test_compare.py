@@ -274,3 +274,13 @@ def test_a_report_does_not_replace_the_data(fastfs):
     Path("data.jsonl").replace("out/results.json")
     err = fastfs(f"compare out/results.json {line}", status=2)
     assert "would replace the input out/results.json" in err
+
+
+def test_a_report_does_not_replace_what_one_model_reads(fastfs):
+    Path("out").mkdir()
+    vectors = Path(shutil.copy("vectors.txt", "out/results.md"))
+    models = 'models = [{model = "avg+nearest", vectors = "out/results.md"}]'
+    Path("plan.toml").write_text(f'{models}\n[[data]]\npath = "data.jsonl"')
+    err = fastfs("compare plan.toml --query 5 --out out --overwrite", status=2)
+    assert "would replace the input" in err
+    assert vectors.read_text() == Path("vectors.txt").read_text()

@@ -16,9 +16,9 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=2
 counts = st.integers(2, 10**9)
 
 
-def test_a_version_1_record_is_a_row():
+def test_a_version_1_record_is_a_summary():
     for result in load_results(VERSION_1):
-        assert result.record.items() <= dataclasses.asdict(result.row).items()
+        assert result.record.items() <= dataclasses.asdict(result.summary).items()
 
 
 @seeded

@@ -75,7 +75,7 @@ def test_a_head_is_tested_as_evaluate_tests_it():
         wanted = evaluate(FEATURES, sampler, episodes=20, head=head).accuracies
         assert torch.equal(result.accuracies[0, 0], wanted)
     assert results[0].record["tested_heads"] == [{"power": 3}]
-    assert results[1].record["tested_heads"][0]["steps"] == 3 and results[1].row.transductive
+    assert results[1].record["tested_heads"][0]["steps"] == 3 and results[1].summary.transductive
     assert [each.record["head"] for each in results[2:]] == [{"steps": 4}, {"lam": 10}]
 
 

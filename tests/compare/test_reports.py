@@ -111,7 +111,7 @@ def test_each_format_opens_whole_and_makes_every_report(stored, version):
     assert [each.record for each in results] == saved["results"]
     gap = difference(*reversed(results))
     assert gap.mean == pytest.approx(results[1].record["difference"]["mean"])
-    assert ("Hardest" in page.html([each.row for each in results])) == (version == 2)
+    assert ("Hardest" in page.html([each.summary for each in results])) == (version == 2)
     for form in ("table", "markdown", "latex"):
         scope = "these rows only" if version == 1 else "new rows too"
         assert scope in table(results, form, details=True)
@@ -123,7 +123,7 @@ def marked_rows():
     def gap(mean, **more):
         return {"mean": mean, "ci95": 0.01, **more}
 
-    plain = replace(load_results(VERSION_1)[0].row, ci95=0.01, training=[None], difference=None)
+    plain = replace(load_results(VERSION_1)[0].summary, ci95=0.01, training=[None], difference=None)
     run = {"max_steps": 500, "steps": 500, "best_step": 300, "validate_every": 100, "patience": 3}
     return [
         replace(plain, name="low", accuracy=0.5, from_best=gap(-0.1, best="top")),

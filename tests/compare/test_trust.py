@@ -47,12 +47,12 @@ def test_untrained_weights_are_marked_in_every_form(settings):
     assert [each.record["untrained"] for each in results] == [False, True]
     for form in ("table", "markdown", "latex"):
         assert table(results, form).count("(untrained)") == 1
-    assert "(untrained)" in page.html([each.row for each in results])
+    assert "(untrained)" in page.html([each.summary for each in results])
     header, *rows = (line.split(",") for line in table(results, "csv").splitlines())
     place = header.index("untrained") - len(header)
     assert [row[place].lower() for row in rows] == ["false", "true"]
     results[1].record.pop("untrained")  # as in an older format
-    assert results[1].row.tests_untrained == ("learning_rate" in settings)
+    assert results[1].summary.tests_untrained == ("learning_rate" in settings)
 
 
 def test_the_tested_settings_are_those_that_the_head_had():
@@ -162,7 +162,7 @@ def test_a_saved_model_with_a_users_head_keeps_its_answers(name):
 
 def test_results_of_version_3_open():
     results = load_results(TESTS / "compare" / "fixtures" / "comparison-v3")
-    assert [each.row.untrained for each in results] == [False, True]
+    assert [each.summary.untrained for each in results] == [False, True]
     assert table(results).count("(untrained)") == 1
 
 

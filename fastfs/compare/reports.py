@@ -1,0 +1,51 @@
+"""A comparison's results as printed tables, and as the files of its folder."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from fastfs import storage
+from fastfs.compare import page, tables
+from fastfs.compare.details import detail_csv, detail_tables
+from fastfs.compare.results import RESULTS_FILE, Result, Summary, save_results
+from fastfs.errors import InputError
+from fastfs.rendering.tables import FORMS
+
+_REPORTS: dict[str, Callable[[Sequence[Summary]], str]] = {
+    "results.csv": tables.FORMATS["csv"],
+    "results-classes.csv": partial(detail_csv, "class_accuracies"),
+    "results-hardest.csv": partial(detail_csv, "hardest"),
+    "results.md": tables.FORMATS["markdown"],
+    "results.tex": tables.FORMATS["latex"],
+    "report.html": page.html,
+}
+REPORTS = (RESULTS_FILE, *_REPORTS)
+
+
+def write_reports(results: Sequence[Result], folder: Path) -> None:
+    save_results(results, folder)
+    summaries = [result.summary for result in results]
+    for name, render in _REPORTS.items():
+        with storage.atomic_write(folder / name) as file:
+            file.write(render(summaries))
+
+
+def table(results: Sequence[Result], form: str = "table", *, details: bool = False) -> str:
+    """What the command prints for `results`: a "table", "markdown", "latex" or "csv".
+
+    `details` adds each class's accuracy and the hardest episodes.
+    """
+    check_form(form, details)
+    summaries = [result.summary for result in results]
+    further = map(FORMS[form], detail_tables(summaries)) if details else []
+    return "\n".join([tables.FORMATS[form](summaries), *further])
+
+
+def check_form(form: str, details: bool) -> None:
+    if form not in tables.FORMATS:
+        raise InputError(f"`form=` must be one of {', '.join(tables.FORMATS)}; got {form!r}")
+    if details and form not in FORMS:
+        raise InputError(
+            "a CSV file holds one table, so `details=True` needs another format; "
+            "`out=` gets them as CSV"
+        )
