@@ -5,7 +5,6 @@ they join it to the contexts.
 """
 
 from collections.abc import Sequence
-from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -77,7 +76,6 @@ class HiCE(nn.Module):
         self.encoder, self.aggregator = blocks(), blocks()
         self._add_layers(table.shape[1], words or ())
 
-    @wraps(__init__, assigned=())  # for its signature; copying and unpickling give no `table` here
     @checks_types
     def __new__(
         cls, table: Any = None, config: HiCEConfig | None = None, *, words: Any = None
@@ -86,6 +84,9 @@ class HiCE(nn.Module):
             ngrams = (config or HiCEConfig()).settled(words is not None).ngrams
             cls = NgramHiCE if ngrams else CharacterHiCE
         return super().__new__(cls)
+
+    # Copying and unpickling call `__new__` with no `table`, but a caller must see it as required.
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     @property
     def spells(self) -> bool:
