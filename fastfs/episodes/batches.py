@@ -1,4 +1,4 @@
-"""Batches of episodes. Every kind has the same methods, so a caller need not ask which it has."""
+"""Batches of episodes. The kinds share methods, so a caller need not ask which it has."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,6 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from fastfs.errors import InputError
 
 PADDING, UNSEEN = -1, -2
 
@@ -104,10 +102,6 @@ class VariableBatch(NamedTuple):
     def padded(self) -> bool:
         """Internal: whether rows and classes may be padding."""
         return True
-
-    def shared_labels(self) -> Tensor:
-        """Internal: refuse a model that needs every episode's support to have the same labels."""
-        raise InputError("this model needs even episodes, from an EpisodeSampler")
 
     def labelled(self) -> "VariableBatch":
         """Internal: the batch itself, which has a label for every row."""

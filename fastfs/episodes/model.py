@@ -3,24 +3,20 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastfs.episodes.batches import Batch
-from fastfs.episodes.features import FixedFeatures
-from fastfs.episodes.nans import refusing_own_nans
+from fastfs.episodes.nans import refusing_own_nans, with_nan
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.episodes.shuffling import shuffled_logits, shuffled_with_labels
-from fastfs.episodes.stock import UsersCode, is_ours
+from fastfs.episodes.stock import DOCUMENTS_A_BATCH, UsersCode, is_ours
 
 Model = Callable[[Any], Tensor]  # from a sampler's batch to its queries' logits
 # Deals a batch into that many training steps, and gives their losses. If they meet a NaN, it
 # leaves the model as it was and gives None.
 FusedSteps = Callable[[Any, int], Tensor | None]
-
-DOCUMENTS_A_BATCH = 4800
 
 
 class EpisodeModel(nn.Module):
@@ -28,6 +24,8 @@ class EpisodeModel(nn.Module):
 
     A subclass defines `forward`. Each of the hooks below has a default.
     """
+
+    shuffles_queries = False  # whether it does so itself, for any code of a user's that it runs
 
     @property
     def documents_per_batch(self) -> int:
@@ -46,7 +44,11 @@ class EpisodeModel(nn.Module):
         """Internal: the logits, in which any NaN is that of an episode that cannot be solved."""
         return self(batch)
 
-    def for_evaluation(self, sampler: Sampler) -> "EpisodeModel | FixedFeatures":
+    def tested(self, batch: Batch, first: int) -> Tensor:
+        """Internal: the logits that `evaluate` scores, of the episodes from number `first`."""
+        return self(batch)
+
+    def for_evaluation(self, sampler: Sampler) -> "EpisodeModel":
         """Internal: the fastest form of this model in eval mode, for episodes of `sampler`."""
         return self
 
@@ -68,13 +70,11 @@ class UsersModel(UsersCode, EpisodeModel):
         inherited = inspect.ismethod(loss) and loss.__func__ is EpisodeModel.training_loss
         self.own_loss = None if inherited else loss
 
-    @property
-    def documents_per_batch(self) -> int:
-        return documents_per_batch(self.own)
-
 
 class _Shuffled(UsersModel):
     """A model that runs a user's code, and so must get its queries in a shuffled order."""
+
+    shuffles_queries = True
 
     def __init__(self, own: Model, seed: int) -> None:
         super().__init__("the model", own)
@@ -89,28 +89,22 @@ class _Shuffled(UsersModel):
         return self.own_loss(shuffled_with_labels(batch))
 
     def audited(self, batch: Batch) -> Tensor:
-        logits = partial(shuffled_logits, self.__name__, self.own, batch, self.seed)
-        return logits() if is_ours(self.own) else refusing_own_nans(logits)
+        return self(batch) if is_ours(self.own) else refusing_own_nans(lambda: self(batch))
 
-    def for_evaluation(self, sampler: Sampler) -> EpisodeModel | FixedFeatures:
+    def tested(self, batch: Batch, first: int) -> Tensor:
+        logits = self(batch)
+        for place in with_nan(logits, batch)[:1]:  # alone, so that no other's NaN excuses it
+            self.audited(type(batch)(*(each[place : place + 1] for each in batch)))
+        return logits
+
+    def for_evaluation(self, sampler: Sampler) -> EpisodeModel:
         ready = self.hooks.for_evaluation(sampler)
-        if isinstance(ready, FixedFeatures):  # whose head gets shuffled queries anyway
+        if ready.shuffles_queries:
             return ready
-        return _Tested(self.own if ready is self.hooks else ready, sampler.seed)
+        return _Shuffled(self.own if ready is self.hooks else ready, sampler.seed)
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
         return self.hooks.tune_on_validation(measure)
-
-
-class _Tested(_Shuffled):
-    """A user's model under evaluation, where looking for NaN holds up no training step."""
-
-    def forward(self, batch: Batch) -> Tensor:
-        logits = super().forward(batch)
-        spoiled = (logits.isnan().any(1) & (batch.classes >= 0)).any(1)
-        for place in spoiled.nonzero()[:1]:  # alone, so that no other episode's NaN excuses it
-            self.audited(type(batch)(*(each[place] for each in batch)))
-        return logits
 
 
 def episode_model(model: Model) -> EpisodeModel:
@@ -118,19 +112,13 @@ def episode_model(model: Model) -> EpisodeModel:
     return model if isinstance(model, EpisodeModel) and is_ours(model) else _Shuffled(model, 0)
 
 
-def documents_per_batch(own: object) -> int:
-    """How many documents a user's module or function says that it takes at a time."""
-    return getattr(own, "documents_per_batch", DOCUMENTS_A_BATCH)
-
-
 @contextmanager
 def evaluating(model: object) -> Iterator[None]:
     """Eval mode, if `model` is a Module; afterwards each submodule has the mode that it had."""
-    if not isinstance(model, nn.Module):
-        yield
-        return
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    modes = []
+    if isinstance(model, nn.Module):
+        modes = [(module, module.training) for module in model.modules()]
+        model.eval()
     try:
         yield
     finally:

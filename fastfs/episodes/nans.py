@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fastfs.episodes.batches import Batch
 from fastfs.errors import InputError
+
+
+def with_nan(logits: Tensor, batch: Batch) -> list[int]:
+    """The places of the episodes whose `logits` [count,q,way] hold NaN, other than in padding."""
+    return (logits.isnan().any(1) & (batch.classes >= 0)).any(1).nonzero()[:, 0].tolist()
 
 
 def refusing_own_nans(forward: Callable[[], Tensor]) -> Tensor:

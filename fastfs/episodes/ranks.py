@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,7 @@ from torch import Tensor
 # A rank that dies closes its connections, which fails the others at once. The limit is for one
 # that falls silent, and is long because a rank may wait for another to train a whole model.
 _PATIENCE = datetime.timedelta(hours=6)
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,12 @@ class Ranks:
         for tensor in tensors if self.count > 1 else ():
             self._exchange(tensor, lambda each: dist.broadcast(each, rank))
 
-    def agree(self, number: int) -> int:
-        """Give every rank the first rank's `number`."""
-        shared = torch.tensor(number, device="cpu")
-        self.copy_from(0, [shared])
-        return int(shared)
+    def agree(self, value: _Value) -> _Value:
+        """Give every rank the first rank's `value`."""
+        shared = [value]
+        if self.count > 1:
+            dist.broadcast_object_list(shared, 0)
+        return shared[0]
 
     @staticmethod
     def _exchange(tensor: Tensor, collective: Callable[[Tensor], object]) -> Tensor:

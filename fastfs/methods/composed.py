@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from fastfs.episodes import EpisodeBatch, Sampler
 from fastfs.episodes.batches import Batch
 from fastfs.episodes.features import FixedFeatures
-from fastfs.episodes.model import DOCUMENTS_A_BATCH, EpisodeModel
+from fastfs.episodes.model import EpisodeModel
+from fastfs.episodes.stock import DOCUMENTS_A_BATCH
 from fastfs.methods.unpadded import without_padding
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 
@@ -72,7 +73,7 @@ class Composed(EpisodeModel):
         documents = self.representation(rows.flatten(1)).flatten(0, 1)
         return self.head.pretraining_loss(documents, classes.flatten())
 
-    def for_evaluation(self, sampler: Sampler) -> FixedFeatures | EpisodeModel:
+    def for_evaluation(self, sampler: Sampler) -> EpisodeModel:
         """The same model in eval mode, with each of the sampler's documents embedded once."""
         embed: nn.Module = self.representation
         head = self.head
@@ -91,4 +92,4 @@ class Composed(EpisodeModel):
             features[rows] = found
         if isinstance(head, MAML | FineTuner):  # a NaN from their descent is an unsolved episode
             return Composed(Fixed(features), lambda _: head)
-        return FixedFeatures(features, head).checked(sampler)
+        return FixedFeatures(features, sampler, head)

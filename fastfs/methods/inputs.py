@@ -24,6 +24,7 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
 
+INPUTS = ("vectors", "encoder", "features")  # what a method can read
 _LONG_TOKENS, _LONG_MEDIANS = 2000, 20  # a document over both slows training noticeably
 
 
@@ -47,6 +48,8 @@ class _ArrayFeatures(StoredFeatures):
 
 @dataclass(eq=False)
 class Inputs:
+    """Documents, with the word vectors, sentence encoder and features that were given."""
+
     documents: Documents
     vectors: VectorSource | ContextualVectors | None = None
     encoder: Any = None  # a sentence model's name or folder, or an object with encode(texts)
@@ -86,10 +89,7 @@ class Inputs:
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
-        return {
-            kind: self.source(kind).identity() if kind in kinds else None
-            for kind in ("vectors", "encoder", "features")
-        }
+        return {kind: self.source(kind).identity() if kind in kinds else None for kind in INPUTS}
 
     def contents(self, kinds: tuple[str, ...]) -> list[Any]:
         """What stored work must match of those inputs: a hash of every byte, and their settings.

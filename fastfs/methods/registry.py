@@ -74,7 +74,6 @@ class Learner(_Component):
     trains: bool = True  # training can change its answers
     pretrains: bool = False  # on ordinary batches, rather than on episodes
     batch_size: int = 1  # episodes per step, by default
-    paper_name: str | None = None
     fixed_way: bool = False  # it takes only episodes of the way that it was built for
     built_with: dict[str, Any] = field(default_factory=dict)  # settings of a head given ready-made
 
@@ -99,8 +98,9 @@ def register_learner(name: str, build: Callable[..., nn.Module], **traits: Any) 
 
 
 def find_learner(name: str) -> Learner | None:
-    known = LEARNERS | {each.paper_name or key: each for key, each in LEARNERS.items()}
-    return known.get(name.strip().lower())
+    """The registered learner of this name, or of this abbreviation in the signatures paper."""
+    name = name.strip().lower()
+    return LEARNERS.get({"rr": "ridge", "nn": "nearest", "ft": "finetune"}.get(name, name))
 
 
 @dataclass(frozen=True)

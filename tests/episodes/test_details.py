@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from scipy import stats
@@ -60,6 +61,10 @@ def test_a_function_gets_the_predictions_in_turn_and_none_are_kept():
     assert torch.equal(torch.cat([each.query for each in batches]), UNEVEN.sample(0, 9).query)
     whole = evaluate(FEATURES, UNEVEN, episodes=9, predictions=True)
     assert torch.equal(torch.cat(predicted), whole.predictions.long())
+
+
+def test_numpys_true_keeps_the_predictions_too():
+    assert evaluate(FEATURES, EVEN, episodes=2, predictions=np.True_).predictions.shape == (2, 12)
 
 
 def test_unsolved_episodes_count_for_nothing():

@@ -13,6 +13,6 @@ def test_vectors_stored_in_half_are_read_in_half_and_give_the_same_logits(dtype)
     normal = data.normal
     data.normal = lambda *size: normal(*size).half().float()
     model, batch = signature_model(data).to(dtype).eval(), data.sampler().sample(0, 3)
-    assert model._table.dtype == (torch.float16 if dtype == torch.float32 else dtype)
+    assert model.word_table.dtype == (torch.float16 if dtype == torch.float32 else dtype)
     logits, model.half_bits = model(batch), None
     assert torch.equal(logits, model(batch))

@@ -26,21 +26,15 @@ class Journals:
 
         Gives the number of episodes for which both are known.
         """
-        ranks = self._ranks
-        kept = found[:0]
-        if ranks.first:
+        kept, counted = torch.empty(0), None
+        if self._ranks.first:
             kept = self._journal.read(aurocs=found.shape[1] > 1)[: len(found)]
-        done = ranks.agree(len(kept))
+            counted = counts and self._kept_counts(len(found))
+        kept, counted = self._ranks.agree((kept, counted))
         found[: len(kept)] = kept.view(-1, found.shape[1])
-        ranks.copy_from(0, [found[:done]] if done else [])
-        if counts is None:
-            return done
-        episodes, table = self._kept_counts(len(found)) if ranks.first else (0, counts.table())
-        episodes, pairs = ranks.agree(episodes), ranks.agree(len(table))
-        table = table if ranks.first else table.new_empty(pairs, 3)
-        ranks.copy_from(0, [table] if pairs else [])
-        counts.include(table, episodes)
-        return min(done, episodes)
+        if counts and counted:
+            counts.include(*counted)
+        return min(len(kept), counts.episodes) if counts else len(kept)
 
     def write(self, place: int, figures: Tensor, counts: ClassCounts | None, last: bool) -> None:
         """Keep the `figures` [count,figures] of the episodes from the `place`-th on."""
@@ -52,10 +46,10 @@ class Journals:
             self._counts.save(state, {"table": counts.table()})
             self._saved = time.monotonic()
 
-    def _kept_counts(self, most: int) -> tuple[int, Tensor]:
+    def _kept_counts(self, most: int) -> tuple[Tensor, int] | None:
         """The saved counts, unless they are of over `most` episodes: they cannot be cut short."""
         self._counts.check()
         state, tensors = self._counts.load() or ({}, {})
         if state.get("key") == self._journal.key and state["episodes"] <= most:
-            return state["episodes"], tensors["table"]
-        return 0, torch.zeros(0, 3, dtype=torch.int64)
+            return tensors["table"], state["episodes"]
+        return None

@@ -1,4 +1,4 @@
-"""What `evaluate` found."""
+"""The result of `evaluate`."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -19,7 +19,7 @@ _EPISODES_A_SORT = 2**17
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What `evaluate` gives.
+    """The result of `evaluate`: each episode's accuracy, and statistics of those.
 
     - `accuracies` [episodes] are fractions in float32. An episode that cannot be solved is NaN, and
       causes a `RuntimeWarning`.

@@ -113,11 +113,9 @@ def evaluate(
     return result
 
 
-def _prepared(
-    source: Any, head: str | Head, lam: float | None, sampler: Sampler
-) -> FixedFeatures | EpisodeModel:
+def _prepared(source: Any, head: str | Head, lam: float | None, sampler: Sampler) -> EpisodeModel:
     if isinstance(source, Tensor | np.ndarray):
-        return FixedFeatures(as_tensor(source), head, lam).checked(sampler)
+        return FixedFeatures(as_tensor(source), sampler, head, lam)
     if not callable(source):
         kind = type(source).__name__
         raise InputTypeError(
@@ -134,10 +132,10 @@ class _Predictions:
     def __init__(
         self, sampler: Sampler, episodes: range, by_class: bool, predictions: bool | Receiver
     ) -> None:
-        self.start, self.every = episodes.start, predictions is not False
+        self.start, self.every = episodes.start, bool(predictions)
         self.counts = ClassCounts(len(sampler.classes)) if by_class else None
         self.receive, self.kept = predictions if callable(predictions) else None, None
-        if predictions is True:
+        if self.every and self.receive is None:
             shape = len(episodes), sampler.queries
             self.kept = torch.empty(shape, dtype=torch.int32, device="cpu")
 
@@ -158,7 +156,7 @@ class _Predictions:
 class _Evaluator:
     """One call of `evaluate`, which scores a sampler's episodes and then those of its halves."""
 
-    source: FixedFeatures | EpisodeModel
+    model: EpisodeModel
     ranks: Ranks
     batch_size: int | None
     progress: Callable[[int], None]
@@ -175,7 +173,7 @@ class _Evaluator:
         """Each episode's accuracy, and its AUROC if it has one: [episodes, 1 or 2]."""
         ranks = self.ranks
         counts, every = (None, False) if details is None else (details.counts, details.every)
-        score = Scorer(self.source, sampler, counts is not None or every)
+        score = Scorer(self.model, sampler, counts is not None or every)
         size = score.size
         if score.takes_any_size:
             size = ranks.agree(min(size, -(-episodes // ranks.count)))
@@ -191,12 +189,7 @@ class _Evaluator:
             done -= done % size  # whole batches, as an unbroken run has them
         while done < episodes:
             began = time.perf_counter()
-            if ranks.count == 1:
-                part = score(start + done, min(size, episodes - done))
-            else:
-                count = min(size * ranks.count * _BATCHES_AN_EXCHANGE, episodes - done)
-                zeros = found.new_zeros(count, score.width)
-                part = _score_together(score, start + done, zeros, size, ranks)
+            part = self._next_part(score, start + done, episodes - done, size)
             figures, slots = part[:, : score.figures], part[:, score.figures :]
             found[done : done + len(part)] = figures
             if details is not None and slots.numel():
@@ -222,14 +215,20 @@ class _Evaluator:
         pairs = torch.tensor(means, dtype=torch.float64, device="cpu").view(-1, 2)
         return (pairs[:, 0] - pairs[:, 1]) / 2
 
+    def _next_part(self, score: Scorer, first: int, left: int, size: int) -> Tensor:
+        """Score a batch of `size`, or several on each rank, out of the `left` episodes.
 
-def _score_together(score: Scorer, first: int, out: Tensor, size: int, ranks: Ranks) -> Tensor:
-    """Fill the zeros `out`. The batches are those of one process: PyTorch's sums depend on them."""
-    share = ranks.share(len(out), size)
-    for place in share[::size]:
-        count = min(size, share.stop - place)
-        out[place : place + count] = score(first + place, count)
-    return ranks.add_up(out)
+        The ranks' batches are those of one process, since PyTorch's sums depend on them.
+        """
+        if self.ranks.count == 1:
+            return score(first, min(size, left))
+        total = min(size * self.ranks.count * _BATCHES_AN_EXCHANGE, left)
+        part = torch.zeros(total, score.width, dtype=torch.float32, device=score.sampler.device)
+        share = self.ranks.share(total, size)
+        for place in share[::size]:
+            count = min(size, share.stop - place)
+            part[place : place + count] = score(first + place, count)
+        return self.ranks.add_up(part)
 
 
 def _next_size(size: int, began: float, device: torch.device) -> int:

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from fastfs.episodes.batches import PADDING, UNSEEN, Batch
-from fastfs.episodes.features import FixedFeatures, head_batch_size, head_logits
+from fastfs.episodes.features import FixedFeatures
 from fastfs.episodes.model import EpisodeModel
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.ops.choices import function as choices
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
-from fastfs.ops.native import stored_rows
 
 _VALUES_A_KERNEL = 2**28  # features read in one call
 _ROWS_A_BATCH = 2**17  # of row numbers, which then stay in a cache
@@ -26,57 +25,43 @@ class Scorer:
     the slot that each query was given, or -1. `size` is how many it likes to take at a time.
     """
 
-    def __init__(
-        self, source: FixedFeatures | EpisodeModel, sampler: Sampler, chooses: bool
-    ) -> None:
+    def __init__(self, model: EpisodeModel, sampler: Sampler, chooses: bool) -> None:
         self.figures, self._chooses = 2 if sampler.unseen else 1, chooses
         self.width = self.figures + (sampler.queries if chooses else 0)
+        self.size = model.episodes_per_batch(sampler)
         self.takes_any_size = False  # whether neither memory nor rounding depends on the count
-        self._in_place = False  # whether a kernel reads the rows, which are then never gathered
-        rows = sampler.supports + sampler.queries
-        if isinstance(source, FixedFeatures):
-            sampler = sampler.to(source.features.device)
-            self.size = head_batch_size(source, sampler)
-            if isinstance(source.head, str):
-                source = source._replace(features=stored_rows(source.features))  # only once
-                self.takes_any_size = sampler.fusable and not chooses
-                self._in_place = choices.available(source.features) and (
-                    source.head == "ridge" or self.figures == 1  # an AUROC needs true logits
-                )
-            if self.takes_any_size or self._in_place:
-                fitting = _VALUES_A_KERNEL // (rows * max(source.features.shape[1], 1))
+        self._in_place = None  # the features and their head, if a kernel reads rows where they lie
+        if isinstance(model, FixedFeatures):
+            sampler = sampler.to(model.features.device)
+        if isinstance(model, FixedFeatures) and isinstance(model.head, str):
+            self.takes_any_size = sampler.fusable and not chooses
+            exact = model.head == "ridge" or self.figures == 1  # an AUROC needs true logits
+            if self.takes_any_size or (exact and choices.available(model.features)):
+                self._in_place = model.features, model.head, model.lam
+                rows = sampler.supports + sampler.queries
+                fitting = _VALUES_A_KERNEL // (rows * max(model.features.shape[1], 1))
                 most = fitting if self.takes_any_size else _ROWS_A_BATCH // rows
                 self.size = max(torch.get_num_threads(), min(fitting, most))
-        else:
-            self.size = source.episodes_per_batch(sampler)
-        self.source, self.sampler = source, sampler
+        self.model, self.sampler = model, sampler
         self.sample = lru_cache(1)(sampler.sample)  # a caller may ask for the last batch again
 
     def __call__(self, first: int, count: int) -> Tensor:
-        source, sampler = self.source, self.sampler
+        if self._in_place is None:
+            parts = []
+            for run in self.sample(first, count).without_padded_queries():
+                parts.append(self._from_logits(run, first))
+                first += len(run.query)
+            return torch.cat(parts)
+        features, head, lam = self._in_place
         if self.takes_any_size:
-            assert isinstance(source, FixedFeatures)
-            drawn = sampler.draw_arguments(first, count)
-            return score_episodes(source.features, *drawn, source.head, source.lam or 1.0)[:, None]
-        batch = self.sample(first, count)
-        if self._in_place:
-            assert isinstance(source, FixedFeatures) and isinstance(source.head, str)
-            batch = batch.labelled()
-            best, chosen = choices.choose(
-                source.features, *batch[1:4], source.head, source.lam or 1.0, self.figures > 1
-            )
-            return self._columns(best, chosen, batch.query_labels)
-        parts = []
-        for run in batch.without_padded_queries():
-            parts.append(self._from_logits(first, run))
-            first += len(run.query)
-        return torch.cat(parts)
+            drawn = self.sampler.draw_arguments(first, count)
+            return score_episodes(features, *drawn, head, lam)[:, None]
+        batch = self.sample(first, count).labelled()
+        best, chosen = choices.choose(features, *batch[1:4], head, lam, self.figures > 1)
+        return self._columns(best, chosen, batch.query_labels)
 
-    def _from_logits(self, first: int, batch: Batch) -> Tensor:
-        if isinstance(self.source, FixedFeatures):
-            logits = head_logits(self.source, batch, first, self.sampler.seed)
-        else:
-            logits = self.source(batch)
+    def _from_logits(self, batch: Batch, first: int) -> Tensor:
+        logits = self.model.tested(batch, first)
         if not (batch.padded or self._chooses):
             return accuracies(logits)[:, None]
         logits = logits if logits.is_floating_point() else logits.double()

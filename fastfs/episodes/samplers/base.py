@@ -31,6 +31,7 @@ class Sampler(ABC):
       can have.
     - `supports` and `queries` are an episode's numbers of rows, with any padding.
     - `unseen` is true if some queries are of classes that have no support.
+    - `device` is where its batches are.
     """
 
     classes: list[Any]
@@ -41,18 +42,13 @@ class Sampler(ABC):
     queries: int
     seed: int
     unseen: int = 0
-    _device: torch.device
-
-    @property
-    def device(self) -> torch.device:
-        """Where its batches are."""
-        return self._device
+    device: torch.device
 
     @checks_types
     def to(self: _Self, device: torch.device | str) -> _Self:
         """A sampler of the same episodes on another device."""
         moved = copy.copy(self)
-        moved._device = torch.device(device)
+        moved.device = torch.device(device)
         return moved
 
     @abstractmethod

@@ -69,7 +69,8 @@ class EpisodeSampler(RandomSampler):
     - `skip_small` leaves out classes with under `shot + query` rows, which are otherwise refused.
     - `names`, one for each distinct label, are what an error calls the classes.
 
-    The sampler's attribute `classes` holds the sorted distinct labels.
+    The sampler's attribute `classes` holds the sorted distinct labels, and `device` is where it
+    draws.
     """
 
     @checks_types
@@ -100,18 +101,14 @@ class EpisodeSampler(RandomSampler):
         self.rows = rows[usable.repeat_interleave(sizes)].to(device)
         self.bounds = F.pad(sizes[usable].cumsum(0), (1, 0)).to(device)
         self.pool = usable.nonzero().flatten().to(device)
-
-    @property
-    def device(self) -> torch.device:
-        """Where the episodes are drawn."""
-        return self.rows.device
+        self.device = self.rows.device
 
     @checks_types
     def to(self, device: torch.device | str) -> "EpisodeSampler":
         """A sampler of the same episodes on another device."""
         moved = copy.copy(self)
         moved.rows, moved.bounds = self.rows.to(device), self.bounds.to(device)
-        moved.pool = self.pool.to(device)
+        moved.pool, moved.device = self.pool.to(device), moved.rows.device
         return moved
 
     def sample(self, start: int | Tensor, count: int) -> EpisodeBatch:

@@ -40,7 +40,7 @@ class ListSampler(Sampler):
         self.seed = signed_seed(seed)
         self.classes, codes = encode_labels(labels)
         self.row_count = len(codes)
-        self._device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
+        self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
         data, found = _Data(self.classes, codes.tolist(), names, row_numbers), []
         for number, episode in enumerate(episodes):
             try:

@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Iterator, Mapping
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Sampler
 
 from fastfs.arguments import at_least, checks_types
+from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.samplers.fixed import EpisodeSampler
 from fastfs.errors import InputError
 
@@ -43,7 +43,8 @@ class EpisodeBatchSampler(Sampler[list[int]]):
             raise InputError("give both rank and world_size, or neither")
         self._shard = None
         if rank is not None and world_size is not None:
-            self._shard = at_least("rank", rank, 0), at_least("world_size", world_size, rank + 1)
+            rank = at_least("rank", rank, 0)
+            self._shard = Ranks(rank, at_least("world_size", world_size, rank + 1))
         source = self._source = sampler.to("cpu")
         self._episodes = at_least("episodes", episodes, 1)
         self._batch_size = at_least("batch_size", batch_size, 1)
@@ -62,10 +63,10 @@ class EpisodeBatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         """Batches in a whole epoch, on each rank."""
-        return -(-self._episodes // (self._batch_size * self._ranks()[1]))
+        return -(-self._episodes // (self._batch_size * self._ranks().count))
 
     def __iter__(self) -> Iterator[list[int]]:
-        rank, ranks = self._ranks()
+        rank, ranks = self._ranks().rank, self._ranks().count
         position = self._began = self._upcoming
         end = self._epoch_end()
         if (end - position) % ranks:
@@ -124,7 +125,7 @@ class EpisodeBatchSampler(Sampler[list[int]]):
         """
         position = self._position
         if consumed is not None:
-            done = at_least("consumed", consumed, 0) * self._batch_size * self._ranks()[1]
+            done = at_least("consumed", consumed, 0) * self._batch_size * self._ranks().count
             position = min(self._began + done, self._epoch_end())
         return {**self._identity, "position": position}
 
@@ -149,8 +150,6 @@ class EpisodeBatchSampler(Sampler[list[int]]):
     def _epoch_end(self) -> int:
         return (self._began // self._episodes + 1) * self._episodes
 
-    def _ranks(self) -> tuple[int, int]:
+    def _ranks(self) -> Ranks:
         """The rank and world size, read late: a trainer may start its group after the loader."""
-        if self._shard is None and dist.is_available() and dist.is_initialized():
-            return dist.get_rank(), dist.get_world_size()
-        return self._shard or (0, 1)
+        return self._shard or Ranks.of(True)

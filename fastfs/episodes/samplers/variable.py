@@ -70,7 +70,7 @@ class VariableSampler(RandomSampler):
         if dirichlet is not None and not 0 < dirichlet < math.inf:
             raise InputError(f"`dirichlet=` must be a positive number; got {dirichlet}")
         self.dirichlet = dirichlet
-        self._device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
+        self.device = labels.device if isinstance(labels, Tensor) else torch.device("cpu")
         # An even sampler of the largest episodes checks the classes and lays out their rows.
         sizes: dict[str, Any] = {"way": self._slots, "shot": self.shot[1], "skip_small": skip_small}
         sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
@@ -100,8 +100,8 @@ class VariableSampler(RandomSampler):
 
     def _draw(self, start: int, count: int) -> VariableBatch:
         """Draw episodes on the CPU, with the keys that csrc/draw.h gives them."""
-        stream = derive(self.rows.new_full((), signed_seed(self.seed)), 0)
-        keys = derive(stream, torch.arange(count) + as_int64("start", start))[:, None]
+        seed, start = signed_seed(self.seed), as_int64("start", start)
+        keys = derive(derive(self.rows.new_full((), seed), 0), torch.arange(count) + start)[:, None]
         slots = torch.arange(self._slots)
         group = _between(derive(keys, _GROUP), (0, len(self._cells) - 2))
         first, end = self._cells[group], self._cells[group + 1]
@@ -112,8 +112,10 @@ class VariableSampler(RandomSampler):
         sizes = self.bounds[cells + 1] - self.bounds[cells]
         queries = _within(self._shares(keys, used), (sizes - shots) * used)
         most = int((shots + queries).max()) if count else 1
+        # Each slot's first rows [count,slots,most]. The kernel needs one group, and all to exist.
         if len(self._cells) == 2 and count and most <= sizes.min():
-            picks = self._picks_of_the_kernel(start, count, most)
+            episodes = torch.tensor(start), seed, count, self._slots, most, 0
+            picks = draw(self.rows, self.bounds, *episodes)[1].view(count, self._slots, most)
         else:
             picks = _shuffled_prefix(derive(keys, slots + 1), sizes, most)
             picks = self.rows[(self.bounds[cells, None] + picks).clamp(0, len(self.rows) - 1)]
@@ -121,12 +123,6 @@ class VariableSampler(RandomSampler):
         query, labels = self._packed(picks, shots, queries, self.queries)
         classes = self.pool[cells].masked_fill(~seen, PADDING)[:, : self.way[1]]
         return VariableBatch(classes, *support, query, labels.masked_fill(labels >= way, UNSEEN))
-
-    def _picks_of_the_kernel(self, start: int, count: int, most: int) -> Tensor:
-        """Each slot's first rows [count,slots,most], if there is one group and they all exist."""
-        first, seed = torch.tensor(as_int64("start", start)), signed_seed(self.seed)
-        rows = draw(self.rows, self.bounds, first, seed, count, self._slots, most, 0)[1]
-        return rows.view(count, self._slots, most)
 
     def _shares(self, keys: Tensor, used: Tensor) -> Tensor:
         """Each slot's number of queries [count,slots], from keys [count,1]."""

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Real
@@ -118,8 +118,10 @@ def train(
 
 
 class _Run(Run):
+    """One call of `train`. Its `samplers` are those of training and of validation."""
+
     def __init__(
-        self, model: nn.Module, samplers: Sequence[Sampler], schedule: Schedule, ranks: Ranks
+        self, model: nn.Module, samplers: tuple[Sampler, Sampler], schedule: Schedule, ranks: Ranks
     ) -> None:
         super().__init__(model, schedule.max_steps, schedule.validate_every, ranks)
         (self.sampler, self.validation), self.schedule = samplers, schedule

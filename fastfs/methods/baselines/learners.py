@@ -12,11 +12,6 @@ from fastfs.nn.iterative import IterativeHead, above
 from fastfs.nn.learners import MAML, AfterRidge, FineTuner, ProtoNet
 from fastfs.nn.names import HEADS
 
-_TRAITS: dict[str, dict[str, Any]] = {
-    "ridge": {"paper_name": "rr", "trains": True},
-    "nearest": {"paper_name": "nn"},
-}
-
 
 def _head(kind: Any, width: int, way: int, classes: Tensor, **settings: Any) -> nn.Module:
     return AfterRidge(kind(**settings)) if issubclass(kind, IterativeHead) else kind(**settings)
@@ -36,7 +31,7 @@ def _fine_tuner(width: int, way: int, classes: Tensor, **settings: Any) -> nn.Mo
 
 
 for name, kind in HEADS.items():
-    traits = {"trains": False, "transductive": kind.transductive, **_TRAITS.get(name, {})}
+    traits = {"trains": name == "ridge", "transductive": kind.transductive}
     holder = None if issubclass(kind, IterativeHead) else kind  # training moves `lam` and `scale`
     register_learner(name, partial(_head, kind), settings=keywords(kind), holder=holder, **traits)
 register_learner("proto", lambda width, *_: ProtoNet(width))
@@ -48,6 +43,4 @@ for name, exact in {"maml": True, "fomaml": False}.items():
         fixed_way=True,
         settings=keywords(MAML) | {"second_order": exact},
     )
-register_learner(
-    "finetune", _fine_tuner, pretrains=True, paper_name="ft", settings=keywords(FineTuner, 2)
-)
+register_learner("finetune", _fine_tuner, pretrains=True, settings=keywords(FineTuner, 2))

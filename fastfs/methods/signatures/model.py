@@ -1,7 +1,7 @@
 """Distributional signatures (Bao, Wu, Chang and Barzilay, ICLR 2020)."""
 
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -87,8 +87,8 @@ class Signatures(EpisodeModel):
         return self.corpus.documents_per_batch // (8 if self.ablation in _WIDE else 1)
 
     @property
-    def _table(self) -> Tensor:
-        """The word vectors, in half precision if that is exact: kernels wait for their bytes."""
+    def word_table(self) -> Tensor:
+        """Internal: the word vectors, in float16 if that is exact, which kernels read faster."""
         table = self.corpus.table
         if self.half_bits is None or table.dtype != torch.float32 or table.requires_grad:
             return table
@@ -101,7 +101,7 @@ class Signatures(EpisodeModel):
         with record_function("signatures.score"):
             scores = self.scorer(x, offsets)
         with record_function("signatures.pool"):
-            pooled = attention_pool(self._table, scores, offsets, ids=ids)
+            pooled = attention_pool(self.word_table, scores, offsets, ids=ids)
         with record_function("signatures.head"):
             (count, way), sizes = batch.classes.shape, [rows.shape[1] for rows in batch[1:]]
             support, query = pooled.unflatten(0, (count, sum(sizes))).split(sizes, 1)
@@ -130,10 +130,7 @@ class Signatures(EpisodeModel):
 
         The scorer's input then depends on no weight, so it is made for many steps at once.
         """
-        if not self._has_kernels():
-            return None
-        scorer, head = cast(BiLSTMScorer, self.scorer), cast(RidgeHead, self.head)
-        return fused_steps(self._table, self.tokens, scorer, head, optimizer)
+        return fused_steps(self, optimizer) if self._has_kernels() else None
 
     def _has_kernels(self) -> bool:
         if type(self.scorer) is not BiLSTMScorer or type(self.head) is not RidgeHead:
@@ -161,7 +158,7 @@ class Signatures(EpisodeModel):
         else:
             general = self.general.index_select(0, words)
         entropy = self.variant == "paper"
-        specific = token_signal(self._table, ids, bounds, probes, entropy=entropy)
+        specific = token_signal(self.word_table, ids, bounds, probes, entropy=entropy)
         return torch.stack([general.to(specific.dtype), specific], 1)
 
     def _scorer_input(self, x: Tensor, rows: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
@@ -196,7 +193,7 @@ class _Fused(EpisodeModel):
         probes = model.probes(F.embedding(batch.support, model.means), labels, way)
         weights = (each.detach() for each in (scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v))
         scores = signature_scores(
-            *(model._table, corpus.ids, corpus.offsets, self.general),
+            *(model.word_table, corpus.ids, corpus.offsets, self.general),
             *(torch.cat([batch.support, batch.query], 1), probes, model.variant == "paper"),
             *(*weights, F.one_hot(labels, way).float(), head.lam.detach()[None]),
         )

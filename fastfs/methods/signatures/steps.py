@@ -3,7 +3,7 @@
 `training_step` on the module takes the same steps, and is what the tests compare these with.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,21 +11,12 @@ from torch import Tensor
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.model import FusedSteps
 from fastfs.episodes.training.adam import Adam
-from fastfs.nn import BiLSTMScorer, RidgeHead
 from fastfs.ops.signatures.function import signature_steps
 
 
-def fused_steps(
-    table: Tensor,
-    tokens: Callable[[EpisodeBatch], tuple[Tensor, Tensor, Tensor]],
-    scorer: BiLSTMScorer,
-    head: RidgeHead,
-    optimizer: Adam,
-) -> FusedSteps | None:
-    """The kernel's steps, if the `scorer` and `head` are all that learn.
-
-    `tokens` gives the ids [T], offsets and scorer's input [T,features] of a batch's documents.
-    """
+def fused_steps(model: Any, optimizer: Adam) -> FusedSteps | None:
+    """The kernel's steps for a Signatures `model`, if its biLSTM and ridge are all that learn."""
+    table, scorer, head = model.word_table, model.scorer, model.head
     learned = [scorer.w_ih, scorer.w_hh, scorer.bias, scorer.v, head.log_scale, head.log_lam]
     learning = {each for each in optimizer.moments if each.requires_grad}
     if learning != set(learned) or len(learning) < len(learned):  # frozen, added or tied
@@ -38,7 +29,7 @@ def fused_steps(
     parts += [held[name] for name in ("exp_avg", "exp_avg_sq") for held in moments]
 
     def take(batch: EpisodeBatch, steps: int) -> Tensor | None:
-        (ids, offsets, x), (count, way) = tokens(batch), batch.classes.shape
+        (ids, offsets, x), (count, way) = model.tokens(batch), batch.classes.shape
         sizes = (count // steps, way, batch.support.shape[1] // way, batch.query.shape[1] // way)
         state, losses = signature_steps(
             *(torch.cat([part.flatten() for part in parts]).view(3, -1), table, ids, x, offsets),

@@ -15,6 +15,7 @@ from fastfs.episodes.features import name_of
 from fastfs.errors import InputError, InputTypeError
 from fastfs.methods import registry
 from fastfs.methods.composed import Composed, Fixed
+from fastfs.methods.inputs import INPUTS
 from fastfs.methods.registry import Learner, Method, Parts, Representation
 from fastfs.methods.settings import as_setting, keywords, learnable, recorded
 from fastfs.methods.user import names
@@ -31,7 +32,7 @@ from fastfs.nn.names import HEADS
 
 _KINDS = ("documents", "episodic", "whole")
 # Each input, and what a head that is given alone then classifies. The first that is there wins.
-_INPUTS = {"features": "features", "vectors": "avg", "encoder": "sentence"}
+_UNDER_A_HEAD = {"features": "features", "vectors": "avg", "encoder": "sentence"}
 
 
 class _Given(NamedTuple):
@@ -69,9 +70,7 @@ def as_method(model: Any, **inputs: Any) -> Method:
     """
     if isinstance(model, Method):
         return model
-    given = tuple(
-        kind for kind in ("vectors", "encoder", "features") if inputs.get(kind) is not None
-    )
+    given = tuple(kind for kind in INPUTS if inputs.get(kind) is not None)
     listed = model if isinstance(model, tuple | list) else [model]
     listed = names.parts_of(model) if isinstance(model, str) else listed
     if len(listed) not in (1, 2):
@@ -83,7 +82,7 @@ def as_method(model: Any, **inputs: Any) -> Method:
         alone = (
             only.is_head if isinstance(only, _Given) else registry.find_learner(only) is not None
         )
-        under = next((_INPUTS[kind] for kind in _INPUTS if kind in given), "sentence")
+        under = next((each for kind, each in _UNDER_A_HEAD.items() if kind in given), "sentence")
         parts = [under, only] if alone else [only, "ridge"]
     first, second = parts
     called = "+".join(part if isinstance(part, str) else part.name for part in parts)
@@ -101,15 +100,13 @@ def _as_ours(part: Any) -> tuple[Any, dict[str, Any]]:
         if part is kind:
             return name, {}
         if type(part) is kind:
-            defaults = keywords(kind)
-            held = {key: getattr(part, key) for key in defaults}
-            held = {
-                key: as_setting(each) if torch.is_tensor(each) else each
-                for key, each in held.items()
-            }
-            return name, {
-                key: held[key] for key in held if key == "lam" or held[key] != defaults[key]
-            }
+            settings = {}
+            for key, default in keywords(kind).items():
+                held = getattr(part, key)
+                held = as_setting(held) if torch.is_tensor(held) else held
+                if key == "lam" or held != default:
+                    settings[key] = held
+            return name, settings
     return part, {}
 
 
@@ -164,8 +161,8 @@ def _representation(own: _Given, given: tuple[str, ...]) -> Representation:
         raise InputError(f"{name} is a head, so it comes after the +, as in avg+{name}")
     if kind not in _KINDS:
         raise InputError(f"the kind of {name} must be one of {', '.join(_KINDS)}; got {kind!r}")
-    if not set(reads) <= set(_INPUTS):
-        raise InputError(f"the `reads` of {name} must be among {', '.join(_INPUTS)}; got {reads}")
+    if not set(reads) <= set(INPUTS):
+        raise InputError(f"the `reads` of {name} must be among {', '.join(INPUTS)}; got {reads}")
     if isinstance(own.made, nn.Module):
         raise InputError(
             f"{name} is built anew for each split and seed, so give a class or a function that "

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.errors import InputError
@@ -46,10 +45,8 @@ class AnonymousInputs:
         """The documents' tokens, with their word vectors."""
         whole = self._reading("vectors").corpus
         order = self._order.to(whole.ids.device)
-        lengths = whole.offsets.diff()[order]
-        offsets = F.pad(lengths.cumsum(0), (1, 0))
-        shifts = (whole.offsets[order] - offsets[:-1]).repeat_interleave(lengths)
-        ids = whole.ids[shifts + torch.arange(len(shifts), device=order.device)]
+        ids, offsets = whole.gather(order)
+        ids = ids[: len(whole.ids)]  # a GPU pads them
         contextual = whole.word_of_row is not None
         return EmbeddedCorpus(
             Corpus(whole.words, whole.word_ids(ids), offsets),

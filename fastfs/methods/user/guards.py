@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.episodes.batches import Batch, EpisodeBatch, PlainBatch
-from fastfs.episodes.model import UsersModel, documents_per_batch, evaluating
+from fastfs.episodes.model import UsersModel, evaluating
 from fastfs.episodes.shuffling import check_logits
 from fastfs.episodes.stock import UsersCode
 from fastfs.errors import InputError
@@ -58,10 +58,6 @@ class GuardedRepresentation(UsersCode, Embedder):
                 f"{name} was given documents' numbers, as a representation is, and asked them for "
                 f'`{error.name}`; a model of whole episodes must have kind = "whole"'
             ) from error
-
-    @property
-    def documents_per_batch(self) -> int:
-        return documents_per_batch(self.own)
 
     def forward(self, rows: Tensor) -> Tensor:
         distinct, slots = self.places[rows].unique(return_inverse=True)  # which also sorts them
