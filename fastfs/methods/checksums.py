@@ -8,19 +8,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fastfs.fingerprints import fingerprint_json, sha256_of
 from fastfs.ops import native
 from fastfs.storage import PathLike
 
 
 def checksum(paths: Iterable[PathLike]) -> str:
     """A hash of every byte of the files."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with open(path, "rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-            digest.update(file.tell().to_bytes(8, "little"))
-    return digest.hexdigest()[:16]
+    return fingerprint_json([sha256_of(path) for path in paths])
 
 
 def tensor_checksum(tensor: Tensor) -> str:
