@@ -20,6 +20,7 @@ from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal, remove_checkpoint
 from fastfs.errors import InputError
 from fastfs.experiments.fitting import BoundModel, Fitting, backend_of
+from fastfs.experiments.lists import classes_of
 from fastfs.experiments.records import Run
 from fastfs.experiments.settings import (
     DataEntry,
@@ -117,7 +118,11 @@ def evaluate_saved(
     trained = TrainedModel.load(folder)
     method = trained.method(model, data.head)
     trial = _trial_like_training(trained, data, method, part, even)
-    trained.warn_of_seen_classes(trial.documents, trial.sampler())
+    if trial.documents.fingerprint == trained.data["fingerprint"]:
+        classes = classes_of(trial.sampler())
+        if seen := classes & set(trained.split.indices(trial.documents, "train")):
+            warning = "%d of these %d classes trained the model, so this is not few-shot accuracy"
+            _log.warning(warning, len(seen), len(classes))
     vectors: Any = data.vectors
     if filler := oov_model or (trained.vectors or {}).get("oov", {}).get("name"):
         vectors = _filled(trained.open_vectors(vectors), filler, trial, device)

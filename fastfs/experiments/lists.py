@@ -128,7 +128,7 @@ def task_of(sampler: ListSampler) -> Task:
 def split_around(sampler: ListSampler, documents: Documents, seed: int) -> ClassSplit:
     """The list's classes are the test classes. A quarter of the others validate, and the rest
     train, if there are enough for both."""
-    test, way = _classes_of(sampler, documents), sampler.way[1]
+    test, way = [documents.classes[label] for label in classes_of(sampler)], sampler.way[1]
     others = sorted(
         set(documents.classes) - set(test), key=lambda name: fingerprint_json([seed, name])
     )
@@ -141,17 +141,17 @@ def check_splits(sampler: ListSampler, documents: Documents, splits: list[ClassS
     """Refuse several splits for a list, or one that trains or validates on its classes."""
     if len(splits) > 1:
         raise InputError("`episode_list=` has one set of test classes, so give one split")
-    for name in _classes_of(sampler, documents):
-        if name in splits[0].train or name in splits[0].val:
-            raise InputError(
-                f"{documents.name}: the class {name!r} is in `episode_list=`, so the split may "
-                "not train or validate on it"
-            )
+    seen = {*splits[0].indices(documents, "train"), *splits[0].indices(documents, "val")}
+    if shared := seen & classes_of(sampler):
+        raise InputError(
+            f"{documents.name}: the class {documents.class_names[min(shared)]!r} is in "
+            "`episode_list=`, so the split may not train or validate on it"
+        )
 
 
-def _classes_of(sampler: ListSampler, documents: Documents) -> list[str]:
-    """The classes that have a row in the list."""
-    return [documents.classes[sampler.classes[code]] for code in sampler.pool.tolist()]
+def classes_of(sampler: Sampler) -> set[int]:
+    """The labels of the classes that a sampler's episodes can have."""
+    return {sampler.classes[code] for code in sampler.pool.tolist()}
 
 
 def _for_this_data(episode: Any, known: _Data) -> Any:

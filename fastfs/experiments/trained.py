@@ -18,7 +18,6 @@ from fastfs.arguments import as_device, checks_types
 from fastfs.encoders.contextual import PREFIX, ContextualVectors, open_word_vectors
 from fastfs.encoders.sentence import settings_of
 from fastfs.episodes import Schedule
-from fastfs.episodes.samplers.base import Sampler
 from fastfs.episodes.stock import UsersCode
 from fastfs.episodes.training.episodic import TrainingReport
 from fastfs.errors import InputError
@@ -280,18 +279,6 @@ class TrainedModel:
         settings = [self.name, self.options, self.text, self.data["fingerprint"]]
         used = [each["fingerprint"] for each in (self.vectors, self.encoder) if each]
         return fingerprint_json([weights, settings, used, self.split.fingerprint])
-
-    def warn_of_seen_classes(self, documents: Documents, sampler: Sampler) -> None:
-        """Internal: warn if the model was trained on any of the sampler's classes."""
-        if documents.fingerprint != self.data["fingerprint"]:
-            return
-        classes = {sampler.classes[code] for code in sampler.pool.tolist()}
-        if seen := classes & set(self.split.indices(documents, "train")):
-            _log.warning(
-                "%d of these %d classes trained the model, so this is not few-shot accuracy",
-                len(seen),
-                len(classes),
-            )
 
     @checks_types
     def save(self, folder: PathLike) -> None:

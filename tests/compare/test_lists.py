@@ -151,3 +151,13 @@ def test_evals_tables_mark_the_step_cap_and_a_transductive_head(command):
     command(f"train data.jsonl {settings} --shot 1 --max-steps 1 --episodes 2 --out model")
     printed = command("eval model data.jsonl --episodes 2 --details")
     assert printed.count("step cap") == printed.count("other queries") == 2
+
+
+def test_a_split_by_class_names_may_not_train_on_a_lists_classes(command):
+    names = [f"topic {label}" for label in range(15)]
+    Path("labels.json").write_text(json.dumps(names))
+    split = {"train": names[:5], "val": names[5:10], "test": names[10:]}
+    Path("named.json").write_text(json.dumps(split))
+    Path("list.jsonl").write_text('{"support": [0, 1], "query": [15, 16, 30]}\n')
+    line = f"{COMPARE} --model signatures --episode-list list.jsonl --splits named.json"
+    assert "the class 'topic 0' is in --episode-list" in command(line, status=2)
