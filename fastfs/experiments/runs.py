@@ -121,7 +121,8 @@ class Runner:
         return None
 
     def _journal(self, job: Job) -> Journal | None:
-        return self.folder and Journal(self.folder / "runs" / f"{job.key}.accuracies", job.key)
+        name = f"runs/{job.key}.accuracies"
+        return Journal(self.folder / name, job.key) if self.folder else None
 
     def _predictions(self, job: Job) -> Path | None:
         return self.folder / job.predictions_file if self.folder and self.exports else None
