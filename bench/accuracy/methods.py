@@ -160,7 +160,8 @@ def main():
 
     for plan in plans:
         rows = [
-            figures_of(each.row) for each in compare.run(plan, out=options.out, progress=progress)
+            figures_of(each.summary)
+            for each in compare.run(plan, out=options.out, progress=progress)
         ]
         print(aligned(list(rows[0]), [list(row.values()) for row in rows], names=2), end="\n\n")
         results.save(options, FIGURES, rows, keys=3)

@@ -93,8 +93,6 @@ class Result:
         """Internal: the record, with its fields as attributes."""
         return msgspec.convert(self.record, Summary)
 
-    row = summary
-
 
 @checks_types
 def difference(

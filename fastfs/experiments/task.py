@@ -119,15 +119,19 @@ class Task:
         return random_split(names, seed=seed, way=way + unseen)
 
     @checks_types
-    def sampler(self, documents: Documents, split: ClassSplit, part: str, seed: int) -> Any:
+    def sampler(self, documents: Documents, split: ClassSplit | None, part: str, seed: int) -> Any:
         """Episodes of the split's "train", "val" or "test" classes, or of "all" in `documents`.
 
         It is a VariableSampler if they are `uneven`, and else an EpisodeSampler.
         """
         shared: dict[str, Any] = {"way": self.way, "shot": self.shot, "seed": seed}
         shared |= {"names": documents.class_names, "skip_small": self.skip_small}
-        every = list(range(len(documents.classes)))
-        shared["classes"] = every if part == "all" else split.indices(documents, part)
+        if part == "all":
+            shared["classes"] = list(range(len(documents.classes)))
+        elif split is None:
+            raise InputError(f"the {part} classes are those of a split, so give `split=`")
+        else:
+            shared["classes"] = split.indices(documents, part)
         if self.groups and self.groups.values is None:
             raise InputError("these episodes keep to groups, so give each row's with `groups=`")
         try:
