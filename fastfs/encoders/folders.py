@@ -3,14 +3,13 @@
 Nothing here imports transformers or sentence-transformers.
 """
 
-import hashlib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_json
+from fastfs.fingerprints import fingerprint_json, sha256_of
 from fastfs.storage import PathLike
 from fastfs.text import hub
 from fastfs.text.streams import read_json
@@ -86,11 +85,7 @@ def _sha256(path: Path) -> str:
     target = path.resolve()
     if target.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", target.name):
         return target.name  # the hub's cache names a large file after this very hash
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+    return sha256_of(path)
 
 
 def _patterns(folder: Path | None, sentences: bool) -> list[str]:
