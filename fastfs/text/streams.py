@@ -89,21 +89,16 @@ def read_lines(
     """
     if newline not in (None, "", "\n", "\r", "\r\n"):
         raise InputError(f"newline must be None or a line end, not {newline!r}")
-    yield from _lines(path, encoding, newline, joined, _measured_bytes)
+    yield from _lines(path, encoding, newline, joined)
 
 
 def _lines(
-    path: PathLike, encoding: str, newline: str | None, joined: bool, measured: Callable[..., Any]
+    path: PathLike, encoding: str, newline: str | None, joined: bool, *, is_table: bool = False
 ) -> Iterator[str]:
-    """Yield a file's lines. `measured` opens it, and refuses a huge one before any parsing."""
     name = display_name(path)
     longest = MAX_FILE_BYTES if format_suffix(path) in JSON_SUFFIXES else MAX_LINE_CHARS
-    number = size = 0
-    with measured(path, encoding) as stream, _decoded(stream, name, encoding, newline) as text:
-        while line := text.readline(longest + 2):
-            number += 1
-            size += len(line)
-            check_size(name, size)
+    with _open_text(path, encoding, newline, is_table) as text:
+        for number, line in enumerate(iter(partial(text.readline, longest + 2), ""), 1):
             line = line.rstrip("\r\n")
             if len(line) > longest:
                 raise InputError(
@@ -125,61 +120,45 @@ def _lines(
 
 
 @contextmanager
-def _decoded(
-    stream: IO[bytes], name: str, encoding: str, newline: str | None = None
+def _open_text(
+    path: PathLike, encoding: str, newline: str | None, is_table: bool
 ) -> Iterator[IO[str]]:
-    try:
-        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
-    except LookupError as error:
-        raise InputError(f"unknown encoding {encoding!r}") from error
-    try:
-        yield text
-    except UnicodeError as error:
-        raise _not_text(name, encoding) from error
-    finally:
-        if not text.closed:
-            text.detach()  # or the wrapper would close the stream
+    """Open a file after one quick pass, which checks the limits on bytes and on a table's lines.
 
-
-@contextmanager
-def _measured_bytes(path: PathLike, encoding: str) -> Iterator[IO[bytes]]:
-    """Open a file that is within the limit on bytes. A pipe cannot be measured ahead."""
-    with open_bytes(path) as stream:
-        if path != STDIN and os.path.isfile(path):
-            stream.seek(MAX_FILE_BYTES)
-            check_size(display_name(path), MAX_FILE_BYTES + len(stream.read(1)))
-            stream.seek(0)
-        yield stream
-
-
-@contextmanager
-def _measured_rows(path: PathLike, encoding: str) -> Iterator[IO[bytes]]:
-    """Open a file that is within the limits on bytes and on lines. A pipe is first copied."""
+    A pipe can be read only once, so it is first copied.
+    """
     name = display_name(path)
     with open_bytes(path) as stream, ExitStack() as copies:
         if path != STDIN and os.path.isfile(path):
             check_size(name, os.path.getsize(path))
         else:
-            pipe, stream = stream, copies.enter_context(tempfile.SpooledTemporaryFile(2**24))
+            pipe, stream = stream, copies.enter_context(tempfile.TemporaryFile())
             while data := pipe.read(_BLOCK):
                 stream.write(data)
                 check_size(name, stream.tell())
             stream.seek(0)
-        ends = 0
-        with _decoded(stream, name, encoding) as text:
+        try:
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
+        except LookupError as error:
+            raise InputError(f"unknown encoding {encoding!r}") from error
+        try:
+            ends = 0
             while block := text.read(_BLOCK):
-                ends += block.count("\n")
                 check_size(name, stream.tell())
-                check_rows(name, ends + (not block.endswith("\n")))
-        stream.seek(0)
-        yield stream
+                if is_table:
+                    ends += block.count("\n")
+                    check_rows(name, ends + (not block.endswith("\n")))
+        except UnicodeError as error:
+            raise _not_text(name, encoding) from error
+        text.seek(0)
+        yield text
 
 
 class Lines:
     """A file's lines, to be taken once. Only those that were looked at ahead are held in memory."""
 
     def __init__(self, path: PathLike, encoding: str) -> None:
-        self._lines = _lines(path, encoding, None, True, _measured_rows)
+        self._lines = _lines(path, encoding, None, True, is_table=True)
 
     def __iter__(self) -> Iterator[str]:
         return self._lines
