@@ -10,8 +10,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from fastfs.errors import InputError
 from fastfs.text.streams import format_suffix, read_json
 
@@ -113,13 +111,6 @@ def find_token_table(model: str) -> tuple[Path, str]:
     with reporting(f"cannot read {path}"), safe_open(path, "pt") as weights:
         keys = weights.keys()
     return path, _table_key(model, keys)
-
-
-def read_tensor(path: Path, key: str) -> Tensor:
-    from safetensors import safe_open
-
-    with safe_open(path, "pt") as weights:
-        return weights.get_tensor(key)
 
 
 def fetching(model: str) -> AbstractContextManager[None]:

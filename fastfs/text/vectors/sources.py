@@ -3,10 +3,10 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +21,7 @@ from fastfs.text.streams import read_lines
 from fastfs.text.tables.columns import log
 from fastfs.text.tokenizer import Tokenizer
 from fastfs.text.vectors.table import TABLE_FILE, VOCABULARY_FILE, Vectors, all_end_in_space
-from fastfs.text.vectors.word2vec import VectorFile, VectorRow
-
-T = TypeVar("T")
+from fastfs.text.vectors.word2vec import VectorFile
 
 
 class VectorSource(Identified, ABC):
@@ -99,17 +97,18 @@ def open_vectors(source: PathLike, *, fingerprint: str | None = None) -> VectorS
     return opened
 
 
-def _match(words: Sequence[str], entries: Iterable[tuple[str, T]]) -> list[T | None]:
-    """Each word's entry, in one pass that keeps only the wanted ones."""
-    wanted, wanted_lower = set(words), {word.lower() for word in words}
-    exact: dict[str, T] = {}
-    any_case: dict[str, T] = {}
-    for word, entry in entries:
-        if (lower := word.lower()) in wanted_lower:
-            any_case.setdefault(lower, entry)
-            if word in wanted:
-                exact.setdefault(word, entry)
-    return [exact.get(word, any_case.get(word.lower())) for word in words]
+class _Spellings:
+    """Finds a word's first place in a list: as it is spelled, or else in any letter case."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        places = range(len(words))[::-1]  # backwards, so that the first of equal words wins
+        self._exact = dict(zip(reversed(words), places, strict=True))
+        self._any_case = dict(zip(map(str.lower, reversed(words)), places, strict=True))
+
+    def find(self, words: Sequence[str]) -> tuple[list[bool], list[int]]:
+        """Give whether each word is in the list, and the places of those that are."""
+        places = [self._exact.get(word, self._any_case.get(word.lower())) for word in words]
+        return [at is not None for at in places], [at for at in places if at is not None]
 
 
 class _FileSource(VectorSource):
@@ -128,27 +127,24 @@ class _FileSource(VectorSource):
         return Vectors(words, np.frombuffer(data, np.float32).reshape(-1, self.dim))
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
-        rows = _match(words, self._entries(words))
-        table = np.array([self._file.parse(row) for row in rows if row is not None], np.float32)
-        return [row is not None for row in rows], torch.from_numpy(table.reshape(-1, self.dim))
-
-    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, VectorRow]]:
-        wanted, padded = {word.lower() for word in words}, []
-        for row in self._file.rows(words):
-            yield row[1], row
-            if (bare := _bare(row[1])) != row[1] and bare.lower() in wanted:
-                padded.append((bare, row))
-        yield from padded
+        wanted = {word.lower() for word in words}
+        rows = [
+            row
+            for row in self._file.rows(words)
+            if row[1].lower() in wanted or _bare(row[1]).lower() in wanted
+        ]
+        spelled = [word for _, word, _ in rows]
+        known, places = _Spellings([*spelled, *map(_bare, spelled)]).find(words)
+        table = np.array([self._file.parse(rows[at % len(rows)]) for at in places], np.float32)
+        return known, torch.from_numpy(table.reshape(-1, self.dim))
 
 
 def _bare(word: str) -> str:
-    """Space around a word is taken for the file's layout, unless the bare word has a row too."""
+    """Strip a word of the spaces that align columns. It is used only if no row is spelled so."""
     return word.strip(" \t") or word
 
 
 class _FolderSource(VectorSource):
-    _lookups = 0
-
     def __init__(self, folder: Path) -> None:
         self._files = [folder / TABLE_FILE, folder / VOCABULARY_FILE]
         if not self._files[1].is_file():
@@ -180,24 +176,12 @@ class _FolderSource(VectorSource):
         return Vectors(self._words, _finite(self.name, self._table, self._words))
 
     def _find(self, words: Sequence[str]) -> tuple[list[bool], Tensor]:
-        rows = _match(words, self._entries(words))
-        found = [row for row in rows if row is not None]
-        names = [self._words[row] for row in found]
-        return [row is not None for row in rows], _finite(self.name, self._table[found], names)
-
-    def _entries(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
-        self._lookups += 1
-        if self._lookups == 1:  # one pass costs less than the index, and may be the only one
-            return ((word, row) for row, word in enumerate(self._words))
-        rows = (row for word in words for row in self._spellings.get(word.lower(), ()))
-        return ((self._words[row], row) for row in rows)
+        known, rows = self._spellings.find(words)
+        return known, _finite(self.name, self._table[rows], [self._words[row] for row in rows])
 
     @cached_property
-    def _spellings(self) -> dict[str, tuple[int, ...]]:
-        rows: dict[str, tuple[int, ...]] = {}
-        for row, word in enumerate(map(str.lower, self._words)):
-            rows[word] = (*rows.get(word, ()), row)
-        return rows
+    def _spellings(self) -> _Spellings:
+        return _Spellings(self._words)
 
 
 class _ModelSource(VectorSource):
@@ -207,6 +191,8 @@ class _ModelSource(VectorSource):
     """
 
     def __init__(self, model: str, fingerprint: str | None = None) -> None:
+        from safetensors import safe_open
+
         self.name, self.tokenizer = model, Tokenizer(model=model)
         pieces = hub.load_tokenizer(model)
         self._index: dict[str, int] = pieces.get_vocab()
@@ -215,9 +201,10 @@ class _ModelSource(VectorSource):
         self._files = [hub.model_file(model, hub.TOKENIZER_FILE), weights]
         commit = None if os.path.isdir(model) else self._files[0].parent.name
         self.identity_details = {"commit": commit} if commit else {}
-        self._table = hub.read_tensor(weights, key)
         needed = max(self._index.values(), default=0) + 1
-        self._per_piece = _per_piece(weights, needed) if key == "embeddings" else {}
+        with safe_open(weights, "pt") as file:
+            self._table = file.get_tensor(key)
+            self._per_piece = _per_piece(file, weights, needed) if key == "embeddings" else {}
         if self._per_piece and fingerprint and fingerprint == fingerprint_files(self._files):
             # The fingerprint of the bare table, which is what fastfs 0.1.0 trained on.
             log.warning(
@@ -254,23 +241,20 @@ class _ModelSource(VectorSource):
         return [word in self._index for word in words], _finite(self.name, table.numpy(), found)
 
 
-def _per_piece(path: Path, pieces: int) -> dict[str, Tensor]:
-    """model2vec's "mapping" and "weights", each [pieces], where they change a vector."""
-    from safetensors import safe_open
-
+def _per_piece(file: Any, path: Path, pieces: int) -> dict[str, Tensor]:
+    """Read model2vec's "mapping" and "weights", each [pieces], where they change a vector."""
     neutral = {"mapping": torch.arange(pieces), "weights": torch.ones(pieces, dtype=torch.float32)}
     found = {}
-    with safe_open(path, "pt") as file:
-        for key in filter(set(file.keys()).__contains__, neutral):
-            values = file.get_tensor(key)
-            if values.ndim != 1 or len(values) < pieces:
-                raise InputError(
-                    f"{path}: {key} needs a value for each of {pieces:,} pieces, "
-                    f"but has shape {list(values.shape)}"
-                )
-            values = values[:pieces].to(neutral[key].dtype)
-            if not torch.equal(values, neutral[key].cpu()):
-                found[key] = values
+    for key in filter(set(file.keys()).__contains__, neutral):
+        values = file.get_tensor(key)
+        if values.ndim != 1 or len(values) < pieces:
+            raise InputError(
+                f"{path}: {key} needs a value for each of {pieces:,} pieces, "
+                f"but has shape {list(values.shape)}"
+            )
+        values = values[:pieces].to(neutral[key].dtype)
+        if not torch.equal(values, neutral[key].cpu()):
+            found[key] = values
     return found
 
 
