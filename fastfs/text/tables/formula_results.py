@@ -8,6 +8,9 @@ from functools import partial
 from typing import IO, Any
 from xml.sax.saxutils import escape
 
+from openpyxl import load_workbook
+from openpyxl.utils.datetime import to_excel
+
 # For a sheet's title and a cell's coordinate, the result's type and text as the file has them.
 Results = Mapping[str, Mapping[str, tuple[str, str]]]
 
@@ -18,9 +21,6 @@ _FORMULA_CELL = re.compile(
 
 def read_results(stream: IO[bytes], book: Any) -> Results:
     """Read the stored results of the formulas of `book`, which was loaded from `stream`."""
-    from openpyxl import load_workbook
-    from openpyxl.utils.datetime import to_excel
-
     formulas = {
         page.title: [cell.coordinate for cell in page._cells.values() if cell.data_type == "f"]
         for page in book.worksheets

@@ -9,6 +9,13 @@ from copy import copy
 from decimal import Decimal
 from typing import IO, Any
 
+from openpyxl import Workbook, load_workbook
+from openpyxl.styles import Alignment, Font
+from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.worksheet.datavalidation import DataValidation
+from openpyxl.worksheet.table import TableColumn
+
 from fastfs.errors import InputError
 from fastfs.text.tables.cell_values import as_text, as_value
 from fastfs.text.tables.columns import Typed
@@ -38,10 +45,7 @@ def write_workbook(file: IO[bytes], sheet: Sheet) -> None:
 
 
 def _new(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
-    """The table's page, each added column's number, and the results of any formulas."""
-    from openpyxl import Workbook
-    from openpyxl.styles import Alignment, Font
-
+    """Make a workbook. Gives its page, each added column's number, and no formulas' results."""
     page, body = Workbook().active, sheet.body()
     wrapped = Alignment(wrap_text=True, vertical="top")
     for number, cells in enumerate([*sheet.layout.title, sheet.header, *body], 1):
@@ -59,7 +63,7 @@ def _new(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
             page, column, [name, *sheet.choices.get(name, ()), *(c[column - 1] for c in body[:200])]
         )
     page.freeze_panes = f"A{top + 1}"
-    page.auto_filter.ref = f"A{top}:{_letter(len(sheet.header))}{top + len(body)}"
+    page.auto_filter.ref = f"A{top}:{get_column_letter(len(sheet.header))}{top + len(body)}"
     return page, {name: sheet.header.index(name) + 1 for name in sheet.added}, {}
 
 
@@ -69,8 +73,6 @@ def _lines(text: str) -> int:
 
 
 def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
-    from openpyxl import load_workbook
-
     with open_workbook(sheet.source or "") as stream:
         book = load_workbook(stream, rich_text=True)
         results = read_results(stream, book)
@@ -103,8 +105,6 @@ def _copy(sheet: Sheet, top: int) -> tuple[Any, dict[str, int], Results]:
 
 def _extend_ranges(page: Any, top: int, width: int, names: list[str]) -> None:
     """Extend filters and tables over the new columns, which sorting would leave behind."""
-    from openpyxl.worksheet.cell_range import CellRange
-    from openpyxl.worksheet.table import TableColumn
 
     def extended(part: Any) -> bool:
         if not (part is not None and part.ref and re.fullmatch(r"(\$?[A-Z]+\$?\d+:?)+", part.ref)):
@@ -177,16 +177,14 @@ def _widen(page: Any, column: int, values: Sequence[Any]) -> None:
         (each.min or 0) <= column <= (each.max or 0) for each in page.column_dimensions.values()
     ):
         longest = max(len(as_text(value)) for value in values)
-        page.column_dimensions[_letter(column)].width = min(max(longest + 4, 12), _WIDEST)
+        page.column_dimensions[get_column_letter(column)].width = min(max(longest + 4, 12), _WIDEST)
 
 
 def _offer(page: Any, column: int, rows: range, choices: Sequence[str]) -> None:
-    """A drop-down list in the column, which takes any other text too."""
-    from openpyxl.worksheet.datavalidation import DataValidation
-
+    """Put a drop-down list in the column, which takes any other text too."""
     if not rows:
         return
-    book, span = page.parent, f"{_letter(column)}{rows[0]}:{_letter(column)}{rows[-1]}"
+    book, letter = page.parent, get_column_letter(column)
     if _CHOICES in book.sheetnames and book[_CHOICES] is not page:
         del book[_CHOICES]
     hidden = book.create_sheet(_CHOICES)
@@ -195,15 +193,10 @@ def _offer(page: Any, column: int, rows: range, choices: Sequence[str]) -> None:
         _put(hidden.cell(number, 1), choice)
     rules = page.data_validations
     rules.dataValidation = [r for r in rules.dataValidation if _CHOICES not in (r.formula1 or "")]
-    if not any(f"{_letter(column)}{rows[0]}" in rule.sqref for rule in rules.dataValidation):
+    if not any(f"{letter}{rows[0]}" in rule.sqref for rule in rules.dataValidation):
         source = f"'{hidden.title}'!$A$1:$A${len(choices)}"
+        span = f"{letter}{rows[0]}:{letter}{rows[-1]}"
         rules.append(DataValidation("list", formula1=source, allow_blank=True, sqref=span))
     for number in rows:
         if (cell := page.cell(number, column)).value is None:
             cell.number_format = "@"  # 007 stays as it is typed
-
-
-def _letter(column: int) -> str:
-    from openpyxl.utils import get_column_letter
-
-    return get_column_letter(column)

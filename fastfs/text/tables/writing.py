@@ -15,7 +15,6 @@ from fastfs.text.tables.cell_values import as_json, as_text, as_value
 from fastfs.text.tables.reading import PARQUET_SUFFIXES, open_binary
 from fastfs.text.tables.sheet import Sheet
 from fastfs.text.tables.spreadsheet import delimited_line
-from fastfs.text.tables.workbook_writing import write_workbook
 
 _WITH_LISTS = (*streams.JSON_SUFFIXES, *PARQUET_SUFFIXES)
 
@@ -39,6 +38,8 @@ def write_table(path: PathLike, sheet: Sheet) -> None:
     try:
         with atomic_write(path, "wb") as file:
             if suffix == ".xlsx":
+                from fastfs.text.tables.workbook_writing import write_workbook  # loads openpyxl
+
                 write_workbook(file, sheet)
             elif suffix in PARQUET_SUFFIXES:
                 _write_parquet(file, sheet)
@@ -66,20 +67,19 @@ def _write_delimited(file: IO[bytes], sheet: Sheet, suffix: str) -> None:
 
 
 def _has_mark(sheet: Sheet) -> bool:
-    if sheet.source in (None, streams.STDIN) or not os.path.isfile(sheet.source or ""):
+    if sheet.source is None or sheet.source == streams.STDIN or not os.path.isfile(sheet.source):
         return False
-    with streams.open_bytes(sheet.source or "") as stream:
+    with streams.open_bytes(sheet.source) as stream:
         return stream.read(3) == codecs.BOM_UTF8
 
 
 def _json_rows(sheet: Sheet) -> Iterator[bytes]:
+    """Encode each row that is not empty. One that came from JSON keeps its own keys."""
     names = _distinct(sheet.header)
     for row, cells in zip(sheet.rows, sheet.body(), strict=True):
         if row.cells:
             found = dict(zip(names, cells, strict=True))
-            own = (
-                names if sheet.layout.is_grid else [*row.header, *sheet.added]
-            )  # a row keeps its keys
+            own = names if sheet.layout.is_grid else [*row.header, *sheet.added]
             yield as_json({name: found[name] for name in own if name in found})
 
 
