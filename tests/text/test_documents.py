@@ -209,8 +209,35 @@ def test_xlsx_sheet_that_could_continue_the_table_is_refused(tmp_path):
     path, first = tmp_path / "a.xlsx", LAYOUTS["clean"][:3]
     with pytest.raises(InputError, match="'Sheet1' could continue the table on 'Sheet'"):
         read_documents(workbook(path, first, ROWS[2:]))
+    with pytest.raises(InputError, match="could continue the table"):
+        read_documents(workbook(path, LAYOUTS["clean"], [("a", "new"), ("b", "new")]))
     for other in ([("Exported today",)], [("Category", "Count"), ("NB", 1)]):
         assert pairs(read_documents(workbook(path, first, other))) == ROWS[:2]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        [("Ask Finance about refunds",), ("May is not done yet",)],
+        [("Exported by", "Support"), ("Source", "the help desk")],
+        [("Month", "Count"), ("May", 12), ("June", 9)],
+        [("Category", "Tickets"), ("NB", 12), ("007", 9)],
+    ],
+)
+def test_xlsx_sheet_of_remarks_or_counts_is_skipped(tmp_path, other):
+    path = workbook(tmp_path / "a.xlsx", [*LAYOUTS["clean"], ("not labelled yet",)], other)
+    texts = [text for text, _ in ROWS]
+    assert read_documents(path, labelled=False).texts == [*texts, "not labelled yet"]
+
+
+def test_xlsx_lone_column_could_be_continued_unless_the_sheets_name_says_not(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [("text",), ("one",)], [("two",)])
+    with pytest.raises(InputError, match="could continue the table"):
+        read_documents(path, labelled=False)
+    book = openpyxl.load_workbook(path)
+    book["Sheet1"].title = "Remarks"
+    book.save(path)
+    assert read_documents(path, labelled=False).texts == ["one"]
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -9,12 +9,13 @@ from typing import IO, Any
 
 from fastfs.errors import InputError
 from fastfs.text.streams import check_rows
-from fastfs.text.tables.columns import USUAL, Columns, Layout, Row, Typed, listed, log
+from fastfs.text.tables.columns import USUAL, Columns, Layout, Row, Typed, listed, log, name_key
 from fastfs.text.tables.grid import GridRow, Heading, data_row, find_header, split_header, top_rows
 
 # By row and column, from 1. Only cells with a value are kept, since a style may reach any cell.
 _Sheet = dict[int, dict[int, Any]]
-_NOTES = re.compile(r"\b(notes?|read ?me)\b", re.IGNORECASE)  # in a sheet's name
+# In a sheet's name, these say that it does not continue the table.
+_NOTES = re.compile(r"\b(notes?|read ?me|remarks?|about|info|instructions?|summary)\b", re.I)
 _PLAIN_FORMAT = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")  # such as 000, 0.00 and 0%
 
 
@@ -54,10 +55,9 @@ def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str
         for row in headers[:1]:
             if (found := columns.candidates(row.cells, "text")) and row.number < max(sheet):
                 sureness[title] = columns.names_text_exactly(row.cells), USUAL.is_header(row.cells)
-                text[title] = row.cells[found[0]].strip().lower()
-                legends |= (
-                    {title} if text[title] == "description" and _is_legend(sheet, row) else set()
-                )
+                text[title] = name_key(row.cells[found[0]])
+                if _is_legend(sheet, row, found[0]):
+                    legends.add(title)
     if legends < {*text}:
         sureness = {title: each for title, each in sureness.items() if title not in legends}
     best = max(sureness, key=sureness.__getitem__, default=next(iter(sheets)))
@@ -74,23 +74,47 @@ def _choose_sheet(sheets: dict[str, _Sheet], columns: Columns, name: str) -> str
     return best
 
 
-def _is_legend(sheet: _Sheet, header: GridRow) -> bool:
-    """Whether a sheet has a column of labels, and only one row for each label."""
+def _is_legend(sheet: _Sheet, header: GridRow, text: int) -> bool:
+    """Whether a sheet only describes each label once, or has counts in its column `text`."""
     rows = [cells for number, cells in sheet.items() if number > header.number]
+    if all(type(cells[text + 1]) is Typed for cells in rows if text + 1 in cells):
+        return True
     places = USUAL.candidates(header.cells, "label")
-    return any(len({cells.get(place + 1) for cells in rows}) == len(rows) for place in places)
+    once = any(len({cells.get(place + 1) for cells in rows}) == len(rows) for place in places)
+    return once and name_key(header.cells[text]) == "description"
 
 
 def _could_continue(sheet: _Sheet, table: _Sheet, heading: Heading) -> bool:
-    """Whether a sheet has no header, and half of its rows fill the same columns as a table's do.
+    """Whether a sheet has no header, and half of its rows have the shape of a table's rows.
 
-    A row that has one of the table's labels in place of a text is a legend's, and does not count.
+    Two kinds of row do not count: a legend's, which has one of the table's labels in place of a
+    text, and a remark, which is a single cell where the table has wider rows.
     """
     rows = [cells for number, cells in table.items() if number > heading.header.number]
-    text, shapes = heading.places["text"] + 1, {frozenset(cells) for cells in rows}
+    if _has_other_labels([*sheet.values()], rows, heading):
+        return False
+    text, shapes = heading.places["text"] + 1, {*map(_shape, rows)}
+    shapes = {shape for shape in shapes if len(shape) > 1} or shapes
     labels = {cell for cells in rows for column, cell in cells.items() if column != text}
-    alike = sum(frozenset(row) in shapes and row.get(text) not in labels for row in sheet.values())
+    alike = sum(_shape(row) in shapes and row.get(text) not in labels for row in sheet.values())
     return 2 * alike >= len(sheet) and not USUAL.candidates([*sheet[min(sheet)].values()], "label")
+
+
+def _has_other_labels(
+    rows: list[dict[int, Any]], table: list[dict[int, Any]], heading: Heading
+) -> bool:
+    """Whether each of several rows has a new value in the column where the table's labels recur."""
+    places = USUAL.candidates(heading.header.cells, "label")
+    if (place := heading.places.get("label", places[0] if places else None)) is None:
+        return False
+    own = [cells[place + 1] for cells in table if place + 1 in cells]
+    new = {cells[place + 1] for cells in rows if place + 1 in cells}.difference(own)
+    return len({*own}) < len(own) and len(new) == len(rows) > 1
+
+
+def _shape(cells: dict[int, Any]) -> frozenset[tuple[int, bool]]:
+    """Give the columns that a row fills, each with whether it holds a number or a date."""
+    return frozenset((column, isinstance(cell, Typed)) for column, cell in cells.items())
 
 
 def _data_rows(
