@@ -1,8 +1,10 @@
 // The CPU kernels. Each source file is compiled once for each instruction set, into its namespace.
 // Shapes are given in fastfs/ops/*/function.py. Outputs are dense, and absent where unwanted.
+// Only the bindings, and kernels that call others, include this, so a new line rebuilds little.
 #pragma once
 
 #include "array.h"
+#include "cpu/settings.h"
 
 // clang-format off
 #define FASTFS_KERNELS(X)                                                                         \
@@ -45,28 +47,6 @@
 // clang-format on
 
 namespace fastfs {
-
-struct Dropout {
-  int64_t seed;
-  uint32_t threshold;  // a unit is dropped where its 24 random bits are under this
-  double scale;        // of the units that are kept
-};
-
-struct Draw {
-  int64_t start, seed, way, shot, query;
-};
-
-struct Steps {
-  int64_t batch, way, shot, query;  // a step's episodes
-  int64_t hidden;                   // the biLSTM's units each way
-};
-
-struct Adam {
-  double rate, beta1, beta2, eps;
-  int64_t steps;  // taken so far
-};
-
-enum class Head { ridge, prototype, nearest };
 
 #define FASTFS_DECLARE(name, parameters) void name parameters;
 namespace baseline {

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/ragged.h"
+#include "cpu/settings.h"
 #include "cpu/threads.h"
 #include "draw.h"
 
