@@ -1,15 +1,32 @@
-"""Registration of the `torch.ops.fastfs` operators, and their way into autograd."""
+"""Registration of the `torch.ops.fastfs` operators, and their way into autograd.
+
+PyTorch's dispatcher costs a Python operator more than a small kernel takes. So a call goes through
+it only when something could tell: a compiler, a mode, the profiler, or an unusual tensor.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from types import NoneType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch._C import DispatchKey, DispatchKeySet
+from torch.autograd import forward_ad, profiler
 
 from fastfs.ops import flops
 
 _LIBRARY = torch.library.Library("fastfs", "DEF")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
+_OTHER_KEYS = ~reduce(
+    or_,
+    (
+        DispatchKeySet(getattr(DispatchKey, name)).raw_repr()
+        for name in (*_PLAIN_KEYS, "ADInplaceOrView", "BackendSelect")
+    ),
+)
 
 
 def define(
@@ -20,7 +37,11 @@ def define(
     setup_context: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Register an operator for every device; `fake` gives its outputs' shapes to compilers."""
+    """Register an operator for every device, and give the function that calls it.
+
+    `fake` gives its outputs' shapes to compilers. Pass the function every argument, by position
+    and in the schema's own type, since it may hand them straight to `run`.
+    """
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     checked = run if backward is None else _refusing_tangents(run)
     _LIBRARY.impl(name, checked, "CompositeExplicitAutograd")
@@ -30,7 +51,46 @@ def define(
             f"fastfs::{name}", backward, setup_context=setup_context, lib=_LIBRARY
         )
     flops.declare(name)
-    return getattr(torch.ops.fastfs, name).default
+    operator = getattr(torch.ops.fastfs, name).default
+    record = operator if backward is None else _recording(name, run, setup_context, backward)
+
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or not _unobserved(arguments):
+            return operator(*arguments)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return record(*arguments)
+        return run(*arguments)
+
+    return call
+
+
+def _unobserved(arguments: tuple[Any, ...]) -> bool:
+    """Whether the dispatcher would do nothing with this call but record it for autograd."""
+    if profiler._is_profiler_enabled or forward_ad._current_level >= 0:
+        return False
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    for value in arguments:
+        if type(value) in _PLAIN_TYPES:
+            keys |= torch._C._dispatch_keys(value).raw_repr()
+        elif type(value) not in (int, bool, float, str, NoneType, tuple):
+            return False
+    return not (keys & _OTHER_KEYS or torch._C._is_torch_function_mode_enabled())
+
+
+def _recording(
+    name: str, run: Callable[..., Any], setup_context: Any, backward: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`run` as a node of autograd's graph, as `register_autograd` would make it."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = run(*arguments)
+        setup_context(ctx, arguments, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    node = type(f"fastfs_{name}", (torch.autograd.Function,), methods)
+    # Function.apply itself only prepares for torch.func, whose calls never come here.
+    return super(torch.autograd.Function, node).apply  # type: ignore[misc]
 
 
 def _refusing_tangents(run: Callable[..., Any]) -> Callable[..., Any]:
