@@ -41,6 +41,7 @@ endif()
 
 set(kernels combine dots product ridge path pool attention bilstm bilstm_backward signal gather draw
   episodes limits signature_steps signature_scores heads)
+list(APPEND kernels ridge_head distance_head distance_head_backward loo padded_pool)
 list(TRANSFORM kernels REPLACE ".+" "csrc/cpu/\\0.cpp")
 if(NOT FASTFS_SANITIZE)  # vectorised by hand, so -O3 would only take longer to compile it
   set_source_files_properties(csrc/cpu/heads.cpp PROPERTIES COMPILE_OPTIONS -O2)

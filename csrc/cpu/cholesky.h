@@ -57,40 +57,19 @@ class Cholesky {
   // Solves in place for the `columns` right-hand sides.
   void solve(const Matrix<T>& rhs, int64_t columns, int threads,
              Lookahead* lookahead = nullptr) const {
-    const int64_t width = round_up(columns, kLanes<T>);
-    const Product<T> subtract = {Write::subtract, threads};
-    for (int64_t top = 0; top < order_; top += block_) {
-      const int64_t bottom = std::min(top + block_, order_);
-      if (top > 0) {
-        combine(transposed(matrix.from(0, top)), rhs, rhs.from(top), {bottom - top, width, top},
-                subtract);
-      }
-      for (int64_t j = top; j < bottom; ++j) {
-        if (lookahead) lookahead->step();
-        for (int64_t at = 0; at < width; at += kLanes<T>) {
-          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
-          store(row(rhs, j) + at, found);
-          eliminate(found, row(rhs, j + 1) + at, rhs.stride, row(matrix, j) + j + 1, 1,
-                    bottom - j - 1);
-        }
-      }
-    }
-    for (int64_t bottom = order_; bottom > 0; bottom -= block_) {
-      const int64_t top = std::max<int64_t>(bottom - block_, 0);
-      if (bottom < order_) {
-        combine({matrix.from(top, bottom)}, rhs.from(bottom), rhs.from(top),
-                {bottom - top, width, order_ - bottom}, subtract);
-      }
-      for (int64_t j = bottom - 1; j >= top; --j) {
-        if (lookahead) lookahead->step();
-        for (int64_t at = 0; at < width; at += kLanes<T>) {
-          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
-          store(row(rhs, j) + at, found);
-          eliminate(found, row(rhs, j - 1) + at, -rhs.stride, row(matrix, j - 1) + j,
-                    -matrix.stride, j - top);
-        }
-      }
-    }
+    in_strips(columns, threads, [&](int64_t left, int64_t width) {
+      substitute_forward(rhs.from(0, left), width, 0, threads > 1 ? nullptr : lookahead);
+      substitute_back(rhs.from(0, left), width, threads > 1 ? nullptr : lookahead);
+    });
+  }
+
+  // out = U^-T, which is lower triangular. `out` must already be zero above its diagonal.
+  void invert_factor(const Matrix<T>& out, int threads) const {
+    in_strips(order_, threads, [&](int64_t left, int64_t width) {
+      fill(out.from(left, left), order_ - left, width, T(0));
+      for (int64_t j = left; j < std::min(left + width, order_); ++j) out[j][j] = 1;
+      substitute_forward(out.from(0, left), width, left, nullptr);
+    });
   }
 
   void save(Rows<T> factor) const {
@@ -106,6 +85,57 @@ class Cholesky {
   }
 
  private:
+  // body(left, width) for strips of whole vectors, which the threads share.
+  template <class Body>
+  void in_strips(int64_t columns, int threads, const Body& body) const {
+    constexpr int64_t kStrip = 4 * kLanes<T>;
+    const int64_t width = round_up(columns, kLanes<T>), count = divide_up(width, kStrip);
+    if (count == 1) return body(0, width);
+    parallel_for(count, double(order_) * order_, threads, [&](int64_t strip, int64_t end) {
+      for (; strip < end; ++strip) body(strip * kStrip, std::min(kStrip, width - strip * kStrip));
+    });
+  }
+
+  // rhs = U^-T rhs. The rows above `first` count as zeros, and are not touched.
+  void substitute_forward(Rows<T> rhs, int64_t width, int64_t first, Lookahead* lookahead) const {
+    for (int64_t top = first; top < order_; top += block_) {
+      const int64_t bottom = std::min(top + block_, order_);
+      if (top > first) {
+        combine(transposed(matrix.from(first, top)), rhs.from(first), rhs.from(top),
+                {bottom - top, width, top - first}, {Write::subtract});
+      }
+      for (int64_t j = top; j < bottom; ++j) {
+        if (lookahead) lookahead->step();
+        for (int64_t at = 0; at < width; at += kLanes<T>) {
+          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
+          store(row(rhs, j) + at, found);
+          eliminate(found, row(rhs, j + 1) + at, rhs.stride, row(matrix, j) + j + 1, 1,
+                    bottom - j - 1);
+        }
+      }
+    }
+  }
+
+  // rhs = U^-1 rhs
+  void substitute_back(Rows<T> rhs, int64_t width, Lookahead* lookahead) const {
+    for (int64_t bottom = order_; bottom > 0; bottom -= block_) {
+      const int64_t top = std::max<int64_t>(bottom - block_, 0);
+      if (bottom < order_) {
+        combine({matrix.from(top, bottom)}, rhs.from(bottom), rhs.from(top),
+                {bottom - top, width, order_ - bottom}, {Write::subtract});
+      }
+      for (int64_t j = bottom - 1; j >= top; --j) {
+        if (lookahead) lookahead->step();
+        for (int64_t at = 0; at < width; at += kLanes<T>) {
+          const Vec<T> found = load(row(rhs, j) + at) * inverse_[j];
+          store(row(rhs, j) + at, found);
+          eliminate(found, row(rhs, j - 1) + at, -rhs.stride, row(matrix, j - 1) + j,
+                    -matrix.stride, j - top);
+        }
+      }
+    }
+  }
+
   FASTFS_INLINE static T* row(const Rows<T>& rows, int64_t i) {
     return rows.base + i * rows.stride;
   }

@@ -13,6 +13,27 @@
   X(ridge_backward, (Array grad, Array x, Array y, Array query, Array mask, Array factor,         \
                      Array solution, Array grad_x, Array grad_y, Array grad_query,                \
                      Array grad_lam, int threads))                                                \
+  X(ridge_head_forward, (Array support, Array query, Array log_scale, Array log_lam,              \
+                         Array labels, Array real, Array out, Array factor, Array solution,       \
+                         int threads))                                                            \
+  X(ridge_head_backward, (Array grad, Array support, Array query, Array log_scale, Array log_lam, \
+                          Array labels, Array real, Array factor, Array solution,                 \
+                          Array grad_support, Array grad_query, Array grad_log_scale,             \
+                          Array grad_log_lam, int threads))                                       \
+  X(distance_head_forward, (Array support, Array query, Array log_scale, Array labels,            \
+                            Array real, bool nearest, Array out, Array scores, Array chosen,      \
+                            int threads))                                                         \
+  X(distance_head_backward, (Array grad, Array support, Array query, Array log_scale,             \
+                             Array labels, Array real, bool nearest, Array scores, Array chosen,  \
+                             Array grad_support, Array grad_query, Array grad_log_scale,          \
+                             int threads))                                                        \
+  X(loo_forward, (Array x, Array y, Array lam, Array mask, Array out, Array saved, int threads))  \
+  X(loo_backward, (Array grad, Array x, Array y, Array lam, Array mask, Array saved,              \
+                   Array grad_x, Array grad_y, Array grad_lam, int threads))                      \
+  X(padded_pool_forward, (Array hidden, Array weight, Array scores, Array mask, Array out,        \
+                          Array weights, int threads))                                            \
+  X(padded_pool_backward, (Array grad, Array hidden, Array weight, Array weights,                 \
+                           Array grad_hidden, Array grad_weight, Array grad_scores, int threads)) \
   X(path_forward, (Array system, Array rhs, Array lams, Array probes, Array solution,             \
                    Array forms, Array least, int threads))                                        \
   X(product_forward, (Array a, Array b, Array out, int threads))                                  \

@@ -1,15 +1,17 @@
 """Few-shot heads: from labelled support rows and query rows to the queries' logits."""
 
 import math
+import operator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastfs.arguments import checks_types
-from fastfs.ops import distances, ridge_predict
-from fastfs.ops.ragged import any_on_cpu
-from fastfs.ops.ridge.arguments import broadcast
-from fastfs.ops.tensors import as_result, cast, check_mask, common_dtype, compute_dtype
+from fastfs.ops.distance_head.function import distance_head
+from fastfs.ops.ridge.arguments import broadcast, flatten
+from fastfs.ops.ridge_head.function import ridge_head
+from fastfs.ops.tensors import as_result, as_stored, cast, check_mask, common_dtype, compute_dtype
 
 
 class _Head(nn.Module):
@@ -44,40 +46,37 @@ class _Head(nn.Module):
           `query_mask` [..., q], for a query.
         - `way` defaults to the largest label plus one, which the host has to read. Pass it under
           compile, export and `vmap`, and on a GPU. A label of `way` or more raises `ValueError` on
-          a CPU, and makes its episode NaN on a GPU or in compiled code.
+          a CPU. On a GPU it makes its episode NaN, as it may in compiled code.
 
         A float16 result overflows at squared distances above 65,504. Under autocast it does not.
         """
         dtype = common_dtype(support=support, query=query)
-        _check_episode(support, labels, query, query_mask)
+        compute, batch = compute_dtype(dtype), _check_episode(support, labels, query, query_mask)
         labels = cast(labels, torch.int64)
         if way is None:
             way = max(int(labels.max()) + 1, 0) if labels.numel() else 0
-        unknown = labels >= way
-        if any_on_cpu(unknown):
-            raise ValueError(f"labels must be under way, which is {way}")
-        members = labels[..., None] == torch.arange(way, device=labels.device)  # [...,n,way]
-        # Where an error cannot be raised, an episode with an unknown label is NaN.
-        gaps = torch.where(members.any(-2, keepdim=True), 0.0, -torch.inf)
-        gaps = gaps.masked_fill(unknown.any(-1)[..., None, None], torch.nan)
-        compute = compute_dtype(dtype)
-        if query_mask is not None:
-            query = torch.where(query_mask[..., None], query, 0.0)
-        scores = self._scores_among(
-            cast(support, compute), members, cast(query, compute), query_mask
+        logits = self._classify(
+            flatten(as_stored(support, compute), batch, 2),
+            flatten(as_stored(query, compute), batch, 2),
+            _beside(self.log_scale, support, compute),
+            flatten(labels, batch, 1),
+            None if query_mask is None else flatten(query_mask, batch, 1),
+            way if isinstance(way, (int, torch.SymInt)) else operator.index(way),
         )
-        if query_mask is not None:
-            scores = torch.where(query_mask[..., None], scores, 0.0)
-        return as_result(torch.addcmul(cast(gaps, compute), scores, self.scale), dtype)
+        return as_result(
+            logits if len(batch) == 1 else logits.view(*batch, *logits.shape[1:]), dtype
+        )
 
-    def _scores_among(
-        self, support: Tensor, members: Tensor, query: Tensor, mask: Tensor | None
+    def _classify(
+        self,
+        support: Tensor,
+        query: Tensor,
+        log_scale: Tensor,
+        labels: Tensor,
+        real: Tensor | None,
+        way: int,
     ) -> Tensor:
-        """For a head that must know which queries are real."""
-        return self._scores(support, members, query)
-
-    def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        """[..., q, way], finite for a class with no rows."""
+        """The logits [B,q,way] of one batch, in log_scale's dtype. The rows may be half."""
         raise NotImplementedError
 
 
@@ -94,20 +93,23 @@ class RidgeHead(_Head):
         """The positive penalty, a tensor []. It is learned as `log_lam`, in base 10."""
         return 10**self.log_lam
 
-    def _scores(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        return ridge_predict(support, members, query, self.lam, mask=members.any(-1))
+    def _classify(self, support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> Tensor:
+        log_lam = _beside(self.log_lam, support, log_scale.dtype)
+        return ridge_head(support, query, log_scale, log_lam, *rest)
 
 
 class PrototypeHead(_Head):
     """A head whose logits are minus `scale` times the squared distance to each class's mean."""
 
-    _scores = staticmethod(distances.to_prototypes)
+    def _classify(self, *episodes: Any) -> Tensor:
+        return distance_head(*episodes, False)
 
 
 class NearestNeighborHead(_Head):
     """A head whose logits are minus `scale` times the squared distance to a class's nearest row."""
 
-    _scores = staticmethod(distances.to_nearest)
+    def _classify(self, *episodes: Any) -> Tensor:
+        return distance_head(*episodes, True)
 
 
 def _power_of_ten(name: str, value: float) -> nn.Parameter:
@@ -116,7 +118,17 @@ def _power_of_ten(name: str, value: float) -> nn.Parameter:
     return nn.Parameter(torch.tensor(math.log10(value)))
 
 
-def _check_episode(support: Tensor, labels: Tensor, query: Tensor, mask: Tensor | None) -> None:
+def _beside(parameter: Tensor, rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """A head that was left on the CPU, or in float32, still takes any rows."""
+    if parameter.dtype == dtype and parameter.device == rows.device:
+        return parameter
+    return parameter.to(rows.device, dtype)
+
+
+def _check_episode(
+    support: Tensor, labels: Tensor, query: Tensor, mask: Tensor | None
+) -> torch.Size:
+    """Gives the batch shape that they broadcast to."""
     if not isinstance(labels, Tensor) or labels.is_floating_point():
         found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
         raise TypeError(f"labels must be an integer tensor, not {found}")
@@ -135,4 +147,4 @@ def _check_episode(support: Tensor, labels: Tensor, query: Tensor, mask: Tensor 
         if mask.shape[-1:] != query.shape[-2:-1]:
             raise ValueError(f"query_mask must be [..., {query.shape[-2]}]; got {list(mask.shape)}")
         batches.append(mask.shape[:-1])
-    broadcast(batches)
+    return broadcast(batches)

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.nn.heads import _Head
+from fastfs.ops.labels import class_members, to_logits, without_padding
 from fastfs.ops.precision import full_precision
+from fastfs.ops.tensors import widen
 
 _NUMBER = int | float | np.integer | np.floating
 
@@ -23,20 +26,16 @@ class IterativeHead(_Head):
         names = inspect.signature(type(self)).parameters
         return ", ".join(f"{name}={vars(self)[name]!r}" for name in names if name in vars(self))
 
-    def _scores_among(
-        self, support: Tensor, members: Tensor, query: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        real = query.new_ones(query.shape[-2], dtype=torch.bool) if mask is None else mask
-        parts = (support, members, query, real[..., None])
-        batch = torch.broadcast_shapes(*(part.shape[:-2] for part in parts))
-        shape = (*batch, query.shape[-2], members.shape[-1])
-        if 0 in (*shape, support.shape[-2]):
-            return support.new_zeros(shape)
-        support, members, query, real = (
-            part.expand(*batch, -1, -1).reshape(math.prod(batch), *part.shape[-2:])
-            for part in parts
-        )
-        return full_precision(self._logits)(support, members, query, real[..., 0]).reshape(shape)
+    def _classify(self, support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> Tensor:
+        labels, mask, way = rest
+        members, shape = class_members(labels, way), (*query.shape[:2], way)
+        real = query.new_ones(shape[:2], dtype=torch.bool) if mask is None else mask
+        if 0 in (*shape, support.shape[1]):
+            scores = log_scale.new_zeros(shape)
+        else:
+            support, query = widen(support), widen(without_padding(query, mask))
+            scores = full_precision(self._logits)(support, members, query, real)
+        return to_logits(scores, log_scale, labels, members, mask)
 
     def _logits(self, support: Tensor, members: Tensor, query: Tensor, real: Tensor) -> Tensor:
         """[B,q,way] from support [B,n,d], members [B,n,way], query [B,q,d] and real [B,q]."""

@@ -1,11 +1,10 @@
 """Attention pooling of a padded batch."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
-from fastfs.ops import attention_pool
+from fastfs.ops.padded_pool.function import padded_pool
+from fastfs.ops.ridge.arguments import flatten
 from fastfs.ops.tensors import as_result, cast, common_dtype, compute_dtype
 
 
@@ -30,7 +29,8 @@ class AttentionPool(nn.Module):
         zeros. `scores` [..., length] are added to the learned ones. These three shapes must agree
         exactly, and do not broadcast.
         """
-        features = self.weight.shape[0]
+        weight = self.weight
+        features = weight.shape[0]
         if hidden.dim() < 2 or hidden.shape[-1] != features:
             raise ValueError(f"hidden must be [..., length, {features}]; got {list(hidden.shape)}")
         for name, given in (("mask", mask), ("scores", scores)):
@@ -40,17 +40,13 @@ class AttentionPool(nn.Module):
                     f"got {list(given.shape)}"
                 )
         dtype = common_dtype(hidden=hidden)
-        hidden = cast(hidden, compute_dtype(dtype))
+        compute, batch = compute_dtype(dtype), hidden.shape[:-2]
         if mask is not None:
-            hidden = torch.where(mask[..., None] != 0, hidden, 0.0)  # or NaN reaches the weight
-        logits = (hidden * self.weight).sum(-1)  # not `@`, which autocast would narrow
-        logits = logits if scores is None else logits + scores
-        if mask is not None:
-            logits = logits.masked_fill(mask == 0, -torch.inf)
-        *batch, length, _ = hidden.shape
-        offsets = torch.arange(math.prod(batch) + 1, device=hidden.device) * length
-        pooled = attention_pool(hidden.flatten(0, -2), logits.flatten(), offsets)
-        return as_result(pooled.view(*batch, features), dtype)
+            mask = flatten(mask if mask.dtype == torch.bool else mask != 0, batch, 1)
+        if scores is not None:
+            scores = flatten(cast(scores, compute), batch, 1)
+        pooled = padded_pool(flatten(hidden, batch, 2), cast(weight, compute), scores, mask)
+        return as_result(pooled if len(batch) == 1 else pooled.view(*batch, features), dtype)
 
     def extra_repr(self) -> str:
         return f"features={self.weight.shape[0]}"

@@ -25,8 +25,12 @@ from fastfs.ops.forking import fork_safe_lock
 BACKENDS = ("auto", "reference", "native", "triton")
 OPS = (
     "ridge",
+    "ridge_head",
+    "distance_head",
+    "loo",
     "path",
     "pool",
+    "padded_pool",
     "attention",
     "bilstm",
     "signal",

@@ -7,7 +7,7 @@ it only when something could tell: a compiler, a mode, the profiler, or an unusu
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
-from types import NoneType
+from types import ModuleType, NoneType
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import forward_ad, profiler
 
 from fastfs.ops import flops
+from fastfs.ops.tensors import cast, check_device
 
 _LIBRARY = torch.library.Library("fastfs", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -61,6 +62,81 @@ def define(
             return record(*arguments)
         return run(*arguments)
 
+    return call
+
+
+def define_differentiable(
+    signature: str,
+    reference: ModuleType,
+    kernel: Callable[..., ModuleType],
+    *,
+    learned: int,
+    saved: int,
+) -> Callable[..., Tensor]:
+    """Register an operator and its backward pass, and give the function that calls it.
+
+    The `signature`'s tensors come first, and the first `learned` of those have gradients.
+    `kernel(*inputs)` picks the module to run, which like `reference` has these two functions:
+
+    - `forward(*inputs, save)` gives the result and `saved` more tensors, of no rows without `save`.
+    - `backward(grad, *inputs, *saved, needs)` gives a gradient or None for each of `needs`.
+
+    `reference` also has `empty_outputs(*inputs, save)`, and `compute(*inputs)`, which gives the
+    result in a form that is differentiable to any order.
+    """
+    name, parameters = signature.removesuffix(")").split("(")
+    tensors = parameters.count("Tensor")
+
+    def forward(*given: Any) -> tuple[Tensor, ...]:
+        check_device(*given[:tensors])
+        return kernel(*given).forward(*given)
+
+    def backward(grad: Tensor, *given: Any) -> list[Tensor]:
+        found = zip(kernel(*given).backward(grad, *given), given, given[-1], strict=False)
+        return [cast(each, like.dtype).contiguous() for each, like, need in found if need]
+
+    def empty_gradients(grad: Tensor, *given: Any) -> list[Tensor]:
+        pairs = zip(given, given[-1], strict=False)
+        return [like.new_empty(like.shape) for like, need in pairs if need]
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.settings, ctx.has_saved = inputs[tensors:-1], inputs[-1]
+        ctx.save_for_backward(*inputs[:tensors], *output[1:])
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+
+    def gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        needs, held = ctx.needs_input_grad, ctx.saved_tensors
+        inputs = (*held[:tensors], *ctx.settings)
+        if grad is None:
+            return (None,) * len(needs)
+        # A graph that was exported without gradients in mind saves nothing.
+        if needs_recomputing() or not ctx.has_saved:
+            return (*recompute_gradients(reference.compute, inputs, needs, grad), None)
+        found = iter(backward_op(grad, *inputs, *held[tensors:], needs[:learned]))
+        return tuple([next(found) if need else None for need in needs])
+
+    def call(*inputs: Any) -> Tensor:
+        if transforming():
+            return reference.compute(*inputs)
+        save = False
+        for each in inputs[:learned] if torch.is_grad_enabled() else ():
+            save = save or (each is not None and each.requires_grad)
+        return forward_op(*inputs, save)[0]
+
+    forward_op = define(
+        f"{name}({parameters}, bool save) -> (Tensor{', Tensor' * saved})",
+        forward,
+        reference.empty_outputs,
+        setup_context=setup_context,
+        backward=gradients,
+    )
+    held = "".join(f"Tensor saved{i}, " for i in range(saved))
+    backward_op = define(
+        f"{name}_backward(Tensor grad, {parameters}, {held}bool[] needs) -> Tensor[]",
+        backward,
+        empty_gradients,
+    )
     return call
 
 
@@ -123,7 +199,11 @@ def recompute_gradients(
     needs: Sequence[bool],
     grad: Tensor | tuple[Tensor, ...],
 ) -> tuple[Tensor | None, ...]:
-    """Gradients of a PyTorch `function` for the inputs that need one, differentiable in turn."""
+    """Gradients of a PyTorch `function` for the inputs that need one, differentiable in turn.
+
+    Inputs past the end of `needs` need none.
+    """
+    needs = (*needs, *[False] * len(inputs))[: len(inputs)]
     create_graph = torch.is_grad_enabled()
     # Leaving inference mode also turns autograd back on inside an operator.
     with torch.inference_mode(False), torch.enable_grad():

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, overload
 
 import torch
@@ -26,6 +27,14 @@ if extension is not None and os.environ.get("FASTFS_ISA"):
 def has_cuda() -> bool:
     """Whether the extension was built with its CUDA sampler."""
     return extension is not None and hasattr(extension, "draw_cuda")
+
+
+def empty_gradients(
+    inputs: Sequence[Tensor], needs: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """Room in `grad`'s dtype for each of the first inputs that needs a gradient, or None."""
+    pairs = zip(inputs, needs, strict=False)
+    return [grad.new_empty(each.shape) if need else None for each, need in pairs]
 
 
 @overload

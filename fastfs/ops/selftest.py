@@ -9,11 +9,14 @@ from torch import Tensor
 from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_loo, ridge_predict
 from fastfs.ops.backends import OPS, in_this_thread
 from fastfs.ops.choices.function import choose
+from fastfs.ops.distance_head.function import distance_head
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import HEADS, score_episodes
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.heads.function import logistic, soft_kmeans, tim
+from fastfs.ops.padded_pool.function import padded_pool
 from fastfs.ops.product import product
+from fastfs.ops.ridge_head.function import ridge_head
 from fastfs.ops.signal.function import token_signal
 from fastfs.ops.signatures.function import signature_scores, signature_steps
 
@@ -24,8 +27,12 @@ Problem = tuple[Callable[..., Any], tuple[Tensor, ...]]  # a function and its ar
 # The sizes that each op's `supports` takes, for 5-way 5-shot episodes of 300-wide vectors.
 USUAL_SIZES = {
     "ridge": (25, 300, 5, 125),
+    "ridge_head": (25, 300),
+    "distance_head": (),
+    "loo": (25, 300),
     "path": (25, 8, 5),
     "pool": (),
+    "padded_pool": (),
     "attention": (32,),
     "bilstm": (2, 25),
     "signal": (5,),
@@ -78,6 +85,8 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
         normal(2, 9, 20),
     )
     episode += (torch.ones(2, 9, dtype=torch.bool),)
+    task = (normal(2, 10, 40), normal(2, 20, 40), normal(1)[0] / 4)
+    real = torch.arange(40).view(2, 20) % 7 > 0
     corpus = (table, ids, torch.arange(0, 21, 2))
     state = torch.stack([normal(5652) * 10, normal(5652), normal(5652).abs()])
     adam = [0.01, 0.9, 0.99, 1e-8]
@@ -94,6 +103,14 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
                 (twins, normal(1, 6, 2), normal(1, 4, 20)),
             ),
         ],
+        "ridge_head": [
+            (lambda *given: ridge_head(*given, 5), (*task, normal(1)[0] / 4, labels, real))
+        ],
+        "distance_head": [
+            (lambda *given: distance_head(*given, 5, False), (*task, labels, real)),
+            (lambda *given: distance_head(*given, 5, True), (*task, labels, real)),
+        ],
+        "loo": [(ridge_loo, (normal(2, 25, 40), normal(2, 25, 5)))],
         "path": [
             (
                 lambda x, y: ridge_loo(x, y, [0.1, 1.0, 10.0]),
@@ -103,6 +120,7 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
         "pool": [
             (lambda v, s, o, i: attention_pool(v, s, o, ids=i), (table, normal(20), offsets, ids))
         ],
+        "padded_pool": [(padded_pool, (8 * normal(2, 20, 40), normal(40), normal(2, 20), real))],
         "attention": [(ragged_attention, (*(4 * normal(3, 20, 2, 32)), offsets))],
         "bilstm": [
             (

@@ -79,6 +79,10 @@ def _loo(x, y, query, lams, mask):
     return ops.ridge_loo(x, y, lams[:, None], mask=mask)
 
 
+def _one_loo(x, y, query, lams, mask):
+    return ops.ridge_loo(x, y, lams[0], mask=mask)
+
+
 def _weighted(size):
     x, y, query, lams, mask = _dual(size)
     return x, y, query, lams, mask, torch.rand(len(mask)) + 0.5
@@ -101,6 +105,8 @@ CASES = {
     ),
     "ridge_path": (_path, _dual),
     "ridge_loo": (_loo, _primal),
+    "ridge_loo_dual": (_one_loo, _dual),
+    "ridge_loo_primal": (_one_loo, _primal),
     "weighted_predict": (_weighted_predict, _weighted),
     "weighted_loo": (_weighted_loo, _weighted),
     "kernel_ridge_solve": (

@@ -87,13 +87,13 @@ def test_given_way_no_value_is_read(kind, episodes):
     assert kind().to("meta")(support, labels, query, way=4).shape == (2, 5, 4)
 
 
-def test_a_label_past_way_raises_or_is_nan(kind, episodes):
+def test_a_label_past_way_raises(kind, episodes):
     support, labels, query = episodes
     labels[0, 0] = 4
     with pytest.raises(ValueError, match="under way, which is 4"):
         kind()(support, labels, query, way=4)
-    logits = torch.compile(kind(), backend="eager", fullgraph=True)(support, labels, query, way=4)
-    assert logits[0].isnan().all() and not logits[1].isnan().any()
+    with pytest.raises(ValueError, match="under way, which is 4"):
+        torch.compile(kind(), backend="eager", fullgraph=True)(support, labels, query, way=4)
 
 
 def test_bad_arguments(kind, episodes):

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from fastfs.ops import library
+from fastfs.ops.loo.function import loo
 from fastfs.ops.path.operator import resolve
 from fastfs.ops.path.reference import multiply
 from fastfs.ops.precision import widest_dtype
 from fastfs.ops.product import product
 from fastfs.ops.ridge.arguments import (
+    as_one_batch,
     as_penalty,
     batch_shapes,
     broadcast,
@@ -66,7 +68,11 @@ def ridge_loo(
     `d * 2.2e-16` of one. The gradient takes memory for `L * n * m` numbers per episode, where
     `m = min(n, d)`.
     """
-    return _Batch(x, y, lam, mask, weight, intercept).solved(_Problem.leave_out)[0]
+    if weight is not None or intercept is not False or not _is_one_penalty(lam):
+        return _Batch(x, y, lam, mask, weight, intercept).solved(_Problem.leave_out)[0]
+    dtype, batch, (x, y, _, penalty, mask, _) = as_one_batch(x, y, None, lam, mask, None)
+    out = loo(x, y, penalty, mask)
+    return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
 
 
 def kernel_ridge_solve(
@@ -264,6 +270,10 @@ class _Problem:
         floor = (_largest_diagonal(system) + self.lams) * order * torch.finfo(system.dtype).eps
         solvable = (least >= floor) & floor.isfinite() & (self.lams > 0)
         return _nan_unless(solvable[:, None, :, None], solution), found
+
+
+def _is_one_penalty(lam: Penalties) -> bool:
+    return lam.dim() == 0 if isinstance(lam, Tensor) else isinstance(lam, (float, int))
 
 
 def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path: bool) -> Tensor:

@@ -2,12 +2,47 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastfs.ops.tensors import cast, check_mask, check_real, common_dtype
+from fastfs.ops.tensors import (
+    as_stored,
+    cast,
+    check_mask,
+    check_real,
+    check_tensors,
+    common_dtype,
+    compute_dtype,
+)
+
+
+def as_one_batch(
+    x: Tensor,
+    y: Tensor,
+    query: Tensor | None,
+    lam: Any,
+    mask: Tensor | None,
+    weight: Tensor | None,
+) -> tuple[torch.dtype, torch.Size, tuple[Any, ...]]:
+    """The result's dtype and batch shape, and the checked arguments with one batch dimension."""
+    check_tensors(x=x)
+    dtype = result_dtype(y, x=x, query=query)
+    compute = compute_dtype(dtype)
+    shapes = batch_shapes(x, y, query, mask, weight)
+    lam = as_penalty(lam, x, compute)
+    batch = broadcast([*shapes, lam.shape])
+    arguments = (
+        flatten(as_stored(x, compute), batch, 2),
+        flatten(cast(y, compute), batch, 2),
+        None if query is None else flatten(as_stored(query, compute), batch, 2),
+        flatten(lam, batch, 0),
+        None if mask is None else flatten(mask, batch, 1),
+        None if weight is None else flatten(weight, batch, 1),
+    )
+    return dtype, batch, arguments
 
 
 def result_dtype(y: Tensor, **others: Tensor | None) -> torch.dtype:
@@ -31,7 +66,10 @@ def as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
 
 
 def broadcast(shapes: list[torch.Size]) -> torch.Size:
-    if all(len(shape) == 0 or shape == shapes[0] for shape in shapes):
+    for shape in shapes:
+        if len(shape) > 0 and shape != shapes[0]:
+            break
+    else:
         return shapes[0]
     try:
         return torch.broadcast_shapes(*shapes)

@@ -23,21 +23,14 @@ from fastfs.ops import library
 from fastfs.ops.backends import implementation
 from fastfs.ops.ridge import reference
 from fastfs.ops.ridge.arguments import (
-    as_penalty,
-    batch_shapes,
-    broadcast,
+    as_one_batch,
     check_intercept,
-    flatten,
-    result_dtype,
 )
 from fastfs.ops.ridge.weighting import Weighted
 from fastfs.ops.tensors import (
     as_result,
-    as_stored,
-    cast,
     check_device,
     check_tensors,
-    compute_dtype,
     widen,
 )
 
@@ -105,26 +98,16 @@ def _ridge(
     weight: Tensor | None,
     intercept: bool,
 ) -> Tensor:
-    check_tensors(x=x)
     check_intercept(intercept)
-    dtype = result_dtype(y, x=x, query=query)
-    compute = compute_dtype(dtype)
-    shapes = batch_shapes(x, y, query, mask, weight)
-    lam = as_penalty(lam, x, compute)
-
-    batch = broadcast([*shapes, lam.shape])
-    x, y = flatten(as_stored(x, compute), batch, 2), flatten(cast(y, compute), batch, 2)
-    lam = flatten(lam, batch, 0)
-    query = None if query is None else flatten(as_stored(query, compute), batch, 2)
-    mask = None if mask is None else flatten(mask, batch, 1)
-    weight = None if weight is None else flatten(weight, batch, 1)
-
+    dtype, batch, (x, y, query, penalty, mask, weight) = as_one_batch(
+        x, y, query, lam, mask, weight
+    )
     if weight is None and not intercept:
-        out = _plain(x, y, query, lam, mask)
+        out = _plain(x, y, query, penalty, mask)
     else:
         check_device(x, y, query, mask, weight)
         rows = Weighted(x, y, weight, mask, intercept)
-        out = _plain(rows.x, rows.y, None if intercept else query, lam, mask)
+        out = _plain(rows.x, rows.y, None if intercept else query, penalty, mask)
         out = rows.with_intercept(out, query) if intercept else out
     return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
 

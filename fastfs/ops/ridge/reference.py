@@ -14,8 +14,8 @@ from fastfs.ops.tensors import compute_dtype, no_autocast
 def ridge(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
     """Differentiable to any order."""
     dtype, wide = compute_dtype(y.dtype), widest_dtype(y)
-    x, y = _real_rows(x.to(wide), y.to(wide), mask)
-    weights = _weights(x, _fit(x, y, lam.to(wide), mask)[1])
+    x, y = real_rows(x.to(wide), y.to(wide), mask)
+    weights = _weights(x, fit(x, y, lam.to(wide), mask)[1])
     return (weights if query is None else (weights.mT @ query.to(wide).mT).mT).to(dtype)
 
 
@@ -43,10 +43,10 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     grad_x, grad_y, grad_query, grad_lam = empty_gradients(x, y, query, need_x, need_query)
     wide, dual = widest_dtype(y), x.shape[1] <= x.shape[2]
-    x, y = _real_rows(x.to(wide), y.to(wide), mask)
+    x, y = real_rows(x.to(wide), y.to(wide), mask)
     grad, lam = grad.to(wide), -factor[:, :1, :1].sum((1, 2)).to(wide)
     with no_autocast(x):
-        pairs = zip(_fit(x, y, lam, mask), (factor, solution), strict=True)
+        pairs = zip(fit(x, y, lam, mask), (factor, solution), strict=True)
         factor, solution = (torch.where(lam[:, None, None] > 0, *pair) for pair in pairs)
         weights = _weights(x, solution)
         grad_weights = grad if query is None else (grad.mT @ query.to(wide)).mT
@@ -92,7 +92,7 @@ def empty_gradients(
     )
 
 
-def _fit(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+def fit(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """The factor and the solution, which are NaN for an episode that cannot be solved."""
     dual = x.shape[1] <= x.shape[2]
     factor, solvable = _factorise(x @ x.mT if dual else x.mT @ x, lam, mask if dual else None)
@@ -128,7 +128,7 @@ def _substitute(factor: Tensor, rhs: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor, half, upper=True)
 
 
-def _real_rows(x: Tensor, y: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+def real_rows(x: Tensor, y: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     if mask is None:
         return x, y
     return torch.where(mask[..., None], x, 0.0), torch.where(mask[..., None], y, 0.0)

@@ -1,0 +1,1 @@
+"""The prototype and nearest-neighbour heads, from labels to scaled logits."""

@@ -1,0 +1,30 @@
+"""The distance heads on the C++ kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.distance_head.reference import empty_outputs
+from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
+
+
+def forward(*inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
+    out, scores, chosen = empty_outputs(*inputs)
+    saved = (scores, chosen) if inputs[-1] else (None, None)
+    extension.distance_head_forward(*_arguments(*inputs[:7]), out, *saved, torch.get_num_threads())
+    return out, scores, chosen
+
+
+def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:
+    scores, chosen, needs = given[-3:]
+    found = empty_gradients(given, needs, grad)
+    extension.distance_head_backward(
+        rows(grad), *_arguments(*given[:7]), scores, chosen, *found, torch.get_num_threads()
+    )
+    return found
+
+
+def _arguments(support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> tuple[Any, ...]:
+    labels, real, _, nearest = rest
+    return rows(support), rows(query), log_scale, stored_rows(labels), stored_rows(real), nearest

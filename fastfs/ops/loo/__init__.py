@@ -1,0 +1,1 @@
+"""Leave-one-out ridge predictions for one penalty."""

@@ -1,0 +1,26 @@
+"""Leave-one-out ridge on the C++ kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.loo.reference import empty_outputs
+from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
+
+
+def forward(
+    x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, save: bool
+) -> tuple[Tensor, Tensor]:
+    out, root = empty_outputs(x, y, lam, mask, save)
+    inputs = (stored_rows(x), rows(y), lam, stored_rows(mask))
+    extension.loo_forward(*inputs, out, root if save else None, torch.get_num_threads())
+    return out, root
+
+
+def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:
+    x, y, lam, mask, root, needs = given
+    found = empty_gradients(given, needs, grad)
+    inputs = (stored_rows(x), rows(y), lam, stored_rows(mask))
+    extension.loo_backward(rows(grad), *inputs, root, *found, torch.get_num_threads())
+    return found

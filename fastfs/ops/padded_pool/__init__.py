@@ -1,0 +1,1 @@
+"""Attention pooling of padded texts, with their scoring."""

@@ -1,0 +1,26 @@
+"""Attention pooling of padded texts on the C++ kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
+from fastfs.ops.padded_pool.reference import empty_outputs
+
+
+def forward(
+    hidden: Tensor, weight: Tensor, scores: Tensor | None, mask: Tensor | None, save: bool
+) -> tuple[Tensor, Tensor]:
+    out, weights = empty_outputs(hidden, weight, scores, mask, save)
+    inputs = (stored_rows(hidden), stored_rows(weight), rows(scores), stored_rows(mask))
+    extension.padded_pool_forward(*inputs, out, weights if save else None, torch.get_num_threads())
+    return out, weights
+
+
+def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:
+    hidden, weight, _, _, weights, needs = given
+    found = empty_gradients(given, needs, grad)
+    inputs = (rows(grad), stored_rows(hidden), stored_rows(weight), weights)
+    extension.padded_pool_backward(*inputs, *found, torch.get_num_threads())
+    return found

@@ -1,0 +1,1 @@
+"""The ridge head, from labels to scaled logits."""
