@@ -16,31 +16,41 @@ struct type_caster<fastfs::Array> {
   bool load(handle tensor, bool) {
     if (tensor.is_none()) return true;
     // Made once and never freed: strings cost more to build than the calls that they name.
-    static const handle shape_name = str("shape").release(), stride_name = str("stride").release();
-    static const handle data_name = str("data_ptr").release(), type_name = str("dtype").release();
-    static const handle item_name = str("itemsize").release();
-    const tuple shape = tensor.attr(shape_name), stride = tensor.attr(stride_name)();
+    static const handle shape_name = name("shape"), stride_name = name("stride");
+    static const handle data_name = name("data_ptr"), type_name = name("dtype");
+    const tuple shape = get(tensor, shape_name), stride = call(tensor, stride_name);
     if (shape.size() > fastfs::Array::kMaxRank) return false;
     value.present = true;
     value.rank = shape.size();
-    value.type = type_of(tensor.attr(type_name));
-    value.itemsize = tensor.attr(item_name).cast<int>();
+    std::tie(value.type, value.itemsize) = type_of(get(tensor, type_name));
     bool empty = false;
     for (int i = 0; i < value.rank; ++i) {
-      value.size[i] = shape[i].cast<int64_t>();
-      value.stride[i] = stride[i].cast<int64_t>();
+      value.size[i] = handle(PyTuple_GET_ITEM(shape.ptr(), i)).cast<int64_t>();
+      value.stride[i] = handle(PyTuple_GET_ITEM(stride.ptr(), i)).cast<int64_t>();
       empty |= value.size[i] == 0;
     }
     if (empty) return true;
-    value.data = reinterpret_cast<void*>(tensor.attr(data_name)().cast<uintptr_t>());
+    value.data = reinterpret_cast<void*>(call(tensor, data_name).cast<uintptr_t>());
     if (!value.data) throw value_error("a tensor has no storage");
     return true;
   }
 
  private:
+  using Kind = std::pair<fastfs::Type, int>;  // a type and its bytes
+
+  static handle name(const char* text) { return PyUnicode_InternFromString(text); }
+  static object get(handle tensor, handle name) { return tensor.attr(name); }
+
+  // Without the bound method and the tuple of arguments that pybind11 would make.
+  static object call(handle tensor, handle name) {
+    PyObject* const result = PyObject_CallMethodNoArgs(tensor.ptr(), name.ptr());
+    if (!result) throw error_already_set();
+    return reinterpret_steal<object>(result);
+  }
+
   // torch has one object for each dtype, so its name is read once. The GIL guards the list.
-  static fastfs::Type type_of(const object& dtype) {
-    static std::vector<std::pair<handle, fastfs::Type>> seen;
+  static Kind type_of(const object& dtype) {
+    static std::vector<std::pair<handle, Kind>> seen;
     for (const auto& [known, type] : seen) {
       if (known.is(dtype)) return type;
     }
@@ -50,8 +60,8 @@ struct type_caster<fastfs::Array> {
   if (name == "torch." #torch_name) type = fastfs::Type::of_##torch_name;
     FASTFS_TYPES(FASTFS_MATCH)
 #undef FASTFS_MATCH
-    seen.emplace_back(dtype.inc_ref(), type);
-    return type;
+    return seen.emplace_back(dtype.inc_ref(), Kind(type, dtype.attr("itemsize").cast<int>()))
+        .second;
   }
 };
 

@@ -5,6 +5,14 @@
 
 FASTFS_ISA_BEGIN
 
+// The least pivot to trust, in a system of `count` rows with this largest diagonal entry. Float32
+// is held to a few parts in a thousand, since float64 can take its place.
+template <class T>
+T least_pivot(T largest, int64_t count) {
+  return largest *
+         (std::max<int64_t>(count, sizeof(T) == 4 ? 2048 : 0) * std::numeric_limits<T>::epsilon());
+}
+
 template <class T>
 class Cholesky {
  public:
@@ -23,7 +31,7 @@ class Cholesky {
       matrix[j][j] += used ? lam : 1;
       if (used) largest = std::max(largest, matrix[j][j]), ++count;
     }
-    const T floor = largest * (count * std::numeric_limits<T>::epsilon());
+    const T floor = least_pivot(largest, count);
     if (!(lam > 0) || !std::isfinite(floor)) return false;
 
     const int64_t width = round_up(order_, kLanes<T>);

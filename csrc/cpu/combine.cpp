@@ -95,17 +95,21 @@ void combine_block(const Coefficients<T>& a, const Rows<T>& b, const Rows<T>& ou
 
 template <class T>
 void combine(Coefficients<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
-  constexpr int64_t kBlockColumns = 2048 / sizeof(T);
-  const int64_t block_rows = how.threads > 1 ? 48 : 480;
+  // Threads need blocks that are many enough to share evenly.
+  const bool few_rows = how.threads > 1 && shape.rows <= 48;
+  const int64_t block_columns = (few_rows ? 512 : 2048) / sizeof(T);
+  const int64_t block_rows = how.threads == 1                                ? 480
+                             : shape.rows > 48 * 4 * how.threads || few_rows ? 48
+                                                                             : 12;
   const int64_t down = divide_up(shape.rows, block_rows);
   const auto run = [&](int64_t first, int64_t end) {
     for (int64_t block = first; block < end; ++block) {
-      const int64_t top = block % down * block_rows, begin = block / down * kBlockColumns;
+      const int64_t top = block % down * block_rows, begin = block / down * block_columns;
       combine_block(a, b, out, top, std::min(top + block_rows, shape.rows), begin,
-                    std::min(begin + kBlockColumns, shape.columns), shape.depth, how);
+                    std::min(begin + block_columns, shape.columns), shape.depth, how);
     }
   };
-  const int64_t blocks = down * divide_up(shape.columns, kBlockColumns);
+  const int64_t blocks = down * divide_up(shape.columns, block_columns);
   if (how.threads == 1 || blocks <= 1) return run(0, blocks);
   const double cycles = double(shape.rows) * shape.columns * shape.depth / kLanes<T> / 2;
   parallel_for(blocks, cycles / blocks, how.threads, run);

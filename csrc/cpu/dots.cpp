@@ -155,7 +155,7 @@ void dots_in_tiles(Rows<S> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> gi
     }
   };
   if (given.threads == 1) return run(0, shape.rows);
-  constexpr int64_t kRows = 60;  // whole tiles of every height
+  constexpr int64_t kRows = kRegisters == 32 ? 20 : 18;  // whole tiles of every height
   const double cycles = double(kRows) * shape.columns * shape.depth / kLanes<T> / 2;
   parallel_for(
       divide_up(shape.rows, kRows), cycles, given.threads,
@@ -168,8 +168,16 @@ template <class T>
 void dots(Rows<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
   // With many outputs, transposing b once is cheaper than summing lanes for each of them.
   if (shape.columns >= 40 && shape.rows >= 40 && !how.by_column) {
-    const Matrix<T> packed(shape.depth, shape.columns);
-    transpose(b, packed, shape.columns, shape.depth);
+    constexpr int64_t kStrip = 4 * kLanes<T>;
+    const int64_t stride =
+        round_up(shape.columns, 2 * kCacheLine / sizeof(T)) + kCacheLine / sizeof(T);
+    const Buffer<T> room(shape.depth * stride);
+    const Rows<T> packed = {room.data(), stride};
+    const auto pack = [&](int64_t first, int64_t end) {
+      transpose(b.from(0, first * kStrip), packed.from(first * kStrip), shape.columns,
+                std::min(end * kStrip, shape.depth) - first * kStrip);
+    };
+    parallel_for(divide_up(shape.depth, kStrip), 20.0 * shape.columns, how.threads, pack);
     return combine({a}, packed, out, shape, how);
   }
   dots_in_tiles(a, b, out, shape, how);

@@ -108,8 +108,7 @@ struct LeftOut {
     bool trusted = true;
     for (int64_t i = 0; i < n; ++i) {
       slack[0][i] = 1 - inner(basis[i], basis[i], d);
-      if (!(slack[0][i] > d * std::numeric_limits<T>::epsilon()))
-        slack[0][i] = NAN, trusted = false;
+      if (!(slack[0][i] > least_pivot(T(1), d))) slack[0][i] = NAN, trusted = false;
     }
     return trusted;
   }

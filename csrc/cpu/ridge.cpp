@@ -157,8 +157,8 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
   const int64_t q = check<T>(x, y, query, mask, grad, factor.required(), solution.required());
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   grad_x.expect_dense<T>("x's gradient", {batch, n, d});
-  grad_y.required().expect_dense<T>("y's gradient", {batch, n, c});
-  grad_lam.required().expect_dense<T>("lam's gradient", {batch});
+  grad_y.expect_dense<T>("y's gradient", {batch, n, c});
+  grad_lam.expect_dense<T>("lam's gradient", {batch});
   grad_query.expect_dense<T>("query's gradient", {batch, q, d});
   prefer_huge_pages(grad_x), prefer_huge_pages(grad_query);
   const double cost = 2 * Ridge<T>::cost(n, d, c, q);
@@ -171,6 +171,7 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
     Support<T> support(x, y, mask);
     Adjoint<T> adjoint(n, d, c, inner);
     Ridge<T>& ridge = adjoint.ridge;
+    const Matrix<T> unwanted(grad_y.present ? 0 : n, c);
     const Matrix<T> widened(Stored<T>::of(query).half() ? std::min(q, kWidenedRows) : 0, d);
     for (int64_t episode, end; queue.take(episode, end);) {
       for (; episode < end; ++episode) {
@@ -187,17 +188,19 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
         } else {
           transpose(upstream, adjoint.grad_weights(), d, c);
         }
-        const Rows<T> saved = rows_at<T>(factor, episode), dy = rows_at<T>(grad_y, episode);
+        const Rows<T> saved = rows_at<T>(factor, episode),
+                      dy = grad_y.present ? rows_at<T>(grad_y, episode) : unwanted;
         const Rows<T>* const wanted = grad_x.present ? &dx : nullptr;
+        T pull;  // lam's gradient
         if (ridge.order > 0 && saved[0][0] < 0) {
-          *grad_lam.at<T>(episode) =
-              propagate_in_float64(adjoint, support, -saved[0][0], dy, wanted);
+          pull = propagate_in_float64(adjoint, support, -saved[0][0], dy, wanted);
         } else {
           ridge.system.restore(saved);
           copy(rows_at<T>(solution, episode), ridge.solution, ridge.order, c);
           ridge.expand(support.x, adjoint.weights());
-          *grad_lam.at<T>(episode) = adjoint.propagate(support, dy, wanted);
+          pull = adjoint.propagate(support, dy, wanted);
         }
+        if (grad_lam.present) *grad_lam.at<T>(episode) = pull;
         if (grad_query.present) {
           combine({upstream}, adjoint.weights(), rows_at<T>(grad_query, episode), {q, d, c}, set);
         }

@@ -112,7 +112,7 @@ def iterated(support: Shape, members: Shape, query: Shape, moving: int, steps: i
 _FORMULAS: dict[str, Callable[..., int]] = {
     "ridge": lambda x, *rest: x[0] * ridge(*_ridge_sizes(x, *rest[:2])),
     "ridge_backward": lambda grad, x, *rest: (
-        x[0] * ridge_backward(*_ridge_sizes(x, *rest[:2]), *rest[-2:])
+        x[0] * ridge_backward(*_ridge_sizes(x, *rest[:2]), *rest[-1][::2])
     ),
     "ridge_head": lambda x, query, *rest: x[0] * ridge(x[1], x[2], rest[4], query[1]),
     "ridge_head_backward": lambda grad, x, *rest: (

@@ -19,7 +19,9 @@ from fastfs.ops import flops
 from fastfs.ops.tensors import cast, check_device
 
 _LIBRARY = torch.library.Library("fastfs", "DEF")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+_SETTINGS = {int, bool, float, str, NoneType, tuple}
+_thread_keys, _keys_of = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys
 _PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
 _OTHER_KEYS = ~reduce(
     or_,
@@ -53,10 +55,17 @@ def define(
         )
     flops.declare(name)
     operator = getattr(torch.ops.fastfs, name).default
-    record = operator if backward is None else _recording(name, run, setup_context, backward)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = run(*arguments)
+        if setup_context is not None:
+            setup_context(ctx, arguments, output)
+        return output
+
+    record = operator if backward is None else _recording(name, forward, backward)
 
     def call(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or not _unobserved(arguments):
+        if not _unobserved(arguments):
             return operator(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return record(*arguments)
@@ -78,7 +87,8 @@ def define_differentiable(
     The `signature`'s tensors come first, and the first `learned` of those have gradients.
     `kernel(*inputs)` picks the module to run, which like `reference` has these two functions:
 
-    - `forward(*inputs, save)` gives the result and `saved` more tensors, of no rows without `save`.
+    - `forward(*inputs, save)` gives the result and `saved` more tensors. Without `save` those
+      have no rows, and may be left out.
     - `backward(grad, *inputs, *saved, needs)` gives a gradient or None for each of `needs`.
 
     `reference` also has `empty_outputs(*inputs, save)`, and `compute(*inputs)`, which gives the
@@ -91,6 +101,10 @@ def define_differentiable(
         check_device(*given[:tensors])
         return kernel(*given).forward(*given)
 
+    def every_output(*given: Any) -> tuple[Tensor, ...]:
+        found = forward(*given)
+        return found if len(found) > 1 else (*found, *reference.empty_outputs(*given)[1:])
+
     def backward(grad: Tensor, *given: Any) -> list[Tensor]:
         found = zip(kernel(*given).backward(grad, *given), given, given[-1], strict=False)
         return [cast(each, like.dtype).contiguous() for each, like, need in found if need]
@@ -101,9 +115,16 @@ def define_differentiable(
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.settings, ctx.has_saved = inputs[tensors:-1], inputs[-1]
+        ctx.direct = False
         ctx.save_for_backward(*inputs[:tensors], *output[1:])
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
+
+    def forward_and_save(ctx: Any, *inputs: Any) -> Tensor:
+        out, *held = forward(*inputs, True)
+        ctx.settings, ctx.has_saved, ctx.direct = inputs[tensors:], True, True
+        ctx.save_for_backward(*inputs[:tensors], *held)
+        return out
 
     def gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         needs, held = ctx.needs_input_grad, ctx.saved_tensors
@@ -112,21 +133,25 @@ def define_differentiable(
             return (None,) * len(needs)
         # A graph that was exported without gradients in mind saves nothing.
         if needs_recomputing() or not ctx.has_saved:
-            return (*recompute_gradients(reference.compute, inputs, needs, grad), None)
-        found = iter(backward_op(grad, *inputs, *held[tensors:], needs[:learned]))
+            return (*recompute_gradients(reference.compute, inputs, needs, grad), None)[
+                : len(needs)
+            ]
+        run = backward if ctx.direct and _unobserved((grad,)) else backward_op
+        found = iter(run(grad, *inputs, *held[tensors:], needs[:learned]))
         return tuple([next(found) if need else None for need in needs])
 
     def call(*inputs: Any) -> Tensor:
-        if transforming():
-            return reference.compute(*inputs)
         save = False
         for each in inputs[:learned] if torch.is_grad_enabled() else ():
             save = save or (each is not None and each.requires_grad)
-        return forward_op(*inputs, save)[0]
+        if _unobserved(inputs):
+            return record(*inputs) if save else forward(*inputs, False)[0]
+        return reference.compute(*inputs) if transforming() else forward_op(*inputs, save)[0]
 
+    record = _recording(name, forward_and_save, gradients)
     forward_op = define(
         f"{name}({parameters}, bool save) -> (Tensor{', Tensor' * saved})",
-        forward,
+        every_output,
         reference.empty_outputs,
         setup_context=setup_context,
         backward=gradients,
@@ -142,27 +167,23 @@ def define_differentiable(
 
 def _unobserved(arguments: tuple[Any, ...]) -> bool:
     """Whether the dispatcher would do nothing with this call but record it for autograd."""
-    if profiler._is_profiler_enabled or forward_ad._current_level >= 0:
+    if torch.compiler.is_compiling() or profiler._is_profiler_enabled:
         return False
-    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    if forward_ad._current_level >= 0:
+        return False
+    keys = _thread_keys().raw_repr()
     for value in arguments:
         if type(value) in _PLAIN_TYPES:
-            keys |= torch._C._dispatch_keys(value).raw_repr()
-        elif type(value) not in (int, bool, float, str, NoneType, tuple):
+            keys |= _keys_of(value).raw_repr()
+        elif type(value) not in _SETTINGS:
             return False
     return not (keys & _OTHER_KEYS or torch._C._is_torch_function_mode_enabled())
 
 
 def _recording(
-    name: str, run: Callable[..., Any], setup_context: Any, backward: Callable[..., Any]
+    name: str, forward: Callable[..., Any], backward: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """`run` as a node of autograd's graph, as `register_autograd` would make it."""
-
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        output = run(*arguments)
-        setup_context(ctx, arguments, output)
-        return output
-
+    """A function that calls `forward`, and adds a node to autograd's graph for `backward`."""
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node = type(f"fastfs_{name}", (torch.autograd.Function,), methods)
     # Function.apply itself only prepares for torch.func, whose calls never come here.

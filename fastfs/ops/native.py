@@ -34,7 +34,12 @@ def empty_gradients(
 ) -> list[Tensor | None]:
     """Room in `grad`'s dtype for each of the first inputs that needs a gradient, or None."""
     pairs = zip(inputs, needs, strict=False)
-    return [grad.new_empty(each.shape) if need else None for each, need in pairs]
+    return [_empty_like(each, grad) if need else None for each, need in pairs]
+
+
+def _empty_like(tensor: Tensor, grad: Tensor) -> Tensor:
+    usual = tensor.dtype == grad.dtype and tensor.is_contiguous()
+    return torch.empty_like(tensor) if usual else grad.new_empty(tensor.shape)
 
 
 @overload
@@ -43,7 +48,7 @@ def stored_rows(tensor: Tensor) -> Tensor: ...
 def stored_rows(tensor: Tensor | None) -> Tensor | None: ...
 def stored_rows(tensor: Tensor | None) -> Tensor | None:
     """`tensor` with a dense last dimension; other strides may be any."""
-    return tensor if tensor is None or tensor.stride(-1) == 1 else tensor.contiguous()
+    return tensor if tensor is None or tensor.stride()[-1] == 1 else tensor.contiguous()
 
 
 @overload

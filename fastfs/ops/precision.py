@@ -11,6 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+# A float32 pivot under this many times eps times the largest diagonal entry is not trusted, since
+# the solution could then be over a few parts in a thousand off. csrc/cpu/cholesky.h has the same.
+PIVOT_MARGIN = 2048
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

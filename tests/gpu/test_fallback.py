@@ -155,7 +155,7 @@ def test_the_reference_is_then_named_as_what_runs(broken):
 def test_a_few_large_systems_are_left_to_pytorch(broken, backend, batch, n, d, kernel):
     x, y = torch.empty(batch, n, d, device="meta"), torch.empty(batch, n, 5, device="meta")
     with fastfs.backend(backend):
-        assert ridge.kernel(x, y, None).__name__ == f"fastfs.ops.ridge.{kernel}"
+        assert ridge.kernel(x, y, None, x).__name__ == f"fastfs.ops.ridge.{kernel}"
 
 
 def test_triton_by_name_raises(broken):

@@ -9,11 +9,12 @@ from fastfs.ops.distance_head.reference import empty_outputs
 from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
 
 
-def forward(*inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
-    out, scores, chosen = empty_outputs(*inputs)
-    saved = (scores, chosen) if inputs[-1] else (None, None)
-    extension.distance_head_forward(*_arguments(*inputs[:7]), out, *saved, torch.get_num_threads())
-    return out, scores, chosen
+def forward(*inputs: Any) -> tuple[Tensor, ...]:
+    _, query, log_scale, _, _, way, _, save = inputs
+    outputs = empty_outputs(*inputs) if save else (log_scale.new_empty(*query.shape[:2], way),)
+    room = (*outputs, None, None)[:3]
+    extension.distance_head_forward(*_arguments(*inputs[:7]), *room, torch.get_num_threads())
+    return outputs
 
 
 def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:

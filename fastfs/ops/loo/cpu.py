@@ -11,11 +11,11 @@ from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
 
 def forward(
     x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, save: bool
-) -> tuple[Tensor, Tensor]:
-    out, root = empty_outputs(x, y, lam, mask, save)
+) -> tuple[Tensor, ...]:
+    outputs = empty_outputs(x, y, lam, mask, save) if save else (lam.new_empty(*y.shape),)
     inputs = (stored_rows(x), rows(y), lam, stored_rows(mask))
-    extension.loo_forward(*inputs, out, root if save else None, torch.get_num_threads())
-    return out, root
+    extension.loo_forward(*inputs, *(*outputs, None)[:2], torch.get_num_threads())
+    return outputs
 
 
 def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:

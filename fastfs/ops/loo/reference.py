@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastfs.ops import library
 from fastfs.ops.precision import widest_dtype
-from fastfs.ops.ridge.reference import fit, real_rows
+from fastfs.ops.ridge.reference import fit, real_rows, system_order
 
 
 def compute(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> Tensor:
@@ -36,5 +36,5 @@ def empty_outputs(
     x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor]:
     batch, n, d = x.shape
-    order = torch.sym_min(n, d)
-    return lam.new_empty(y.shape), lam.new_empty(batch if save else 0, order, order)
+    order = system_order(n, d)
+    return lam.new_empty(*y.shape), lam.new_empty(batch if save else 0, order, order)

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from fastfs.ops.native import empty_gradients, extension, rows, stored_rows
-from fastfs.ops.padded_pool.reference import empty_outputs
 
 
 def forward(
     hidden: Tensor, weight: Tensor, scores: Tensor | None, mask: Tensor | None, save: bool
-) -> tuple[Tensor, Tensor]:
-    out, weights = empty_outputs(hidden, weight, scores, mask, save)
+) -> tuple[Tensor, ...]:
+    texts, length, d = hidden.shape
+    out, weights = weight.new_empty(texts, d), weight.new_empty(texts, length) if save else None
     inputs = (stored_rows(hidden), stored_rows(weight), rows(scores), stored_rows(mask))
-    extension.padded_pool_forward(*inputs, out, weights if save else None, torch.get_num_threads())
-    return out, weights
+    extension.padded_pool_forward(*inputs, out, weights, torch.get_num_threads())
+    return (out,) if weights is None else (out, weights)
 
 
 def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:

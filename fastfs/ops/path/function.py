@@ -12,7 +12,7 @@ from fastfs.ops import library
 from fastfs.ops.loo.function import loo
 from fastfs.ops.path.operator import resolve
 from fastfs.ops.path.reference import multiply
-from fastfs.ops.precision import widest_dtype
+from fastfs.ops.precision import PIVOT_MARGIN, widest_dtype
 from fastfs.ops.product import product
 from fastfs.ops.ridge.arguments import (
     as_one_batch,
@@ -267,6 +267,12 @@ class _Problem:
     def _checked(
         self, system: Tensor, order: int | Tensor, solution: Tensor, found: Tensor, least: Tensor
     ) -> tuple[Tensor, Tensor]:
+        if system.dtype != widest_dtype(system):
+            order = (
+                order.clamp(min=PIVOT_MARGIN)
+                if isinstance(order, Tensor)
+                else max(order, PIVOT_MARGIN)
+            )
         floor = (_largest_diagonal(system) + self.lams) * order * torch.finfo(system.dtype).eps
         solvable = (least >= floor) & floor.isfinite() & (self.lams > 0)
         return _nan_unless(solvable[:, None, :, None], solution), found

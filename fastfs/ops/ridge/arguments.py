@@ -28,6 +28,9 @@ def as_one_batch(
     weight: Tensor | None,
 ) -> tuple[torch.dtype, torch.Size, tuple[Any, ...]]:
     """The result's dtype and batch shape, and the checked arguments with one batch dimension."""
+    if mask is None and weight is None and _are_ready(x, y, query, lam):
+        batch = x.shape[:1]
+        return x.dtype, batch, (x, y, query, x.new_full(batch, lam), None, None)
     check_tensors(x=x)
     dtype = result_dtype(y, x=x, query=query)
     compute = compute_dtype(dtype)
@@ -43,6 +46,22 @@ def as_one_batch(
         None if weight is None else flatten(weight, batch, 1),
     )
     return dtype, batch, arguments
+
+
+def _are_ready(x: Tensor, y: Tensor, query: Tensor | None, lam: object) -> bool:
+    """Whether they need no conversion. The full checks take longer than a small episode."""
+    query = x if query is None else query
+    if torch.compiler.is_compiling() or not (type(x) is type(y) is type(query) is Tensor):
+        return False
+    rows, targets, queries = x.shape, y.shape, query.shape
+    return (
+        x.dtype is y.dtype is query.dtype is torch.float32
+        and len(rows) == len(targets) == len(queries) == 3
+        and (rows[0], rows[1]) == (targets[0], targets[1])
+        and (rows[0], rows[2]) == (queries[0], queries[2])
+        and type(lam) is float
+        and 0 < lam < math.inf
+    )
 
 
 def result_dtype(y: Tensor, **others: Tensor | None) -> torch.dtype:
@@ -80,12 +99,13 @@ def broadcast(shapes: list[torch.Size]) -> torch.Size:
 
 def flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
     """Broadcast to `batch`, as one dimension; a view wherever the strides allow it."""
-    split = tensor.dim() - trailing
-    tail = tensor.shape[split:]
+    shape = tensor.shape
+    split = len(shape) - trailing
+    if split == 1 == len(batch) and shape[0] == batch[0]:
+        return tensor
+    tail = shape[split:]
     if len(batch) > 1:
         return tensor.expand(*batch, *tail).reshape(math.prod(batch), *tail)
-    if split == 1 and tensor.shape[0] == batch[0]:
-        return tensor
     return tensor.expand(batch[0] if batch else 1, *tail)
 
 

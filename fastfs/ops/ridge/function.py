@@ -6,8 +6,7 @@
            solution [B,m,c]: of that system; the dual coefficients if n <= d, else W
 
 Without `save`, factor and solution have no episodes. A masked row is a row of the identity in
-the dual system. x and query may be half; all else has the compute dtype. Gradients have their
-input's dtype, and no episodes if unwanted.
+the dual system. x and query may be half; all else has the compute dtype.
 
 An episode that was solved in float64 in place of that dtype saves -lam as its factor's first entry,
 and the backward pass solves it again. Rounded to float32, its solution would give wrong gradients.
@@ -16,7 +15,6 @@ and the backward pass solves it again. Rounded to float32, its solution would gi
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fastfs.ops import library
@@ -31,7 +29,6 @@ from fastfs.ops.tensors import (
     as_result,
     check_device,
     check_tensors,
-    widen,
 )
 
 
@@ -112,71 +109,17 @@ def _ridge(
     return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
 
 
-def _plain(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
-    if library.transforming():
-        return reference.ridge(x, y, query, lam, mask)
-    save = torch.is_grad_enabled() and (
-        x.requires_grad
-        or y.requires_grad
-        or lam.requires_grad
-        or (query is not None and query.requires_grad)
-    )
-    return _forward_op(x, y, query, lam, mask, save)[0]
-
-
-def kernel(x: Tensor, y: Tensor, query: Tensor | None) -> ModuleType:
+def kernel(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, *_: Any) -> ModuleType:
     """The implementation for these shapes: supports(dtype, n, d, c, q, batch)."""
     batch, n, d = x.shape
     queries = 0 if query is None else query.shape[1]
-    return implementation("ridge", x.device, y.dtype, n, d, y.shape[2], queries, batch)
+    return implementation("ridge", x.device, lam.dtype, n, d, y.shape[2], queries, batch)
 
 
-def _forward(
-    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    check_device(x, y, query, lam, mask)
-    y = widen(y)
-    return kernel(x, y, query).forward(x, y, query, lam, mask, save)
-
-
-def _backward(
-    grad: Tensor, x: Tensor, y: Tensor, query: Tensor | None, *rest: Any
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    y = widen(y)
-    return kernel(x, y, query).backward(grad, x, y, query, *rest)
-
-
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.saved_factor = inputs[5]
-    ctx.save_for_backward(*inputs[:5], *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-
-
-def _gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    if grad is None:
-        return (None,) * 6
-    x, y, query, lam, mask, factor, solution = ctx.saved_tensors
-    needs = ctx.needs_input_grad[:5]
-    # A graph that was exported without gradients in mind saves nothing.
-    if library.needs_recomputing() or not ctx.saved_factor:
-        inputs = (x, y, query, lam, mask)
-        return (*library.recompute_gradients(reference.ridge, inputs, needs, grad), None)
-    found = _backward_op(grad, x, y, query, mask, factor, solution, needs[0], needs[2])
-    return (*(g if need else None for g, need in zip(found, needs, strict=False)), None, None)
-
-
-_forward_op = library.define(
-    "ridge(Tensor x, Tensor y, Tensor? query, Tensor lam, Tensor? mask, bool save)"
-    " -> (Tensor, Tensor, Tensor)",
-    _forward,
-    lambda x, y, query, lam, mask, save: reference.empty_outputs(x, y, query, save),
-    setup_context=_setup_context,
-    backward=_gradients,
-)
-_backward_op = library.define(
-    "ridge_backward(Tensor grad, Tensor x, Tensor y, Tensor? query, Tensor? mask, Tensor factor,"
-    " Tensor solution, bool need_x, bool need_query) -> (Tensor, Tensor, Tensor, Tensor)",
-    _backward,
-    lambda grad, x, y, query, *rest: reference.empty_gradients(x, y, query, *rest[-2:]),
+_plain = library.define_differentiable(
+    "ridge(Tensor x, Tensor y, Tensor? query, Tensor lam, Tensor? mask)",
+    reference,
+    kernel,
+    learned=4,
+    saved=2,
 )

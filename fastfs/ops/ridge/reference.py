@@ -4,14 +4,16 @@ It always works in float64. To ask whether float32 had been enough would make a 
 not be traced.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from fastfs.ops.precision import widest_dtype
-from fastfs.ops.tensors import compute_dtype, no_autocast
+from fastfs.ops.tensors import compute_dtype
 
 
-def ridge(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
+def compute(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None) -> Tensor:
     """Differentiable to any order."""
     dtype, wide = compute_dtype(y.dtype), widest_dtype(y)
     x, y = real_rows(x.to(wide), y.to(wide), mask)
@@ -22,74 +24,43 @@ def ridge(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor 
 def forward(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    out, factor, solution = empty_outputs(x, y, query, save)
-    with no_autocast(x):
-        out.copy_(ridge(x, y, query, lam, mask))
+    out, factor, solution = empty_outputs(x, y, query, lam, mask, save)
+    out.copy_(compute(x, y, query, lam, mask))
     if save:
         factor.copy_(torch.where(lam > 0, -lam, torch.nan)[:, None, None])
     return out, factor, solution.zero_()
 
 
-def backward(
-    grad: Tensor,
-    x: Tensor,
-    y: Tensor,
-    query: Tensor | None,
-    mask: Tensor | None,
-    factor: Tensor,
-    solution: Tensor,
-    need_x: bool,
-    need_query: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    grad_x, grad_y, grad_query, grad_lam = empty_gradients(x, y, query, need_x, need_query)
+def backward(grad: Tensor, *given: Any) -> tuple[Tensor | None, ...]:
+    x, y, query, lam, mask, _, _, needs = given
     wide, dual = widest_dtype(y), x.shape[1] <= x.shape[2]
-    x, y = real_rows(x.to(wide), y.to(wide), mask)
-    grad, lam = grad.to(wide), -factor[:, :1, :1].sum((1, 2)).to(wide)
-    with no_autocast(x):
-        pairs = zip(fit(x, y, lam, mask), (factor, solution), strict=True)
-        factor, solution = (torch.where(lam[:, None, None] > 0, *pair) for pair in pairs)
-        weights = _weights(x, solution)
-        grad_weights = grad if query is None else (grad.mT @ query.to(wide)).mT
-        adjoint = _substitute(factor, x @ grad_weights if dual else grad_weights)
-        pulled = adjoint if dual else x @ adjoint
-        if need_x:
-            left = solution if dual else y - x @ weights
-            right = grad_weights - (adjoint.mT @ x).mT if dual else adjoint
-            grad_x.copy_(torch.cat([left, -pulled], 2) @ torch.cat([right, weights], 2).mT)
-        if need_query:
-            grad_query.copy_(grad @ weights.mT)
-    grad_y.copy_(pulled)
-    for each in (grad_x, grad_y) if need_x else (grad_y,):
-        if mask is not None:
-            each.masked_fill_(~mask[..., None], 0.0)
-    return grad_x, grad_y, grad_query, grad_lam.copy_(-(adjoint * solution).sum((1, 2)))
+    grad, (x, y) = grad.to(wide), real_rows(x.to(wide), y.to(wide), mask)
+    factor, solution = fit(x, y, lam.to(wide), mask)
+    weights, grad_x = _weights(x, solution), None
+    grad_weights = grad if query is None else (grad.mT @ query.to(wide)).mT
+    adjoint = _substitute(factor, x @ grad_weights if dual else grad_weights)
+    grad_y = adjoint if dual else x @ adjoint
+    if needs[0]:
+        left = solution if dual else y - x @ weights
+        right = grad_weights - (adjoint.mT @ x).mT if dual else adjoint
+        grad_x = torch.cat([left, -grad_y], 2) @ torch.cat([right, weights], 2).mT
+        grad_x, _ = real_rows(grad_x, grad_y, mask)
+    grad_query = grad @ weights.mT if needs[2] else None
+    return grad_x, real_rows(y, grad_y, mask)[1], grad_query, -(adjoint * solution).sum((1, 2))
 
 
 def empty_outputs(
-    x: Tensor, y: Tensor, query: Tensor | None, save: bool
+    x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    (batch, n, d), c = x.shape, y.shape[2]
-    saved, order = batch if save else 0, torch.sym_min(n, d)
-    out = y.new_empty(batch, d if query is None else query.shape[1], c)
-    return out, y.new_empty(saved, order, order), y.new_empty(saved, order, c)
+    (batch, n, d), c, new = x.shape, y.shape[2], lam.new_empty
+    saved, order = batch if save else 0, system_order(n, d)
+    out = new(batch, d if query is None else query.shape[1], c)
+    return out, new(saved, order, order), new(saved, order, c)
 
 
-def empty_gradients(
-    x: Tensor,
-    y: Tensor,
-    query: Tensor | None,
-    need_x: bool,
-    need_query: bool,
-    dtype: torch.dtype | None = None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For x, y, query and lam; each has its input's dtype unless one is given."""
-    like_query = x if query is None else query
-    return (
-        x.new_empty(x.shape if need_x else (0, 0, 0), dtype=dtype),
-        y.new_empty(y.shape),
-        like_query.new_empty(like_query.shape if need_query else (0, 0, 0), dtype=dtype),
-        y.new_empty(y.shape[0]),
-    )
+def system_order(n: int, d: int) -> int:
+    """min(n, d), which for a compiler's symbolic sizes must not settle which is less."""
+    return min(n, d) if type(n) is type(d) is int else torch.sym_min(n, d)
 
 
 def fit(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from fastfs.ops import backends
 from fastfs.ops.precision import full_precision
 from fastfs.ops.ridge import reference, triton_float64
 from fastfs.ops.ridge.triton_kernels import ridge_backward, ridge_forward
+from fastfs.ops.tensors import widen
 from fastfs.ops.triton_launch import ALL_REGISTERS, alignment, block, launch, strided
 from fastfs.ops.triton_matrix import TILE
 
@@ -33,12 +34,13 @@ def shape_constants(n: int, d: int, c: int) -> dict[str, Any]:
 
 def forward(
     x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, mask: Tensor | None, save: bool
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
+    y = widen(y)
     if query is not None and query.shape[1] > MOST_QUERIES:
-        weights, factor, solution = forward(x, y, None, lam, mask, save)
-        return _multiply(query, weights), factor, solution
+        weights, *saved = forward(x, y, None, lam, mask, save)
+        return _multiply(query, weights), *saved
     (batch, n, d), c = x.shape, y.shape[2]
-    out, factor, solution = reference.empty_outputs(x, y, query, True)
+    out, factor, solution = reference.empty_outputs(x, y, query, lam, mask, True)
     inputs = (*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(lam, 1), *_rows(mask))
     launch(
         ridge_forward,
@@ -58,24 +60,15 @@ def forward(
         maxnreg=ALL_REGISTERS,
         DUAL=n <= d,
     )
-    return (out, factor, solution) if save else (out, factor[:0].clone(), solution[:0].clone())
+    return (out, factor, solution) if save else (out,)
 
 
-def backward(
-    grad: Tensor,
-    x: Tensor,
-    y: Tensor,
-    query: Tensor | None,
-    mask: Tensor | None,
-    factor: Tensor,
-    solution: Tensor,
-    need_x: bool,
-    need_query: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    (batch, n, d), c = x.shape, y.shape[2]
-    grad_x, grad_y, grad_query, grad_lam = reference.empty_gradients(
-        x, y, query, need_x, need_query
-    )
+def backward(grad: Tensor, *given: Any) -> tuple[Tensor | None, ...]:
+    x, y, query, _, mask, factor, solution, needs = given
+    y, (batch, n, d), c = widen(y), x.shape, y.shape[2]
+    grad_x = x.new_empty(x.shape) if needs[0] else None
+    grad_query = query.new_empty(query.shape) if needs[2] else None
+    grad_y, grad_lam = y.new_empty(y.shape), y.new_empty(batch)
     factor, queries = factor.contiguous(), grad.shape[1]
     inputs = (*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(grad, 3), *_rows(mask))
     tall = query is not None and query.shape[1] > MOST_QUERIES
@@ -89,8 +82,8 @@ def backward(
         batch,
         *(*strided(x, 3), *strided(y, 3), *strided(query, 3), *strided(grad, 3), *_rows(mask)),
         *(factor, solution.contiguous()),
-        *(grad_x if need_x else None, grad_y),
-        *(grad_query if need_query and query is not None else None, grad_lam),
+        *(grad_x, grad_y),
+        *(None if tall else grad_query, grad_lam),
         *(
             y.new_empty(batch, min(n, d), TILE.value),
             spare,
@@ -101,14 +94,14 @@ def backward(
         ALIGN=alignment(x, query),
         **shape_constants(n, d, c),
     )
-    if tall and need_query:
+    if tall and grad_query is not None:
         weights_t = spare[:, 0] if n <= d else solution.mT
         grad_query = _multiply(upstream, weights_t).to(grad_query.dtype)
     work = triton_float64.work_space(y, batch, n, d, c, 6)
     launch(
         triton_float64.ridge_backward_in_float64,
         batch,
-        *(*inputs, factor, grad_x if need_x else None, grad_y, grad_query if need_query else None),
+        *(*inputs, factor, grad_x, grad_y, grad_query),
         *(grad_lam, work, work.shape[1], n, d, c, queries),
         maxnreg=ALL_REGISTERS,
         DUAL=n <= d,

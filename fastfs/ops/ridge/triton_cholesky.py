@@ -8,9 +8,11 @@ the inverses of its transposed diagonal tiles. Without MANY, m is 32 at most.
 import triton
 import triton.language as tl
 
+from fastfs.ops.precision import PIVOT_MARGIN
 from fastfs.ops.triton_matrix import INFINITY, TILE, Matrix, dot, load, locate, product, store
 
 EPSILON = tl.constexpr(2.0**-23)
+_MARGIN = tl.constexpr(PIVOT_MARGIN)
 
 
 @triton.jit
@@ -23,7 +25,7 @@ def factorise(
     lower = Matrix(upper.data, upper.columns, upper.rows)
     at = tl.arange(0, TILE)
     diagonal = at[:, None] == at[None, :]
-    largest, least, count = 0.0, INFINITY * 1.0, 0
+    largest, least = 0.0, INFINITY * 1.0
     for i in range(0, order if MANY else 1, TILE):
         system = tl.zeros((TILE, TILE), tl.float32)
         for k in tl.range(0, length, TILE, num_stages=3):
@@ -32,7 +34,6 @@ def factorise(
         real = locate(points.rows, i, TILE)[1]
         system += tl.where(diagonal, tl.where(real, lam, 1.0)[:, None], 0.0)
         largest = tl.maximum(largest, tl.max(tl.where(diagonal & real[:, None], system, 0.0)))
-        count += tl.sum(real.to(tl.int32))
         if MANY:
             system -= product(lower, upper, i, i, 0, i, TILE, TILE)
 
@@ -53,7 +54,7 @@ def factorise(
                 store(upper, i, j, dot(load(inverse, i, 0, TILE, TILE), rest))
                 store(upper, j, i, tl.zeros((TILE, TILE), tl.float32))
             tl.debug_barrier()
-    floor = largest * count * EPSILON
+    floor = largest * _MARGIN * EPSILON
     return (lam > 0) & (least >= floor) & (floor < INFINITY)
 
 

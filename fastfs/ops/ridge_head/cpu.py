@@ -12,11 +12,12 @@ from fastfs.ops.ridge_head.reference import empty_outputs
 __all__ = ["backward", "forward", "supports"]
 
 
-def forward(*inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
-    out, factor, solution = empty_outputs(*inputs)
-    saved = (factor, solution) if inputs[-1] else (None, None)
-    extension.ridge_head_forward(*_arrays(*inputs[:6]), out, *saved, torch.get_num_threads())
-    return out, factor, solution
+def forward(*inputs: Any) -> tuple[Tensor, ...]:
+    _, query, log_scale, *_, way, save = inputs
+    outputs = empty_outputs(*inputs) if save else (log_scale.new_empty(*query.shape[:2], way),)
+    room = (*outputs, None, None)[:3]
+    extension.ridge_head_forward(*_arrays(*inputs[:6]), *room, torch.get_num_threads())
+    return outputs
 
 
 def backward(grad: Tensor, *given: Any) -> list[Tensor | None]:

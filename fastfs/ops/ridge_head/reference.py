@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fastfs.ops import library
@@ -21,7 +20,7 @@ def compute(
 ) -> Tensor:
     members, lam = class_members(labels, way), (10**log_lam).expand(labels.shape[0])
     targets = members.to(log_scale.dtype)
-    scores = ridge.ridge(support, targets, without_padding(query, real), lam, members.any(2))
+    scores = ridge.compute(support, targets, without_padding(query, real), lam, members.any(2))
     return to_logits(scores, log_scale, labels, members, real)
 
 
@@ -39,5 +38,5 @@ def empty_outputs(
     support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     (batch, n, d), (way, save), new = support.shape, rest[-2:], log_scale.new_empty
-    saved, order = batch if save else 0, torch.sym_min(n, d)
+    saved, order = batch if save else 0, ridge.system_order(n, d)
     return new(batch, query.shape[1], way), new(saved, order, order), new(saved, order, way)

@@ -12,7 +12,7 @@ from fastfs.ops import library
 from fastfs.ops.bilstm import reference as bilstm
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.pool.reference import pool
-from fastfs.ops.ridge.reference import ridge
+from fastfs.ops.ridge.reference import compute as ridge
 from fastfs.ops.signal.function import token_signal
 
 _bilstm: Callable[..., Tensor] = bilstm.forward  # which is given its weights as a list
