@@ -3,6 +3,7 @@
 #include "cpu/head_kernels.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
+#include "cpu/stages.h"
 #include "cuda/draw.h"
 #include "encoder/bindings.h"
 
@@ -16,7 +17,11 @@ using Kernel = void (*)(Arguments...);
 template <class... Arguments>
 void bind(py::module_& module, const char* name, std::vector<Kernel<Arguments...>> forms) {
   module.def(
-      name, [forms](Arguments... given) { forms[static_cast<int>(current_isa())](given...); },
+      name,
+      [name, forms](Arguments... given) {
+        const TimedKernel timed(name);
+        forms[static_cast<int>(current_isa())](given...);
+      },
       py::call_guard<py::gil_scoped_release>());
 }
 
@@ -24,6 +29,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("available_isas", available_isas);
   module.def("current_isa", [] { return available_isas()[static_cast<int>(current_isa())]; });
   module.def("set_isa", set_isa);
+  module.def("start_stage_clock", [] { stage_clock.start(); });
+  module.def("stop_stage_clock", [] { return stage_clock.stop(); });
 #ifdef _OPENMP
   module.attr("threaded") = true;
 #else

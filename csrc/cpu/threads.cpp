@@ -4,6 +4,8 @@
 
 #include <exception>
 
+#include "cpu/stages.h"
+
 namespace fastfs {
 
 // OpenMP's threads do not survive a fork, and a child that waits for them hangs.
@@ -16,16 +18,21 @@ void run_workers(int threads, int64_t workers, void (*work)(void*), void* contex
   if (threads <= 1 || workers == 1 || forked) return work(context);
   std::exception_ptr failure;
   std::atomic<int64_t> started{0};
+  const char* const waiting = "waiting for threads";
+  const char* const outer = begin_stage(waiting);
   // Always the whole team: libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(threads)
   if (started++ < workers) {
     try {
+      begin_stage(outer);
       work(context);
+      begin_stage(waiting);
     } catch (...) {
 #pragma omp critical(fastfs_failure)
       if (!failure) failure = std::current_exception();
     }
   }
+  begin_stage(outer);
   if (failure) std::rethrow_exception(failure);
 }
 
