@@ -16,8 +16,8 @@ struct type_caster<fastfs::Array> {
   bool load(handle tensor, bool) {
     if (tensor.is_none()) return true;
     // Made once and never freed: strings cost more to build than the calls that they name.
-    static const handle shape_name = name("shape"), stride_name = name("stride");
-    static const handle data_name = name("data_ptr"), type_name = name("dtype");
+    static const handle shape_name = interned("shape"), stride_name = interned("stride");
+    static const handle data_name = interned("data_ptr"), type_name = interned("dtype");
     const tuple shape = get(tensor, shape_name), stride = call(tensor, stride_name);
     if (shape.size() > fastfs::Array::kMaxRank) return false;
     value.present = true;
@@ -38,7 +38,7 @@ struct type_caster<fastfs::Array> {
  private:
   using Kind = std::pair<fastfs::Type, int>;  // a type and its bytes
 
-  static handle name(const char* text) { return PyUnicode_InternFromString(text); }
+  static handle interned(const char* text) { return PyUnicode_InternFromString(text); }
   static object get(handle tensor, handle name) { return tensor.attr(name); }
 
   // Without the bound method and the tuple of arguments that pybind11 would make.

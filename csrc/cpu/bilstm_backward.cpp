@@ -2,6 +2,7 @@
 // cache, then walks the tape back.
 #include "cpu/bilstm.h"
 #include "cpu/products.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 namespace {
@@ -60,6 +61,7 @@ class Backward {
   }
 
   void run_group(int64_t group, int direction) {
+    begin_stage("forward pass again");
     lstm_.start(group, direction);
     const int64_t last = (lstm_.steps() - 1) / kSegmentSteps, size = lstm_.state_size;
     for (int64_t step = 0; step < last * kSegmentSteps; ++step) {
@@ -73,12 +75,14 @@ class Backward {
     }
     grad_inputs_.clear(), grad_state_.clear();
     for (int64_t segment = last; segment >= 0; --segment) {
+      begin_stage("forward pass again");
       if (segment < last) std::copy_n(&checkpoints_[segment * size], size, lstm_.state.data());
       const int64_t begin = segment * kSegmentSteps;
       const int64_t end = std::min(begin + kSegmentSteps, lstm_.steps());
       for (int64_t step = begin; step < end; ++step) {
         at_step(step, [&](auto vectors, int lanes) { record<vectors>(step, step - begin, lanes); });
       }
+      begin_stage("gradients");
       for (int64_t step = end - 1; step >= begin; --step) {
         at_step(step, [&](auto vectors, int lanes) { unwind<vectors>(step, step - begin, lanes); });
       }

@@ -1,5 +1,6 @@
 // The distance heads' forward pass. A task is some of one episode's queries.
 #include "cpu/distance_head.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 namespace {
@@ -163,6 +164,7 @@ void forward(Array support, Array query, Array log_scale, Array labels, Array re
     for (int64_t task, end; queue.take(task, end);) {
       for (; task < end; ++task) {
         const int64_t episode = task / parts, last = std::min(task % parts * each + each, q);
+        begin_stage("points");
         classes.read(labels.at<int64_t>(episode));
         const int64_t labelled = classes.start(way);
         const Rows<T> rows = rows_at<T>(support, episode);
@@ -171,7 +173,9 @@ void forward(Array support, Array query, Array log_scale, Array labels, Array re
         distances.set_points(nearest ? sorted : means, nearest ? labelled : way, sorted, labelled);
         for (int64_t top = task % parts * each; top < last; top += kBlock) {
           const int64_t count = std::min(kBlock, last - top);
+          begin_stage("distances");
           distances.measure(rows_at<T>(query, episode).from(top), count);
+          begin_stage("logits");
           if (nearest) {
             transpose<T>(distances.found, by_point, count, labelled);
             const Rows<int32_t> places = rows_at<int32_t>(chosen, episode);

@@ -2,6 +2,7 @@
 // proportion to their difference. No sum runs along the features, so a task is some of an
 // episode's columns, and needs nothing from another.
 #include "cpu/distance_head.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 namespace {
@@ -212,10 +213,12 @@ void backward(Array grad, Array support, Array query, Array log_scale, Array lab
     for (int64_t task, end; queue.take(task, end);) {
       for (; task < end; ++task) {
         const int64_t episode = task / parts, last = std::min(task % parts * each + each, d);
+        begin_stage("labels");
         puller.select(episode, grad);
         if (grad_log_scale.present && task % parts == 0) {
           shares[episode] = puller.along(scores.at<T>(episode));
         }
+        begin_stage("differences");
         for (int64_t left = task % parts * each; left < last; left += puller.width) {
           puller.run(left, std::min(puller.width, last - left), chosen, grad_support, grad_query);
         }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/head_episode.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 
@@ -27,6 +28,7 @@ class SoftKMeans {
 
   void solve(const Episode<T>& episode) {
     const int64_t q = episode.q, way = episode.way, width = episode.width;
+    begin_stage("preparing rows");
     episode.find_mean(settings_.center ? episode.n + q : 0);
     fill<T>(basis_.from(q), way, width, 0);
     for (int64_t i = 0; i < episode.n; ++i) {
@@ -35,10 +37,12 @@ class SoftKMeans {
     }
     for (int64_t i = 0; i < q; ++i) episode.copy_row(episode.n + i, basis_[i], settings_.normalize);
     Lookahead lookahead = episode.lookahead(false);
+    begin_stage("Gram matrix");
     gram_matrix<T>(basis_, gram_, q + way, width, lookahead);
     for (int64_t i = 0; i < q; ++i) lengths_[0][i] = gram_[i][i];
     fill<T>(shares_, way, shares_.stride, 0);
     fill<T>(logits_, way, logits_.stride, 0);
+    begin_stage("steps");
     for (int64_t step = 0; step <= settings_.steps; ++step) {
       if (step) softmax<T>(logits_, shares_, way, q);
       combine<T>({shares_}, gram_, logits_, {way, q + way, step ? q : 0});

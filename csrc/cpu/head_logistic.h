@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/head_episode.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 
@@ -28,11 +29,15 @@ class Logistic {
 
   void solve(const Episode<T>& episode) {
     const int64_t n = episode.n, way = episode.way, width = episode.width;
+    begin_stage("preparing rows");
     episode.find_mean(n);
     for (int64_t i = 0; i < n; ++i) episode.copy_row(i, rows_[i], false);
     Lookahead lookahead = episode.lookahead(true);
+    begin_stage("Gram matrix");
     gram_matrix<T>(rows_, gram_, n, width, lookahead);
+    begin_stage("steps");
     fit(episode);
+    begin_stage("prediction");
     combine<T>({coefficients_}, rows_, weights_, {way, width, n});
     dots<T>(episode.query(), weights_, logits_, {episode.q, way, width},
             {Write::set, 1, &lookahead});

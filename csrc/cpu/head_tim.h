@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/head_episode.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 
@@ -45,19 +46,24 @@ class Tim {
 
   void solve(const Episode<T>& episode) {
     const int64_t q = episode.q, m = episode.n + q, way = episode.way, width = episode.width;
+    begin_stage("preparing rows");
     start(episode);
     double first_decay = 1, second_decay = 1;
     for (int64_t step = 0; step < settings_.steps; ++step) {
+      begin_stage("logits");
       find_differences(episode);
+      begin_stage("gradient");
       differentiate(episode);
       combine<T>({by_logit_.from(1)}, rows_, gradient_.from(1), {way - 1, width, m});
       std::fill_n(gradient_[0], width, T(0));
       for (int64_t k = 1; k < way; ++k) blend<T>(gradient_[0], 1, gradient_[k], -1, width);
+      begin_stage("Adam");
       first_decay *= kFirstDecay, second_decay *= kSecondDecay;
       const double root = std::sqrt((1 - second_decay) / (1 - kSecondDecay));
       const double rate = settings_.rate * root * (1 - kFirstDecay) / (1 - first_decay);
       for (int64_t k = 0; k < way; ++k) descend(k, m, width, rate, kEpsilon * root);
     }
+    begin_stage("prediction");
     find_squares(episode);
     dots<T>(rows_, weights_, logits_, {q, way, width}, kByClass);
     for (int64_t i = 0; i < q; ++i) {

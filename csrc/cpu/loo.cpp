@@ -3,6 +3,7 @@
 //   dual:   H = V^T V    residual = H y          slack = diag(H)
 //   primal: T = X V^T    residual = y - T T^T y  slack = 1 - diag(T T^T)
 #include "cpu/ridge.h"
+#include "cpu/stages.h"
 #include "cpu/support.h"
 
 FASTFS_ISA_BEGIN
@@ -77,19 +78,23 @@ struct LeftOut {
   // Fills `root` with V, or with NaN and gives false.
   bool factorise(const Episode<T>& given, T lam, Cholesky<T>& system, const Matrix<T>& root,
                  Lookahead* lookahead = nullptr) const {
+    begin_stage("Gram matrix");
     const Product<T> gram = {Write::set, threads, lookahead, true};
     if (dual) {
       dots<T>(given.x, given.x, system.matrix, {n, n, d}, gram);
     } else {
       combine<T>(transposed(given.x), given.x, system.matrix, {d, d, n}, gram);
     }
+    begin_stage("factorisation");
     const bool solvable = system.factorise(lam, dual ? given.real : nullptr, threads, lookahead);
+    begin_stage("inverse factor");
     solvable ? system.invert_factor(root, threads) : fill<T>(root, order, order, NAN);
     return solvable;
   }
 
   // Finds the residuals and slacks. Gives false if rounding swamps a slack, which is then NaN.
   bool fit(const Episode<T>& given, Rows<T> root) const {
+    begin_stage("residuals");
     if (dual) {
       apply_inverse(root, given.y, residual);
       std::fill_n(slack[0], slack.stride, T(0));
@@ -151,6 +156,7 @@ class Adjoint {
   // After `fit.fit`. Either gradient may have a null base. Returns lam's if it is wanted.
   T propagate(const Episode<T>& given, Rows<T> root, Rows<T> grad, Rows<T> grad_x, Rows<T> grad_y,
               bool wants_lam) const {
+    begin_stage("system's gradient");
     const int64_t n = fit_.n, c = fit_.c;
     for (int64_t i = 0; i < n; ++i) scale_row(grad[i], -1 / fit_.slack[0][i], c, u_[i]);
     given.clear_masked(u_, n, c);
@@ -184,6 +190,7 @@ class Adjoint {
     dots<T>(z_, fit_.residual, both, {n, n, c}, subtract);
     dots<T>(fit_.residual, z_, both, {n, n, c}, subtract);
     mirror(both, n, threads);
+    begin_stage("rows' gradient");
     if (grad_x.base) combine({both}, given.x, grad_x, {n, fit_.d, n}, fit_.set);
     T trace = 0;
     for (int64_t i = 0; i < n; ++i) trace += both[i][i];

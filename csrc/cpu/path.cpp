@@ -1,4 +1,5 @@
 // Small systems for many penalties: each pair of a system and a penalty has a SIMD lane.
+#include "cpu/stages.h"
 #include "cpu/systems.h"
 
 FASTFS_ISA_BEGIN
@@ -118,8 +119,11 @@ void forward(Array system, Array rhs, Array lams, Array probes, Array solution, 
     Pairs<T> pairs(system, lams);
     for (int64_t group, end; queue.take(group, end);) {
       for (; group < end; ++group) {
+        begin_stage("factorisation");
         pairs.factorise(group * kLanes<T>, least.at<T>());
+        begin_stage("solve");
         pairs.solve(rhs, solution);
+        begin_stage("leverages");
         if (forms.present) pairs.quadratic_forms(probes, forms);
       }
     }

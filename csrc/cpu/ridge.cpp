@@ -1,6 +1,7 @@
 // Batched ridge: an episode a thread, or the threads within an episode when there are few.
 #include "cpu/ridge.h"
 
+#include "cpu/stages.h"
 #include "cpu/support.h"
 
 FASTFS_ISA_BEGIN
@@ -48,12 +49,14 @@ void forward(Array x, Array y, Array query, Array lam, Array mask, Array out, Ar
         if (episode + 1 < end) lookahead.then(Stored<T>::at(x, episode + 1).bytes, n);
         const bool factorised =
             ridge.fit(support.x, support.y, penalty, support.real, weights, &lookahead);
+        begin_stage("prediction");
         if (query.present) {
           stored_dots(queries, weights, rows_at<T>(out, episode), {q, c, d},
                       {Write::set, inner, &lookahead});
         } else {
           transpose(weights, rows_at<T>(out, episode), c, d);
         }
+        begin_stage("saving and reading");
         if (factor.present) ridge.system.save(rows_at<T>(factor, episode));
         if (factor.present && !factorised) {  // the backward pass will solve it again
           fill(rows_at<T>(factor, episode), ridge.order, ridge.order, penalty > 0 ? -penalty : NAN);
@@ -83,6 +86,7 @@ struct Adjoint {
   T propagate(const Episode<T>& support, Rows<T> grad_y, const Rows<T>* grad_x) {
     const int64_t n = ridge.n, d = ridge.d, c = ridge.c;
     const Product<T> set = {Write::set, ridge.threads}, subtract = {Write::subtract, ridge.threads};
+    begin_stage("solve");
     if (ridge.dual) {
       dots(support.x, right, z, {n, c, d}, set);
       ridge.system.solve(z, c, ridge.threads);
@@ -97,6 +101,7 @@ struct Adjoint {
       if (grad_x) copy(support.y, left, n, c);
       if (grad_x) dots(support.x, weights(), left, {n, c, d}, subtract);
     }
+    begin_stage("support's gradient");
     if (grad_x) {
       for (int64_t i = 0; i < n; ++i)
         std::transform(grad_y[i], grad_y[i] + c, left[i] + c, std::negate<T>());
@@ -175,6 +180,7 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
     const Matrix<T> widened(Stored<T>::of(query).half() ? std::min(q, kWidenedRows) : 0, d);
     for (int64_t episode, end; queue.take(episode, end);) {
       for (; episode < end; ++episode) {
+        begin_stage("weights' gradient");
         const Rows<T> upstream = rows_at<T>(grad, episode), dx = rows_at<T>(grad_x, episode);
         if ((n + q) * d * x.itemsize < 1 << 19) {  // the episode fits in the cache
           Lookahead lookahead(d, (query.present ? query : x).itemsize);
@@ -189,7 +195,7 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
           transpose(upstream, adjoint.grad_weights(), d, c);
         }
         const Rows<T> saved = rows_at<T>(factor, episode),
-                      dy = grad_y.present ? rows_at<T>(grad_y, episode) : unwanted;
+                      dy = grad_y.present ? rows_at<T>(grad_y, episode) : unwanted.from(0);
         const Rows<T>* const wanted = grad_x.present ? &dx : nullptr;
         T pull;  // lam's gradient
         if (ridge.order > 0 && saved[0][0] < 0) {
@@ -201,6 +207,7 @@ void backward(Array grad, Array x, Array y, Array query, Array mask, Array facto
           pull = adjoint.propagate(support, dy, wanted);
         }
         if (grad_lam.present) *grad_lam.at<T>(episode) = pull;
+        begin_stage("queries' gradient");
         if (grad_query.present) {
           combine({upstream}, adjoint.weights(), rows_at<T>(grad_query, episode), {q, d, c}, set);
         }

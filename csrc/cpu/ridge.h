@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/cholesky.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 
@@ -47,6 +48,7 @@ struct Ridge {
   // Gives false if `system` holds no usable factor. The problem is then solved again in float64,
   // and the solution and the weights are NaN only if that fails too.
   bool fit(Rows<T> x, Rows<T> y, T lam, const bool* real, Rows<T> weights, Lookahead* lookahead) {
+    begin_stage("Gram matrix");
     const Product<T> plain = {Write::set, threads}, gram = {Write::set, threads, lookahead, true};
     if (dual) {
       dots(x, x, system.matrix, {n, n, d}, gram);
@@ -56,8 +58,10 @@ struct Ridge {
       combine(transposed(y), x, weights, {c, d, n}, plain);
       transpose(weights, solution, c, d);
     }
+    begin_stage("factorisation");
     const bool solvable = system.factorise(lam, dual ? real : nullptr, threads, lookahead);
     if (solvable) {
+      begin_stage("solve");
       system.solve(solution, c, threads, lookahead);
     } else if (std::is_same_v<T, float> && lam > 0) {
       fit_in_float64(x, y, lam, real, weights);
@@ -71,6 +75,7 @@ struct Ridge {
 
   // W transposed, from the solution.
   void expand(Rows<T> x, Rows<T> out) const {
+    begin_stage("weights");
     if (dual) {
       combine(transposed(solution), x, out, {c, d, n}, {Write::set, threads});
     } else {

@@ -1,5 +1,6 @@
 // The ridge head: one-hot targets from the labels, the ridge kernel, and the logits' scale.
 #include "cpu/labels.h"
+#include "cpu/stages.h"
 #include "cpu/stored.h"
 #include "cpu/views.h"
 
@@ -23,6 +24,7 @@ class Episodes {
     labels.required().expect<int64_t>("labels", {batch, n});
     real.expect<bool>("query_mask", {batch, q});
     logits.required().expect<T>("the logits", {batch, q, way});
+    begin_stage("labels");
     targets_.clear();
     for (int64_t episode = 0, row = 0; episode < batch; ++episode) {
       for (int64_t i = 0; i < n; ++i, ++row) {
@@ -38,6 +40,7 @@ class Episodes {
 
   // Classes::scale_row for every query.
   void scale(const Array& from, T factor, bool with_gaps, const Array& to, int threads) const {
+    begin_stage("scale");
     const double cost = 5.0 * q * divide_up(way, kLanes<T>);
     parallel_for(batch, cost, threads, [&](int64_t episode, int64_t end) {
       for (Classes<T> classes(n, way); episode < end; ++episode) {

@@ -1,6 +1,7 @@
 // The class-specific token signal. Words repeat within an episode, so each is scored once.
 #include "cpu/exp.h"
 #include "cpu/products.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 namespace {
@@ -91,8 +92,10 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
     for (int64_t task, last; queue.take(task, last);) {
       for (; task < last; ++task) {
         const auto [episode, begin, end] = runs[task];
+        begin_stage("distinct words");
         check_ids(ids.at<int64_t>(), begin, end, table.size[0]);
         vocabulary.read(ids.at<int64_t>() + begin, end - begin);
+        begin_stage("scores");
         copy(rows_at<T>(probes, episode), aligned, classes, width);
         const Stored<T> rows = Stored<T>::of(table, vocabulary.words.data());
         Lookahead lookahead(width, table.itemsize);
@@ -106,6 +109,7 @@ void forward(Array table, Array ids, Array offsets, Array probes, bool entropy,
                   signal_of<T>(by_class.from(0, i), classes, entropy, least_entropy));
           }
         }
+        begin_stage("writing");
         T* const to = out.at<T>() + begin;
         for (int64_t t = 0; t < end - begin; ++t) to[t] = signals[vocabulary.places[t]];
       }

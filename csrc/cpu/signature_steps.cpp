@@ -1,11 +1,10 @@
 // Training steps of the signature model: the other kernels in turn, the loss, and Adam.
 #include "cpu/exp.h"
+#include "cpu/labels.h"
 #include "cpu/views.h"
 
 FASTFS_ISA_BEGIN
 namespace {
-
-constexpr double kLn10 = 2.302585092994046;
 
 // The model's parameters, or their gradients, one after another from `flat`.
 struct Parameters {

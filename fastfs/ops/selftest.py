@@ -32,7 +32,7 @@ USUAL_SIZES = {
     "loo": (25, 300),
     "path": (25, 8, 5),
     "pool": (),
-    "padded_pool": (),
+    "padded_pool": (300,),
     "attention": (32,),
     "bilstm": (2, 25),
     "signal": (5,),

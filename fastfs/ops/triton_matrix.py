@@ -55,7 +55,7 @@ def load(a: Matrix, row: tl.tensor, column: tl.tensor, M: tl.constexpr, N: tl.co
     down, real_rows = locate(a.rows, row, M)
     across, real_columns = locate(a.columns, column, N)
     real = real_rows[:, None] & real_columns[None, :]
-    return tl.load(a.data + down[:, None] + across[None, :], real, 0.0)
+    return tl.load(a.data + down[:, None] + across[None, :], real, 0)
 
 
 @triton.jit

@@ -72,6 +72,8 @@ def test_other_batches_and_lengths_compile_nothing(compiled, name):
     first = {kernel.hash for kernel in compiled}
     changes = {
         workloads.ridge: [{"batch": 1, "n": 1, "c": 1}, {"batch": 16, "n": 32, "c": 8}],
+        workloads.head: [{"batch": 1, "n": 1, "c": 1, "q": 1}, {"n": 32, "c": 8, "q": 16}],
+        workloads.loo: [{"batch": 1, "n": 1, "d": 1, "c": 1}, {"n": 32, "d": 16}],
         workloads.episodes: [{"count": 1, "shot": 1, "query": 1}, {"count": 16, "query": 16}],
     }
     for change in changes.get(case[0], [{"lengths": n} for n in ([1], [16] * 16, [1] * 9000)]):

@@ -72,7 +72,12 @@ def stand_in(as_gpu, monkeypatch):
         (op, "forward")
         for op in ("ridge", "pool", "attention", "bilstm", "signal", "gather", "episodes")
     ]
-    + [(op, "backward") for op in ("ridge", "pool", "attention", "bilstm")],
+    + [(op, "backward") for op in ("ridge", "pool", "attention", "bilstm")]
+    + [
+        (op, wrong)
+        for op in ("ridge_head", "distance_head", "loo", "padded_pool")
+        for wrong in ("forward", "backward")
+    ],
 )
 def test_a_wrong_kernel_never_gives_a_result(stand_in, op, wrong):
     with fastfs.backend("reference"):

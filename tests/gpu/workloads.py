@@ -5,7 +5,7 @@ import torch
 from oracles import lstm_weights, offsets_of
 
 import fastfs
-from fastfs import ops
+from fastfs import nn, ops
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.signal.function import token_signal
 
@@ -25,6 +25,29 @@ def ridge(device, batch=2, n=25, d=300, c=5, q=125, dtype=torch.float32, masked=
     if q == 0:
         return with_gradients(ops.ridge_solve(x, y, lam, mask=mask), x, y, lam)
     return with_gradients(ops.ridge_predict(*leaves, mask=mask), *leaves)
+
+
+def head(device, kind, batch=2, n=10, d=40, c=5, q=20, dtype=torch.float32, padded=False):
+    support, query = ((torch.randn(batch, rows, d) / d**0.5).to(device, dtype) for rows in (n, q))
+    labels, module = (torch.arange(n) % (c + padded) - int(padded)).repeat(batch, 1), kind(scale=2)
+    real = (torch.rand(batch, q) < 0.8).to(device) if padded else None
+    leaves = [support.requires_grad_(), query.requires_grad_(), *module.to(device).parameters()]
+    out = module(support, labels.to(device), query, way=c, query_mask=real)
+    return with_gradients(out.nan_to_num(torch.nan, neginf=0.0), *leaves)
+
+
+def loo(device, batch=2, n=10, d=20, c=3, masked=False):
+    x, y = (torch.randn(batch, n, size).to(device).requires_grad_() for size in (d, c))
+    mask = (torch.rand(batch, n) < 0.8).to(device) if masked else None
+    return with_gradients(ops.ridge_loo(x, y, 2.0, mask=mask), x, y)
+
+
+def padded_pool(device, lengths=LENGTHS, d=300, dtype=torch.float32):
+    mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(device)
+    hidden, module = torch.randn(*mask.shape, d).to(device, dtype), nn.AttentionPool(d)
+    torch.nn.init.normal_(module.weight, std=d**-0.5)
+    out = module.to(device)(hidden.requires_grad_(), mask)
+    return with_gradients(out, hidden, module.weight)
 
 
 def words(device, lengths, d, dtype=torch.float32):
@@ -87,7 +110,12 @@ def signature_model(device):
 USUAL = {
     "ridge": (ridge, {}),
     "ridge-solve": (ridge, {"q": 0}),
+    "ridge_head": (head, {"kind": nn.RidgeHead}),
+    "distance_head": (head, {"kind": nn.PrototypeHead}),
+    "distance_head-nearest": (head, {"kind": nn.NearestNeighborHead}),
+    "loo": (loo, {}),
     "pool": (pool, {}),
+    "padded_pool": (padded_pool, {}),
     "attention": (attention, {}),
     "bilstm": (bilstm, {}),
     "signal": (signal, {}),
@@ -99,6 +127,13 @@ USUAL = {
 LARGEST = {
     "ridge": (ridge, {"batch": 1, "n": 128, "d": 136, "c": 20, "q": 9, "masked": True}),
     "ridge-primal": (ridge, {"batch": 1, "n": 40, "d": 20, "q": 9, "dtype": torch.float16}),
+    "distance_head": (head, {"kind": nn.PrototypeHead, "n": 40, "c": 20, "padded": True}),
+    "distance_head-nearest": (
+        head,
+        {"kind": nn.NearestNeighborHead, "n": 40, "c": 20, "padded": True},
+    ),
+    "loo": (loo, {"batch": 1, "n": 64, "masked": True}),
+    "padded_pool": (padded_pool, {"lengths": (3, 1), "d": 2100, "dtype": torch.float16}),
     "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),
     "attention": (attention, {"heads": 1, "d": 100}),
     "bilstm": (bilstm, {"lengths": (3, 5), "features": 12, "hidden": 64, "learned": True}),

@@ -15,7 +15,9 @@ from fastfs.ops.padded_pool import reference
 padded_pool = library.define_differentiable(
     "padded_pool(Tensor hidden, Tensor weight, Tensor? scores, Tensor? mask)",
     reference,
-    lambda hidden, weight, *_: implementation("padded_pool", hidden.device, weight.dtype),
+    lambda hidden, weight, *_: implementation(
+        "padded_pool", hidden.device, weight.dtype, hidden.shape[2]
+    ),
     learned=3,
     saved=1,
 )

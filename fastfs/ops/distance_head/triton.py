@@ -1,0 +1,217 @@
+"""The distance heads on a GPU, as products of rows that are measured from the support's mean.
+
+A point is what a query is compared with: a class's mean, or for the nearest neighbour a row.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fastfs.ops.triton_labels import CLASSES, LN_10, class_sizes, labels_at, scaled
+from fastfs.ops.triton_launch import ALL_REGISTERS, blocks, kernel, launch, program, strided
+from fastfs.ops.triton_matrix import TILE, Axis, Matrix, dot, load, store
+
+_ROWS = tl.constexpr(16)  # queries, or points, in a tile
+
+
+def supports(dtype: torch.dtype) -> bool:
+    return dtype == torch.float32
+
+
+def forward(support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    labels, real, way, nearest, save = rest
+    labels, (batch, q, d), new = labels.contiguous(), query.shape, log_scale.new_empty
+    points, n = _points(support, labels, way, nearest), labels.shape[1]
+    found, chosen = new(batch, q, way), new(batch, way if nearest else 0, q, dtype=torch.int32)
+    launch(
+        measure_queries,
+        batch * blocks(q, _ROWS.value),
+        *(*strided(query, 3), points, labels, new(batch, q, n) if nearest else found),
+        *(found, chosen if nearest else None, n, q, d, way),
+        maxnreg=ALL_REGISTERS,
+    )
+    out = scaled(found, log_scale, labels, real, -1.0, True)
+    return (out, scaled(found, log_scale, labels, real, -1.0, False), chosen) if save else (out,)
+
+
+def backward(grad: Tensor, support: Tensor, query: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
+    log_scale, labels, real, way, nearest, scores, chosen, needs = rest
+    labels, (batch, q, d) = labels.contiguous(), query.shape
+    points, weights = (
+        _points(support, labels, way, nearest),
+        scaled(grad, log_scale, labels, real, -2.0, False),
+    )
+    grad_support = support.new_empty(support.shape) if needs[0] else None
+    grad_query = query.new_empty(query.shape) if needs[1] else None
+    launch(
+        pull_points,
+        batch * blocks(d, TILE.value),
+        *(*strided(query, 3), points, labels, None if real is None else real.contiguous(), weights),
+        *(chosen if nearest else None, grad_support, grad_query, labels.shape[1], q, d, way),
+        maxnreg=ALL_REGISTERS,
+    )
+    along = LN_10.value * torch.where(scores == 0, 0.0, grad * scores).sum() if needs[2] else None
+    return grad_support, grad_query, along
+
+
+def _points(support: Tensor, labels: Tensor, way: int, nearest: bool) -> Tensor:
+    """[B,points+1,d]: the centred points, zero where there is none, and then the centre."""
+    batch, n, d = support.shape
+    out = support.new_empty(batch, (n if nearest else way) + 1, d, dtype=torch.float32)
+    programs = batch * blocks(d, TILE.value)
+    launch(centre_points, programs, *strided(support, 3), labels, out, n, d, way, NEAREST=nearest)
+    return out
+
+
+@kernel()
+def centre_points(
+    support: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
+    labels: tl.tensor, out: tl.tensor,
+    n: tl.int32, d: tl.int32, way: tl.int32, NEAREST: tl.constexpr,
+) -> None:  # fmt: skip
+    episode, left = program() // tl.cdiv(d, TILE), program() % tl.cdiv(d, TILE) * TILE
+    x = Matrix(support + episode * episode_step, Axis(n, row_step), Axis(d, step))
+    m = n if NEAREST else way
+    labels += episode * n
+    out += episode * (m + 1) * d
+    points = Matrix(out, Axis(m, d), Axis(d, 1))
+    total, count = tl.zeros((_ROWS, TILE), tl.float32), tl.zeros((_ROWS,), tl.float32)
+    for row in range(0, n, _ROWS):
+        total += _centred(x, labels, row, left, 0.0)
+        count += tl.where(labels_at(labels, n, row, _ROWS) >= 0, 1.0, 0.0)
+    centre = tl.sum(total, 0)[None, :] / tl.maximum(tl.sum(count), 1.0)
+    store(Matrix(out, Axis(m + 1, d), Axis(d, 1)), m, left, centre)
+    for first in range(0, m, _ROWS):
+        if NEAREST:
+            tile = _centred(x, labels, first, left, centre)
+        else:
+            classes, tile = first + tl.arange(0, CLASSES), tl.zeros((CLASSES, TILE), tl.float32)
+            for row in range(0, n, _ROWS):
+                own = classes[:, None] == labels_at(labels, n, row, _ROWS)[None, :]
+                tile += dot(tl.where(own, 1.0, 0.0), _centred(x, labels, row, left, centre))
+            tile /= tl.maximum(class_sizes(labels, n, first), 1)[:, None].to(tl.float32)
+        store(points, first, left, tile)
+
+
+@kernel()
+def measure_queries(
+    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
+    centred: tl.tensor, labels: tl.tensor, to_points: tl.tensor, out: tl.tensor, chosen: tl.tensor,
+    n: tl.int32, q: tl.int32, d: tl.int32, way: tl.int32,
+) -> None:  # fmt: skip
+    """Squared distances to the points, and with `chosen`, each class's least of those."""
+    episode, top = program() // tl.cdiv(q, _ROWS), program() % tl.cdiv(q, _ROWS) * _ROWS
+    m = way if chosen is None else n
+    z = Matrix(query + episode * episode_step, Axis(q, row_step), Axis(d, step))
+    points = Matrix(centred + episode * (m + 1) * d, Axis(m + 1, d), Axis(d, 1))
+    distances = Matrix(to_points + episode * q * m, Axis(q, m), Axis(m, 1))
+    for first in range(0, m, _ROWS):
+        tile = tl.zeros((_ROWS, _ROWS), tl.float32)
+        for k in range(0, d, TILE):
+            rows = load(z, top, k, _ROWS, TILE).to(tl.float32) - load(points, m, k, 1, TILE)
+            others = load(points, first, k, _ROWS, TILE)
+            tile += tl.sum(rows * rows, 1)[:, None] + tl.sum(others * others, 1)[None, :]
+            tile -= 2 * dot(rows, tl.trans(others))
+        store(distances, top, first, tile)
+    if chosen is not None:
+        tl.debug_barrier()
+        least = Matrix(out + episode * q * way, Axis(q, way), Axis(way, 1))
+        places = Matrix(chosen + episode * q * way, Axis(q, 1), Axis(way, q))
+        for first in range(0, way, CLASSES):
+            classes = first + tl.arange(0, CLASSES)[None, :]
+            best, place = (
+                tl.zeros((_ROWS, CLASSES), tl.float32),
+                tl.full((_ROWS, CLASSES), -1, tl.int32),
+            )
+            for row in range(n):
+                each = load(distances, top, row, _ROWS, 1)
+                own = classes == tl.load(labels + episode * n + row)
+                better = own & ((place < 0) | (each < best) | (each != each))
+                best, place = tl.where(better, each, best), tl.where(better, row, place)
+            store(least, top, first, best)
+            store(places, top, first, tl.maximum(place, 0))
+
+
+@kernel()
+def pull_points(
+    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
+    centred: tl.tensor, labels: tl.tensor, real: tl.tensor, weights: tl.tensor, chosen: tl.tensor,
+    grad_support: tl.tensor, grad_query: tl.tensor,
+    n: tl.int32, q: tl.int32, d: tl.int32, way: tl.int32,
+) -> None:  # fmt: skip
+    """A tile of columns of both gradients. A pair pulls by its weight times its difference."""
+    episode, left = program() // tl.cdiv(d, TILE), program() % tl.cdiv(d, TILE) * TILE
+    m = way if chosen is None else n
+    keep = None if real is None else real + episode * q
+    z = Matrix(query + episode * episode_step, Axis(q, row_step, keep), Axis(d, step))
+    centred += episode * (m + 1) * d
+    points = Matrix(centred, Axis(m, d), Axis(d, 1))
+    centre = load(Matrix(centred, Axis(m + 1, d), Axis(d, 1)), m, left, 1, TILE)
+    labels += episode * n
+    pulls = Matrix(weights + episode * q * way, Axis(q, way), Axis(way, 1))
+    places = None if chosen is None else chosen + episode * q * way
+    if grad_query is not None:
+        grad_rows = Matrix(grad_query + episode * q * d, Axis(q, d), Axis(d, 1))
+        for top in range(0, q, _ROWS):
+            rows = load(z, top, left, _ROWS, TILE).to(tl.float32) - centre
+            total = tl.zeros((_ROWS, TILE), tl.float32)
+            for first in range(0, m, _ROWS):
+                tile = _pairs(pulls, labels, places, n, top, first)
+                total += tl.sum(tile, 1)[:, None] * rows
+                total -= dot(tile, load(points, first, left, _ROWS, TILE))
+            store(grad_rows, top, left, total)
+    if grad_support is not None:
+        out = Matrix(grad_support + episode * n * d, Axis(n, d), Axis(d, 1))
+        for first in range(0, m, _ROWS):
+            others, total = (
+                load(points, first, left, _ROWS, TILE),
+                tl.zeros((_ROWS, TILE), tl.float32),
+            )
+            for top in range(0, q, _ROWS):
+                tile = tl.trans(_pairs(pulls, labels, places, n, top, first))
+                total += tl.sum(tile, 1)[:, None] * others
+                total -= dot(tile, load(z, top, left, _ROWS, TILE).to(tl.float32) - centre)
+            if chosen is None:  # in the means' place, for their rows to share
+                total /= tl.maximum(class_sizes(labels, n, first), 1)[:, None].to(tl.float32)
+                tl.debug_barrier()
+                store(points, first, left, total)
+            else:
+                store(out, first, left, total)
+        if chosen is None:
+            tl.debug_barrier()
+            shares = Matrix(centred, Axis(n, d, None, labels, way), Axis(d, 1))
+            for row in range(0, n, _ROWS):
+                store(out, row, left, load(shares, row, left, _ROWS, TILE))
+
+
+@triton.jit
+def _centred(x: Matrix, labels: tl.tensor, row: tl.tensor, left: tl.tensor, centre: Any) -> Any:
+    """A tile of the support less `centre`, and zeros for padding."""
+    labelled = labels_at(labels, x.rows.size, row, _ROWS)[:, None] >= 0
+    return tl.where(labelled, load(x, row, left, _ROWS, TILE).to(tl.float32) - centre, 0.0)
+
+
+@triton.jit
+def _pairs(
+    pulls: Matrix,
+    labels: tl.tensor,
+    chosen: tl.tensor,
+    n: tl.tensor,
+    top: tl.tensor,
+    first: tl.tensor,
+) -> tl.tensor:
+    """The weights of a tile of queries by points. A row has its class's where it is `chosen`."""
+    if chosen is None:
+        tile = load(pulls, top, first, _ROWS, _ROWS)
+    else:
+        q, way = pulls.rows.size, pulls.columns.size
+        by_row = Matrix(pulls.data, pulls.rows, Axis(n, 1, None, labels, way))
+        places = load(
+            Matrix(chosen, Axis(q, 1), Axis(n, q, None, labels, way)), top, first, _ROWS, _ROWS
+        )
+        own = places == first + tl.arange(0, _ROWS)[None, :]
+        tile = tl.where(own, load(by_row, top, first, _ROWS, _ROWS), 0.0)
+    return tile
