@@ -166,8 +166,11 @@ void dots_in_tiles(Rows<S> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> gi
 
 template <class T>
 void dots(Rows<T> a, Rows<T> b, Rows<T> out, Shape shape, Product<T> how) {
-  // With many outputs, transposing b once is cheaper than summing lanes for each of them.
-  if (shape.columns >= 40 && shape.rows >= 40 && !how.by_column) {
+  // With many outputs, transposing b once is cheaper than summing lanes for each of them, unless
+  // the rows are long and b stays in the cache as it is.
+  const bool as_it_is =
+      shape.depth >= 16 * kLanes<T> && shape.columns * shape.depth * sizeof(T) <= 1 << 19;
+  if (shape.columns >= 40 && shape.rows >= 40 && !how.by_column && !as_it_is) {
     constexpr int64_t kStrip = 4 * kLanes<T>;
     const int64_t stride =
         round_up(shape.columns, 2 * kCacheLine / sizeof(T)) + kCacheLine / sizeof(T);

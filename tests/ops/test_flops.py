@@ -41,6 +41,19 @@ def test_ridge_counts_the_same_on_every_backend(backend):
     assert backward == 2 * (solves + (4 + 4 * 3) * by_row)
 
 
+def test_the_modules_count_their_ops():
+    support, labels, query = torch.randn(2, 3, 10), torch.tensor([0, 1, 1]), torch.ones(2, 4, 10)
+    ridge = counted(ops.ridge_predict, support, torch.ones(2, 3, 2), query)
+    assert counted(fastfs.nn.RidgeHead(), support, labels, query) == ridge
+    pair = 2 * 2 * 4 * 10  # one point of each episode, with every query
+    assert counted(fastfs.nn.PrototypeHead(), support, labels, query) == (2 * pair + 60, 4 * pair)
+    assert counted(fastfs.nn.NearestNeighborHead(), support, labels, query) == (3 * pair, 4 * pair)
+    assert counted(fastfs.nn.AttentionPool(10), support) == (4 * 60, 8 * 60)
+    gram, inverse, predictions = 3 * 4 * 10, 18, 2 * 9 * 2
+    expected = gram + inverse + predictions, 2 * inverse + 3 * predictions + 2 * 9 * 10
+    assert counted(ops.ridge_loo, support[0], torch.ones(3, 2)) == expected
+
+
 def test_a_path_counts_each_penalty():
     loo = lambda kernel: ops.kernel_ridge_loo(kernel, torch.ones(3, 2), [1.0, 2.0, 3.0])  # noqa: E731
     assert counted(loo, torch.eye(3)) == (3 * (9 + 36 + 9), 6 * (9 + 36 + 9))

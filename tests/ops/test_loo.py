@@ -79,3 +79,11 @@ def test_empty_dimensions(device, shape):
     inputs = [torch.ones(batch, n, d), torch.ones(batch, n, c)]
     found = oracles.values_and_gradients(ops.ridge_loo, inputs, device)
     assert found[0].shape == (batch, n, c) and all((each.abs() < 1e-6).all() for each in found)
+
+
+@pytest.mark.parametrize("shape", [(1, 40_000, 30, 2), (600_000, 2, 2, 1), (1, 9, 12, 4096)])
+def test_extreme_shapes(cpu_kernels, shape):
+    x, y, lam, _ = problem(*shape)
+    rest = [part[:, 1:].double() for part in (x, y)]
+    want = oracles.ridge(*rest, x[:, :1].double(), lam.double())
+    assert_near(loo(x, y, lam, None)[:, :1], want)

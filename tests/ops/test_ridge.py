@@ -106,6 +106,13 @@ def test_the_head_and_fused_episodes_solve_rows_with_a_large_shared_mean(device)
     assert_near(logits, oracles.ridge(rows[:100], targets, rows[100:], 0.1), 1e-3)
 
 
+@pytest.mark.parametrize("offset", [3, 10, 30, 100])
+def test_no_conditioning_leaves_a_poor_answer(device, offset):
+    x, y, query = torch.randn(40, 24) / 5 + offset, torch.randn(40, 3), torch.randn(9, 24) / 5
+    got = ops.ridge_predict(x.to(device), y.to(device), query.to(device), 0.4)
+    assert_near(got, oracles.ridge(x.double(), y.double(), query.double(), 0.4), 5e-3)
+
+
 def test_large_norms_are_solved_without_jitter(device):
     x, y, _, _ = problem(2, 8, 50, 3, 1)
     x = x.to(device) * 1e4

@@ -65,8 +65,8 @@ def ridge_loo(
 
     A masked row gets zeros, while a row of weight zero still has a prediction. With an intercept, a
     row that has no other beside it gives NaN. With `n > d`, so does a row whose leverage is within
-    `d * 2.2e-16` of one. With several penalties, the gradient takes memory for `L * n * m` numbers per episode, where
-    `m = min(n, d)`.
+    `d * 2.2e-16` of one. With several penalties, the gradient takes memory for `L * n * m` numbers
+    per episode, where `m = min(n, d)`.
     """
     if weight is not None or intercept is not False or not _is_one_penalty(lam):
         return _Batch(x, y, lam, mask, weight, intercept).solved(_Problem.leave_out)[0]
