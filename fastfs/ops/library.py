@@ -105,13 +105,18 @@ def define_differentiable(
         found = forward(*given)
         return found if len(found) > 1 else (*found, *reference.empty_outputs(*given)[1:])
 
-    def backward(grad: Tensor, *given: Any) -> list[Tensor]:
+    def backward(grad: Tensor, *given: Any) -> tuple[Tensor, ...]:
         found = zip(kernel(*given).backward(grad, *given), given, given[-1], strict=False)
-        return [cast(each, like.dtype).contiguous() for each, like, need in found if need]
+        return tuple(
+            cast(each, like.dtype).contiguous() if need else grad.new_empty(0)
+            for each, like, need in found
+        )
 
-    def empty_gradients(grad: Tensor, *given: Any) -> list[Tensor]:
+    def empty_gradients(grad: Tensor, *given: Any) -> tuple[Tensor, ...]:
         pairs = zip(given, given[-1], strict=False)
-        return [like.new_empty(like.shape) for like, need in pairs if need]
+        return tuple(
+            like.new_empty(like.shape) if need else grad.new_empty(0) for like, need in pairs
+        )
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.settings, ctx.has_saved = inputs[tensors:-1], inputs[-1]
@@ -136,9 +141,10 @@ def define_differentiable(
             return (*recompute_gradients(reference.compute, inputs, needs, grad), None)[
                 : len(needs)
             ]
-        run = backward if ctx.direct and _unobserved((grad,)) else backward_op
-        found = iter(run(grad, *inputs, *held[tensors:], needs[:learned]))
-        return tuple([next(found) if need else None for need in needs])
+        given = (*inputs, *held[tensors:], needs[:learned])
+        direct = ctx.direct and _unobserved((grad,))  # autograd then casts them itself
+        found = kernel(*given).backward(grad, *given) if direct else backward_op(grad, *given)
+        return tuple([found[i] if need else None for i, need in enumerate(needs)])
 
     def call(*inputs: Any) -> Tensor:
         save = False
@@ -157,8 +163,9 @@ def define_differentiable(
         backward=gradients,
     )
     held = "".join(f"Tensor saved{i}, " for i in range(saved))
+    results = ", ".join(["Tensor"] * learned)
     backward_op = define(
-        f"{name}_backward(Tensor grad, {parameters}, {held}bool[] needs) -> Tensor[]",
+        f"{name}_backward(Tensor grad, {parameters}, {held}bool[] needs) -> ({results})",
         backward,
         empty_gradients,
     )

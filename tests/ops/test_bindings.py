@@ -50,6 +50,8 @@ def test_another_type_of_the_same_size_is_refused(calls):
 
 def test_a_short_array_is_refused_unless_its_length_says_how_much_to_do(calls):
     def shortened(tensor):  # fewer offsets are merely fewer documents
+        if tensor.dim() == 0:
+            return tensor.new_empty(0)
         return tensor[:1] if tensor.is_floating_point() or tensor.dim() > 1 else tensor[:0]
 
     assert accepted(calls, shortened) == {("episodes_forward", 6)}
