@@ -27,9 +27,11 @@
                              Array labels, Array real, bool nearest, Array scores, Array chosen,  \
                              Array grad_support, Array grad_query, Array grad_log_scale,          \
                              int threads))                                                        \
-  X(loo_forward, (Array x, Array y, Array lam, Array mask, Array out, Array saved, int threads))  \
-  X(loo_backward, (Array grad, Array x, Array y, Array lam, Array mask, Array saved,              \
-                   Array grad_x, Array grad_y, Array grad_lam, int threads))                      \
+  X(loo_forward, (Array x, Array y, Array lam, Array mask, bool kernel, bool solution,            \
+                  Array out, Array saved, int threads))                                           \
+  X(loo_backward, (Array grad, Array x, Array y, Array lam, Array mask, bool kernel,              \
+                   bool solution, Array saved, Array grad_x, Array grad_y, Array grad_lam,        \
+                   int threads))                                                                  \
   X(padded_pool_forward, (Array hidden, Array weight, Array scores, Array mask, Array out,        \
                           Array weights, int threads))                                            \
   X(padded_pool_backward, (Array grad, Array hidden, Array weight, Array weights,                 \

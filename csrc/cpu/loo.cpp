@@ -2,6 +2,8 @@
 // triangular. A row's prediction is y - residual / slack:
 //   dual:   H = V^T V    residual = H y          slack = diag(H)
 //   primal: T = X V^T    residual = y - T T^T y  slack = 1 - diag(T T^T)
+// The dual form may be given its kernel matrix in place of X, and be asked for the residual itself,
+// which is that system's solution.
 #include "cpu/ridge.h"
 #include "cpu/stages.h"
 #include "cpu/support.h"
@@ -55,16 +57,22 @@ T inner(const T* a, const T* b, int64_t width) {
   return sum<T>(total);
 }
 
+struct Form {
+  bool kernel, solution;
+};
+
 template <class T>
 struct LeftOut {
+  const Form form;
   const int64_t n, d, c, order;
   const bool dual;
   const int threads;
   const Product<T> set = {Write::set, threads}, subtract = {Write::subtract, threads};
   const Matrix<T> basis, half, residual, slack;  // T [n,d]; V y or T^T y [order,c]; [n,c]; [1,n]
 
-  LeftOut(int64_t n, int64_t d, int64_t c, int threads)
-      : n(n),
+  LeftOut(Form form, int64_t n, int64_t d, int64_t c, int threads)
+      : form(form),
+        n(n),
         d(d),
         c(c),
         order(std::min(n, d)),
@@ -80,7 +88,15 @@ struct LeftOut {
                  Lookahead* lookahead = nullptr) const {
     begin_stage("Gram matrix");
     const Product<T> gram = {Write::set, threads, lookahead, true};
-    if (dual) {
+    if (form.kernel) {  // its symmetric part
+      transpose<T>(given.x, system.matrix, n, n);
+      for (int64_t i = 0; i < n; ++i) {
+        T* const row = system.matrix[i];
+        for (int64_t j = i; j < n; ++j) row[j] = (row[j] + given.x[i][j]) / 2;
+        for (int64_t j = 0; given.real && j < n; ++j)
+          row[j] = given.real[i] && given.real[j] ? row[j] : 0;
+      }
+    } else if (dual) {
       dots<T>(given.x, given.x, system.matrix, {n, n, d}, gram);
     } else {
       combine<T>(transposed(given.x), given.x, system.matrix, {d, d, n}, gram);
@@ -119,7 +135,10 @@ struct LeftOut {
   }
 
   void predict(const Episode<T>& given, Rows<T> out) const {
-    for (int64_t i = 0; i < n; ++i) scale_row(residual[i], -1 / slack[0][i], c, out[i], given.y[i]);
+    for (int64_t i = 0; i < n; ++i) {
+      form.solution ? scale_row(residual[i], T(1), c, out[i])
+                    : scale_row(residual[i], -1 / slack[0][i], c, out[i], given.y[i]);
+    }
     given.clear_masked(out, n, c);
   }
 
@@ -158,16 +177,18 @@ class Adjoint {
               bool wants_lam) const {
     begin_stage("system's gradient");
     const int64_t n = fit_.n, c = fit_.c;
-    for (int64_t i = 0; i < n; ++i) scale_row(grad[i], -1 / fit_.slack[0][i], c, u_[i]);
+    const bool solution = fit_.form.solution;
+    for (int64_t i = 0; i < n; ++i)
+      scale_row(grad[i], solution ? 1 : -1 / fit_.slack[0][i], c, u_[i]);
     given.clear_masked(u_, n, c);
     for (int64_t i = 0; i < n; ++i)
-      s_[0][i] = -inner(u_[i], fit_.residual[i], c) / fit_.slack[0][i];
+      s_[0][i] = solution ? 0 : -inner(u_[i], fit_.residual[i], c) / fit_.slack[0][i];
     const T grad_lam =
         fit_.dual ? dual(given, root, grad_x, wants_lam) : primal(root, grad_x, wants_lam);
     if (grad_x.base) given.clear_masked(grad_x, n, fit_.d);
     if (!grad_y.base) return grad_lam;
     for (int64_t i = 0; i < n; ++i)
-      scale_row((fit_.dual ? z_ : u_)[i], T(1), c, grad_y[i], grad[i]);
+      scale_row((fit_.dual ? z_ : u_)[i], T(1), c, grad_y[i], solution ? nullptr : grad[i]);
     given.clear_masked(grad_y, n, c);
     return grad_lam;
   }
@@ -178,23 +199,35 @@ class Adjoint {
     const int threads = fit_.threads;
     fit_.apply_inverse(root, u_, z_);
     if (!grad_x.base && !wants_lam) return 0;
-    const Rows<T> inverse = square_, both = spare_;
-    in_blocks(n, double(n) * n * n / kLanes<T> / 10, threads, [&](int64_t left, int64_t right) {
-      combine(transposed(root.from(left)), root.from(left, left), inverse.from(0, left),
-              {right, right - left, n - left});
-    });
-    mirror(inverse, n, threads);
-    for (int64_t i = 0; i < n; ++i) scale_row(inverse[i], -2 * s_[0][i], n, scaled_[i]);
-    combine<T>({inverse}, scaled_, both, {n, n, n}, {Write::set, threads, nullptr, true});
+    const Rows<T> both = spare_;
+    fit_.form.solution ? fill(both, n, n, T(0)) : through_slacks(root, both);
     const Product<T> subtract = {Write::subtract, threads, nullptr, true};
     dots<T>(z_, fit_.residual, both, {n, n, c}, subtract);
     dots<T>(fit_.residual, z_, both, {n, n, c}, subtract);
     mirror(both, n, threads);
     begin_stage("rows' gradient");
-    if (grad_x.base) combine({both}, given.x, grad_x, {n, fit_.d, n}, fit_.set);
+    if (grad_x.base && fit_.form.kernel) {
+      for (int64_t i = 0; i < n; ++i) scale_row(both[i], T(0.5), n, grad_x[i]);
+    } else if (grad_x.base) {
+      combine({both}, given.x, grad_x, {n, fit_.d, n}, fit_.set);
+    }
     T trace = 0;
     for (int64_t i = 0; i < n; ++i) trace += both[i][i];
     return trace / 2;
+  }
+
+  // The upper triangle of -2 H s H.
+  void through_slacks(Rows<T> root, Rows<T> out) const {
+    const int64_t n = fit_.n;
+    const Rows<T> inverse = square_;
+    in_blocks(n, double(n) * n * n / kLanes<T> / 10, fit_.threads,
+              [&](int64_t left, int64_t right) {
+                combine(transposed(root.from(left)), root.from(left, left), inverse.from(0, left),
+                        {right, right - left, n - left});
+              });
+    mirror(inverse, n, fit_.threads);
+    for (int64_t i = 0; i < n; ++i) scale_row(inverse[i], -2 * s_[0][i], n, scaled_[i]);
+    combine<T>({inverse}, scaled_, out, {n, n, n}, {Write::set, fit_.threads, nullptr, true});
   }
 
   // It leaves f in u_.
@@ -234,7 +267,7 @@ struct Refit {
 
   template <class T>
   [[gnu::cold]] Refit(const LeftOut<T>& like, const Episode<T>& given, double lam)
-      : fit(like.n, like.d, like.c, like.threads),
+      : fit(like.form, like.n, like.d, like.c, like.threads),
         x(in_float64(given.x, like.n, like.d)),
         y(in_float64(given.y, like.n, like.c)),
         root(like.order, like.order),
@@ -246,11 +279,11 @@ struct Refit {
 };
 
 template <class T>
-double check(const Array& x, const Array& y, const Array& lam, const Array& mask, const Array& out,
-             const Array& root) {
+double check(Form form, const Array& x, const Array& y, const Array& lam, const Array& mask,
+             const Array& out, const Array& root) {
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   const int64_t order = std::min(n, d);
-  Stored<T>::expect(x.required(), "x", {batch, n, d});
+  Stored<T>::expect(x.required(), "x", {batch, n, form.kernel || form.solution ? n : d});
   y.required().expect<T>("y", {batch, n, c});
   lam.required().expect_strided<T>("lam", {batch});
   mask.expect<bool>("mask", {batch, n});
@@ -260,8 +293,9 @@ double check(const Array& x, const Array& y, const Array& lam, const Array& mask
 }
 
 template <class T>
-void forward(Array x, Array y, Array lam, Array mask, Array out, Array saved, int threads) {
-  const double cost = check<T>(x, y, lam, mask, out, saved);
+void forward(Form form, Array x, Array y, Array lam, Array mask, Array out, Array saved,
+             int threads) {
+  const double cost = check<T>(form, x, y, lam, mask, out, saved);
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   out.expect_dense<T>("the output", {batch, n, c});
   prefer_huge_pages(saved);
@@ -269,7 +303,7 @@ void forward(Array x, Array y, Array lam, Array mask, Array out, Array saved, in
   WorkQueue queue(batch, cost, threads / inner);
   queue.run([&] {
     Support<T> support(x, y, mask);
-    const LeftOut<T> fit(n, d, c, inner);
+    const LeftOut<T> fit(form, n, d, c, inner);
     Cholesky<T> system(fit.order);
     const Matrix<T> root(fit.order, fit.order);
     for (int64_t i, end; queue.take(i, end);) {
@@ -294,9 +328,9 @@ void forward(Array x, Array y, Array lam, Array mask, Array out, Array saved, in
 }
 
 template <class T>
-void backward(Array grad, Array x, Array y, Array lam, Array mask, Array saved, Array grad_x,
-              Array grad_y, Array grad_lam, int threads) {
-  const double cost = 2 * check<T>(x, y, lam, mask, grad, saved.required());
+void backward(Form form, Array grad, Array x, Array y, Array lam, Array mask, Array saved,
+              Array grad_x, Array grad_y, Array grad_lam, int threads) {
+  const double cost = 2 * check<T>(form, x, y, lam, mask, grad, saved.required());
   const int64_t batch = x.size[0], n = x.size[1], d = x.size[2], c = y.size[2];
   grad_x.expect_dense<T>("x's gradient", {batch, n, d});
   grad_y.expect_dense<T>("y's gradient", {batch, n, c});
@@ -307,7 +341,7 @@ void backward(Array grad, Array x, Array y, Array lam, Array mask, Array saved, 
   queue.lengthen(2 * kHugePage / (n * d * sizeof(T) + 1));
   queue.run([&] {
     Support<T> support(x, y, mask);
-    const LeftOut<T> fit(n, d, c, inner);
+    const LeftOut<T> fit(form, n, d, c, inner);
     const Adjoint<T> adjoint(fit);
     for (int64_t i, end; queue.take(i, end);) {
       for (; i < end; ++i) {
@@ -334,13 +368,17 @@ void backward(Array grad, Array x, Array y, Array lam, Array mask, Array saved, 
 
 }  // namespace
 
-void loo_forward(Array x, Array y, Array lam, Array mask, Array out, Array saved, int threads) {
-  FASTFS_BY_DTYPE(y, forward, x, y, lam, mask, out, saved, threads);
+void loo_forward(Array x, Array y, Array lam, Array mask, bool kernel, bool solution, Array out,
+                 Array saved, int threads) {
+  const Form form = {kernel, solution};
+  FASTFS_BY_DTYPE(y, forward, form, x, y, lam, mask, out, saved, threads);
 }
 
-void loo_backward(Array grad, Array x, Array y, Array lam, Array mask, Array saved, Array grad_x,
-                  Array grad_y, Array grad_lam, int threads) {
-  FASTFS_BY_DTYPE(y, backward, grad, x, y, lam, mask, saved, grad_x, grad_y, grad_lam, threads);
+void loo_backward(Array grad, Array x, Array y, Array lam, Array mask, bool kernel, bool solution,
+                  Array saved, Array grad_x, Array grad_y, Array grad_lam, int threads) {
+  const Form form = {kernel, solution};
+  FASTFS_BY_DTYPE(y, backward, form, grad, x, y, lam, mask, saved, grad_x, grad_y, grad_lam,
+                  threads);
 }
 
 FASTFS_ISA_END

@@ -29,16 +29,18 @@ def ridge_backward(n: int, d: int, c: int, q: int, need_x: bool, need_query: boo
     return 2 * d * c * (q + q * need_query + n + 3 * n * need_x) + 2 * min(n, d) ** 2 * c
 
 
-def loo(n: int, d: int, c: int) -> int:
+def loo(n: int, d: int, c: int, kernel: bool = False) -> int:
     """Half a Gram matrix, its factor and that factor's inverse, and the rows' predictions."""
     order = min(n, d)
     rows = 2 * n**2 * c if n <= d else n * d**2 + 4 * n * d * c
-    return order * (order + 1) * max(n, d) + 2 * order**3 // 3 + rows
+    return (not kernel) * order * (order + 1) * max(n, d) + 2 * order**3 // 3 + rows
 
 
-def loo_backward(n: int, d: int, c: int) -> int:
+def loo_backward(n: int, d: int, c: int, kernel: bool = False, solution: bool = False) -> int:
     """For x."""
-    return 4 * n**3 // 3 + 6 * n**2 * c + 2 * n**2 * d if n <= d else 5 * n * d**2 + 8 * n * d * c
+    if n > d:
+        return 5 * n * d**2 + 8 * n * d * c
+    return (not solution) * 4 * n**3 // 3 + 6 * n**2 * c + (not kernel) * 2 * n**2 * d
 
 
 def distance_head(n: int, d: int, way: int, q: int, nearest: bool) -> int:
@@ -122,8 +124,8 @@ _FORMULAS: dict[str, Callable[..., int]] = {
         x[0] * distance_head(x[1], x[2], rest[3], query[1], rest[4])
     ),
     "distance_head_backward": lambda grad, x, *_: 4 * math.prod(grad) * x[2],
-    "loo": lambda x, y, *_: x[0] * loo(x[1], x[2], y[2]),
-    "loo_backward": lambda grad, x, *_: x[0] * loo_backward(x[1], x[2], grad[2]),
+    "loo": lambda x, y, *rest: x[0] * loo(x[1], x[2], y[2], rest[2]),
+    "loo_backward": lambda grad, x, *rest: x[0] * loo_backward(x[1], x[2], grad[2], *rest[3:5]),
     "padded_pool": lambda hidden, *_: 4 * math.prod(hidden),  # shapes do not tell the padding
     "padded_pool_backward": lambda grad, hidden, *rest: (
         (2 + 4 * rest[-1][0] + 2 * rest[-1][1]) * math.prod(hidden)

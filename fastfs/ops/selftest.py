@@ -6,7 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastfs.ops import attention_pool, bilstm_score, ragged_attention, ridge_loo, ridge_predict
+from fastfs.ops import (
+    attention_pool,
+    bilstm_score,
+    kernel_ridge_solve,
+    ragged_attention,
+    ridge_loo,
+    ridge_predict,
+)
 from fastfs.ops.backends import OPS, in_this_thread
 from fastfs.ops.choices.function import choose
 from fastfs.ops.distance_head.function import distance_head
@@ -29,7 +36,7 @@ USUAL_SIZES = {
     "ridge": (25, 300, 5, 125),
     "ridge_head": (25, 300),
     "distance_head": (),
-    "loo": (25, 300),
+    "loo": (25, False),
     "path": (25, 8, 5),
     "pool": (),
     "padded_pool": (300,),
@@ -110,7 +117,10 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
             (lambda *given: distance_head(*given, 5, False), (*task, labels, real)),
             (lambda *given: distance_head(*given, 5, True), (*task, labels, real)),
         ],
-        "loo": [(ridge_loo, (normal(2, 25, 40), normal(2, 25, 5)))],
+        "loo": [
+            (ridge_loo, (normal(2, 25, 40), normal(2, 25, 5))),
+            (lambda x, y: kernel_ridge_solve(x @ x.mT, y), (normal(2, 9, 9), normal(2, 9, 2))),
+        ],
         "path": [
             (
                 lambda x, y: ridge_loo(x, y, [0.1, 1.0, 10.0]),

@@ -8,7 +8,7 @@ from topics import write_topics
 
 import fastfs
 from fastfs import text
-from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool, Task
+from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import training_step
 from fastfs.episodes.training.adam import Adam
@@ -55,7 +55,7 @@ def test_no_method_waits_in_a_training_step(name, tmp_path):
     inputs, classes = Inputs(documents, text.open_vectors(tmp_path / "vectors.txt")), [*range(15)]
     method, source = Method.parse(name), SourcePool.count(inputs.corpus, documents.labels, classes)
     model = method.build(inputs, source, method.options(inputs, {}), way=5, classes=classes)
-    batch = Task(query=3).sampler(documents, None, "all", 0).sample(0, 2)
+    batch = fastfs.EpisodeSampler(documents.labels, query=3).sample(0, 2)
     watch = watched_step(model, batch)
     assert (watch.waits, watch.uploads) == ([], 0)
 

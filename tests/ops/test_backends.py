@@ -67,7 +67,9 @@ def test_a_result_names_the_kernels_that_ran():
         assert fastfs.evaluate(features, sampler, episodes=2).backend == "reference"
 
     def too_large_for_the_kernel(batch):
-        return fastfs.ops.kernel_ridge_solve(torch.eye(125), features[batch.query][..., :5])
+        return fastfs.ops.kernel_ridge_solve(
+            torch.eye(125), features[batch.query][..., :5], [1.0] * 40
+        )[0]
 
     mixed = fastfs.evaluate(too_large_for_the_kernel, sampler, episodes=2)
     assert mixed.backend == f"{compiled} and reference"

@@ -7,7 +7,10 @@ from oracles import assert_agrees, assert_near, trials
 
 import fastfs
 from fastfs import ops
-from fastfs.ops.loo.function import loo
+
+
+def loo(x, y, lam, mask):
+    return ops.ridge_loo(x, y, lam, mask=mask)
 
 
 def refitted(x, y, lam, mask):
@@ -36,6 +39,29 @@ def test_any_shape_agrees_with_refitting(device, dtype):
         sizes = rng.choice([2, 5, 17, 45]), rng.choice([1, 3, 16, 50]), rng.choice([1, 5, 18])
         inputs = problem(rng.randint(1, 3), *sizes, rng.choice([0.7, 1.0]))
         assert_agrees(loo, refitted, inputs, device, dtype)
+
+
+@pytest.mark.parametrize("solution", [False, True])
+@pytest.mark.parametrize(("n", "offset"), [(7, 0), (70, 0), (7, 1e5)])
+def test_a_kernel_matrix_by_its_symmetric_part(device, solution, n, offset):
+    x, y, lam, mask = problem(2, n, 9, 3, 0.8)
+    skew = torch.randn(n, n).triu(1) / 8
+
+    def oracle(kernel, y, lam, mask):
+        kernel = torch.where(mask[:, None] & mask[..., None], kernel, 0.0)
+        y = torch.where(mask[..., None], y, 0.0)
+        inverse = ((kernel + kernel.mT) / 2 + lam[:, None, None] * torch.eye(n)).inverse()
+        return inverse @ y if solution else y - inverse @ y / inverse.diagonal(0, 1, 2)[..., None]
+
+    function = ops.kernel_ridge_solve if solution else ops.kernel_ridge_loo
+    inputs = [x @ x.mT + skew - skew.T + offset, y, lam, mask]
+    assert_agrees(lambda *given: function(*given[:3], mask=given[3]), oracle, inputs, device)
+
+
+@pytest.mark.parametrize("function", [ops.ridge_loo, ops.ridge_path])
+def test_a_few_penalties_of_a_large_system_are_solved_as_many_are(function):
+    x, y, lams = torch.randn(2, 70, 80) / 9, torch.randn(70, 3), torch.linspace(0.1, 4, 40)[:, None]
+    assert_near(function(x, y, lams[:3]), function(x, y, lams)[:3].double())
 
 
 @pytest.mark.parametrize(("n", "d"), [(150, 170), (200, 70)])

@@ -170,7 +170,7 @@ def test_the_backward_pass_may_run_on_another_backend(lams):
 
 @pytest.mark.parametrize("d", [80, 66], ids=["dual", "primal"])
 def test_derivatives_through_the_eigensystem_of_a_large_problem(d):
-    inputs = [t.requires_grad_() for t in (normal(70, d) / 9, normal(70, 2), normal(4).exp())]
+    inputs = [t.requires_grad_() for t in (normal(70, d) / 9, normal(70, 2), normal(40).exp())]
     assert gradcheck(ops.ridge_loo, inputs, fast_mode=True)
 
 

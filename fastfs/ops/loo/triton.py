@@ -19,20 +19,20 @@ _MOST_ROWS = 64
 _EPSILON = tl.constexpr(2.0**-52)
 
 
-def supports(dtype: torch.dtype, n: int, d: int) -> bool:
-    return dtype == torch.float32 and 0 < n <= _MOST_ROWS
+def supports(dtype: torch.dtype, n: int, of_kernel: bool) -> bool:
+    return dtype == torch.float32 and 0 < n <= _MOST_ROWS and not of_kernel
 
 
 def forward(
-    x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, save: bool
+    x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, *rest: bool
 ) -> tuple[Tensor, ...]:
-    out, root = empty_outputs(x, y, lam, mask, save)
+    out, root = empty_outputs(x, y, lam, mask, *rest)
     _launch(leave_out, x, y, lam, mask, out)
     return out, root.fill_(torch.nan)
 
 
 def backward(grad: Tensor, *given: Any) -> tuple[Tensor | None, ...]:
-    x, y, lam, mask, _, needs = given
+    x, y, lam, mask, *_, needs = given
     found = (
         x.new_empty(x.shape) if needs[0] else None,
         lam.new_empty(y.shape),

@@ -15,7 +15,7 @@ from fastfs.ops.path.reference import multiply
 from fastfs.ops.precision import PIVOT_MARGIN, widest_dtype
 from fastfs.ops.product import product
 from fastfs.ops.ridge.arguments import (
-    as_one_batch,
+    are_ready,
     as_penalty,
     batch_shapes,
     broadcast,
@@ -23,6 +23,7 @@ from fastfs.ops.ridge.arguments import (
     flatten,
     result_dtype,
 )
+from fastfs.ops.ridge.function import plain_ridge
 from fastfs.ops.ridge.weighting import Weighted
 from fastfs.ops.tensors import as_result, cast, check_device, check_tensors, compute_dtype
 
@@ -45,6 +46,8 @@ def ridge_path(
     `ridge_predict` for each penalty instead: [L, ..., q, c].
     """
     batch = _Batch(x, y, lams, mask, weight, intercept, query=query, path=True)
+    if batch.suits_fused_ops():
+        return batch.by_penalty(plain_ridge)
     return batch.solved(_Problem.path)[0]
 
 
@@ -68,11 +71,7 @@ def ridge_loo(
     `d * 2.2e-16` of one. With several penalties, the gradient takes memory for `L * n * m` numbers
     per episode, where `m = min(n, d)`.
     """
-    if weight is not None or intercept is not False or not _is_one_penalty(lam):
-        return _Batch(x, y, lam, mask, weight, intercept).solved(_Problem.leave_out)[0]
-    dtype, batch, (x, y, _, penalty, mask, _) = as_one_batch(x, y, None, lam, mask, None)
-    out = loo(x, y, penalty, mask)
-    return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
+    return _left_out(_Problem.leave_out, x, y, lam, mask, weight, intercept)
 
 
 def kernel_ridge_solve(
@@ -84,14 +83,14 @@ def kernel_ridge_solve(
     multiply the kernel [..., q, n] between the queries and those rows by the result. `y`, `lam` and
     `mask` are as in `ridge_loo`.
     """
-    return _Batch(kernel, y, lam, mask, is_kernel=True).solved(_Problem.solve_kernel)[0]
+    return _left_out(_Problem.solve_kernel, kernel, y, lam, mask, is_kernel=True, solution=True)
 
 
 def kernel_ridge_loo(
     kernel: Tensor, y: Tensor, lam: Penalties = 1.0, *, mask: Tensor | None = None
 ) -> Tensor:
     """`ridge_loo`'s predictions [..., n, c], from a positive semidefinite `kernel` [..., n, n]."""
-    return _Batch(kernel, y, lam, mask, is_kernel=True).solved(_Problem.leave_out_kernel)[1]
+    return _left_out(_Problem.leave_out_kernel, kernel, y, lam, mask, is_kernel=True)
 
 
 def solve_and_leave_out(kernel: Tensor, y: Tensor, lam: float) -> tuple[Tensor, Tensor]:
@@ -99,6 +98,30 @@ def solve_and_leave_out(kernel: Tensor, y: Tensor, lam: float) -> tuple[Tensor, 
     batch = _Batch(kernel, y, lam, None, is_kernel=True)
     solution, left_out = batch.solved(_Problem.leave_out_kernel)
     return solution, left_out
+
+
+def _left_out(
+    solve: Callable[["_Problem"], tuple[Tensor, ...]],
+    x: Tensor,
+    y: Tensor,
+    lam: Any,
+    mask: Tensor | None,
+    weight: Tensor | None = None,
+    intercept: bool = False,
+    *,
+    is_kernel: bool = False,
+    solution: bool = False,
+) -> Tensor:
+    """The last of `solve`'s results, by the `loo` operator wherever that suits."""
+    plain = mask is None and weight is None and intercept is False
+    if plain and are_ready(x, y, None, lam) and not (is_kernel and x.shape[1] != x.shape[2]):
+        return loo(x, y, x.new_full(x.shape[:1], lam), None, is_kernel, solution)
+    batch = _Batch(x, y, lam, mask, weight, intercept, is_kernel=is_kernel)
+    if batch.suits_fused_ops():
+        return batch.by_penalty(
+            lambda x, y, _, lam, mask: loo(x, y, lam, mask, is_kernel, solution)
+        )
+    return batch.solved(solve)[-1]
 
 
 class _Batch:
@@ -143,6 +166,26 @@ class _Batch:
         self.compute, self.intercept, self.is_kernel = compute, intercept, is_kernel
         self.widest = widest_dtype(x)
         self.may_look = _may_look(x)
+
+    def suits_fused_ops(self) -> bool:
+        """Whether to solve for each penalty apart.
+
+        That beats an eigensystem, for a few penalties of a system too large for the `path` kernel.
+        """
+        lams, x, *_, weight = self.parts
+        if weight is not None or self.intercept:
+            return False
+        if lams.shape[1] == 1 or not self.may_look:
+            return lams.shape[1] == 1
+        order, length = sorted(x.shape[1:])
+        return order > 64 and 0 < lams.shape[1] * length <= 32 * order
+
+    def by_penalty(self, solve: Callable[..., Tensor]) -> Tensor:
+        """`solve(x, y, query, lam, mask)` for each penalty, in the caller's shape and dtype."""
+        lams, x, y, query, mask, _ = self.parts
+        found = [solve(x, y, query, lam, mask) for lam in lams.unbind(1)]
+        out = torch.stack(found) if len(found) > 1 else found[0]
+        return as_result(out.view(*self.shape, *out.shape[-2:]), self.dtype)
 
     def solved(self, solve: Callable[["_Problem"], tuple[Tensor, ...]]) -> list[Tensor]:
         """`solve`'s results [B,rows,L,c] in the caller's shape and dtype.
@@ -278,10 +321,6 @@ class _Problem:
         return _nan_unless(solvable[:, None, :, None], solution), found
 
 
-def _is_one_penalty(lam: Penalties) -> bool:
-    return lam.dim() == 0 if isinstance(lam, Tensor) else isinstance(lam, (float, int))
-
-
 def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path: bool) -> Tensor:
     """A path's first dimension goes in front of a batch of `rank` dimensions."""
     if isinstance(lam, Tensor | str) or not isinstance(lam, Sequence | np.ndarray):
@@ -290,6 +329,8 @@ def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path
         raise ValueError(f"an array of penalties must have one dimension; got {lam.ndim}")
     elif len(lam) == 0:
         raise ValueError("the list of penalties is empty")
+    elif _may_look(x) and all(type(each) is float and 0 < each < math.inf for each in lam):
+        lams, path = torch.tensor(lam, dtype=dtype, device=x.device), True
     else:
         lams, path = torch.stack([as_penalty(each, x, dtype) for each in lam]), True
     if not path:

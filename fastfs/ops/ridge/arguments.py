@@ -28,7 +28,7 @@ def as_one_batch(
     weight: Tensor | None,
 ) -> tuple[torch.dtype, torch.Size, tuple[Any, ...]]:
     """The result's dtype and batch shape, and the checked arguments with one batch dimension."""
-    if mask is None and weight is None and _are_ready(x, y, query, lam):
+    if mask is None and weight is None and are_ready(x, y, query, lam):
         batch = x.shape[:1]
         return x.dtype, batch, (x, y, query, x.new_full(batch, lam), None, None)
     check_tensors(x=x)
@@ -48,7 +48,7 @@ def as_one_batch(
     return dtype, batch, arguments
 
 
-def _are_ready(x: Tensor, y: Tensor, query: Tensor | None, lam: object) -> bool:
+def are_ready(x: Tensor, y: Tensor, query: Tensor | None, lam: object) -> bool:
     """Whether they need no conversion. The full checks take longer than a small episode."""
     query = x if query is None else query
     if torch.compiler.is_compiling() or not (type(x) is type(y) is type(query) is Tensor):

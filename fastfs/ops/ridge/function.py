@@ -100,11 +100,11 @@ def _ridge(
         x, y, query, lam, mask, weight
     )
     if weight is None and not intercept:
-        out = _plain(x, y, query, penalty, mask)
+        out = plain_ridge(x, y, query, penalty, mask)
     else:
         check_device(x, y, query, mask, weight)
         rows = Weighted(x, y, weight, mask, intercept)
-        out = _plain(rows.x, rows.y, None if intercept else query, penalty, mask)
+        out = plain_ridge(rows.x, rows.y, None if intercept else query, penalty, mask)
         out = rows.with_intercept(out, query) if intercept else out
     return as_result(out if len(batch) == 1 else out.view(*batch, *out.shape[1:]), dtype)
 
@@ -116,7 +116,7 @@ def kernel(x: Tensor, y: Tensor, query: Tensor | None, lam: Tensor, *_: Any) -> 
     return implementation("ridge", x.device, lam.dtype, n, d, y.shape[2], queries, batch)
 
 
-_plain = library.define_differentiable(
+plain_ridge = library.define_differentiable(
     "ridge(Tensor x, Tensor y, Tensor? query, Tensor lam, Tensor? mask)",
     reference,
     kernel,

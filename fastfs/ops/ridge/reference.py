@@ -63,10 +63,14 @@ def system_order(n: int, d: int) -> int:
     return min(n, d) if type(n) is type(d) is int else torch.sym_min(n, d)
 
 
-def fit(x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+def fit(
+    x: Tensor, y: Tensor, lam: Tensor, mask: Tensor | None, gram: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The factor and the solution, which are NaN for an episode that cannot be solved."""
     dual = x.shape[1] <= x.shape[2]
-    factor, solvable = _factorise(x @ x.mT if dual else x.mT @ x, lam, mask if dual else None)
+    if gram is None:
+        gram = x @ x.mT if dual else x.mT @ x
+    factor, solvable = _factorise(gram, lam, mask if dual else None)
     factor = factor * torch.where(solvable, 1.0, torch.nan).to(y.dtype)[:, None, None]
     return factor, _substitute(factor, y if dual else x.mT @ y)
 
