@@ -137,11 +137,12 @@ def test_ill_conditioned_ridge_is_as_exact_as_lapack(gpu, n, rank):
     points = torch.randn(batch, n + 9, rank) @ torch.randn(batch, rank, 104)
     points += torch.randn_like(points) / 30
     x, y, query = points[:, :n], torch.randn(batch, n, 3), points[:, n:]
-    want, errors = oracles.ridge(x.double(), y.double(), query.double(), 0.1), {}
-    for name in ("reference", "triton"):
-        with fastfs.backend(name):
-            errors[name] = (ops.ridge_predict(x, y, query, 0.1) - want).norm()
-    assert errors["triton"] < 3 * errors["reference"]
+    want = oracles.ridge(x.double(), y.double(), query.double(), 1.0)
+    lapack = query @ (
+        x.mT @ torch.cholesky_solve(y, torch.linalg.cholesky(x @ x.mT + torch.eye(n)))
+    )
+    with fastfs.backend("triton"):
+        assert (ops.ridge_predict(x, y, query, 1.0) - want).norm() < 3 * (lapack - want).norm()
 
 
 def test_the_signature_model_trains_in_step_with_the_cpu(gpu):

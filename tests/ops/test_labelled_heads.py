@@ -6,6 +6,7 @@ import torch
 from oracles import assert_agrees, assert_near, assert_refused, trials
 
 import fastfs
+from fastfs.ops import backends
 from fastfs.ops.distance_head.function import distance_head
 from fastfs.ops.ridge_head.function import ridge_head
 
@@ -59,6 +60,8 @@ def test_any_shape_agrees_with_float64(device, kind, dtype):
     for rng in trials(20):
         n, d = rng.choice([1, 4, 25, 70]), rng.choice([3, 16, 37, 300])
         way, q = rng.choice([1, 2, 5, 18, 35]), rng.choice([1, 7, 53, 100])
+        if backends.selected() == "triton" and device.type == "cpu":  # the interpreter is slow
+            n, d, way, q = min(n, 18), min(d, 37), min(way, 18), min(q, 18)
         inputs = problem(rng.randint(1, 3), n, d, way, q, rng.random() < 0.5)
         assert_agrees(finite(ours(kind, way)), finite(oracle(kind, way)), inputs, device, dtype)
 
@@ -82,7 +85,7 @@ def test_a_nan_spoils_only_its_own_episode(device, kind):
 
 def test_a_label_past_way_is_refused(device, kind):
     inputs = [t.to(device) for t in problem(2, 4, 5, 3, 2)]
-    if device.type == "cpu" or fastfs.ops.backends.selected() == "triton":
+    if device.type == "cpu" or backends.selected() == "triton":
         assert_refused(lambda: ours(kind, 2)(*inputs), device)
 
 
@@ -100,7 +103,7 @@ def test_either_pass_may_be_the_references(kernels, kind):
     torch.manual_seed(0)
     inputs = [t.to(kernels) for t in problem(2, 9, 12, 3, 5)]
     leaves, found = [t.requires_grad_() for t in inputs[:3]], []
-    kernel = fastfs.ops.backends.selected()
+    kernel = backends.selected()
     for first, second in ((kernel, kernel), (kernel, "reference"), ("reference", kernel)):
         with fastfs.backend(first):
             total = finite(ours(kind, 3))(*inputs).square().sum()

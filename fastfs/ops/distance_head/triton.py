@@ -188,7 +188,9 @@ def pull_points(
 
 
 @triton.jit
-def _centred(x: Matrix, labels: tl.tensor, row: tl.tensor, left: tl.tensor, centre: Any) -> Any:
+def _centred(
+    x: Matrix, labels: tl.tensor, row: tl.tensor, left: tl.tensor, centre: tl.tensor
+) -> tl.tensor:
     """A tile of the support less `centre`, and zeros for padding."""
     labelled = labels_at(labels, x.rows.size, row, _ROWS)[:, None] >= 0
     return tl.where(labelled, load(x, row, left, _ROWS, TILE).to(tl.float32) - centre, 0.0)
