@@ -14,6 +14,9 @@ from fastfs import nn, ops
 
 pytestmark = pytest.mark.compiler
 
+# Compiled code cannot look at a first result in float32, so it solves these in float64 at once.
+SOLVED_IN_FLOAT64 = ("ridge_path", "ridge_loo", "weighted_loo", "kernel_ridge_loo")
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
@@ -36,7 +39,9 @@ def test_one_graph_serves_every_size_and_stays_float32_under_autocast(name):
     for size in (4, 5, 7):
         function, inputs = case(name, size)
         found = with_gradients(torch.autocast("cpu")(compiled), inputs)
-        assert_close(found, with_gradients(function, inputs))
+        if name in SOLVED_IN_FLOAT64:
+            inputs = tuple(t.double() if t.requires_grad else t for t in inputs)
+        assert_close(found, tuple(t.float() for t in with_gradients(function, inputs)))
     assert counter.frame_count == 1
 
 

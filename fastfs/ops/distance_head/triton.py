@@ -15,6 +15,7 @@ from fastfs.ops.triton_launch import ALL_REGISTERS, blocks, kernel, launch, prog
 from fastfs.ops.triton_matrix import TILE, Axis, Matrix, dot, load, store
 
 _ROWS = tl.constexpr(16)  # queries, or points, in a tile
+_WARPS = 4  # one would spill registers
 
 
 def supports(dtype: torch.dtype) -> bool:
@@ -31,6 +32,7 @@ def forward(support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> tu
         batch * blocks(q, _ROWS.value),
         *(*strided(query, 3), points, labels, new(batch, q, n) if nearest else found),
         *(found, chosen if nearest else None, n, q, d, way),
+        warps=_WARPS,
         maxnreg=ALL_REGISTERS,
     )
     out = scaled(found, log_scale, labels, real, -1.0, True)
@@ -51,6 +53,7 @@ def backward(grad: Tensor, support: Tensor, query: Tensor, *rest: Any) -> tuple[
         batch * blocks(d, TILE.value),
         *(*strided(query, 3), points, labels, None if real is None else real.contiguous(), weights),
         *(chosen if nearest else None, grad_support, grad_query, labels.shape[1], q, d, way),
+        warps=_WARPS,
         maxnreg=ALL_REGISTERS,
     )
     along = LN_10.value * torch.where(scores == 0, 0.0, grad * scores).sum() if needs[2] else None
@@ -61,8 +64,14 @@ def _points(support: Tensor, labels: Tensor, way: int, nearest: bool) -> Tensor:
     """[B,points+1,d]: the centred points, zero where there is none, and then the centre."""
     batch, n, d = support.shape
     out = support.new_empty(batch, (n if nearest else way) + 1, d, dtype=torch.float32)
-    programs = batch * blocks(d, TILE.value)
-    launch(centre_points, programs, *strided(support, 3), labels, out, n, d, way, NEAREST=nearest)
+    launch(
+        centre_points,
+        batch * blocks(d, TILE.value),
+        *(*strided(support, 3), labels, out, n, d, way),
+        warps=_WARPS,
+        maxnreg=ALL_REGISTERS,
+        NEAREST=nearest,
+    )
     return out
 
 
@@ -214,6 +223,7 @@ def _pairs(
         places = load(
             Matrix(chosen, Axis(q, 1), Axis(n, q, None, labels, way)), top, first, _ROWS, _ROWS
         )
-        own = places == first + tl.arange(0, _ROWS)[None, :]
-        tile = tl.where(own, load(by_row, top, first, _ROWS, _ROWS), 0.0)
+        # In numbers, since Triton 3.9 cannot lay a mask out as a product's operand.
+        apart = tl.minimum(tl.abs(places - first - tl.arange(0, _ROWS)[None, :]), 1)
+        tile = load(by_row, top, first, _ROWS, _ROWS) * (1 - apart).to(tl.float32)
     return tile
