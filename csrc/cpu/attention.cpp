@@ -68,51 +68,19 @@ void forward(Array q, Array k, Array v, Array offsets, Array out, int threads) {
   });
 }
 
-// Divides the weights by their totals, and turns their gradients, `pulls`, into the scores'.
-template <class T>
-void through_softmax(Attention<T>& attention, Rows<T> pulls, int64_t length, int64_t count) {
-  const Rows<T> weights = attention.weights;
-  for (int64_t i = 0; i < count; i += kLanes<T>) {
-    const Vec<T> share = load(attention.shares + i);
-    Vec<T> mean{};
-    for (int64_t j = 0; j < length; ++j) {
-      const Vec<T> weight = load(weights[j] + i) * share;
-      store(weights[j] + i, weight);
-      mean = fma<T>(weight, load(pulls[j] + i), mean);
-    }
-    for (int64_t j = 0; j < length; ++j) {
-      store(pulls[j] + i, load(weights[j] + i) * (load(pulls[j] + i) - mean) * attention.scale);
-    }
-    store(attention.shares + i, splat(T(1)));
-  }
-}
-
 template <class T>
 void backward(Array grad, Array q, Array k, Array v, Array offsets, Array grad_q, Array grad_k,
               Array grad_v, int threads) {
-  constexpr int64_t kBlock = Attention<T>::kBlock;
   const Problem<T> problem(q, k, v, offsets);
   const int64_t width = problem.width;
   grad.required().expect<T>("grad", {problem.tokens, problem.heads, width});
   for (const Array& each : {grad_q, grad_k, grad_v}) problem.prepare_output(each);
   problem.run(threads, [&] {
-    return
-        [&, attention = Attention<T>(problem.longest, width),
-         pulls = Matrix<T>(problem.longest, kBlock)](int64_t task, const Heads<T>& heads) mutable {
-          for (int64_t first = 0, length = heads.length; first < length; first += kBlock) {
-            const int64_t count = std::min(kBlock, length - first);
-            const Rows<T> upstream = problem.rows(grad, task).from(first);
-            attention.weigh(heads, first, count);
-            attention.dot_block(heads.values, length, upstream, count, pulls);
-            through_softmax<T>(attention, pulls, length, count);
-            attention.mix_block(heads.keys, length, pulls, count,
-                                problem.rows(grad_q, task).from(first));
-            const Shape shape{length, width, count};
-            const Product<T> how{first == 0 ? Write::set : Write::add};
-            combine<T>({pulls}, heads.queries.from(first), problem.rows(grad_k, task), shape, how);
-            combine<T>({attention.weights}, upstream, problem.rows(grad_v, task), shape, how);
-          }
-        };
+    return [&, gradient = AttentionGradient<T>(problem.longest, width)](
+               int64_t task, const Heads<T>& heads) mutable {
+      gradient.propagate(heads, problem.rows(grad, task), problem.rows(grad_q, task),
+                         problem.rows(grad_k, task), problem.rows(grad_v, task));
+    };
   });
 }
 

@@ -95,4 +95,51 @@ struct Attention {
   }
 };
 
+// Divides the weights by their totals, and turns their gradients, `pulls`, into the scores'.
+template <class T>
+void through_softmax(Attention<T>& attention, Rows<T> pulls, int64_t length, int64_t count) {
+  const Rows<T> weights = attention.weights;
+  for (int64_t i = 0; i < count; i += kLanes<T>) {
+    const Vec<T> share = load(attention.shares + i);
+    Vec<T> mean{};
+    for (int64_t j = 0; j < length; ++j) {
+      const Vec<T> weight = load(weights[j] + i) * share;
+      store(weights[j] + i, weight);
+      mean = fma<T>(weight, load(pulls[j] + i), mean);
+    }
+    for (int64_t j = 0; j < length; ++j) {
+      store(pulls[j] + i, load(weights[j] + i) * (load(pulls[j] + i) - mean) * attention.scale);
+    }
+    store(attention.shares + i, splat(T(1)));
+  }
+}
+
+// One thread's scratch space for the backward pass, which works out the weights again.
+template <class T>
+struct AttentionGradient {
+  static constexpr int64_t kBlock = Attention<T>::kBlock;
+
+  Attention<T> attention;
+  const Matrix<T> pulls;
+
+  AttentionGradient(int64_t longest, int64_t width)
+      : attention(longest, width), pulls(longest, kBlock) {}
+
+  // Sets the three gradients from `grad`, which is that of Attention::attend's output.
+  void propagate(const Heads<T>& heads, Rows<T> grad, Rows<T> grad_q, Rows<T> grad_k,
+                 Rows<T> grad_v) {
+    for (int64_t first = 0, length = heads.length; first < length; first += kBlock) {
+      const int64_t count = std::min(kBlock, length - first);
+      attention.weigh(heads, first, count);
+      attention.dot_block(heads.values, length, grad.from(first), count, pulls);
+      through_softmax<T>(attention, pulls, length, count);
+      attention.mix_block(heads.keys, length, pulls, count, grad_q.from(first));
+      const Shape shape{length, attention.width, count};
+      const Product<T> how{first == 0 ? Write::set : Write::add};
+      combine<T>({pulls}, heads.queries.from(first), grad_k, shape, how);
+      combine<T>({attention.weights}, grad.from(first), grad_v, shape, how);
+    }
+  }
+};
+
 FASTFS_ISA_END
