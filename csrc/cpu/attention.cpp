@@ -38,18 +38,27 @@ struct Problem {
             array.stride[0]};
   }
 
-  // Each thread calls make() once, and then what that gives on each of its tasks.
-  template <class Make>
-  void run(int threads, Make make) const {
+  // body(pass, task, heads) for each task, with a Pass for each thread. `others` are the arrays
+  // that it reads or writes besides q, k and v.
+  template <class Pass, class Body>
+  void run(int threads, std::initializer_list<Array> others, const Body& body) const {
     if (longest == 0 || width == 0) return;
-    WorkQueue queue(ragged.documents * heads, 500 + squares / ragged.documents * width / 4,
-                    threads);
+    const auto cycles = [&](double pairs) {
+      return pairs * width * Pass::kProducts / kLanes<T> / 2;
+    };
+    WorkQueue queue(ragged.documents * heads, 500 + cycles(squares / ragged.documents), threads);
     queue.run([&] {
-      auto body = make();
+      Pass pass(longest, width);
       for (int64_t task, end; queue.take(task, end);) {
         for (; task < end; ++task) {
           const int64_t length = ragged.length(task / heads);
-          if (length) body(task, Heads<T>{rows(q, task), rows(k, task), rows(v, task), length});
+          pass.next = {};
+          if (task + 1 < end) {
+            for (const Array* each : {&q, &k, &v}) pass.next.add(rows(*each, task + 1));
+            for (const Array& each : others) pass.next.add(rows(each, task + 1));
+            pass.next.start(ragged.length((task + 1) / heads), width, cycles(length * length));
+          }
+          if (length) body(pass, task, {rows(q, task), rows(k, task), rows(v, task), length});
         }
       }
     });
@@ -60,28 +69,24 @@ template <class T>
 void forward(Array q, Array k, Array v, Array offsets, Array out, int threads) {
   const Problem<T> problem(q, k, v, offsets);
   problem.prepare_output(out);
-  problem.run(threads, [&] {
-    return [&, attention = Attention<T>(problem.longest, problem.width)](
-               int64_t task, const Heads<T>& heads) mutable {
-      attention.attend(heads, problem.rows(out, task));
-    };
-  });
+  problem.template run<Attention<T>>(threads, {out},
+                                     [&](Attention<T>& pass, int64_t task, const Heads<T>& heads) {
+                                       pass.attend(heads, problem.rows(out, task));
+                                     });
 }
 
 template <class T>
 void backward(Array grad, Array q, Array k, Array v, Array offsets, Array grad_q, Array grad_k,
               Array grad_v, int threads) {
   const Problem<T> problem(q, k, v, offsets);
-  const int64_t width = problem.width;
-  grad.required().expect<T>("grad", {problem.tokens, problem.heads, width});
+  grad.required().expect<T>("grad", {problem.tokens, problem.heads, problem.width});
   for (const Array& each : {grad_q, grad_k, grad_v}) problem.prepare_output(each);
-  problem.run(threads, [&] {
-    return [&, gradient = AttentionGradient<T>(problem.longest, width)](
-               int64_t task, const Heads<T>& heads) mutable {
-      gradient.propagate(heads, problem.rows(grad, task), problem.rows(grad_q, task),
-                         problem.rows(grad_k, task), problem.rows(grad_v, task));
-    };
-  });
+  problem.template run<AttentionGradient<T>>(
+      threads, {grad, grad_q, grad_k, grad_v},
+      [&](AttentionGradient<T>& pass, int64_t task, const Heads<T>& heads) {
+        pass.propagate(heads, problem.rows(grad, task), problem.rows(grad_q, task),
+                       problem.rows(grad_k, task), problem.rows(grad_v, task));
+      });
 }
 
 }  // namespace

@@ -22,6 +22,25 @@ def test_a_long_document_among_short_ones(device):
     assert_agrees(ops.ragged_attention, oracles.attention, problem([1, 66], 1, 4), device)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [7, 32, 48, 83])
+def test_every_tile_and_several_blocks_of_queries_and_keys(cpu_kernels, dtype, width):
+    inputs = problem([*range(1, 18), 48, 64, 65, 129, 270], 2, width)
+    assert_agrees(ops.ragged_attention, oracles.attention, inputs, "cpu", dtype)
+
+
+def test_a_document_gets_the_same_bits_after_a_longer_one_that_is_all_nan(cpu_kernels):
+    *inputs, offsets = problem([70, 19], 1, 10)
+    for each in inputs:
+        each[:70] = torch.nan
+    together = oracles.values_and_gradients(
+        lambda *given: ops.ragged_attention(*given, offsets)[70:], inputs, "cpu"
+    )
+    alone = [*(each[70:] for each in inputs), offsets_of([19])]
+    alone = oracles.values_and_gradients(ops.ragged_attention, alone, "cpu")
+    assert all(torch.equal(got[-19:], want) for got, want in zip(together, alone, strict=True))
+
+
 def test_gradcheck(device):
     *inputs, offsets = (t.to(device) for t in problem([2, 0, 3], 2, 2))
     inputs = [t.double().requires_grad_() for t in inputs]
