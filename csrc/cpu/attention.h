@@ -4,15 +4,32 @@
 
 #include "cpu/attention_products.h"
 #include "cpu/exp.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
 
-// 2^x for x < 0, to the same bits under AVX2 and AVX-512: the two round a tie in opposite
-// directions, and a number whose last bit is set is no tie.
+// 2^x for x <= -1, to the same bits under AVX2 and AVX-512. It stops at a size whose products are
+// still normal numbers.
 template <class T>
 FASTFS_INLINE Vec<T> negative_power_of_two(Vec<T> x) {
-  constexpr T kLeast = std::numeric_limits<T>::min_exponent / 2;  // products stay normal numbers
-  const Power<T> power = power_of_two<T>((Vec<T>)((Mask<T>)at_least<T>(x, splat(kLeast)) | 1));
+  x = at_least<T>(x, splat(T(std::numeric_limits<T>::min_exponent / 2)));
+#ifdef FASTFS_TARGET
+  if constexpr (sizeof(T) == 4) {
+    const auto series = [](Vec<T> r) __attribute__((always_inline)) {  // 2^r on [0, 1], to 1e-7
+      Vec<T> total = splat(0.0018671324f);
+      for (const T term : {0.009017025f, 0.055799916f, 0.24016444f, 0.6931513f, 1.0f})
+        total = fma<T>(total, r, splat(term));
+      return total;
+    };
+#ifdef FASTFS_ISA_avx512
+    return _mm512_scalef_ps(series(_mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF)), x);
+#else
+    const Vec<T> whole = _mm256_floor_ps(x);
+    return series(x - whole) * (Vec<T>)((Vec<uint32_t>)_mm256_cvtps_epi32(whole + 127) << 23);
+#endif
+  }
+#endif
+  const Power<T> power = power_of_two<T>(x);
   return fma<T>(power.scale, power.rest, power.scale);
 }
 
@@ -33,7 +50,7 @@ class QueryBlock {
 
   const int64_t width;
   const T scale;
-  NextRows<T> next;
+  NextRows<T> next;  // a caller may set it before each document
 
  protected:
   QueryBlock(int64_t longest, int64_t width)
@@ -76,6 +93,7 @@ class QueryBlock {
   // out[i] = scales[i] * (sum over j of by[j][i] * packed[j]), a slab of j at a time.
   void mix(Rows<T> packed, int64_t length, Rows<T> by, int64_t count, const T* scales,
            Rows<T> out) {
+    begin_stage("weighted sums");
     constexpr int kSlab = 128;
     for (int64_t j = 0, slab; j < length; j += slab) {
       slab = next_part(length - j, kSlab);
@@ -84,46 +102,49 @@ class QueryBlock {
     }
   }
 
-  // Sets `weights_` and `shares_` for queries [first, first + count).
-  void weigh(const Heads<T>& heads, int64_t first, int64_t count) {
-    dot(heads.keys, heads.length, heads.queries.from(first), count, scale * T(kLog2E), weights_);
-    with_constant<kVectors>(divide_up(count, kLanes<T>), [&](auto vectors) {
-      exponentiate<vectors>(heads.length, heads.bias ? heads.bias + first : nullptr);
-    });
-  }
-
-  const Matrix<T> weights_;  // [keys,queries], not yet divided by their totals
-  T shares_[kQueries];       // one over each query's total
-
- private:
-  template <int V>
-  void exponentiate(int64_t length, const T* bias) {
-    T *const begin = weights_.base, *const end = begin + length * kQueries;
-    for (T* row = begin; bias && row < end; row += kQueries, --bias) {
-      FASTFS_UNROLL
-      for (int i = 0; i < V * kLanes<T>; i += kLanes<T>) {
-        store(row + i, fma<T>(load(bias + i), splat(T(kLog2E)), load(row + i)));
+  // Sets `weights_` to the scores of queries [first, first + count), in powers of two.
+  void score(Rows<T> keys, const Heads<T>& heads, int64_t first, int64_t count) {
+    begin_stage("scores");
+    dot(keys, heads.length, heads.queries.from(first), count, scale * T(kLog2E), weights_);
+    for (int64_t j = 0; heads.bias && j < heads.length; ++j) {
+      T* const row = weights_[j];
+      for (int64_t i = 0; i < count; i += kLanes<T>) {
+        store(row + i, fma<T>(load(heads.bias + first + i - j), splat(T(kLog2E)), load(row + i)));
       }
     }
+  }
+
+  // Turns V vectors of scores into weights, and sets `shares_`. It shows each vector of weights to
+  // also(v, place in the matrix, weights).
+  template <int V, class Also>
+  FASTFS_INLINE void exponentiate(int64_t length, const Also& also) {
+    begin_stage("softmax");
+    T* const weights = weights_.base;
     Vec<T> top[V], total[V];
     FASTFS_UNROLL
-    for (int v = 0; v < V; ++v) top[v] = load(begin + v * kLanes<T>), total[v] = Vec<T>{};
-    for (T* row = begin; row < end; row += kQueries) {
+    for (int v = 0; v < V; ++v) top[v] = load(weights + v * kLanes<T>), total[v] = Vec<T>{};
+    for (int64_t row = (length - 1) * kQueries; row > 0; row -= kQueries) {  // the newest first
       FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) top[v] = at_least<T>(load(row + v * kLanes<T>), top[v]);
+      for (int v = 0; v < V; ++v) top[v] = at_least<T>(load(weights + row + v * kLanes<T>), top[v]);
     }
-    for (T* row = begin; row < end; row += kQueries) {
+    for (int64_t row = 0; row < length * kQueries; row += kQueries) {
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) {
-        const Vec<T> weight = negative_power_of_two<T>(load(row + v * kLanes<T>) - top[v] - 1);
-        store(row + v * kLanes<T>, weight);
+        const int64_t at = row + v * kLanes<T>;
+        const Vec<T> weight = negative_power_of_two<T>(load(weights + at) - top[v] - 1);
+        store(weights + at, weight);
         total[v] += weight;
+        also(v, at, weight);
       }
     }
     FASTFS_UNROLL
     for (int v = 0; v < V; ++v) store(shares_ + v * kLanes<T>, 1 / total[v]);
   }
 
+  const Matrix<T> weights_;  // [keys,queries], not yet divided by their totals
+  T shares_[kQueries];       // one over each query's total
+
+ private:
   const Matrix<T> across_;  // [width,queries]
 };
 
@@ -131,16 +152,20 @@ class QueryBlock {
 template <class T>
 class Attention : public QueryBlock<T> {
  public:
-  static constexpr int kProducts = 2;
+  static constexpr int kProducts = 2;  // of matrices, for each block
 
   Attention(int64_t longest, int64_t width)
       : QueryBlock<T>(longest, width), values_(longest, width) {}
 
   void attend(const Heads<T>& heads, Rows<T> out) {
+    begin_stage("packing");
     this->pack(heads.values, heads.length, values_);
     for (int64_t first = 0; first < heads.length; first += this->kQueries) {
       const int64_t count = std::min(this->kQueries, heads.length - first);
-      this->weigh(heads, first, count);
+      this->score(heads.keys, heads, first, count);
+      with_constant<QueryBlock<T>::kVectors>(divide_up(count, kLanes<T>), [&](auto vectors) {
+        this->template exponentiate<vectors>(heads.length, [](int, int64_t, Vec<T>) {});
+      });
       this->mix(values_, heads.length, this->weights_, count, this->shares_, out.from(first));
     }
   }
@@ -165,6 +190,7 @@ class AttentionGradient : public QueryBlock<T> {
   void propagate(const Heads<T>& heads, Rows<T> grad, Rows<T> grad_q, Rows<T> grad_k,
                  Rows<T> grad_v) {
     const int64_t length = heads.length;
+    begin_stage("packing");
     this->pack(heads.keys, length, keys_);
     for (int64_t first = 0; first < length; first += kQueries) {
       const int64_t count = std::min(kQueries, length - first);
@@ -173,7 +199,7 @@ class AttentionGradient : public QueryBlock<T> {
         ScaledProduct<T, false>{by, block_, out, {length, this->width, count}, first > 0}.run(
             this->next);
       };
-      this->weigh({heads.queries, keys_, heads.values, length, heads.bias}, first, count);
+      this->score(keys_, heads, first, count);
       this->dot(heads.values, length, grad.from(first), count, this->scale, pulls_);
       with_constant<QueryBlock<T>::kVectors>(
           divide_up(count, kLanes<T>), [&](auto vectors) { through_softmax<vectors>(length); });
@@ -186,20 +212,17 @@ class AttentionGradient : public QueryBlock<T> {
  private:
   using QueryBlock<T>::kQueries;
 
-  // Divides the weights by their totals, and turns their gradients, `pulls_`, into the scores'.
+  // Turns the scores into weights that sum to one, and their gradients, `pulls_`, into the scores'.
   template <int V>
   void through_softmax(int64_t length) {
     T *const weights = this->weights_.base, *const pulls = pulls_.base;
-    Vec<T> share[V], mean[V];
+    Vec<T> share[V], mean[V] = {};
+    this->template exponentiate<V>(
+        length, [&](int v, int64_t at, Vec<T> weight) __attribute__((always_inline)) {
+          mean[v] = fma<T>(weight, load(pulls + at), mean[v]);
+        });
     FASTFS_UNROLL
-    for (int v = 0; v < V; ++v) share[v] = load(this->shares_ + v * kLanes<T>), mean[v] = Vec<T>{};
-    for (int64_t row = 0; row < length * kQueries; row += kQueries) {
-      FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) {
-        const int64_t at = row + v * kLanes<T>;
-        mean[v] = fma<T>(load(weights + at) * share[v], load(pulls + at), mean[v]);
-      }
-    }
+    for (int v = 0; v < V; ++v) share[v] = load(this->shares_ + v * kLanes<T>), mean[v] *= share[v];
     for (int64_t row = (length - 1) * kQueries; row >= 0; row -= kQueries) {
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) {
