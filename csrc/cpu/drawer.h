@@ -5,23 +5,92 @@
 
 FASTFS_ISA_BEGIN
 
-// The first items of Fisher-Yates shuffles. A hash table holds only the places that swaps changed.
+// The first items of Fisher-Yates shuffles.
 class Shuffle {
  public:
   explicit Shuffle(int64_t most)
-      : items_(std::max(most, kFew) + 1), mask_(slots(most) - 1), moved_(mask_ + 1) {
-    items_.clear(), moved_.clear();
+      : most_(most), items_(most + 1), targets_(round_up(most, kAtOnce)) {
+    targets_.clear();
   }
 
   // stream::shuffled_item for each of the first `take` steps; good until the next call.
   const int64_t* operator()(uint64_t key, int64_t size, int64_t take) {
-    if (take <= kFew) return retrace(key, size, take);
+    find_targets(key, size, take);
+    size <= kLongestDeck ? swap_in_deck(size, take) : swap_in_table(size, take);
+    return items_.data();
+  }
+
+ private:
+  static constexpr int64_t kLongestDeck = 1 << 15, kAtOnce = 8;
+
+  // stream::swap_target for each step.
+  FASTFS_INLINE void find_targets(uint64_t key, int64_t size, int64_t take) {
+    int64_t* const targets = targets_.data();
+#ifdef FASTFS_ISA_avx512  // the others cannot multiply 64-bit lanes
+    using Bits = Vec<uint64_t>;
+    for (int64_t first = 0; size >> 32 == 0;) {
+      const Bits steps = (Bits)lane_numbers<int64_t>() + first, range = size - steps;
+      Bits bits = key + (steps + 1) * 0x9E3779B97F4A7C15ull;
+      bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull;
+      bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
+      bits ^= bits >> 31;
+      const Bits low = (Bits)_mm512_mul_epu32((__m512i)bits, (__m512i)range);
+      const Bits high = (Bits)_mm512_mul_epu32((__m512i)(bits >> 32), (__m512i)range);
+      store(targets + first, (Vec<int64_t>)(steps + ((high + (low >> 32)) >> 32)));
+      if ((first += kLanes<int64_t>) >= take) return;
+    }
+#endif
+    for (int64_t step = 0; step < take; ++step)
+      targets[step] = stream::swap_target(key, step, size);
+  }
+
+  // Swaps within a deck that is in order, and then puts it back in order.
+  void swap_in_deck(int64_t size, int64_t take) {
+    if (int64_t(deck_.size()) < size) {
+      deck_.resize(std::min(2 * size, kLongestDeck));
+      std::iota(deck_.begin(), deck_.end(), 0);
+    }
+    uint16_t* const deck = deck_.data();
+    int64_t* const items = items_.data();
+    for_each_target(take, [=](int64_t step, int64_t target) {
+      items[step] = deck[target];
+      deck[target] = deck[step];
+    });
+    for_each_target(take, [=](int64_t, int64_t target) { deck[target] = target; });
+  }
+
+  // A load may have to wait for the addresses of earlier stores, so several targets are read first.
+  template <class Body>
+  FASTFS_INLINE void for_each_target(int64_t take, const Body& body) const {
+    const int64_t* const targets = targets_.data();
+    for (int64_t first = 0; first < take; first += kAtOnce) {
+      int64_t read[kAtOnce];
+      FASTFS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        read[i] = targets[first + i];
+        asm volatile("" : "+r"(read[i]));
+      }
+      FASTFS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i == take) return;
+        body(first + i, read[i]);
+      }
+    }
+  }
+
+  // A hash table holds only the places that swaps changed.
+  void swap_in_table(int64_t size, int64_t take) {
+    if (moved_.empty()) {
+      int64_t slots = 2048;
+      while (slots < 2 * most_) slots *= 2;
+      moved_.resize(slots);
+    }
     int64_t* const items = items_.data();  // from `step` on, what lies at the first places
     Entry* const moved = moved_.data();
-    const uint64_t origin = origin_, mask = mask_;
+    const uint64_t origin = origin_, mask = moved_.size() - 1;
     std::iota(items, items + take, 0);
     for (int64_t step = 0; step < take; ++step) {
-      const int64_t target = stream::swap_target(key, step, size), displaced = items[step];
+      const int64_t target = targets_[step], displaced = items[step];
       const uint64_t place = origin + target;
       uint64_t slot = target & mask;  // targets are random already
       while ((moved[slot].place >= origin) & (moved[slot].place != place)) slot = (slot + 1) & mask;
@@ -31,32 +100,6 @@ class Shuffle {
       moved[slot] = {place, displaced};
     }
     origin_ += size;
-    return items;
-  }
-
- private:
-  static constexpr int64_t kVectors = 4, kFew = kVectors * kLanes<int64_t>;
-
-  // A few items are quicker traced back through the swaps, side by side in SIMD lanes.
-  const int64_t* retrace(uint64_t key, int64_t size, int64_t take) {
-    int64_t* const targets = items_.data();
-    for (int64_t i = 0; i < take; ++i) targets[i] = stream::swap_target(key, i, size);
-    Vec<int64_t> items[kVectors], steps[kVectors];
-    FASTFS_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      items[v] = load(targets + v * kLanes<int64_t>);
-      steps[v] = lane_numbers<int64_t>() + v * kLanes<int64_t>;
-    }
-    for (int64_t earlier = take - 2; earlier >= 0; --earlier) {
-      const Vec<int64_t> target = splat(targets[earlier]), step = splat(earlier);
-      FASTFS_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        items[v] = (items[v] == target) & (steps[v] > step) ? step : items[v];
-      }
-    }
-    FASTFS_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(targets + v * kLanes<int64_t>, items[v]);
-    return targets;
   }
 
   struct Entry {
@@ -64,15 +107,10 @@ class Shuffle {
     int64_t item;
   };
 
-  static int64_t slots(int64_t most) {
-    int64_t count = 1;
-    while (most > kFew && count < std::max<int64_t>(2048, 2 * most)) count *= 2;
-    return count;
-  }
-
-  const Buffer<int64_t> items_;
-  const uint64_t mask_;
-  const Buffer<Entry> moved_;
+  const int64_t most_;
+  const Buffer<int64_t> items_, targets_;
+  std::vector<uint16_t> deck_;
+  std::vector<Entry> moved_;
   uint64_t origin_ = 1;
 };
 
@@ -108,8 +146,10 @@ class Drawer {
       }
       const int64_t* items = shuffle_(stream::rows_key(episode, slot), bound[1] - bound[0], take_);
       const int64_t* rows = rows_.at<int64_t>() + bound[0];
-      for (int64_t i = 0; i < draw_.shot; ++i) *support++ = rows[items[i]];
-      for (int64_t i = draw_.shot; i < take_; ++i) *query++ = rows[items[i]];
+      const int64_t shot = draw_.shot, take = take_;  // or each store would reload them
+      for (int64_t i = 0; i < shot; ++i) *support++ = rows[items[i]];
+#pragma GCC unroll 4
+      for (int64_t i = shot; i < take; ++i) *query++ = rows[items[i]];
     }
   }
 

@@ -50,6 +50,14 @@ def test_every_backend_draws_the_same_bits(device):
         assert drawn(device, sizes, seed, start, 3, way, shot, query) == want
 
 
+def test_classes_on_both_sides_of_the_longest_deck(cpu_kernels):
+    sizes = [9, 2**15, 2**15 + 1, 300, 40_000]
+    want = [oracle(sizes, 1, i, 5, 2, 7) for i in range(2)]
+    assert drawn("cpu", sizes, 1, 0, 2, 5, 2, 7) == want
+    sizes = [2**15 + 1] * 2  # so many rows that swaps meet in the hash table
+    assert drawn("cpu", sizes, 2, 0, 1, 2, 5, 3000) == [oracle(sizes, 2, 0, 2, 5, 3000)]
+
+
 def test_the_stream_is_pinned(device):
     """Stored results name episodes by (seed, index). Changing these needs a new version."""
     assert STREAM_VERSION == 1
