@@ -3,7 +3,8 @@
 
 #include "cpu/drawer.h"
 #include "cpu/head_kernels.h"
-#include "cpu/linear_head.h"
+#include "cpu/ridge_lanes.h"
+#include "cpu/screen.h"
 
 FASTFS_ISA_BEGIN
 namespace {
@@ -18,188 +19,154 @@ struct Job {
   int64_t supports() const { return draw.way * draw.shot; }
   int64_t queries() const { return draw.way * draw.query; }
   int64_t columns() const { return weight_rows(head, draw.way, supports()); }
-  bool fits_in_cache() const { return rows.size[0] * width() * features.itemsize < 1 << 20; }
-  Lookahead lookahead() const { return {width(), features.itemsize}; }
+  bool fits_in_cache() const { return rows.size[0] * width() * features.itemsize < kCacheShare; }
+
+  // How many episodes to fit at once. Their supports are read twice, so must stay in the cache.
+  template <class T>
+  int64_t group() const {
+    if (head != Head::ridge || supports() > std::min(RidgeLanes<T>::kLargest, width())) return 1;
+    const int64_t fitting = kCacheShare / ((supports() + columns()) * width() * sizeof(T));
+    return fitting < std::max(kLanes<T> / 4, 2) ? 1 : std::min<int64_t>(fitting, kLanes<T>);
+  }
 };
 
-// A thread's scratch space for drawing and fitting.
+// A thread's scratch space. It draws and fits a group of episodes, and then scores each.
 template <class T>
-class Fitter {
+class Evaluator {
  public:
-  explicit Fitter(const Job& job)
-      : head(job.head, job.draw.way, job.supports(), job.width(), job.lam,
-             Stored<T>::of(job.features).half()),
-        job_(job),
-        size_(job.supports() + job.queries()),
-        drawer_(job.rows, job.bounds, job.draw),
-        drawn_(2 * (size_ + job.draw.way)) {
-    head.label([&](int64_t i) { return i / job.draw.shot; });
-  }
-
-  LinearHead<T> head;
-
-  // body(episode, rows, next) for each of [begin, end), where `rows` are indexed by the support,
-  // then the queries; the classes follow. `next` is drawn early, so that it can be prefetched.
-  template <class Body>
-  void for_each(int64_t begin, int64_t end, const Body& body) {
-    for (Stored<T> next = draw(begin); begin < end; ++begin) {
-      const Stored<T> rows = next;
-      if (begin + 1 < end) next = draw(begin + 1);
-      body(begin, rows, next);
-    }
-  }
-
- private:
-  Stored<T> draw(int64_t episode) {
-    int64_t* const indices = &drawn_[episode % 2 * (size_ + job_.draw.way)];
-    drawer_.draw(episode, indices + size_, indices, indices + job_.supports());
-    check_ids(indices, 0, size_, job_.features.size[0]);
-    return Stored<T>::of(job_.features, indices);
-  }
-
-  const Job& job_;
-  const int64_t size_;
-  Drawer drawer_;
-  const Buffer<int64_t> drawn_;
-};
-
-// Scores each episode as soon as it is fitted.
-template <class T>
-void episode_by_episode(const Job& job, float* accuracies, int64_t count, int threads) {
-  const int64_t n = job.supports(), q = job.queries();
-  const bool cached = job.fits_in_cache();
-  WorkQueue queue(count, Ridge<T>::cost(n, job.width(), job.draw.way, q), threads);
-  queue.run([&] {
-    Fitter<T> fitter(job);
-    const Scorer<T> scorer(job.head, job.draw, job.width());
-    const Matrix<T> weights(job.columns(), job.width() + 1);
-    for (int64_t begin, end; queue.take(begin, end);) {
-      fitter.for_each(begin, end, [&](int64_t episode, Stored<T> rows, Stored<T> next) {
-        Lookahead lookahead = job.lookahead();
-        if (!cached) lookahead.then(rows.from(n).bytes, q).then(next.bytes, n);
-        fitter.head.fit(rows, weights, &lookahead);
-        lookahead.skip(10);
-        accuracies[episode] = scorer.count_right(rows.from(n), 0, q, weights, &lookahead) / q;
-      });
-    }
-  });
-}
-
-// Fits a block of episodes, then scores their queries class by class. A class's rows then stay in
-// the second-level cache, and only the episodes' small weight matrices come from memory.
-// A "visit" is one slot of one episode: episode * way + slot.
-template <class T>
-class Block {
- public:
-  Block(const Job& job, int64_t room)
+  Evaluator(const Job& job, bool screens, const Quantised<T>* table)
       : job_(job),
-        weights_(room * weight_items(job)),
-        queries_(room * job.queries()),
-        classes_(room * job.draw.way),
-        visits_(room * job.draw.way),
-        right_(room * job.draw.way) {}
+        n_(job.supports()),
+        q_(job.queries()),
+        group_(job.group<T>()),
+        drawer_(job.rows, job.bounds, job.draw),
+        drawn_((group_ + 1) * (n_ + q_) + job.draw.way),
+        head_(job.head, job.draw.way, n_, job.width(), job.lam, Stored<T>::of(job.features).half()),
+        scorer_(job.head, job.draw, job.width()),
+        weights_(group_ * job.columns(), job.width() + 1) {
+    head_.label([&](int64_t i) { return i / job.draw.shot; });
+    if (group_ > 1) {
+      lanes_.emplace(head_, n_, job.columns(), job.width(), job.lam, group_, rows(0).half());
+    }
+    if constexpr (kScreens<T>) {
+      if (screens) screen_.emplace(scorer_, table, group_);
+    }
+  }
 
-  static int64_t weight_items(const Job& job) { return job.columns() * row_items(job); }
-
-  void run(int64_t first, int64_t count, float* accuracies, int threads) {
-    const int64_t way = job_.draw.way;
-    fit(first, count, threads);
-    score(sort_visits(count * way, threads), threads);
-    for (int64_t i = 0; i < count; ++i) {
-      const float* right = &right_[i * way];
-      accuracies[first + i] = std::accumulate(right, right + way, 0.0f) / job_.queries();
+  void run(int64_t begin, int64_t end, float* accuracies) {
+    for (int64_t count, drawn = 0; begin < end; begin += count, drawn = 1) {
+      begin_stage("drawing");
+      count = std::min(group_, end - begin);
+      const bool more = begin + count < end;  // the next episode is drawn early, to be prefetched
+      for (int64_t i = drawn; i < count + more; ++i) draw(begin + i, i);
+      if constexpr (kScreens<T>) {
+        if (screen_ && !screen_->pays()) screen_.reset();
+      }
+      std::optional<Lookahead> own = queries_ahead(0);
+      if (!screen_ && count == 1 && more && own->left()) own->then(rows(1).bytes, n_);
+      fit(count, *own);
+      begin_stage("scoring");
+      for (int64_t i = 0; i < count; ++i) {
+        Lookahead after = i + 1 < count ? queries_ahead(i + 1) : support_ahead(count, more);
+        accuracies[begin + i] = count_right(i, *own, after);
+        own.emplace(after);
+      }
+      if constexpr (kScreens<T>) {
+        if (screen_) screen_->recheck(rows(0), weights_, accuracies + begin);
+      }
+      for (int64_t i = 0; i < count; ++i) accuracies[begin + i] /= q_;
+      if (more) std::copy_n(indices(count), n_ + q_, indices(0));
     }
   }
 
  private:
-  static int64_t row_items(const Job& job) {
-    return round_up(job.width() + 1, kCacheLine / sizeof(T));
-  }
-  Rows<T> weights(int64_t i) const { return {&weights_[i * weight_items(job_)], row_items(job_)}; }
+  // Of the group's episode `i`: its support, and then its queries.
+  int64_t* indices(int64_t i) const { return &drawn_[i * (n_ + q_)]; }
+  Stored<T> rows(int64_t i) const { return Stored<T>::of(job_.features, indices(i)); }
 
-  Rows<char> weight_bytes(int64_t i) const {
-    return {reinterpret_cast<char*>(weights(i).base), row_items(job_) * int64_t(sizeof(T))};
-  }
-
-  void fit(int64_t first, int64_t count, int threads) {
-    const int64_t n = job_.supports(), q = job_.queries(), way = job_.draw.way;
-    WorkQueue queue(count, Ridge<T>::cost(n, job_.width(), way, 0), threads);
-    queue.run([&] {
-      Fitter<T> fitter(job_);
-      for (int64_t begin, end; queue.take(begin, end);) {
-        fitter.for_each(first + begin, first + end,
-                        [&](int64_t at, Stored<T> rows, Stored<T> next) {
-                          const int64_t i = at - first;
-                          std::copy_n(rows.bytes.index + n, q, &queries_[i * q]);
-                          std::copy_n(rows.bytes.index + n + q, way, &classes_[i * way]);
-                          Lookahead lookahead = job_.lookahead();
-                          lookahead.then(next.bytes, n);
-                          fitter.head.fit(rows, weights(i), &lookahead);
-                        });
-      }
-    });
+  void draw(int64_t episode, int64_t i) {
+    drawer_.draw(episode, indices(group_ + 1), indices(i), indices(i) + n_);
+    check_ids(indices(i), 0, n_ + q_, job_.features.size[0]);
   }
 
-  // Orders the visits by class, and gives the bounds of tasks, none of which spans two classes.
-  std::vector<int64_t> sort_visits(int64_t count, int threads) {
-    std::vector<int64_t> ends(job_.bounds.size[0]), tasks = {0};
-    for (int64_t visit = 0; visit < count; ++visit) ++ends[classes_[visit] + 1];
-    std::partial_sum(ends.begin(), ends.end(), ends.begin());
-    for (int64_t visit = 0; visit < count; ++visit) visits_[ends[classes_[visit]]++] = visit;
-    const int64_t longest = divide_up(count, 4 * std::max(threads, 1));
-    for (const int64_t end : ends) {
-      while (tasks.back() < end) tasks.push_back(std::min(tasks.back() + longest, end));
+  Lookahead support_ahead(int64_t i, bool drawn = true) const {
+    return Lookahead(job_.width(), job_.features.itemsize)
+        .then(rows(i).bytes, drawn && !job_.fits_in_cache() ? n_ : 0);
+  }
+
+  Lookahead queries_ahead(int64_t i) const {
+    const int64_t count = job_.fits_in_cache() ? 0 : q_;
+    if constexpr (kScreens<T>) {
+      if (screen_) return screen_->lookahead(rows(i).from(n_), count, job_.features.itemsize);
     }
-    return tasks;
+    return Lookahead(job_.width(), job_.features.itemsize).then(rows(i).from(n_).bytes, count);
   }
 
-  void score(const std::vector<int64_t>& tasks, int threads) {
-    const int64_t way = job_.draw.way, query = job_.draw.query, count = tasks.size() - 1;
-    const double cycles = double(tasks.back()) * query * weight_items(job_) / kLanes<T>;
-    WorkQueue queue(count, cycles / count, threads);
-    queue.run([&] {
-      const Scorer<T> scorer(job_.head, job_.draw, job_.width());
-      for (int64_t first, last; queue.take(first, last);) {
-        for (int64_t i = tasks[first]; i < tasks[last]; ++i) {
-          const int64_t visit = visits_[i], next = visits_[std::min(i + 1, tasks[last] - 1)];
-          for (int64_t j = 0; j < query; j += 8) __builtin_prefetch(&queries_[next * query + j]);
-          Lookahead lookahead(job_.width(), sizeof(T));
-          lookahead.then(weight_bytes(next / way), job_.columns());
-          const auto rows = Stored<T>::of(job_.features, &queries_[visit * query]);
-          right_[visit] = scorer.count_right(rows, visit % way * query, query, weights(visit / way),
-                                             &lookahead);
-        }
-      }
-    });
+  void fit(int64_t count, Lookahead& queries) {
+    if (count == 1) return head_.fit(rows(0), weights_, queries);
+    for (int64_t i = 0; i < count; ++i) {
+      Lookahead next = support_ahead(i + 1);
+      next.find_pages();
+      lanes_->add(i, rows(i), i + 1 < count ? next : queries);
+    }
+    lanes_->finish(count, weights_);
+  }
+
+  float count_right(int64_t i, Lookahead& own, Lookahead& after) {
+    const Rows<T> weights = weights_.from(i * job_.columns());
+    if constexpr (kScreens<T>) {
+      if (screen_) return screen_->count_right(rows(i).from(n_), weights, own, after);
+    }
+    own.skip(10);
+    return scorer_.count_right(rows(i).from(n_), weights, &own);
   }
 
   const Job& job_;
-  const Buffer<T> weights_;
-  const Buffer<int64_t> queries_, classes_, visits_;
-  const Buffer<float> right_;
+  const int64_t n_, q_, group_;
+  Drawer drawer_;
+  const Buffer<int64_t> drawn_;  // with room for one episode's classes at the end
+  LinearHead<T> head_;
+  const Scorer<T> scorer_;
+  const Matrix<T> weights_;
+  std::optional<RidgeLanes<T>> lanes_;
+  std::optional<Screen<T>> screen_;
 };
 
 template <class T>
 void forward(const Job& job, Array accuracies, int threads) {
-  const int64_t count = accuracies.size[0], pool = job.rows.size[0];
-  Stored<T>::expect(job.features.required(), "features", {job.features.size[0], job.width()});
+  const int64_t count = accuracies.size[0], size = job.features.size[0], width = job.width();
+  Stored<T>::expect(job.features.required(), "features", {size, width});
   accuracies.required().expect_dense<float>("the output", {count});
   Drawer::check(job.rows, job.bounds, job.draw);
 
-  const int64_t block_bytes = std::clamp(threads, 2, 5) * (6 << 20);
-  const int64_t row_bytes = job.width() * job.features.itemsize;
-  const int64_t weight_bytes = Block<T>::weight_items(job) * sizeof(T);
-  const int64_t most = block_bytes / (weight_bytes + 8 * job.queries());
-  const int64_t room = divide_up(count, count / (most + 1) + 1);
-  // Blocks pay if the rows overflow the cache, recur within a block, and outweigh the weights.
-  if (job.fits_in_cache() || room * job.queries() < 3 * pool ||
-      job.draw.query * row_bytes < weight_bytes) {
-    return episode_by_episode<T>(job, accuracies.at<float>(), count, threads);
+  bool screens = false;
+  std::optional<Quantised<T>> table;
+  if constexpr (kScreens<T>) {
+    // Quantising a row pays if it meets a dozen columns at once, or fewer in several episodes.
+    constexpr int64_t kLargestTable = 1 << 27;  // items
+    const bool recur = count * job.queries() >= 3 * size && size * width <= kLargestTable;
+    // With one column it only saves memory traffic, of which the queries must then be nearly all.
+    const int64_t fewest = job.draw.query >= 8 * job.draw.shot && !job.fits_in_cache() ? 1 : 2;
+    screens = job.draw.way > 1 && width <= Screen<T>::kLongestRow &&
+              job.columns() >= (recur ? fewest : 12);
+    if (screens && recur) {
+      begin_stage("quantising");
+      table.emplace(size, width);
+      parallel_for(size, width / 2, threads, [&](int64_t begin, int64_t end) {
+        table->set(begin, Stored<T>::of(job.features).from(begin), end - begin);
+      });
+    }
   }
-  Block<T> block(job, room);
-  for (int64_t first = 0; first < count; first += room) {
-    block.run(first, std::min(room, count - first), accuracies.at<float>(), threads);
-  }
+  const int64_t group = job.group<T>();
+  const double cost = Ridge<T>::cost(job.supports(), width, job.draw.way, job.queries());
+  WorkQueue queue(divide_up(count, group), cost * group, threads);
+  queue.run([&] {
+    begin_stage(nullptr);
+    Evaluator<T> evaluator(job, screens, table ? &*table : nullptr);
+    for (int64_t begin, end; queue.take(begin, end);) {
+      evaluator.run(begin * group, std::min(end * group, count), accuracies.at<float>());
+    }
+  });
 }
 
 // Episodes that are given as row numbers, each padded with -1 at its end.
@@ -250,7 +217,8 @@ class Chooser {
       lookahead.then(rows(given_.support, next).bytes, given_.rows(given_.support, next));
     }
     head_->label([&](int64_t row) { return labels[row]; });
-    head_->fit(rows(given_.support, i), *weights_, &lookahead);
+    head_->fit(rows(given_.support, i), *weights_, lookahead);
+    begin_stage("scoring");
     lookahead.skip(10);
     const int64_t columns = weight_rows(given_.head, way, n), extra = given_.whole_logits;
     for (int64_t done = 0; done < q; done += kBlock) {

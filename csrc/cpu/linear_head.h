@@ -3,9 +3,13 @@
 // the others is a row of weights, with the bias after its last item: query . weights[j] + bias.
 #pragma once
 
+#include "cpu/gram.h"
 #include "cpu/ridge.h"
+#include "cpu/stages.h"
 
 FASTFS_ISA_BEGIN
+
+constexpr int64_t kCacheShare = 512 << 10;  // the bytes that may count on the second-level cache
 
 // The rows of weights. A lone logit keeps a row, of zeros, through which a NaN still shows.
 inline int64_t weight_rows(Head head, int64_t way, int64_t n) {
@@ -50,14 +54,59 @@ class LinearHead {
   }
 
   // The rows of `weights` must fill whole vectors.
-  void fit(Stored<T> rows, Rows<T> weights, Lookahead* lookahead) {
+  void fit(Stored<T> rows, Rows<T> weights, Lookahead& lookahead) {
+    begin_stage(head_ == Head::ridge ? "Gram matrix" : "weights");
     const Rows<T> support = copies_ ? rows.widen(dense_, n_, width_) : rows.template as<T>();
     if (head_ != Head::ridge) return fit_distances(support, weights);
-    ridge_.fit(support, targets_, lam_, nullptr, weights, lookahead);
+    if (!fit_ridge(support, weights, lookahead)) {
+      ridge_.fit(support, targets_, lam_, nullptr, weights, nullptr);  // which tries float64
+    }
     for (int64_t column = 0; column < columns_; ++column) weights[column][width_] = 0;
   }
 
+  Rows<T> targets() const { return targets_; }  // of ridge: [n,columns]
+
  private:
+  // Ridge::fit, with the savings that few rows or class labels allow. False if it cannot be solved.
+  bool fit_ridge(Rows<T> x, Rows<T> weights, Lookahead& lookahead) {
+    const int64_t row_bytes = width_ * sizeof(T);
+    const Product<T> upper = {Write::set, 1, nullptr, true};
+    if (!ridge_.dual) {
+      combine(transposed(x), x, ridge_.system.matrix, {width_, width_, n_}, upper);
+      sum_by_class(x, weights);
+      transpose(weights, ridge_.solution, ridge_.c, width_);
+    } else {
+      if (n_ <= kMostGramRows && n_ * row_bytes <= kCacheShare) {
+        gram(x, n_, width_, ridge_.system.matrix, lookahead, kCacheShare / 2);
+      } else {
+        dots(x, x, ridge_.system.matrix, {n_, n_, width_}, upper);
+      }
+      copy<T>(targets_, ridge_.solution, n_, ridge_.c);
+    }
+    begin_stage("factorisation");
+    if (!ridge_.system.factorise(lam_, nullptr, 1, &lookahead)) return false;
+    ridge_.system.solve(ridge_.solution, ridge_.c, 1, &lookahead);
+    begin_stage("weights");
+    ridge_.expand(x, weights);
+    return true;
+  }
+
+  // out = targets^T x
+  void sum_by_class(Rows<T> x, Rows<T> out) const {
+    for (int64_t j = 0; j < width_; j += kLanes<T>) {
+      const auto total = [&](int64_t label) {
+        Vec<T> found{};
+        for (int64_t i = bounds_[label]; i < bounds_[label + 1]; ++i) found += load(x[i] + j);
+        return found;
+      };
+      const Vec<T> first = total(0);
+      store(out[0] + j, Vec<T>{});
+      for (int64_t label = 1; label < logits_; ++label)
+        store(out[label - 1] + j, total(label) - first);
+      if (ridge_.c > columns_) store(out[columns_] + j, first);
+    }
+  }
+
   // (|q - o|^2 - |q - p|^2) / 2 is q . (p - o) - (p - o) . (p + o) / 2, for the first mean o.
   // Means are summed as steps from the first row, so an offset that all rows share is not squared.
   void fit_distances(Rows<T> support, Rows<T> weights) {
@@ -113,29 +162,41 @@ class Scorer {
  public:
   static constexpr int64_t kBlock = 480;  // queries at a time; whole tiles and whole vectors
 
+  const int64_t queries, columns, width;
+  const int64_t per_class;  // logits
+
   Scorer(Head head, const Draw& draw, int64_t width)
-      : columns_(weight_rows(head, draw.way, draw.way * draw.shot)),
-        per_class_(head == Head::nearest ? draw.shot : 1),
-        width_(width),
-        logits_(columns_, std::min(draw.way * draw.query, kBlock)),
-        truth_(draw.way * draw.query + kLanes<T>) {
+      : queries(draw.way * draw.query),
+        columns(weight_rows(head, draw.way, draw.way * draw.shot)),
+        width(width),
+        per_class(head == Head::nearest ? draw.shot : 1),
+        logits_(columns, std::min(queries, kBlock)),
+        truth_(queries + kLanes<T>) {
     truth_.clear();
-    for (int64_t i = 0; i < draw.way * draw.query; ++i) truth_[i] = i / draw.query * per_class_;
+    for (int64_t i = 0; i < queries; ++i) truth_[i] = i / draw.query * per_class;
   }
 
-  // Among `total` rows, which are an episode's queries from number `first`. NaN if a logit is.
-  float count_right(Stored<T> rows, int64_t first, int64_t total, Rows<T> weights,
+  // The first logit of each query's class.
+  const Integer<T>* truth() const { return truth_.data(); }
+
+  // Among all of an episode's queries. NaN if a logit is.
+  float count_right(Stored<T> rows, Rows<T> weights, Lookahead* lookahead) const {
+    return count_right(rows, truth(), queries, weights, lookahead);
+  }
+
+  // Among `total` of them, whose `truth` fills whole vectors.
+  float count_right(Stored<T> rows, const Integer<T>* truth, int64_t total, Rows<T> weights,
                     Lookahead* lookahead) const {
     Mask<T> right{}, invalid{};
     for (int64_t done = 0; done < total; done += kBlock) {
       const int64_t count = std::min(kBlock, total - done);
-      stored_dots(rows.from(done), weights, logits_, {count, columns_, width_},
+      stored_dots(rows.from(done), weights, logits_, {count, columns, width},
                   {Write::set, 1, lookahead, false, true});
       for (int64_t i = 0; i < count; i += kLanes<T>) {
-        const Top<T> top(logits_, i, weights, columns_, width_);
+        const Top<T> top(logits_, i, weights, columns, width);
         const Mask<T> real = first_lanes<T>(lanes_left<T>(i, count));
-        const Mask<T> place = top.chosen - load(&truth_[first + done + i]);
-        right -= (place >= 0) & (place < Integer<T>(per_class_)) & real;
+        const Mask<T> place = top.chosen - load(truth + done + i);
+        right -= (place >= 0) & (place < Integer<T>(per_class)) & real;
         invalid |= top.undefined & real;
       }
     }
@@ -144,9 +205,8 @@ class Scorer {
   }
 
  private:
-  const int64_t columns_, per_class_, width_;
-  const Matrix<T> logits_;          // [columns,queries]
-  const Buffer<Integer<T>> truth_;  // the first logit of each query's class
+  const Matrix<T> logits_;  // [columns,queries]
+  const Buffer<Integer<T>> truth_;
 };
 
 FASTFS_ISA_END

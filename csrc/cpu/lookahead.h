@@ -6,6 +6,18 @@
 
 FASTFS_ISA_BEGIN
 
+// The first N of `count` rows that have an index. Past them, the last is repeated.
+template <class T, int N>
+FASTFS_INLINE void gather(const Rows<T>& from, int64_t count, const T* (&rows)[N]) {
+  FASTFS_UNROLL
+  for (int r = 0; r < N; ++r) {
+    int64_t index =
+        from.index[__builtin_expect(count >= N, 1) ? r : std::min<int64_t>(r, count - 1)];
+    asm("" : "+r"(index));  // addresses that are worked out in vectors come late
+    rows[r] = from.base + index * from.stride;
+  }
+}
+
 class Lookahead {
  public:
   // Memory delivers nearly twice as much to four runs of addresses as to one.
@@ -37,6 +49,25 @@ class Lookahead {
       const bool later = taken_ >= counts_[0];
       rows[r] = row(rows_[later], taken_++ - later * counts_[0], counts_[later]);
     }
+  }
+
+  // The same, quicker, where the lists have an index: N rows, of which the last may be repeated.
+  // With none left it gives false.
+  template <int N>
+  FASTFS_INLINE bool take_indexed(const char* (&rows)[N]) {
+    const bool later = taken_ >= counts_[0];
+    const int64_t first = taken_ - later * counts_[0], count = counts_[later] - first;
+    if (count <= 0) return false;
+    gather(rows_[later].from(first), count, rows);
+    taken_ += std::min<int64_t>(count, N);
+    return true;
+  }
+
+  // Prefetches the last line of each row that is left in the first list. A prefetch waits for its
+  // page's address, and these wait side by side.
+  void find_pages() const {
+    for (int64_t i = taken_; i < counts_[0]; ++i)
+      __builtin_prefetch(rows_[0][i] + row_bytes_ - 1, 0, 2);
   }
 
   // Prefetches a cache line of each stream, for loops that do not run along rows.

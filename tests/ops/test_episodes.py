@@ -1,10 +1,12 @@
+import warnings
+
 import oracles
 import pytest
 import torch
 from oracles import trials
 
 import fastfs
-from fastfs.ops.episodes.function import score_episodes
+from fastfs.ops.episodes.function import HEADS
 
 
 def oracle(features, sampler, count, head, lam):
@@ -75,18 +77,75 @@ def test_any_strides(device):
         torch.testing.assert_close(got.accuracies.cpu(), want)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-@pytest.mark.parametrize("head", ["ridge", "prototype", "nearest"])
-def test_scoring_class_by_class_gives_each_episode_the_same_accuracy(cpu_kernels, head, dtype):
-    """Many episodes of rows that overflow the cache go by class, and a few go one by one."""
-    labels = torch.randperm(3000) % 5
-    features = torch.randn(3000, 200) + torch.randn(5, 200)[labels] / 5
-    features[7, 3] = torch.nan
-    sampler = fastfs.EpisodeSampler(labels, way=3, shot=2, query=21)
+def assert_as_one_by_one(features, sampler, count, head, lam=1.0):
+    """Episodes together may be screened and fitted in lanes. Given ones are never either."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* could not be solved")
+        options = {"episodes": count, "head": head, "lam": lam if head == "ridge" else None}
+        want = fastfs.evaluate(features, sampler, predictions=True, **options).accuracies
+        for size in (count, 3, 1):
+            got = fastfs.evaluate(features, sampler, batch_size=size, **options).accuracies
+            torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+    return want
 
-    def scored(start, count):
-        return score_episodes(features.to(dtype), *sampler.draw_arguments(start, count), head, 9.0)
 
-    together, apart = scored(5, 200), torch.cat([scored(start, 50) for start in (5, 55, 105, 155)])
-    assert 0 < together.isnan().sum() < 20
-    torch.testing.assert_close(together, apart, rtol=0, atol=0, equal_nan=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("head", HEADS)
+def test_no_accuracy_depends_on_how_episodes_are_grouped(cpu_kernels, head, dtype):
+    for rng in trials(6):
+        way, shot = rng.choice([(1, 4), (2, 8), (4, 1), (5, 5), (8, 5), (14, 3), (30, 1)])
+        features, labels = clusters(way + 1, 30, rng.choice([1, 17, 64, 100]))
+        sampler = fastfs.EpisodeSampler(labels, way=way, shot=shot, query=rng.choice([1, 9, 20]))
+        assert_as_one_by_one(features.to(dtype), sampler, 19, head)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("way", [2, 5, 21])
+def test_rows_that_overflow_the_cache_score_the_same(cpu_kernels, way, dtype):
+    features, labels = clusters(22, 40, 700)
+    sampler = fastfs.EpisodeSampler(labels, way=way, shot=2, query=35)
+    assert_as_one_by_one(
+        (features + 3 * torch.randn(880, 700)).to(dtype), sampler, 200 // way, "ridge"
+    )
+
+
+@pytest.mark.parametrize("way", [5, 14])
+@pytest.mark.parametrize("head", HEADS)
+def test_leads_that_16_bits_cannot_resolve_are_decided_in_float32(cpu_kernels, head, way):
+    """Without classes to find, some of so many leads are tiny; more so beside a shared offset."""
+    labels = torch.arange(way * 100) % way
+    sampler = fastfs.EpisodeSampler(labels, way=way, shot=2, query=60)
+    assert_as_one_by_one(torch.randn(len(labels), 50) + 6, sampler, 150, head)
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e-12, 1e12, 1e30, torch.inf, torch.nan])
+def test_rows_of_extreme_sizes_score_the_same(cpu_kernels, head, scale):
+    features, labels = clusters(6, 30, 40)
+    sampler = fastfs.EpisodeSampler(labels, way=5, shot=1, query=6)
+    assert_as_one_by_one(features * scale, sampler, 20, head)
+    features[::45] *= scale
+    assert not assert_as_one_by_one(features, sampler, 20, head).isnan().all()
+
+
+def test_a_shared_offset_that_defeats_screening_changes_nothing(cpu_kernels):
+    features, labels = clusters(6, 30, 40)
+    assert_as_one_by_one(features + 1e4, fastfs.EpisodeSampler(labels, query=20), 40, "prototype")
+
+
+def test_a_system_in_a_lane_is_solved_again_in_float64_if_it_must_be(cpu_kernels):
+    features, labels = clusters(6, 12, 40)
+    for label in range(3):  # twins make a system singular but for lam
+        first, second = (labels == label).nonzero()[:2, 0]
+        features[second] = features[first]
+    sampler = fastfs.EpisodeSampler(labels, way=4, shot=5, query=5)
+    got = assert_as_one_by_one(features, sampler, 23, "ridge", 1e-7)
+    torch.testing.assert_close(got[3:], oracle(features, sampler, 20, "ridge", 1e-7))
+
+
+@pytest.mark.parametrize(("way", "shot", "width"), [(3, 43, 140), (3, 42, 140), (7, 9, 33)])
+def test_supports_of_many_rows(cpu_kernels, way, shot, width):
+    features, labels = clusters(way + 1, 60, width)
+    sampler = fastfs.EpisodeSampler(labels, way=way, shot=shot, query=10)
+    got = fastfs.evaluate(features, sampler, episodes=3, start=3, lam=30.0)
+    torch.testing.assert_close(got.accuracies, oracle(features, sampler, 3, "ridge", 30.0))
