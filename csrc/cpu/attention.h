@@ -59,14 +59,18 @@ class QueryBlock {
         weights_(longest + 1, kQueries),  // a tile may read a little past the last row
         across_(round_up(width, kLanes<T>), kQueries) {}
 
-  // Copies rows to where they fill whole vectors, and do not compete for a few cache sets.
-  void pack(Rows<T> from, int64_t count, Rows<T> to) const {
+  // The rows, where they fill whole vectors and do not compete for a few cache sets: copied to
+  // `spare`, unless they are so already.
+  Rows<T> pack(Rows<T> from, int64_t count, Rows<T> spare) const {
+    constexpr int64_t kFewRows = 48;
     const int64_t whole = width & -kLanes<T>, rest = width - whole;
-    for (; count > 0; --count, from.base += from.stride, to.base += to.stride) {
+    if (count <= kFewRows && !rest) return from;
+    for (T* to = spare.base; count > 0; --count, from.base += from.stride, to += spare.stride) {
       for (int64_t c = 0; c < whole; c += kLanes<T>)
-        store(to.base + c, in_register(load(from.base + c)));
-      if (rest) store(to.base + whole, load(from.base + whole, rest));
+        store(to + c, in_register(load(from.base + c)));
+      if (rest) store(to + whole, load(from.base + whole, rest));
     }
+    return spare;
   }
 
   // out[j][i] = a[j] . (factor * b[i]), for `count` rows of b. Lanes past them repeat the last.
@@ -159,14 +163,14 @@ class Attention : public QueryBlock<T> {
 
   void attend(const Heads<T>& heads, Rows<T> out) {
     begin_stage("packing");
-    this->pack(heads.values, heads.length, values_);
+    const Rows<T> values = this->pack(heads.values, heads.length, values_);
     for (int64_t first = 0; first < heads.length; first += this->kQueries) {
       const int64_t count = std::min(this->kQueries, heads.length - first);
       this->score(heads.keys, heads, first, count);
       with_constant<QueryBlock<T>::kVectors>(divide_up(count, kLanes<T>), [&](auto vectors) {
         this->template exponentiate<vectors>(heads.length, [](int, int64_t, Vec<T>) {});
       });
-      this->mix(values_, heads.length, this->weights_, count, this->shares_, out.from(first));
+      this->mix(values, heads.length, this->weights_, count, this->shares_, out.from(first));
     }
   }
 
@@ -191,19 +195,19 @@ class AttentionGradient : public QueryBlock<T> {
                  Rows<T> grad_v) {
     const int64_t length = heads.length;
     begin_stage("packing");
-    this->pack(heads.keys, length, keys_);
+    const Rows<T> keys = this->pack(heads.keys, length, keys_);
     for (int64_t first = 0; first < length; first += kQueries) {
       const int64_t count = std::min(kQueries, length - first);
       const auto add_up = [&](Rows<T> by, Rows<T> rows, Rows<T> out) {
-        this->pack(rows.from(first), count, block_);
-        ScaledProduct<T, false>{by, block_, out, {length, this->width, count}, first > 0}.run(
+        rows = this->pack(rows.from(first), count, block_);
+        ScaledProduct<T, false>{by, rows, out, {length, this->width, count}, first > 0}.run(
             this->next);
       };
-      this->score(keys_, heads, first, count);
+      this->score(keys, heads, first, count);
       this->dot(heads.values, length, grad.from(first), count, this->scale, pulls_);
       with_constant<QueryBlock<T>::kVectors>(
           divide_up(count, kLanes<T>), [&](auto vectors) { through_softmax<vectors>(length); });
-      this->mix(keys_, length, pulls_, count, nullptr, grad_q.from(first));
+      this->mix(keys, length, pulls_, count, nullptr, grad_q.from(first));
       add_up(pulls_, heads.queries, grad_k);
       add_up(this->weights_, grad, grad_v);
     }
