@@ -1,4 +1,4 @@
-// The dot products of a few rows with one another, while the rows stay in the second-level cache.
+// The dot products of an episode's support rows with one another, read where they lie.
 #pragma once
 
 #include "cpu/products.h"
@@ -67,22 +67,27 @@ FASTFS_INLINE void gram_tile(const T* const* x, int64_t row, int64_t column, int
 template <class T, int R>
 __attribute__((noinline)) void gram_tiles(const T* const* x, int64_t n, int64_t width, Rows<T> out,
                                           Lookahead& lookahead, int64_t spared) {
-  for (int64_t top = 0; top < n; top += R) {
-    const int64_t row = std::min(top, n - R);
-    gram_tile<T, R, true>(x, row, row, width, out, lookahead, spared);
-    for (int64_t column = top + R; column < n; column += R) {
-      gram_tile<T, R, false>(x, row, std::min(column, n - R), width, out, lookahead, spared);
+  // A panel of rows stays in the second-level cache while it meets all the rows up to its end.
+  const int64_t panel = R * std::max<int64_t>((1 << 18) / (R * width * sizeof(T)), 2);
+  for (int64_t begin = 0; begin < n; begin += panel) {
+    const int64_t end = std::min(begin + panel, n);
+    for (int64_t top = 0; top < end; top += R) {
+      const int64_t row = std::min(top, n - R);
+      if (top >= begin) gram_tile<T, R, true>(x, row, row, width, out, lookahead, spared);
+      for (int64_t column = std::max(top + R, begin); column < end; column += R) {
+        gram_tile<T, R, false>(x, row, std::min(column, n - R), width, out, lookahead, spared);
+      }
     }
   }
 }
-
-constexpr int64_t kMostGramRows = 128;
 
 // Sets the upper triangle of out [n,n] to x x^T. Meanwhile it prefetches from `lookahead`, whose
 // rows have an index, up to `bytes`.
 template <class T>
 void gram(Rows<T> x, int64_t n, int64_t width, Rows<T> out, Lookahead& lookahead, int64_t bytes) {
-  const T* rows[kMostGramRows];
+  const T* few[64];
+  std::vector<const T*> many(n > 64 ? n : 0);
+  const T** const rows = n > 64 ? many.data() : few;
   for (int64_t i = 0; i < n; ++i) rows[i] = x[i];
   const int64_t spared =
       std::max<int64_t>(lookahead.left() - bytes / (width * lookahead.itemsize + 1), 0);

@@ -69,18 +69,13 @@ class LinearHead {
  private:
   // Ridge::fit, with the savings that few rows or class labels allow. False if it cannot be solved.
   bool fit_ridge(Rows<T> x, Rows<T> weights, Lookahead& lookahead) {
-    const int64_t row_bytes = width_ * sizeof(T);
     const Product<T> upper = {Write::set, 1, nullptr, true};
     if (!ridge_.dual) {
       combine(transposed(x), x, ridge_.system.matrix, {width_, width_, n_}, upper);
       sum_by_class(x, weights);
       transpose(weights, ridge_.solution, ridge_.c, width_);
     } else {
-      if (n_ <= kMostGramRows && n_ * row_bytes <= kCacheShare) {
-        gram(x, n_, width_, ridge_.system.matrix, lookahead, kCacheShare / 2);
-      } else {
-        dots(x, x, ridge_.system.matrix, {n_, n_, width_}, upper);
-      }
+      gram(x, n_, width_, ridge_.system.matrix, lookahead, kCacheShare / 2);
       copy<T>(targets_, ridge_.solution, n_, ridge_.c);
     }
     begin_stage("factorisation");
