@@ -89,7 +89,7 @@ class Evaluator {
     check_ids(indices(i), 0, n_ + q_, job_.features.size[0]);
   }
 
-  Lookahead support_ahead(int64_t i, bool drawn = true) const {
+  Lookahead support_ahead(int64_t i, bool drawn) const {
     return Lookahead(job_.width(), job_.features.itemsize)
         .then(rows(i).bytes, drawn && !job_.fits_in_cache() ? n_ : 0);
   }
@@ -105,7 +105,7 @@ class Evaluator {
   void fit(int64_t count, Lookahead& queries) {
     if (count == 1) return head_.fit(rows(0), weights_, queries);
     for (int64_t i = 0; i < count; ++i) {
-      Lookahead next = support_ahead(i + 1);
+      Lookahead next = support_ahead(i + 1, i + 1 < count);
       next.find_pages();
       lanes_->add(i, rows(i), i + 1 < count ? next : queries);
     }

@@ -143,7 +143,9 @@ def test_a_system_in_a_lane_is_solved_again_in_float64_if_it_must_be(cpu_kernels
     torch.testing.assert_close(got[3:], oracle(features, sampler, 20, "ridge", 1e-7))
 
 
-@pytest.mark.parametrize(("way", "shot", "width"), [(3, 43, 140), (7, 9, 3000), (3, 11, 7000), (7, 9, 33)])
+@pytest.mark.parametrize(
+    ("way", "shot", "width"), [(3, 43, 140), (7, 9, 3000), (3, 11, 7000), (7, 9, 33)]
+)
 def test_supports_of_many_rows(cpu_kernels, way, shot, width):
     features, labels = clusters(way + 1, 60, width)
     sampler = fastfs.EpisodeSampler(labels, way=way, shot=shot, query=10)
