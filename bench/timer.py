@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fastfs.profiling.measure import time_calls
+from fastfs.profiling import measure
 
-CPU, ROUNDS = torch.device("cpu"), 3
+CPU = torch.device("cpu")
 
 
 class Spent(NamedTuple):
@@ -19,19 +19,8 @@ class Spent(NamedTuple):
 
 
 def race(calls, seconds, device=CPU):
-    """The `Timing` of each of `calls`, by name, from about `seconds` of calling it.
-
-    The calls take turns, so that a busy moment slows all of them, and each keeps its middle round.
-    """
-    count = ROUNDS if seconds else 1
-    rounds = [
-        {name: time_calls(call, device, seconds / count) for name, call in calls.items()}
-        for _ in range(count)
-    ]
-    return {
-        name: sorted((each[name] for each in rounds), key=lambda timing: timing.median)[count // 2]
-        for name in calls
-    }
+    """The `Timing` of each of `calls`, by name, from about `seconds` of calling it in turns."""
+    return measure.race(calls, device, seconds)
 
 
 def once(function, *arguments, **options):

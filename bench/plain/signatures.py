@@ -2,8 +2,9 @@
 
 import torch
 
-from bench.plain import bilstm, gather, pool, ridge, signal
-from bench.plain.episodes import targets
+from bench.plain import loops
+from fastfs.profiling.plain import gather, pool, ridge, signal
+from fastfs.profiling.plain.episodes import targets
 
 _EPS = 1e-5  # of the general importance
 
@@ -52,9 +53,9 @@ class Loop(_Plain):
         ids, offsets = gather.shifted(corpus.ids, corpus.offsets, torch.cat([support, query]), 0)
         tokens, real = pool.pad(offsets)
         vectors = corpus.table[ids[tokens]]
-        probe = ridge.one_episode(self.model.means[support], self.y, 1.0)
+        probe = loops.ridge_weights(self.model.means[support], self.y, 1.0)
         general = self.general(classes[None], ids, offsets[[0, -1]])[tokens]
         statistics = torch.stack([general, (vectors @ probe).abs().amax(2)], 2)
-        pooled = pool.attend(vectors, bilstm.one_episode(statistics, real, *self.lstm), real)
+        pooled = loops.attend(vectors, loops.lstm_scores(statistics, real, *self.lstm), real)
         x, z = pooled.split([len(support), len(query)])
-        return z @ ridge.one_episode(x, self.y, 10**head.log_lam) * 10**head.log_scale
+        return z @ loops.ridge_weights(x, self.y, 10**head.log_lam) * 10**head.log_scale

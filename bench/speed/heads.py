@@ -20,14 +20,15 @@ from threadpoolctl import threadpool_limits
 
 import fastfs
 from bench import results, timer
-from bench.plain.heads import FORMS
 from fastfs.nn.iterative import IterativeHead
 from fastfs.nn.names import HEADS
+from fastfs.profiling.plain.iterative import FORMS
 from fastfs.profiling.report import scaled
 
 WAY, SHOT, QUERY, WIDTH = 5, 5, 15, 384
 LABELS = torch.arange(WAY).repeat_interleave(SHOT)
 BATCHES = (16, 64, 256)  # each batched form runs at the size that suits it best
+FUSED = ("logistic", "soft-kmeans", "tim")
 EASYFSL = {
     "bd-cspn": ("bd_cspn", "BDCSPN"),
     "laplacian-shot": ("laplacian_shot", "LaplacianShot"),
@@ -108,9 +109,9 @@ def row(name, data, seconds):
     def plain(form, support, query):
         return form(support, targets, query, head)
 
-    ours = fastest([module], data, seconds, BATCHES if name in FORMS else BATCHES[1:2])
+    ours = fastest([module], data, seconds, BATCHES if name in FUSED else BATCHES[1:2])
     cells = [f"`{name}`", scaled(ours[0], "s"), "", "", ""]
-    if name in FORMS:
+    if name in FUSED:
         with fastfs.backend("reference"):
             forms = [module, *(partial(plain, form) for form in FORMS[name])]
             cells[2:] = beside(ours, fastest(forms, data, seconds, BATCHES))

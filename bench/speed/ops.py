@@ -24,16 +24,15 @@ from fastfs.profiling.report import scaled
 from fastfs.rendering import aligned
 
 RIVALS = {"torch": "Over PyTorch", "compile": "Over torch.compile", "loop": "Over the loop"}
-UNSTEADY = 1.5  # a median this far above the fastest call suggests a busy machine
 
 
 def measure(job, shape, backward, rivals, options):
     """A row of the data file. A ratio is how many times faster fastfs is, an episode."""
     found = race(job, shape, backward, rivals, options.device, options.seconds)
     each = {name: timing.median / episodes for name, (timing, episodes) in found.items()}
-    ratios = {name: f"{each[name] / each['fastfs']:.3f}" for name in rivals}
+    ratios = {name: f"{each[name] / each['fastfs']:.3f}" for name in rivals if name in each}
     sizes = sizes_of(job.target, shape)
-    unsteady = any(timing.median > UNSTEADY * timing.fastest for timing, _ in found.values())
+    unsteady = any(timing.unsteady for timing, _ in found.values())
     return {
         "Job": job.title(backward),
         "Episodes": sizes.pop("batch"),
@@ -117,10 +116,7 @@ def plot(rows, path):
 
 
 def job_names():
-    """In the order of `fastfs profile`."""
-    names = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
-    order = [target.replace("-", "_") for target in TARGETS]
-    return sorted(names, key=lambda name: order.index(name) if name in order else len(order))
+    return [module.name for module in pkgutil.iter_modules(jobs.__path__)]
 
 
 def load(names):
@@ -142,7 +138,7 @@ def main():
     add("--seed", type=int, default=0, help="of the drawn shapes")
     add("--also", nargs="*", choices=("loop", "compile"), help="rivals besides batched PyTorch")
     add("--device", type=torch.device, default="cpu")
-    add("--seconds", type=float, default=0.1, help="for each form at each shape")
+    add("--seconds", type=float, default=0.06, help="for each form at each shape")
     add("--plot", type=Path, metavar="FILE", help="draw every ratio: .png or .svg")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(known):
@@ -153,7 +149,7 @@ def main():
     scale = 1 if options.device.type == "cpu" else shapes.GPU_BATCHES
     torch.backends.cudnn.allow_tf32 = False  # the baselines are to be as exact as the kernels
     rows = []
-    for job in load(options.jobs or known):
+    for job in sorted(load(options.jobs or known), key=lambda job: list(TARGETS).index(job.target)):
         print(f"Racing {job.target}", file=sys.stderr, flush=True)
         own = [
             measure(job, shape, backward, ["torch", *also], options)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from types import ModuleType
 
 import torch
 
 from bench import timer
-from bench.plain.compiling import with_compiler
 from fastfs.profiling.data import TARGETS, RandomData
+from fastfs.profiling.ops import relative_error
+from fastfs.profiling.plain.compiling import with_compiler
 from fastfs.profiling.workloads import WORKLOADS
 
 TOLERANCE = 1e-4
@@ -22,9 +22,11 @@ class Job:
 
     target: str
     seconds: Callable  # guesses PyTorch's time an episode at a shape; it only sizes batches
-    plain: ModuleType  # of bench.plain
+    loop: Callable | None = None  # of bench.plain.loops
+    compiled: Callable | None = None  # the form to give torch.compile
     backward: bool = False  # whether it also races with its backward pass
     check: Callable | None = None  # `check(form, work, outputs)` stands in for equal outputs
+    batches: tuple[int, ...] = (1, 1, 2, 8, 32, 256)  # that a drawn shape chooses from
 
     def title(self, backward):
         return self.target + " with backward" * backward
@@ -35,11 +37,12 @@ class Job:
         ours = work.call(backward)
         if contender == "fastfs":
             return {"fastfs": ours}
-        forms = {
-            "torch": {form.__name__: form for form in self.plain.forms(data.shape)},
-            "compile": {self.plain.compiled.__name__: self.plain.compiled},
-            "loop": {"loop": partial(self.plain.loop, data.shape)},
-        }[contender]
+        if contender == "torch":
+            forms = {form.__name__: form for form in work.forms}
+        elif contender == "loop":
+            forms = {"loop": partial(self.loop, data.shape)} if self.loop else {}
+        else:
+            forms = {"compiled": self.compiled} if self.compiled else {}
         wanted, calls = None if self.check else ours(), {}
         for name, form in forms.items():
             calls[name] = as_contender(contender, replace(work, function=form).call(backward))
@@ -55,7 +58,10 @@ def as_contender(contender, call):
 
 
 def race(job, shape, backward, rivals, device, seconds):
-    """The `Timing` of fastfs and of each rival's fastest form, with the episodes of one call."""
+    """The `Timing` of fastfs and of each rival's fastest form, with the episodes of one call.
+
+    A rival that the job lacks is left out.
+    """
     torch.manual_seed(0)
     batches = dict.fromkeys(["fastfs", *rivals], shape.batch)
     if "loop" in batches:
@@ -69,12 +75,11 @@ def race(job, shape, backward, rivals, device, seconds):
     return {key[0]: (timings[key], batches[key[0]]) for key in slowest_first}
 
 
-@torch.no_grad()
 def assert_agree(got, wanted):
-    for theirs, ours in zip(got, wanted, strict=True):
-        if ours.is_floating_point():
-            assert theirs.shape == ours.shape
-            error = ((theirs - ours).norm() / ours.norm()).item()
-            assert error < TOLERANCE, f"the answers differ by {error:.1e}"
-        else:  # off the CPU, gathered ids have unused room at the end
+    if wanted[0].is_floating_point():
+        assert [each.shape for each in got] == [each.shape for each in wanted]
+        error = relative_error(got, wanted)
+        assert error < TOLERANCE, f"the answers differ by {error:.1e}"
+    else:  # off the CPU, gathered ids have unused room at the end
+        for theirs, ours in zip(got, wanted, strict=True):
             assert torch.equal(theirs, ours if ours.is_cpu else ours[: len(theirs)])

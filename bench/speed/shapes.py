@@ -21,16 +21,17 @@ SMALLER_EPISODES = (
     {"way": 2, "shot": 1, "query": 1, "width": 50, "length": 2},
 )
 SECONDS_A_CALL = 0.06  # along the batch axis, four times this
+SECONDS_A_DRAWN_CALL = 0.015  # likewise for a single episode; there are hundreds of such shapes
 GPU_BATCHES = 32  # times as large
 # What a drawn shape chooses from: the tasks, vectors and texts that people bring.
 CHOICES = {
-    "batch": (1, 1, 2, 8, 32, 256),
     "way": (2, 5, 5, 10, 20, 50, 100),
     "shot": (1, 2, 5, 10, 20),
     "query": (5, 15, 25),
     "width": (50, 100, 300, 384, 768, 1024),
     "length": (8, 12, 40, 120, 300),
     "hidden": (16, 25, 64),
+    "rows": (50, 150, 400),
 }
 
 
@@ -39,9 +40,9 @@ def _shape(job, sizes):
     return shape_for(job.target, **{name: size for name, size in sizes.items() if name in known})
 
 
-def _fitting(job, shape, scale):
+def _fitting(job, shape, scale, seconds=SECONDS_A_CALL):
     """The largest batch that keeps a call short."""
-    return scale * 2 ** max(0, math.floor(math.log2(SECONDS_A_CALL / job.seconds(shape))))
+    return scale * 2 ** max(0, math.floor(math.log2(seconds / job.seconds(shape))))
 
 
 def usual(job, scale):
@@ -70,7 +71,9 @@ def drawn(job, scale, count, seed):
     rng, shapes = random.Random(f"{job.target} {seed}"), []
     while len(shapes) < count:
         shape = _shape(job, {name: rng.choice(sizes) for name, sizes in CHOICES.items()})
-        if job.seconds(shape) <= 4 * SECONDS_A_CALL:
-            batch = min(shape.batch * scale, _fitting(job, shape, scale))
+        if job.seconds(shape) <= 4 * SECONDS_A_DRAWN_CALL:
+            batch = min(
+                rng.choice(job.batches) * scale, _fitting(job, shape, scale, SECONDS_A_DRAWN_CALL)
+            )
             shapes.append(replace(shape, batch=batch))
     return shapes

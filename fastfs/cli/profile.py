@@ -7,18 +7,21 @@ from typing import Annotated, Any
 import torch
 import typer
 
+from fastfs import nn, ops
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, Overwrite, Precision, Seed
 from fastfs.errors import InputError
 from fastfs.ops import backends
 from fastfs.overwriting import check_outputs
 from fastfs.profiling import measure, report
-from fastfs.profiling.data import TARGETS, RandomData, shape_for
-from fastfs.profiling.workloads import WORKLOADS
+from fastfs.profiling.data import TARGETS, RandomData, shape_for, target_named
+from fastfs.profiling.workloads import UNCOUNTED, WORKLOADS
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PICTURES = (".png", ".svg", ".pdf")
-_WITH_ROOFLINE = tuple(op for op in WORKLOADS if op not in ("draw", "gather"))  # do no arithmetic
+_OTHERS = ", ".join(name for name in TARGETS if name not in (*ops.__all__, *nn.__all__))
+# `draw` and `gather` do no arithmetic.
+_WITH_ROOFLINE = tuple(op for op in WORKLOADS if op not in ("draw", "gather", *UNCOUNTED))
 
 
 def _size(text: str) -> Any:
@@ -26,12 +29,18 @@ def _size(text: str) -> Any:
 
 
 def profile(
-    target: Annotated[str, typer.Argument(metavar="OP", help=f"One of {', '.join(TARGETS)}.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="OP", help=f"A name from fastfs.ops or fastfs.nn, or one of {_OTHERS}."
+        ),
+    ],
     backward: Annotated[
         bool, typer.Option("--backward", help="Add the backward pass; for a model, train.")
     ] = False,
     batch: Annotated[
-        int | None, _size("Episodes in a call; for hice, words; for encoder, texts.")
+        int | None,
+        _size("Episodes in a call; hice's words; or texts to encode or pool."),
     ] = None,
     way: Annotated[int | None, _size("Classes in an episode.")] = None,
     shot: Annotated[int | None, _size("Labelled rows per class; for hice, contexts.")] = None,
@@ -67,15 +76,18 @@ def profile(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure the speed of an op or a model.
+    """Measure the speed of an op, a module or a model.
 
-    An op is set against this machine's limits, and a model's step is split by stage.
+    Its time is split by stage. An op or a module is also set beside plain PyTorch, and against
+    this machine's limits.
 
     \b
     Examples:
       fastfs profile ridge --backward
+      fastfs profile PrototypeHead --batch 1 --way 20
       fastfs profile signatures --batch 8
     """
+    target = target_named(target)
     sizes = {"batch": batch, "way": way, "shot": shot, "query": query, "width": width}
     sizes |= {"length": length, "hidden": hidden, "words": words, "classes": classes, "rows": rows}
     shape = shape_for(target, **{name: size for name, size in sizes.items() if size is not None})

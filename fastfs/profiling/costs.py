@@ -5,7 +5,7 @@ chooses to compute twice, are not counted. Each pass reads its inputs once and w
 once; a row that is reached through an index counts once for each episode that uses it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -43,6 +43,53 @@ def path(shape: Shape, size: int, backward: bool, penalties: int) -> Cost:
     flops = shape.batch * penalties * formulas.path(n, c, None, True) * (1 + 2 * backward)
     traffic = shape.batch * n * (n + c + penalties * c) * size * (1 + backward)
     return Cost(flops, traffic, traffic)
+
+
+def ridge_solve(shape: Shape, size: int, backward: bool) -> Cost:
+    """As `ridge` with no queries, but it writes the weights, and reads their gradient."""
+    cost = ridge(replace(shape, query=0), size, backward)
+    weights = shape.batch * shape.width * shape.way * size * (1 + backward)
+    return Cost(cost.flops, cost.bytes + weights, cost.working_set + weights)
+
+
+def ridge_path(shape: Shape, size: int, backward: bool, penalties: int) -> Cost:
+    """One Gram matrix, a solve for each penalty, and the cheaper way to the predictions."""
+    n, d, c, q = _ridge_sizes(shape)
+    order, columns = min(n, d), penalties * c
+    predicting = 2 * min((n + q) * d * columns, q * n * (d + columns))
+    flops = _gram(n, d) + penalties * formulas.path(order, c, None, False) + predicting
+    return _per_episode(shape, size, backward, flops, (n + q) * d + n * c + q * columns)
+
+
+def ridge_loo(shape: Shape, size: int, backward: bool) -> Cost:
+    n, d, c, _ = _ridge_sizes(shape)
+    flops = _gram(n, d) + formulas.path(min(n, d), c, None if n <= d else n, True)
+    return _per_episode(shape, size, backward, flops, n * (d + 2 * c))
+
+
+def kernel_ridge_solve(shape: Shape, size: int, backward: bool) -> Cost:
+    n, _, c, _ = _ridge_sizes(shape)
+    flops = formulas.path(n, c, None, False) + backward * 4 * n * n * c
+    traffic = shape.batch * n * (n + 2 * c) * size * (1 + backward)
+    return Cost(shape.batch * flops, traffic, traffic)
+
+
+def distance_head(shape: Shape, size: int, backward: bool, nearest: bool) -> Cost:
+    """A logit's gradient reaches one mean or one row, so the backward passes cost the same."""
+    n, d, c, q = _ridge_sizes(shape)
+    flops = 2 * q * d * (n if nearest else c) + backward * 4 * q * c * d
+    rows, logits = shape.batch * (n + q) * d * size, shape.batch * q * c * size
+    distinct = (1 + backward) * (rows + logits)
+    return Cost(shape.batch * flops, distinct + backward * rows, distinct)
+
+
+def padded_pool(hidden: Tensor, backward: bool, mask: Tensor) -> Cost:
+    """Only real tokens are read, but the gradient of the padding has to be written."""
+    (texts, _, width), size = hidden.shape, hidden.itemsize
+    real = int(mask.sum()) * width
+    inputs = (real + texts * width) * size + mask.numel()
+    distinct = inputs + backward * hidden.numel() * size
+    return Cost((4 + 8 * backward) * real, distinct + backward * inputs, distinct)
 
 
 def pool(shape: Shape, size: int, backward: bool, ids: Tensor, offsets: Tensor) -> Cost:
@@ -106,16 +153,25 @@ def episodes(shape: Shape, size: int) -> Cost:
     return Cost(flops, shape.documents * row, round(distinct) * row)
 
 
-def head(shape: Shape, size: int, name: str, steps: int) -> Cost:
+def head(shape: Shape, size: int, backward: bool, name: str, steps: int) -> Cost:
     """Of an iterative head. TIM scores the support at each step too."""
     n, d, c, q = _ridge_sizes(shape)
-    shapes = (shape.batch, n, d), (shape.batch, n, c), (shape.batch, q, d)
+    shapes = (1, n, d), (1, n, c), (1, q, d)
     if name == "logistic":
         flops = formulas.logistic(*shapes, steps)
     else:
-        flops = formulas.iterated(*shapes, q + n * (name == "tim"), steps)
-    traffic = shape.batch * ((n + q) * d + q * c) * size
-    return Cost(flops, traffic, traffic)
+        flops = formulas.iterated(*shapes, q + n * name.endswith("tim"), steps)
+    return _per_episode(shape, size, backward, flops, (n + q) * d + q * c)
+
+
+def _per_episode(shape: Shape, size: int, backward: bool, flops: int, values: int) -> Cost:
+    """From a forward pass. The backward one has two products for each, and a gradient a value."""
+    traffic = shape.batch * values * size * (1 + backward)
+    return Cost(shape.batch * flops * (1 + 2 * backward), traffic, traffic)
+
+
+def _gram(n: int, d: int) -> int:
+    return min(n, d) * (min(n, d) + 1) * max(n, d)
 
 
 def _ridge_sizes(shape: Shape) -> tuple[int, int, int, int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastfs.episodes import EpisodeSampler
 from fastfs.errors import InputError
+from fastfs.nn.names import HEADS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +35,13 @@ class Shape:
         return self.batch * self.episode_documents
 
 
-_EPISODE = ("batch", "way", "shot", "query")
+_SUPPORT = ("batch", "way", "shot")
+_EPISODE = (*_SUPPORT, "query")
 
 # What can be profiled: its usual shape, and the sizes that matter to it.
 TARGETS = {
     "ridge": (Shape(batch=256), (*_EPISODE, "width")),
-    "path": (Shape(batch=256), ("batch", "way", "shot")),
+    "path": (Shape(batch=256), _SUPPORT),
     "pool": (Shape(), (*_EPISODE, "width", "length", "words")),
     "attention": (Shape(batch=4), (*_EPISODE, "width", "length")),
     "bilstm": (Shape(), (*_EPISODE, "length", "hidden")),
@@ -50,16 +52,45 @@ TARGETS = {
     "logistic": (Shape(batch=256), (*_EPISODE, "width")),
     "soft-kmeans": (Shape(batch=256), (*_EPISODE, "width")),
     "tim": (Shape(), (*_EPISODE, "width")),
+    "ridge_solve": (Shape(batch=256), (*_SUPPORT, "width")),
+    "ridge_path": (Shape(), (*_EPISODE, "width")),
+    "ridge_loo": (Shape(), (*_SUPPORT, "width")),
+    "kernel_ridge_solve": (Shape(batch=256), _SUPPORT),
+    "AttentionPool": (Shape(length=64, width=384), ("batch", "width", "length")),
+    "BiLSTMScorer": (Shape(), (*_EPISODE, "length", "hidden")),
+    **{
+        head.__name__: (Shape(batch=4), (*_EPISODE, "width"))
+        for name, head in HEADS.items()
+        if name not in ("soft-kmeans", "tim")
+    },
+    "evaluate": (Shape(batch=1000), (*_EPISODE, "width", "classes", "rows")),
     "signatures": (Shape(), tuple(vars(Shape()))),
     "encoder": (Shape(batch=256), ("batch", "length")),
     "hice": (Shape(batch=64, shot=10, width=100), ("batch", "shot", "width", "words")),
 }
+_OTHER_NAMES = {
+    "ridge_predict": "ridge",
+    "kernel_ridge_loo": "path",
+    "attention_pool": "pool",
+    "ragged_attention": "attention",
+    "bilstm_score": "bilstm",
+    "SoftKMeansHead": "soft-kmeans",
+    "TIMHead": "tim",
+    **{name: head.__name__ for name, head in HEADS.items() if name not in TARGETS},
+}
+
+
+def target_named(name: str) -> str:
+    """The key of `TARGETS` for a name such as "ridge", "prototype" or "fastfs.nn.RidgeHead"."""
+    target = name.rpartition(".")[2]
+    target = _OTHER_NAMES.get(target, target)
+    if target not in TARGETS:
+        raise InputError(f"cannot profile {name!r}; choose from {', '.join(TARGETS)}")
+    return target
 
 
 def shape_for(target: str, **sizes: int) -> Shape:
     """The usual shape with `sizes` changed. The pool grows, unless given, to hold an episode."""
-    if target not in TARGETS:
-        raise InputError(f"cannot profile {target!r}; choose from {', '.join(TARGETS)}")
     usual, known = TARGETS[target]
     for name in sizes:
         if name not in known:

@@ -4,6 +4,7 @@ A CPU runs the extension's bare loops, in the instruction set that the kernels u
 CPU without the extension, runs a large matrix product and a sum.
 """
 
+import time
 from collections.abc import Callable
 
 import torch
@@ -15,14 +16,34 @@ _BEYOND_ANY_CACHE = 2**30  # bytes
 
 
 def flops_per_second(device: torch.device, dtype: torch.dtype, seconds: float) -> float:
+    call, operations = _multiply_adds(device, dtype), set()
+    best = _fastest(lambda: operations.add(call()), device, seconds)
+    return operations.pop() / best
+
+
+def share_of_cores(seconds: float) -> float:
+    """The share of the time that torch's threads get to run, when each of them has work."""
+    cpu = torch.device("cpu")
+    call = _multiply_adds(cpu, torch.float32)
+    began, used = time.perf_counter(), time.process_time()
+    time_calls(call, cpu, seconds)
+    share = (time.process_time() - used) / (time.perf_counter() - began) / torch.get_num_threads()
+    return min(share, 1.0)
+
+
+def _multiply_adds(device: torch.device, dtype: torch.dtype) -> Callable[[], float]:
+    """A call that does nothing else, and gives its number of operations."""
     if device.type == "cpu" and extension is not None:
-        threads = torch.get_num_threads()
-        done = torch.empty(threads, dtype=dtype)
-        best = _fastest(lambda: extension.multiply_adds(done, 2**20, threads), device, seconds)
-        return done.sum().item() / best
+        loop, done = extension.multiply_adds, torch.empty(torch.get_num_threads(), dtype=dtype)
+
+        def in_registers() -> float:
+            loop(done, 2**20, len(done))
+            return sum(done.tolist())
+
+        return in_registers
     order = 8192 if device.type == "cuda" else 1024
     matrix = torch.ones(order, order, dtype=dtype, device=device)
-    return 2 * order**3 / _fastest(lambda: matrix @ matrix, device, seconds)
+    return lambda: 2 * order * (matrix @ matrix).numel()
 
 
 def bytes_per_second(device: torch.device, working_set: int, seconds: float) -> float:

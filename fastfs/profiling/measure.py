@@ -2,10 +2,11 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from torch.profiler import ProfilerActivity, profile
 from fastfs.storage import atomic_write
 
 _FEWEST_CALLS = 3
+_UNSTEADY = 1.5  # times the fastest call
+
+Name = TypeVar("Name")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Timing:
     fastest: float
     calls: int
 
+    @property
+    def unsteady(self) -> bool:
+        """Whether the median is far above the fastest call, which suggests a busy machine."""
+        return self.median > _UNSTEADY * self.fastest
+
 
 def finish(device: torch.device) -> None:
     if device.type == "cuda":
@@ -34,18 +43,34 @@ def finish(device: torch.device) -> None:
 
 def time_calls(call: Callable[[], object], device: torch.device, seconds: float) -> Timing:
     """Warm up for a fifth of `seconds`, then time calls one by one for `seconds`."""
+    return race({"call": call}, device, seconds)["call"]
 
-    def repeat(budget: float, fewest: int) -> list[float]:
+
+def race(
+    calls: Mapping[Name, Callable[[], object]], device: torch.device, seconds: float
+) -> dict[Name, Timing]:
+    """`time_calls` for each of `calls`. They take turns, so that a busy moment slows them all."""
+
+    def repeat(call: Callable[[], object], budget: float) -> list[float]:
         times: list[float] = []
         end = time.perf_counter() + budget
-        while (began := time.perf_counter()) < end or len(times) < fewest:
+        while (began := time.perf_counter()) < end or not times:
             call()
             finish(device)
             times.append(time.perf_counter() - began)
         return times
 
-    repeat(seconds / 5, 1)
-    times = repeat(seconds, _FEWEST_CALLS)
+    turn = seconds / _FEWEST_CALLS
+    found: dict[Name, list[float]] = {name: [] for name in calls}
+    for _ in range(_FEWEST_CALLS):
+        for name, call in calls.items():
+            if not found[name] or found[name][-1] < turn:  # a long call is warmed up only once
+                repeat(call, turn / 5)
+            found[name] += repeat(call, turn)
+    return {name: _summary(times) for name, times in found.items()}
+
+
+def _summary(times: list[float]) -> Timing:
     median, lower, upper = np.percentile(times, [50, 25, 75]).tolist()
     return Timing(median, lower, upper, min(times), len(times))
 

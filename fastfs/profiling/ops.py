@@ -1,4 +1,4 @@
-"""One op against the machine's limits."""
+"""One op or module against the machine's limits, plain PyTorch and float64."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,9 +10,10 @@ from fastfs.ops import backends
 from fastfs.ops.tensors import compute_dtype
 from fastfs.profiling import limits
 from fastfs.profiling.costs import Cost
-from fastfs.profiling.data import RandomData
-from fastfs.profiling.measure import Timing, time_calls
-from fastfs.profiling.workloads import WORKLOADS, Call
+from fastfs.profiling.data import TARGETS, RandomData
+from fastfs.profiling.measure import Timing, race
+from fastfs.profiling.workload import Call, Workload
+from fastfs.profiling.workloads import WORKLOADS
 
 # The float64 reference holds a vector for every token, so it takes fewer episodes.
 _CHECKED_VALUES = 2**23
@@ -32,21 +33,30 @@ class Roofline:
     share_of_limit: float
 
 
-def time_against_limits(
-    call: Call, cost: Cost, data: RandomData, seconds: float
-) -> tuple[Timing, Roofline]:
+def time_beside_plain(
+    work: Workload, call: Call, data: RandomData, backward: bool, seconds: float
+) -> tuple[Timing, dict[str, Timing]]:
+    """The timing of `call`, and of each plain form. Those take half precision as float32."""
+    forms = work.in_dtype(compute_dtype(data.dtype)).plain_calls(backward)
+    timings = race({"": call, **forms}, data.device, seconds)
+    return timings.pop(""), timings
+
+
+def peaks(cost: Cost, data: RandomData, seconds: float) -> tuple[float, float]:
+    """The machine's FLOPs and bytes per second, just now."""
+    return (
+        limits.flops_per_second(data.device, compute_dtype(data.dtype), seconds / 8),
+        limits.bytes_per_second(data.device, cost.working_set, seconds / 8),
+    )
+
+
+def roofline(
+    cost: Cost, timing: Timing, before: tuple[float, float], after: tuple[float, float]
+) -> Roofline:
     """The limits are the higher of before and after, or a busy moment would flatter the call."""
-
-    def peaks() -> tuple[float, float]:
-        return (
-            limits.flops_per_second(data.device, compute_dtype(data.dtype), seconds / 8),
-            limits.bytes_per_second(data.device, cost.working_set, seconds / 8),
-        )
-
-    before, timing, after = peaks(), time_calls(call, data.device, seconds), peaks()
     rate, bandwidth = map(max, before, after)
     least, bound = max((cost.flops / rate, "arithmetic"), (cost.bytes / bandwidth, "bandwidth"))
-    return timing, Roofline(
+    return Roofline(
         flops=cost.flops,
         bytes=cost.bytes,
         working_set_bytes=cost.working_set,
@@ -58,35 +68,34 @@ def time_against_limits(
     )
 
 
-def kernel(call: Call) -> str | None:
+def kernel(call: Call) -> str:
     with backends.watch() as ran:
         call()
-    return backends.listed(ran)
+    return backends.listed(ran) or "none, only PyTorch's operators"
 
 
 def error_against_float64(op: str, data: RandomData, backward: bool) -> tuple[float, int]:
     """The largest relative error of an output or gradient, and how many episodes were checked."""
     shape = data.shape
-    length = shape.length if op in ("pool", "attention", "bilstm", "signal") else 1
+    length = shape.length if "length" in TARGETS[op][1] else 1
     fitting = _CHECKED_VALUES // (shape.episode_documents * length * shape.width)
     shape = replace(shape, batch=max(1, min(shape.batch, fitting)))
     work = WORKLOADS[op](RandomData(shape, data.dtype, data.device, data.seed))
     got = work.call(backward)()
-    wide = [x.double() if _is_real(x) else x for x in work.inputs]
     with backends.backend("reference"):
-        wanted = replace(work, inputs=tuple(wide)).call(backward)()
-    return _relative_error(got, wanted), shape.batch
+        wanted = work.in_dtype(torch.float64).call(backward)()
+    return relative_error(got, wanted), shape.batch
 
 
-def _relative_error(got: tuple[Tensor, ...], wanted: tuple[Tensor, ...]) -> float:
-    """The largest |a - b| / |b| among the pairs; NaN if any has a NaN."""
-    errors = [
-        (a.detach().double() - b.detach()).norm()
-        / b.detach().double().norm().clamp(min=math.ulp(0))
-        for a, b in zip(got, wanted, strict=True)
-    ]
+@torch.no_grad()
+def relative_error(got: tuple[Tensor, ...], wanted: tuple[Tensor, ...]) -> float:
+    """The largest |a - b| / |b| among the pairs; NaN if any has a NaN.
+
+    A single number's gradient is a sum over the output whose terms may cancel, so it is set
+    against the output's size if that is larger.
+    """
+    errors, output = [], wanted[0].double().norm()
+    for a, b in zip(got, wanted, strict=True):
+        size = b.double().norm() if b.dim() else output.maximum(b.abs())
+        errors.append((a.double() - b).norm() / size.clamp(min=math.ulp(0)))
     return torch.stack(errors).max().item()
-
-
-def _is_real(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()

@@ -1,14 +1,10 @@
-"""Whole steps of the two models on random data, and their time stage by stage."""
+"""Whole steps of the two models on random data."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 
 import torch
 from torch import nn
-from torch.autograd import DeviceType
-from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import record_function
 
 from fastfs.episodes import EpisodeBatch
@@ -19,23 +15,9 @@ from fastfs.oov.hice import synthetic
 from fastfs.oov.hice.targets import Draws
 from fastfs.ops.episodes.reference import accuracies
 from fastfs.profiling.data import RandomData
-from fastfs.profiling.measure import record
 from fastfs.text import Corpus
 
 Step = Callable[[], object]
-
-# Ranges that autograd and torch.optim name for themselves.
-_TORCH_STAGES = {"autograd::engine::evaluate_function": "backward", "Optimizer.": "update"}
-
-
-@dataclass(frozen=True)
-class Part:
-    """A stage or an operator: its mean seconds per step, under the profiler."""
-
-    name: str
-    seconds: float
-    share: float
-    gpu_seconds: float  # in the kernels that it launched
 
 
 def signature_model(data: RandomData) -> Signatures:
@@ -85,45 +67,3 @@ def hice_step(data: RandomData, backward: bool) -> Step:
 
 
 STEPS = {"signatures": signatures_step, "hice": hice_step}
-
-
-def split(model: str, step: Step, device: torch.device, steps: int) -> dict[str, list[Part]]:
-    """The "stages" of a step, which add up to all of it, and the fastfs "operators" inside them."""
-    events = record(record_function("step")(step), device, steps).events()
-    events = [event for event in events if event.device_type == DeviceType.CPU]
-    spent: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0.0, 0.0]))
-    counted_until = 0.0
-    for event in sorted(events, key=lambda event: event.time_range.start):
-        stage = _stage(model, event.name)
-        if stage and event.time_range.start >= counted_until:  # not inside another, on any thread
-            counted_until, sums = event.time_range.end, spent["stages"][stage]
-        elif event.name.startswith("fastfs::") and not _inside_itself(event):
-            sums = spent["operators"][event.name]
-        else:
-            continue
-        sums[0] += event.cpu_time_total
-        sums[1] += event.device_time_total
-    total = sum(event.cpu_time_total for event in events if event.name == "step")
-    spent["stages"]["other"][0] = total - sum(host for host, _ in spent["stages"].values())
-    per_step = 1e-6 / steps
-    return {
-        kind: [
-            Part(name, host * per_step, host / total, gpu * per_step)
-            for name, (host, gpu) in spent[kind].items()
-        ]
-        for kind in ("stages", "operators")
-    }
-
-
-def _stage(model: str, name: str) -> str | None:
-    if name.startswith(f"{model}."):
-        return name.removeprefix(f"{model}.")
-    return next((stage for start, stage in _TORCH_STAGES.items() if name.startswith(start)), None)
-
-
-def _inside_itself(event: FunctionEvent) -> bool:
-    """An operator is recorded again when autograd hands it on to the kernel."""
-    parent = event.cpu_parent
-    while parent is not None and parent.name != event.name:
-        parent = parent.cpu_parent
-    return parent is not None

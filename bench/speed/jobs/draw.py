@@ -1,7 +1,8 @@
 import torch
 
-from bench.plain import draw
+from bench.plain import loops
 from bench.speed.race import Job
+from fastfs.profiling.plain.draw import vectorised
 
 
 def seconds(shape):
@@ -18,4 +19,4 @@ def check(form, work, drawn):
     assert picks.sort().values.diff().all()
 
 
-JOB = Job("draw", seconds, draw, check=check)
+JOB = Job("draw", seconds, lambda shape, *inputs: loops.draw(*inputs), vectorised, check=check)

@@ -1,8 +1,9 @@
 """Fused evaluation of fixed features, drawing included."""
 
-from bench.plain import episodes
+from bench.plain import loops
 from bench.speed.race import Job
 from fastfs.ops.draw.function import draw
+from fastfs.profiling.plain.episodes import large_chunks
 
 
 def seconds(shape):
@@ -19,4 +20,4 @@ def check(form, work, outputs):
     assert abs(outputs[0].mean() - wanted.mean()) < 0.01 + 2 / len(wanted) ** 0.5
 
 
-JOB = Job("episodes", seconds, episodes, check=check)
+JOB = Job("episodes", seconds, loops.episodes, large_chunks, check=check)

@@ -1,5 +1,6 @@
-from bench.plain import ridge
+from bench.plain import loops
 from bench.speed.race import Job
+from fastfs.profiling.plain.ridge import predict
 
 
 def seconds(shape):
@@ -9,4 +10,4 @@ def seconds(shape):
     )
 
 
-JOB = Job("ridge", seconds, ridge, backward=True)
+JOB = Job("ridge", seconds, loops.ridge, predict, backward=True)

@@ -6,10 +6,11 @@ from unittest.mock import patch
 
 import torch
 
-from bench.plain import bilstm, draw, signatures
+from bench.plain import loops, signatures
 from bench.speed.race import Job, as_contender, assert_agree
 from fastfs.episodes import EpisodeBatch
 from fastfs.ops.episodes.reference import accuracies
+from fastfs.profiling.plain import bilstm, draw
 from fastfs.profiling.steps import episode_step, signature_model
 
 
@@ -48,9 +49,9 @@ class Signatures(Job):
             return {"fastfs": partial(evaluation_step, model, sampler, starts, shape.batch)}
 
         if contender == "loop":
-            rivals, draws = {"loop": signatures.Loop(model, shape)}, partial(draw.loop, shape)
+            rivals, draws = {"loop": signatures.Loop(model, shape)}, loops.draw
         else:
-            scorers = bilstm.forms(shape) if contender == "torch" else [bilstm.compiled]
+            scorers = bilstm.forms(shape) if contender == "torch" else [bilstm.stepwise]
             rivals = {score.__name__: signatures.Batched(model, shape, score) for score in scorers}
             draws = draw.vectorised
         batch = sampler.sample(0, shape.batch)
@@ -70,4 +71,4 @@ class Signatures(Job):
         }
 
 
-JOB = Signatures("signatures", seconds, signatures, backward=True)
+JOB = Signatures("signatures", seconds, backward=True)

@@ -1,11 +1,16 @@
+"""Copying the tokens of chosen documents."""
+
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from bench.plain.compiling import compilable
+from fastfs.profiling.data import Shape
+from fastfs.profiling.plain import Form
+from fastfs.profiling.plain.compiling import compilable
 
 
 @compilable(dynamic=True)
-def _layout(offsets, documents):
+def _layout(offsets: Tensor, documents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     starts = offsets.index_select(0, documents)
     lengths = offsets.index_select(0, documents + 1) - starts
     ends = F.pad(lengths.cumsum(0), (1, 0))
@@ -13,17 +18,17 @@ def _layout(offsets, documents):
 
 
 @compilable(dynamic=True)
-def _read(ids, shifts, document):
+def _read(ids: Tensor, shifts: Tensor, document: Tensor) -> Tensor:
     places = shifts.index_select(0, document) + torch.arange(len(document), device=ids.device)
     return ids.index_select(0, places)
 
 
-def shifted(ids, offsets, documents, longest):
+def shifted(ids: Tensor, offsets: Tensor, documents: Tensor, longest: int) -> tuple[Tensor, Tensor]:
     shifts, lengths, ends = _layout(offsets, documents)
     return _read(ids, shifts, torch.repeat_interleave(lengths)), ends
 
 
-def summed(ids, offsets, documents, longest):
+def summed(ids: Tensor, offsets: Tensor, documents: Tensor, longest: int) -> tuple[Tensor, Tensor]:
     """A token's place is one past the last one's, but for a jump where a document begins."""
     shifts, _, ends = _layout(offsets, documents)
     jumps = shifts.diff(prepend=shifts.new_ones(1))
@@ -31,14 +36,5 @@ def summed(ids, offsets, documents, longest):
     return ids.index_select(0, steps.cumsum_(0)), ends
 
 
-def forms(shape):
+def forms(shape: Shape) -> list[Form]:
     return [summed, shifted]
-
-
-compiled = shifted
-
-
-def loop(shape, ids, offsets, documents, longest):
-    parts = [shifted(ids, offsets, each, longest) for each in documents.view(shape.batch, -1)]
-    lengths = torch.cat([ends.diff() for _, ends in parts])
-    return torch.cat([tokens for tokens, _ in parts]), F.pad(lengths.cumsum(0), (1, 0))

@@ -1,13 +1,15 @@
-"""These draw from torch's or numpy's generator, and need classes of one size."""
+"""Drawing episodes with torch's generator, from classes of one size."""
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from bench.plain.compiling import compilable
+from fastfs.profiling.data import Shape
+from fastfs.profiling.plain import Form
+from fastfs.profiling.plain.compiling import compilable
 
 
 @compilable()
-def _skip_taken(ranks):
+def _skip_taken(ranks: Tensor) -> Tensor:
     """From each pick's rank [take,count] among the items still free, to the item."""
     take = len(ranks)
     if torch.compiler.is_compiling():  # one fused pass; updates in place would be a pass each
@@ -21,7 +23,7 @@ def _skip_taken(ranks):
     return ranks
 
 
-def _distinct(count, take, size, device):
+def _distinct(count: int, take: int, size: int, device: torch.device) -> Tensor:
     """[count,take] of range(size), in random order: by ranks, or by the largest random keys."""
     nanoseconds_by_ranks = take * (8000 + count * take / 8)
     if 8 * count * size < nanoseconds_by_ranks:
@@ -31,7 +33,9 @@ def _distinct(count, take, size, device):
     return _skip_taken(ranks.to(torch.int16 if size < 2**15 else torch.int32)).T
 
 
-def vectorised(rows, bounds, start, seed, count, way, shot, query):
+def vectorised(
+    rows: Tensor, bounds: Tensor, start: int, seed: int, count: int, way: int, shot: int, query: int
+) -> tuple[Tensor, ...]:
     classes, size = len(bounds) - 1, len(rows) // (len(bounds) - 1)
     chosen = _distinct(count, way, classes, rows.device).long()
     picks = _distinct(count * way, shot + query, size, rows.device).unflatten(0, (count, way))
@@ -39,19 +43,5 @@ def vectorised(rows, bounds, start, seed, count, way, shot, query):
     return chosen, *(rows.take(first + part).flatten(1) for part in picks.split([shot, query], 2))
 
 
-def forms(shape):
+def forms(shape: Shape) -> list[Form]:
     return [vectorised]
-
-
-compiled = vectorised
-
-
-def loop(shape, rows, bounds, start, seed, count, way, shot, query):
-    random, by_class = np.random.default_rng(seed), rows.cpu().numpy().reshape(len(bounds) - 1, -1)
-    episodes = []
-    for _ in range(count):
-        chosen = random.permutation(len(by_class))[:way]
-        picks = np.stack([random.permutation(by_class[k])[: shot + query] for k in chosen])
-        parts = (chosen, picks[:, :shot].flatten(), picks[:, shot:].flatten())
-        episodes.append([torch.from_numpy(part).to(rows.device) for part in parts])
-    return tuple(map(torch.stack, zip(*episodes, strict=True)))

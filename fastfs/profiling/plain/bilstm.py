@@ -1,27 +1,32 @@
-import torch
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+"""The biLSTM scorer, through PyTorch's LSTM or a step at a time."""
 
-from bench.plain.compiling import compilable
-from bench.plain.pool import by_episode, pad
+import torch
+from torch import Tensor
+
+from fastfs.profiling.data import Shape
+from fastfs.profiling.plain import Form
+from fastfs.profiling.plain.compiling import compilable
 
 _TOKENS_A_BUCKET = 8192  # on a CPU, where a bucket's gates should stay in cache
 _DOCUMENTS_A_SWEEP = 1024
 
 
-def _parameters(side, w_ih, w_hh, bias):
+def parameters_of(side: int, w_ih: Tensor, w_hh: Tensor, bias: Tensor) -> list[Tensor]:
     return [w_ih[side], w_hh[side], bias[side], torch.zeros_like(bias[side])]
 
 
-def _lstm_settings(w_ih):
+def lstm_settings(w_ih: Tensor) -> tuple[bool, int, float, bool]:
     """Biases, one layer, no dropout, and whether to keep what the backward pass needs."""
     return True, 1, 0.0, w_ih.requires_grad and torch.is_grad_enabled()
 
 
-def buckets(x, offsets, w_ih, w_hh, bias, v):
+def buckets(
+    x: Tensor, offsets: Tensor, w_ih: Tensor, w_hh: Tensor, bias: Tensor, v: Tensor
+) -> Tensor:
     """Documents of like length, padded at the end, through the library's LSTM in each direction."""
     lengths, order = offsets.diff().sort()
     size = len(order) if x.is_cuda else max(32, _TOKENS_A_BUCKET * len(order) // len(x))
-    sides = [_parameters(side, w_ih, w_hh, bias) for side in range(2)]
+    sides = [parameters_of(side, w_ih, w_hh, bias) for side in range(2)]
     cells, scores = [], []
     for length, first in zip(lengths.split(size), offsets[order].split(size), strict=True):
         steps = torch.arange(int(length[-1]), device=x.device)[:, None]
@@ -31,7 +36,7 @@ def buckets(x, offsets, w_ih, w_hh, bias, v):
         ):
             tokens = tokens.masked_fill(padding, len(x)).flatten()  # one past the last
             inputs = x.index_select(0, tokens.clamp(max=len(x) - 1)).view(*padding.shape, -1)
-            settings = (*_lstm_settings(w_ih), False, False)
+            settings = (*lstm_settings(w_ih), False, False)
             states = torch.lstm(inputs, (state, state), parameters, *settings)[0]
             cells.append(tokens)
             scores.append(states.flatten(0, 1) @ weight)
@@ -39,14 +44,16 @@ def buckets(x, offsets, w_ih, w_hh, bias, v):
 
 
 @compilable(dynamic=True)
-def _cell(gates, c):
+def _cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     """gates [2,4h,docs] and c [2,h,docs]. tanh(z) is 2 sigmoid(2z) - 1, which is faster."""
     i, f, g, o = gates.sigmoid().chunk(4, 1)
     c = torch.addcmul(f * c - i, i, g, value=2)
     return torch.addcmul(-o, o, (2 * c).sigmoid(), value=2), c
 
 
-def stepwise(x, offsets, w_ih, w_hh, bias, v):
+def stepwise(
+    x: Tensor, offsets: Tensor, w_ih: Tensor, w_hh: Tensor, bias: Tensor, v: Tensor
+) -> Tensor:
     """Both directions at once, a step at a time, over the documents that have not ended."""
     hidden, (lengths, order) = w_hh.shape[2], offsets.diff().sort(descending=True)
     doubled = x.new_tensor([1, 1, 2, 1]).repeat_interleave(hidden)[:, None]
@@ -70,24 +77,6 @@ def stepwise(x, offsets, w_ih, w_hh, bias, v):
     return x.new_zeros(len(x)).scatter_add(0, places, values)
 
 
-def forms(shape):
+def forms(shape: Shape) -> list[Form]:
     # With few documents to a step, Python's loop is all of the time.
     return [buckets] + [stepwise] * (shape.documents >= 10 * shape.length)
-
-
-compiled = stepwise
-
-
-def one_episode(x, real, w_ih, w_hh, bias, v):
-    """Padded x [docs,longest,f] as a packed sequence; gives the real tokens' scores, padded."""
-    packed = pack_padded_sequence(x, real.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-    state = x.new_zeros(2, len(x), w_hh.shape[2])
-    parameters = _parameters(0, w_ih, w_hh, bias) + _parameters(1, w_ih, w_hh, bias)
-    settings = (*_lstm_settings(w_ih), True)
-    states = torch.lstm(packed.data, packed.batch_sizes, (state, state), parameters, *settings)[0]
-    return pad_packed_sequence(packed._replace(data=states), batch_first=True)[0] @ v
-
-
-def loop(shape, x, offsets, *weights):
-    grids = map(pad, by_episode(shape, offsets))
-    return torch.cat([one_episode(x[at], real, *weights)[real] for at, real in grids])
