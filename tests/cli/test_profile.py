@@ -5,13 +5,14 @@ import torch
 from fewshot_toy import SENTENCE_MODEL
 from typer.testing import CliRunner
 
+import fastfs
 from fastfs.cli import app
 from fastfs.errors import InputError
 from fastfs.ops import native
 from fastfs.ops.ridge import reference
-from fastfs.profiling import limits
+from fastfs.profiling import limits, measure
 from fastfs.profiling.report import scaled
-from fastfs.profiling.workloads import WORKLOADS
+from fastfs.profiling.workloads import UNCOUNTED, WORKLOADS
 
 RATE, BANDWIDTH = 1e11, 1e10
 
@@ -20,6 +21,7 @@ RATE, BANDWIDTH = 1e11, 1e10
 def known_machine(monkeypatch):
     monkeypatch.setattr(limits, "flops_per_second", lambda *_: RATE)
     monkeypatch.setattr(limits, "bytes_per_second", lambda *_: BANDWIDTH)
+    monkeypatch.setattr(limits, "share_of_cores", lambda _: 1.0)
 
 
 def profile(line, *more):
@@ -35,16 +37,60 @@ def record(line):
 
 
 @pytest.mark.parametrize(
-    "line", [*WORKLOADS, "ridge --backward", "pool --backward", "bilstm --backward"]
+    "line",
+    [
+        *(name for name in WORKLOADS if name not in (*UNCOUNTED, "AlphaTIMHead")),
+        *(
+            f"{name} --backward"
+            for name in ("ridge", "pool", "bilstm", "AttentionPool", "RidgeHead")
+        ),
+    ],
 )
 def test_an_op_is_measured_against_the_slower_limit(line):
     found = record(line)
-    assert found["kernel"].startswith("cpu (" if native.extension else "reference")
+    if line.split()[0] not in ("PrototypeHead", "NearestNeighborHead"):
+        assert found["kernel"].startswith("cpu (" if native.extension else "reference")
     assert found["error"] < 1e-5
     assert found["peak_memory_bytes"] > 0
     times = {"arithmetic": found["flops"] / RATE, "bandwidth": found["bytes"] / BANDWIDTH}
     assert found["limit_seconds"] == times[found["bound"]] == max(times.values())
     assert found["share_of_limit"] == found["limit_seconds"] / found["seconds"]["median"]
+
+
+@pytest.mark.parametrize("name", [*fastfs.ops.__all__, *fastfs.nn.__all__])
+def test_every_public_op_and_module_is_split_and_set_beside_pytorch(name):
+    found = record(f"{name} --way 2 --shot 2" if name != "AttentionPool" else name)
+    plain, shares = found["pytorch"], {stage["name"]: stage["share"] for stage in found["stages"]}
+    assert plain["speedup"] == plain["seconds"]["median"] / found["seconds"]["median"]
+    assert shares["Python and dispatch"] > 0 and min(shares.values()) >= 0
+    assert sum(shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.skipif(native.extension is None, reason="the stages are the C++ kernel's")
+def test_ridge_shows_its_kernels_stages():
+    table = profile("fastfs.ops.ridge_predict")
+    for stage in ("Gram matrix", "factorisation", "solve", "prediction"):
+        assert f"ridge_forward: {stage} " in table
+
+
+def test_a_head_without_a_formula_has_no_limit():
+    table = profile("bd-cspn --backward")
+    assert "plain PyTorch itself" in table and "share of it" not in table
+
+
+@pytest.mark.parametrize(
+    ("cores", "times", "doubt"),
+    [
+        (1.0, (1.2, 1.1, 1.3, 1.0), None),
+        (0.5, (1.2, 1.1, 1.3, 1.0), "their cores for 50% of the time"),
+        (1.0, (2.0, 1.1, 2.3, 1.0), "the median is 2.0 times the fastest call"),
+    ],
+)
+def test_a_busy_machine_is_named(monkeypatch, cores, times, doubt):
+    monkeypatch.setattr(limits, "share_of_cores", lambda _: cores)
+    monkeypatch.setattr(measure, "_summary", lambda _: measure.Timing(*times, calls=3))
+    table = profile("ridge")
+    assert doubt in table if doubt else "UNSOUND" not in table
 
 
 @pytest.mark.parametrize(
@@ -115,6 +161,7 @@ def test_a_step_is_split_into_stages_that_do_not_overlap(line, stages):
         ("ridge --roofline roof.doc", "must end in"),
         ("ridge --trace no/such/folder/trace.json", "cannot write"),
         ("hice --roofline roof.png", "has no roofline"),
+        ("pt-map --roofline roof.png", "has no roofline"),
         ("hice --dtype float64", "float32 or bfloat16"),
     ],
 )

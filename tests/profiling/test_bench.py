@@ -17,6 +17,7 @@ from bench import picture, publish, results, timer
 from bench.speed import ops, shapes
 from bench.speed.race import race
 from fastfs.profiling.data import TARGETS
+from fastfs.profiling.plain import ridge
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(
@@ -39,6 +40,7 @@ SMALL = {
     "bench.speed.hice": ("--seconds 0", {"WORDS": 200, "BATCH": 8}),
     "bench.speed.heads": ("--seconds 0 logistic bd-cspn", {"BATCHES": (1, 2)}),
     "bench.speed.encoder": ("--rounds 1 --thin 2", {}),
+    "bench.speed.survey": ("ops episodes text classifier oov --sizes small --seconds 0", {}),
     "bench.speed.waits": ("--words 50 --trials 1", {}),
     "bench.speed.many_episodes": ("--episodes 100", {"LIMIT": float("inf")}),
     "bench.accuracy.row_intervals": ("--studies 1 --resamples 2", {"TRUTH": (50, 100)}),
@@ -156,9 +158,8 @@ def test_a_seed_gives_the_same_varied_shapes(name):
 
 
 @pytest.mark.usefixtures("small_shapes")
-def test_a_baseline_with_another_answer_is_not_timed():
+def test_a_baseline_with_another_answer_is_not_timed(monkeypatch):
     (job,) = ops.load(["ridge"])
-    plain = SimpleNamespace(**vars(job.plain))
-    plain.forms = lambda shape: [lambda *inputs: 1.01 * job.plain.predict(*inputs)]
+    monkeypatch.setattr(ridge, "forms", lambda _: [lambda *inputs: 1.01 * ridge.predict(*inputs)])
     with pytest.raises(AssertionError, match="the answers differ"):
-        race(replace(job, plain=plain), TARGETS["ridge"][0], False, ["torch"], timer.CPU, 0)
+        race(job, TARGETS["ridge"][0], False, ["torch"], timer.CPU, 0)

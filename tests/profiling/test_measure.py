@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,12 @@ def test_timing_leaves_out_the_warm_up(monkeypatch):
     monkeypatch.setattr(measure.time, "perf_counter", lambda: now[0])
     timing = measure.time_calls(lambda: now.insert(0, now[0] + next(durations)), CPU, 0)
     assert timing == measure.Timing(2.0, 1.5, 2.5, 1.0, 3)
+
+
+def test_rivals_take_turns():
+    order = []
+    measure.race({name: partial(order.append, name) for name in "ab"}, CPU, 0)
+    assert "".join(order) == "aabbabab"  # each warms up first
 
 
 def test_peak_memory_is_the_most_held_at_once():
