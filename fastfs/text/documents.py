@@ -7,9 +7,8 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
@@ -103,12 +102,14 @@ def read_documents(
     asked = (None if column is None else str(column) for column in (text_column, label_column))
     columns = Columns(next(asked), next(asked), labelled)
     texts, raw, labels, spans, places = [], [], [], [], list[int]()
+    known_label = cache(filled_label)  # a few labels fill all the rows
     for place, row, text, plain in with_texts(name, rows_of(source, columns, encoding), columns):
         if labelled and label_column is None and not places:
             check_own_labels(name, row.header, row.places["label"])
         with blamed_on(row):
             if labelled:
-                labels.append(filled_label(row.get("label")))
+                cell = row.get("label")
+                labels.append(known_label(cell) if type(cell) is str else filled_label(cell))
                 check_accepted(row)
             spans.append(_spans(row, text))
             if (spans[-1] is None) != (spans[0] is None):
@@ -195,16 +196,23 @@ def _check_text_column(rows: list[Row], columns: Columns) -> None:
             raise InputError(f"{taken}, {other!r} could each be the text; {advice}")
 
 
-@contextmanager
-def blamed_on(row: Row) -> Iterator[None]:
+class blamed_on:  # as a generator, it would cost more than the row's checks
     """Start the message of any `InputError` with the row's place in its file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{row.where}: {error}") from None
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, InputError):
+            raise InputError(f"{self.row.where}: {error}") from None
 
 
 def _scalar(value: Any, role: str) -> str:
+    if type(value) is str and value.isascii():
+        return value
     if isinstance(value, Unusable):
         raise InputError(f"the {role} {value}")
     if isinstance(value, list | dict | bytes):
@@ -261,8 +269,10 @@ def check_accepted(row: Row) -> None:
 
 
 def _spans(row: Row, text: str | list[str]) -> list[int] | None:
+    if isinstance(text, str):
+        return None
     spans = [row.get("head"), row.get("tail")]
-    if isinstance(text, str) or not any(isinstance(span, list) for span in spans):
+    if not any(isinstance(span, list) for span in spans):
         return None
     bounds: list[int] = []
     for role, span in zip(("head", "tail"), spans, strict=True):

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from fastfs.errors import InputError
@@ -53,25 +53,27 @@ def _checked(
     _, header, places = heading
     # Prose has a space after a comma. That tells nothing if the header is typed that way too.
     prose = separator != "\t" and f"{separator} " not in "".join(header.lines)
+    named, key_of = reach(header.cells), lru_cache(_REMEMBERED)(label_key)
     first, after = None, places.get("text", 0) + 1
     # In "late, delivery" the text may be cut, unless another row has "delivery" in that column.
     doubted: dict[str, int] = {}
     seen: set[str] = set()
     # A cell of several lines may be rows that two stray quotes joined, if it holds another's label.
-    beside = places.get("label", after if after < reach(header.cells) else after - 2)
+    beside = places.get("label", after if after < named else after - 2)
     swallowed: dict[str, int] = {}
     labels: set[str] = set()
     for row in rows:
         if filled(row.cells) and row.cells != header.cells:
             first = first or row
-            if fault := _fault(row, header, first, separator):
+            if fault := _fault(row, header, named, first, separator):
                 raise InputError(f"{where} {row.number}: {fault}")
             if _could_be_rows(row, separator):
                 for cell in _inner_cells(row, separator):
                     swallowed.setdefault(_without_digits(cell), row.number)
             if len(labels) < _REMEMBERED:
                 labels.add(row.cells[beside][:100])
-            value = label_key("".join(row.cells[after : after + 1]))
+            cell = "".join(row.cells[after : after + 1])
+            value = key_of(cell) if len(cell) < 100 else label_key(cell)
             if prose and _is_cut(row, places["text"], separator):
                 doubted.setdefault(value, row.number)
             elif len(seen) < _REMEMBERED:
@@ -89,15 +91,15 @@ def _checked(
             )
 
 
-def _fault(row: GridRow, header: GridRow, first: GridRow, separator: str) -> str | None:
-    """Why the row does not fit the header, if it does not. `first` is the first data row."""
-    count, named = len(row.cells), reach(header.cells)
+def _fault(row: GridRow, header: GridRow, named: int, first: GridRow, separator: str) -> str | None:
+    """Why the row does not fit a header of `named` cells, if so. `first` is the first data row."""
+    count = len(row.cells)
     if row.stray_quote and (separator != "\t" or count != len(header.cells)):
         return (
             "a quoted cell is not closed where it should be; "
             'put the whole cell in quotes, and write a quote inside it as ""'
         )
-    if count < named or filled(row.cells[named:]):
+    if count < named or (count > named and filled(row.cells[named:])):
         fix = "an empty cell needs its separator" if count < named else "each column needs a name"
         return f"{count} cell{'s' * (count != 1)} under a header of {named}; {_CUT}, and {fix}"
     # Some programs end every data row with a separator, but not just some of them.
