@@ -1,4 +1,4 @@
-"""Each iterative head beside its peer, and the fused ones beside batched PyTorch.
+"""Each iterative head beside its peer, and beside batched PyTorch.
 
     python -m bench.speed.heads [--seconds 0.5] [--threads 1]
 
@@ -28,7 +28,6 @@ from fastfs.profiling.report import scaled
 WAY, SHOT, QUERY, WIDTH = 5, 5, 15, 384
 LABELS = torch.arange(WAY).repeat_interleave(SHOT)
 BATCHES = (16, 64, 256)  # each batched form runs at the size that suits it best
-FUSED = ("logistic", "soft-kmeans", "tim")
 EASYFSL = {
     "bd-cspn": ("bd_cspn", "BDCSPN"),
     "laplacian-shot": ("laplacian_shot", "LaplacianShot"),
@@ -109,9 +108,9 @@ def row(name, data, seconds):
     def plain(form, support, query):
         return form(support, targets, query, head)
 
-    ours = fastest([module], data, seconds, BATCHES if name in FUSED else BATCHES[1:2])
+    ours = fastest([module], data, seconds, BATCHES)
     cells = [f"`{name}`", scaled(ours[0], "s"), "", "", ""]
-    if name in FUSED:
+    if name not in AS_EASYFSL:  # the plain forms follow the default settings
         with fastfs.backend("reference"):
             forms = [module, *(partial(plain, form) for form in FORMS[name])]
             cells[2:] = beside(ours, fastest(forms, data, seconds, BATCHES))

@@ -14,6 +14,11 @@
                   bool center, bool normalize, bool cosine, int64_t steps, double temperature,    \
                   double rate, double support_weight, double marginal_weight,                     \
                   double conditional_weight, Array out, int threads))                             \
+  X(bd_cspn_forward, (Array support, Array members, Array query, Array real, bool center,         \
+                      bool normalize, double temperature, Array out, int threads))                \
+  X(laplacian_shot_forward, (Array support, Array members, Array query, Array real, bool center,  \
+                             bool normalize, bool rectify, int64_t places, int64_t steps,         \
+                             double weight, Array out, int threads))                              \
   X(choices_forward, (Array features, Array support, Array labels, Array query, Head head,        \
                       double lam, bool whole_logits, Array best, Array chosen, int threads))
 // clang-format on

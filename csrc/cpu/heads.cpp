@@ -1,8 +1,9 @@
-// Logistic regression, soft k-means and TIM, each on a whole episode while it is in the cache.
+// The iterative heads, each on a whole episode while it is in the cache.
 // fastfs/ops/heads/reference.py takes the same steps.
 #include "cpu/head_kernels.h"
 #include "cpu/head_kmeans.h"
 #include "cpu/head_logistic.h"
+#include "cpu/head_rectified.h"
 #include "cpu/head_tim.h"
 
 FASTFS_ISA_BEGIN
@@ -29,6 +30,19 @@ void tim_forward(Array support, Array members, Array query, Array real, Array al
       alpha,       center, normalize,      cosine,          steps,
       temperature, rate,   support_weight, marginal_weight, conditional_weight};
   solve<Tim>({support, members, query, real, out}, settings, threads);
+}
+
+void bd_cspn_forward(Array support, Array members, Array query, Array real, bool center,
+                     bool normalize, double temperature, Array out, int threads) {
+  const BdCspnSettings settings = {center, normalize, temperature};
+  solve<BdCspn>({support, members, query, real, out}, settings, threads);
+}
+
+void laplacian_shot_forward(Array support, Array members, Array query, Array real, bool center,
+                            bool normalize, bool rectify, int64_t places, int64_t steps,
+                            double weight, Array out, int threads) {
+  const LaplacianSettings settings = {center, normalize, rectify, places, steps, weight};
+  solve<LaplacianShot>({support, members, query, real, out}, settings, threads);
 }
 
 FASTFS_ISA_END

@@ -1,12 +1,10 @@
 """LaplacianShot: Ziko et al., "Laplacian Regularized Few-Shot Learning", ICML 2020."""
 
-import torch
 from torch import Tensor
 
 from fastfs.arguments import at_least
-from fastfs.nn.bd_cspn import rectified
 from fastfs.nn.iterative import IterativeHead, not_negative
-from fastfs.ops.heads.padded import Padded, closeness, count
+from fastfs.ops.heads.function import laplacian_shot
 
 
 class LaplacianShotHead(IterativeHead):
@@ -34,24 +32,5 @@ class LaplacianShotHead(IterativeHead):
         self.center, self.normalize = bool(center), bool(normalize)
 
     def _logits(self, *episodes: Tensor) -> Tensor:
-        episode = Padded.of(*episodes).prepared(self.center, self.normalize)
-        prototypes = rectified(episode, 1.0) if self.rectify else episode.class_means()
-        logits = alone = closeness(prototypes, episode.query)
-        votes = _graph(episode, self.neighbors - 1).mT
-        for _ in range(self.steps):
-            logits = torch.baddbmm(alone, episode.assign(logits), votes, alpha=self.weight)
-        return logits.mT
-
-
-def _graph(episode: Padded, places: int) -> Tensor:
-    """[B,q,q]: row i marks the nearest other queries to i.
-
-    Queries that tie for the last places share them, so their order does not matter.
-    """
-    query = episode.query.detach()
-    queries = query.shape[1]
-    barred = torch.eye(queries, dtype=torch.bool, device=query.device) | (episode.real == 0)
-    near = closeness(query, query).masked_fill(barred, -torch.inf)
-    last = near.topk(min(places, queries), 2).values[..., -1:]
-    inside, tied = (near > last).to(query.dtype), ((near == last) & ~barred).to(query.dtype)
-    return inside + tied * ((places - inside.sum(2, keepdim=True)) / count(tied))
+        settings = (self.rectify, self.neighbors - 1, self.steps, self.weight)
+        return laplacian_shot(*episodes, self.center, self.normalize, *settings)

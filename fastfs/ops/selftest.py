@@ -20,7 +20,7 @@ from fastfs.ops.distance_head.function import distance_head
 from fastfs.ops.draw.function import draw
 from fastfs.ops.episodes.function import HEADS, score_episodes
 from fastfs.ops.gather.function import gather_documents
-from fastfs.ops.heads.function import logistic, soft_kmeans, tim
+from fastfs.ops.heads.function import bd_cspn, laplacian_shot, logistic, soft_kmeans, tim
 from fastfs.ops.padded_pool.function import padded_pool
 from fastfs.ops.product import product
 from fastfs.ops.ridge_head.function import ridge_head
@@ -154,6 +154,8 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
         "heads": [
             (_frozen(logistic, 1.0, 500, 1e-6), episode),
             (_frozen(soft_kmeans, True, True, 3, 10.0, 0.5), episode),
+            (_frozen(bd_cspn, False, True, 1.0), episode),
+            (_frozen(laplacian_shot, False, True, True, 2, 3, 0.7), episode),
             (_frozen(tim, None, False, True, True, 3, 10.0, 1e-4, 1.0, 1.0, 0.1), episode),
         ],
         "product": [(product, (normal(2, 25, 300), normal(2, 300, 25)))],

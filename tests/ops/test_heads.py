@@ -10,6 +10,8 @@ from fastfs.ops.native import extension
 CASES = [
     ("logistic", (0.3, 500, 1e-5)),
     ("soft_kmeans", (True, True, 4, 5.0, 0.5)),
+    ("bd_cspn", (True, False, 10.0)),
+    ("laplacian_shot", (False, True, True, 2, 4, 0.7)),
     ("tim", (None, True, True, True, 4, 10.0, 1e-3, 1.0, 1.0, 0.1)),
     ("tim", (torch.tensor([2.0, 7, 3]), False, True, False, 4, 15.0, 1e-3, 1.0, 1.0, 1.0)),
 ]
@@ -34,7 +36,17 @@ def test_a_kernel_is_its_reference(cpu_kernels, name, settings, shape):
     assert_close(getattr(function, name)(*given)[meant].double(), wanted, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("name", "settings"), CASES[:3])
+@pytest.mark.parametrize(("copies", "width"), [(2, 33), (7, 300), (70, 64)])
+def test_equal_queries_share_their_places_as_neighbours(cpu_kernels, copies, width):
+    support, members, query, real = episodes(9, 70, width, 3)
+    query = query[:, torch.randperm(70) // copies]
+    given = (support, members, query, real, False, True, True, 3, 5, 2.0)
+    meant = real[..., None] & members.any(1)[:, None]
+    wanted = reference.laplacian_shot(*doubled(given))[meant]
+    assert_close(function.laplacian_shot(*given)[meant].double(), wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "settings"), CASES[:-1])
 def test_an_episode_does_not_depend_on_those_before_it(cpu_kernels, name, settings):
     given = episodes(25, 40, 33, 5)
     given[0][0, 0], given[1][1:, :, 4] = torch.nan, False

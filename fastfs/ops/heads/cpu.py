@@ -26,6 +26,14 @@ def tim(*arguments: Any) -> Tensor:
     return _launch(extension.tim_forward, *arguments)
 
 
+def bd_cspn(*arguments: Any) -> Tensor:
+    return _launch(extension.bd_cspn_forward, *arguments)
+
+
+def laplacian_shot(*arguments: Any) -> Tensor:
+    return _launch(extension.laplacian_shot_forward, *arguments)
+
+
 def _launch(kernel: Any, support: Tensor, members: Tensor, query: Tensor, *rest: Any) -> Tensor:
     out = support.new_empty(*query.shape[:2], members.shape[2])
     kernel(*map(rows, (support, members, query, rest[0])), *rest[1:], out, torch.get_num_threads())

@@ -51,3 +51,9 @@ tim = _define(
     "Tensor? alpha, bool center, bool normalize, bool cosine, int steps, float temperature,"
     " float rate, float support_weight, float marginal_weight, float conditional_weight",
 )
+bd_cspn = _define(reference.bd_cspn, "bool center, bool normalize, float temperature")
+# A query has the votes of its `places` nearest others.
+laplacian_shot = _define(
+    reference.laplacian_shot,
+    "bool center, bool normalize, bool rectify, int places, int steps, float weight",
+)

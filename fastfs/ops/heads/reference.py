@@ -104,6 +104,57 @@ def tim(
     return logits if cosine else logits - temperature / 2 * rows[:, n:].square().sum(2, True)
 
 
+def bd_cspn(
+    support: Tensor, members: Tensor, query: Tensor, real: Tensor,
+    center: bool, normalize: bool, temperature: float,
+) -> Tensor:  # fmt: skip
+    episode = Padded.of(support, members, query, real).prepared(center, normalize)
+    return unit(episode.query) @ unit(_rectified(episode, temperature)).mT
+
+
+def laplacian_shot(
+    support: Tensor, members: Tensor, query: Tensor, real: Tensor,
+    center: bool, normalize: bool, rectify: bool, places: int, steps: int, weight: float,
+) -> Tensor:  # fmt: skip
+    episode = Padded.of(support, members, query, real).prepared(center, normalize)
+    prototypes = _rectified(episode, 1.0) if rectify else episode.class_means()
+    logits = alone = closeness(prototypes, episode.query)
+    votes = _graph(episode, places).mT
+    for _ in range(steps):
+        logits = torch.baddbmm(alone, episode.assign(logits), votes, alpha=weight)
+    return logits.mT
+
+
+def _rectified(episode: Padded, temperature: float) -> Tensor:
+    """Prototypes [B,way,d] of the support and the queries, shifted to the support's mean.
+
+    A query joins its nearest class. A class weighs its rows by a softmax of their cosines to its
+    plain mean, times `temperature`.
+    """
+    shifted = episode.query + (episode.support_mean() - episode.query_mean())
+    rows, (_, way, n) = torch.cat([episode.support, shifted], 1), episode.targets.shape
+    cosines = unit(episode.class_means()) @ unit(rows).mT
+    nearest = (cosines[..., n:] + episode.absent).max(1, keepdim=True).indices
+    joined = (nearest == torch.arange(way, device=rows.device)[:, None]) * episode.real
+    outside = torch.cat([episode.targets, joined], 2) == 0
+    weights = (temperature * cosines).masked_fill(outside, torch.finfo(rows.dtype).min).softmax(2)
+    return weights @ rows
+
+
+def _graph(episode: Padded, places: int) -> Tensor:
+    """[B,q,q]: row i marks the nearest other queries to i.
+
+    Queries that tie for the last places share them, so their order does not matter.
+    """
+    query = episode.query.detach()
+    queries = query.shape[1]
+    barred = torch.eye(queries, dtype=torch.bool, device=query.device) | (episode.real == 0)
+    near = closeness(query, query).masked_fill(barred, -torch.inf)
+    last = near.topk(min(places, queries), 2).values[..., -1:]
+    inside, tied = (near > last).to(query.dtype), ((near == last) & ~barred).to(query.dtype)
+    return inside + tied * ((places - inside.sum(2, keepdim=True)) / count(tied))
+
+
 def _surprise(shares: Tensor, alpha: Tensor | None) -> Tensor:
     """Minus the derivative of Shannon's entropy, or of Tsallis's, but for a constant."""
     if alpha is None:
