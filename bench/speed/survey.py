@@ -8,6 +8,7 @@ follow, and is not for publishing. The cases are in bench/speed/surveyed, and ma
 """
 
 import cProfile
+import gc
 import importlib
 import os
 import pstats
@@ -33,11 +34,13 @@ def cpu_time():
 
 def seconds_of(call, clock, budget):
     """The median of the calls after the first. With no `budget`, the first stands alone."""
+    gc.freeze()  # or one call in several would pay to walk all that the libraries have made
     times = []
     while not times or sum(times[1:]) < budget:
         began = clock()
         call()
         times.append(clock() - began)
+    gc.unfreeze()
     return statistics.median(times[1:] or times)
 
 
