@@ -76,7 +76,7 @@ def tim(support: Tensor, targets: Tensor, query: Tensor, head: Any) -> Tensor:
         inverse = torch.linalg.vector_norm(weights, dim=2, keepdim=True).reciprocal_()
         logits = (weights @ columns).mul_(head.temperature * inverse)
         if step == head.steps:
-            return logits[..., n:].mT
+            break
         by_logit = logits.softmax(1)
         shares = by_logit[..., n:]
         costs = head.marginal_weight * shares.mean(2, keepdim=True).log()
@@ -88,6 +88,7 @@ def tim(support: Tensor, targets: Tensor, query: Tensor, head: Any) -> Tensor:
             weights, pull, value=-1
         )
         optimizer.step()
+    return logits[..., n:].mT
 
 
 def paddle(support: Tensor, targets: Tensor, query: Tensor, head: Any) -> Tensor:
