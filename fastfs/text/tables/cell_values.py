@@ -16,6 +16,8 @@ _PADDED = re.compile("00+")  # the number format that shows 7 as 007
 
 
 def as_text(cell: Any) -> str:
+    if type(cell) is str:
+        return cell
     if isinstance(cell, Typed):
         if isinstance(cell.value, int) and _PADDED.fullmatch(cell.number_format):
             return f"{cell.value:0{len(cell.number_format) + (cell.value < 0)}d}"

@@ -12,7 +12,7 @@ from fastfs.errors import InputTypeError
 from fastfs.storage import PathLike, atomic_write
 
 _SIGN = "[=+@\uff1d\uff0b\uff0d\uff20-]"  # with the full-width forms
-_FORMULA = re.compile(rf"^(?=[\t\r]|[\s\0]*{_SIGN})")
+_FORMULA = re.compile(rf"[\t\r]|[\s\0]*{_SIGN}")
 # A spreadsheet that splits at semicolons or tabs honours quotes in the first column only.
 # In later columns, a new cell can start inside the text.
 _INNER_FORMULA = {
@@ -60,8 +60,10 @@ def without_apostrophes(text: str) -> str:
 
 def _cell(value: Any, column: int, separator: str, harmless: re.Pattern[str]) -> str:
     text = "" if value is None else str(value)
-    if not harmless.fullmatch(text):
-        text = _FORMULA.sub("'", text)
+    if _FORMULA.match(text) and not harmless.fullmatch(text):
+        text = "'" + text
+    if not _NEEDS_QUOTES.search(text):  # then no new cell can start inside it either
+        return text
     if column > 0:
         text = _INNER_FORMULA[separator].sub("'", text)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    return '"' + text.replace('"', '""') + '"'
