@@ -48,8 +48,7 @@ def record(line):
 )
 def test_an_op_is_measured_against_the_slower_limit(line):
     found = record(line)
-    if line.split()[0] not in ("PrototypeHead", "NearestNeighborHead"):
-        assert found["kernel"].startswith("cpu (" if native.extension else "reference")
+    assert found["kernel"].startswith("cpu (" if native.extension else "reference")
     assert found["error"] < 1e-5
     assert found["peak_memory_bytes"] > 0
     times = {"arithmetic": found["flops"] / RATE, "bandwidth": found["bytes"] / BANDWIDTH}
