@@ -49,6 +49,7 @@ nav:
       - docs/oov-paper.md
   - PyTorch:
       - docs/integration.md
+      - docs/tuning.md
       - docs/migrating.md
       - docs/gpu.md
       - docs/performance.md

@@ -18,6 +18,7 @@ from fastfs.ops.backends import backend
 if TYPE_CHECKING:
     from fastfs.classify import FewShotClassifier, MultiLabelClassifier
     from fastfs.encoders.sentence import SentenceEncoder
+    from fastfs.encoders.trainable import TrainableEncoder
 
 __all__ = [
     "EpisodeBatchSampler",
@@ -27,6 +28,7 @@ __all__ = [
     "ListSampler",
     "MultiLabelClassifier",
     "SentenceEncoder",
+    "TrainableEncoder",
     "VariableSampler",
     "__version__",
     "backend",
@@ -45,4 +47,6 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module("fastfs.classify"), name)
     if name == "SentenceEncoder":
         return importlib.import_module("fastfs.encoders.sentence").SentenceEncoder
+    if name == "TrainableEncoder":
+        return importlib.import_module("fastfs.encoders.trainable").TrainableEncoder
     raise AttributeError(f"module 'fastfs' has no attribute {name!r}")

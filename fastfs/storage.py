@@ -92,6 +92,28 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"cannot save to {folder}: {error.strerror}") from error
 
 
+def check_empty(folder: Path) -> None:
+    """`check_folder`, for a transformer: another's files might be loaded in place of its own."""
+    check_folder(folder)
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"cannot save to {folder}: it is not empty; choose a new folder")
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Yield a draft that becomes the new or empty `folder` once the block ends without an error."""
+    check_empty(folder)
+    try:
+        target = folder.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fastfs-") as temporary:
+            (draft := Path(temporary, "model")).mkdir()
+            yield draft
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot save to {folder}: {error.strerror or error}") from error
+
+
 def check_writable(folder: PathLike, kind: str | None = None) -> None:
     """`check_folder` for a model. One of this `kind` may not replace one of another."""
     check_folder(folder := Path(folder))

@@ -112,3 +112,28 @@ def library_vectors(folder, texts=TEXTS, **options):
 
     model = SentenceTransformer(str(folder), device="cpu").float()
     return model.encode(texts, convert_to_tensor=True, **options)
+
+
+def trained_encoder(folder, **options):
+    """A TrainableEncoder whose parameters have all moved, alike in every precision."""
+    from fastfs import TrainableEncoder
+
+    torch.manual_seed(0)
+    model = TrainableEncoder(folder, **{"rank": 3} | options)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    return model
+
+
+def toy_loss(vectors):
+    """A number to which each item of each vector matters in its own way."""
+    return (
+        vectors * torch.arange(vectors.numel(), device=vectors.device).view_as(vectors).sin()
+    ).sum()
+
+
+def gradients(model, texts=TEXTS):
+    """Those of `toy_loss`, end to end."""
+    found = torch.autograd.grad(toy_loss(model(texts)), list(model.parameters()))
+    return torch.cat([each.flatten() for each in found])

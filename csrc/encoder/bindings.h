@@ -81,28 +81,31 @@ class Signals {
   std::atomic<bool> raised_{false};
 };
 
-// `affines` has the two tensors of the embeddings' norm, and then of each part of each layer.
+// `affines` has the two tensors of the embeddings' norm, and then those of each LayerWeights.
 Encoder* make(Array words, Array positions, const py::list& affines, Array distance_bias,
-              int64_t heads, double epsilon, int64_t padding_id, const std::string& multiplier,
-              int threads) {
+              int64_t heads, double epsilon, int64_t padding_id, const std::string& pooling,
+              bool trains, const std::string& multiplier, int threads) {
   size_t taken = 0;
   const auto next = [&] { return py::object(affines[taken++]).cast<Array>(); };
-  EncoderWeights weights{words,         positions, {next(), next()}, {},
-                         distance_bias, heads,     epsilon,          padding_id};
+  EncoderWeights weights{words,   positions,  {next(), next()},       {},    distance_bias, heads,
+                         epsilon, padding_id, pooling_named(pooling), trains};
   while (taken < affines.size()) {
-    for (Affine& part : weights.layers.emplace_back()) part = {next(), next()};
+    LayerWeights& layer = weights.layers.emplace_back();
+    for (Affine& linear : layer.linears) linear = {next(), next()};
+    for (Affine& norm : layer.norms) norm = {next(), next()};
   }
   const py::gil_scoped_release release;
   return FASTFS_FOR_ISA(make_encoder)(weights, multiplier_named(multiplier), threads).release();
 }
 
-void encode(const Encoder& encoder, Array ids, Array offsets, const std::string& pooling,
-            uint32_t skipped, Array out, Array seconds, int threads) {
+template <auto Pass, class... Arrays>
+void run_pass(const Encoder& encoder, Array ids, Array offsets, Array updates, uint32_t skipped,
+              Arrays... arrays, Array seconds, int threads) {
   Signals signals;
   {
     const py::gil_scoped_release release;
-    encoder.encode({ids, offsets, pooling_named(pooling), skipped, out, seconds, threads,
-                    [&] { return signals.raised(); }});
+    const auto interrupted = [&] { return signals.raised(); };
+    (encoder.*Pass)({ids, offsets, updates, skipped, seconds, threads, interrupted}, arrays...);
   }
   signals.rethrow();
 }
@@ -114,7 +117,8 @@ void bind_encoder(py::module_& module) {
   });
   py::class_<Encoder>(module, "Encoder")
       .def(py::init(&make), py::keep_alive<1, 2>())
-      .def("encode", encode);
+      .def("forward", run_pass<&Encoder::forward, Array>)
+      .def("backward", run_pass<&Encoder::backward, Array, Array>);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// A BERT-like encoder, from token ids to one pooled vector a document.
+// A transformer, from token ids to one pooled vector a document, and back to the gradient of
+// low-rank updates on its linear layers. fastfs/ops/encoder/reference.py is the same in PyTorch.
 #pragma once
 
 #include <array>
@@ -15,40 +16,55 @@ enum class Multiplier { float32, portable, maddubs, vnni };
 
 enum class Pooling { mean, cls, max };
 
-enum Stage { kEmbed, kProduct, kAttend, kQuantise, kNormalise, kPool, kStages };
+enum Stage { kEmbed, kProduct, kAttend, kQuantise, kNormalise, kPool, kUpdate, kStages };
 
 // A linear layer's weight [outputs, inputs] and bias, or a layer norm's scale and shift.
 using Affine = std::array<Array, 2>;
 
-// The order of a layer's parts. `kProject` gives queries, keys and values.
-enum Part { kProject, kMerge, kMergeNorm, kExpand, kContract, kContractNorm, kParts };
+// A layer's linear parts. `kProject` gives queries, keys and values.
+enum Part { kProject, kMerge, kExpand, kContract, kParts };
+
+// A layer is two residual branches, each with a norm.
+enum Branch { kAttention, kFeedForward, kBranches };
+
+struct LayerWeights {
+  std::array<Affine, kParts> linears;
+  std::array<Affine, kBranches> norms;
+};
 
 // All float32. Only `words` is read after the encoder is made.
 struct EncoderWeights {
   Array words, positions;
   Affine norm;
-  std::vector<std::array<Affine, kParts>> layers;
+  std::vector<LayerWeights> layers;
   Array distance_bias;  // [heads, 2 * positions - 1] by query minus key, or absent
   int64_t heads;
   double epsilon;
   int64_t padding_id;  // positions count on from it and pass over it; -1 where they start at zero
+  Pooling pooling;
+  bool trains;  // the transposed weights are packed too, for `backward`
 };
 
 struct EncoderCall {
   Array ids, offsets;
-  Pooling pooling;
+  // Each part of each layer has its `down` [rank, inputs] and `up` [rank, outputs] side by side,
+  // and its weight counts as weight + up^T down. It may be absent in `forward`.
+  Array updates;
   int64_t skipped;  // how many of a document's first tokens are left out of the pooling
-  Array out;        // [documents, hidden]
   Array seconds;    // [kStages] float64, to which the threads add their time, or absent
   int threads;
   std::function<bool()> interrupted;  // asked often, by every thread; true abandons the call
 };
 
+// Any number of threads may call an encoder at once.
 class Encoder {
  public:
   virtual ~Encoder() = default;
-  // Any number of threads may call this at once.
-  virtual void encode(const EncoderCall& call) const = 0;
+  // `out` is [documents, hidden].
+  virtual void forward(const EncoderCall& call, const Array& out) const = 0;
+  // Sets the gradient of the updates from `grad`, which is that of `forward`'s output.
+  virtual void backward(const EncoderCall& call, const Array& grad,
+                        const Array& grad_updates) const = 0;
 };
 
 // `agrees` tells whether a multiplier, which the processor must have, gives a scalar loop's sums.

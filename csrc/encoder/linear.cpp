@@ -3,7 +3,8 @@
 // panel ends with a line of scales and one of biases.
 #include "encoder/linear.h"
 
-#include "cpu/attention.h"
+#include "cpu/products.h"
+#include "encoder/gelu.h"
 
 FASTFS_ISA_BEGIN
 
@@ -102,35 +103,68 @@ Word* interleave_runs(const Kernel& kernel, bool quantised, Rows<Word> columns, 
   return line;
 }
 
-// max(x, 0) - t * Phi(-t) at t = |x|. The polynomial is log2 Phi(-t); the result is good to 1e-6.
-FASTFS_INLINE Floats gelu(Floats x) {
-  constexpr float kFit[] = {-0.000478854092f, 0.00712694969f, -0.0519446491f,
-                            -0.459848645f,    -1.15086373f,   -1.00002448f};
-  const Floats t = at_most<float>(magnitude(x), splat(6.f));
-  Floats exponent = splat(kFit[0]);
+// Writes one row of a panel's outputs, from their products x.
+template <Finish How>
+FASTFS_INLINE void write_row(Floats* x, float* row, float* other) {
   FASTFS_UNROLL
-  for (int i = 1; i < 6; ++i) exponent = fma<float>(exponent, t, splat(kFit[i]));
-  return fma<float>(-t, negative_power_of_two<float>(exponent), at_least<float>(x, Floats{}));
+  for (int v = 0, at = 0; v < kPanelVectors; ++v, at += kFloats) {
+    if constexpr (How == Finish::add) {
+      x[v] += load(other + at);
+    } else if constexpr (How == Finish::gelu) {
+      if (other) store(other + at, x[v]);
+      x[v] = Gelu(x[v]).value();
+    } else if constexpr (How == Finish::through_gelu) {
+      const Gelu gelu(load(other + at));
+      store(other + at, gelu.value());
+      x[v] *= gelu.slope();
+    }
+    store(row + at, x[v]);
+  }
 }
 
-// Turns totals into outputs, and zeroes them for the next panel.
+// Turns the totals of the panel at `column` into outputs, and zeroes them for the next panel.
+// It takes kFinishRows at a time, which share each load of the update's factor.
 template <Finish How>
-void finish_rows(Word* totals, int64_t rows, const float* scales, const Word* tail,
-                 Rows<float> out) {
-  for (int64_t r = 0; r < rows; ++r, totals += kPanel) {
-    float* const row = out.base + r * out.stride;
+void finish_rows(Word* totals, int64_t rows, const Input input, const Word* tail, int64_t column,
+                 const Output out) {
+  for (int64_t first = 0; first < rows; first += kFinishRows) {
+    Floats x[kFinishRows][kPanelVectors];
     FASTFS_UNROLL
-    for (int at = 0; at < kPanel; at += kFloats) {
-      const Words total = load(totals + at);
-      const auto bias = (Floats)load(tail + kPanel + at);
-      const Floats x = scales ? fma<float>(__builtin_convertvector(total, Floats),
-                                           (Floats)load(tail + at) * scales[r], bias)
-                              : (Floats)total + bias;
-      store(row + at, How == Finish::gelu ? gelu(x) : How == Finish::add ? x + load(row + at) : x);
-      store(totals + at, Words{});
+    for (int r = 0; r < kFinishRows; ++r, totals += kPanel) {
+      FASTFS_UNROLL
+      for (int v = 0, at = 0; v < kPanelVectors; ++v, at += kFloats) {
+        const Words total = load(totals + at);
+        const auto bias = (Floats)load(tail + kPanel + at);
+        x[r][v] = input.scales ? fma<float>(__builtin_convertvector(total, Floats),
+                                            (Floats)load(tail + at) * input.scales[first + r], bias)
+                               : (Floats)total + bias;
+        store(totals + at, Words{});
+      }
+    }
+    for (int64_t k = 0; k < input.rank; ++k) {
+      const float* const reduced = input.reduced.base + k * input.reduced.stride + first;
+      const float* const factor = input.factor.base + k * input.factor.stride + column;
+      FASTFS_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) {
+        const Floats line = in_register(load(factor + v * kFloats));
+        FASTFS_UNROLL
+        for (int r = 0; r < kFinishRows; ++r)
+          x[r][v] = fma<float>(splat(reduced[r]), line, x[r][v]);
+      }
+    }
+    FASTFS_UNROLL
+    for (int r = 0; r < kFinishRows; ++r) {
+      if (first + r >= rows) break;
+      write_row<How>(
+          x[r], out.rows.base + (first + r) * out.rows.stride + column,
+          out.other.base ? out.other.base + (first + r) * out.other.stride + column : nullptr);
     }
   }
 }
+
+// In the order of Finish.
+constexpr std::array kFinishers = {finish_rows<Finish::set>, finish_rows<Finish::add>,
+                                   finish_rows<Finish::gelu>, finish_rows<Finish::through_gelu>};
 
 }  // namespace
 
@@ -143,7 +177,7 @@ Linear::Linear(int64_t outputs, int64_t inputs, Multiplier multiplier)
       panel_words_((depth_ + divide_up(depth_, kernel_->run) + 2) * kPanel) {}
 
 void Linear::pack(const Affine& affine, Word* storage, int threads) {
-  affine[0].expect<float>("a weight", {outputs_, inputs_});
+  affine[0].expect_strided<float>("a weight", {outputs_, inputs_});
   affine[1].expect<float>("a bias", {outputs_});
   packed_ = storage;
   WorkQueue queue(panels(), kPanel * inputs_, threads);
@@ -164,12 +198,19 @@ void Linear::pack_panel(const Affine& affine, int64_t panel, Rows<float> scratch
       std::fill_n(columns[column], depth_, 0);
       continue;
     }
-    biases[column] = *affine[1].at<float>(output);
-    void* const row = quantised_ ? static_cast<void*>(scratch[0]) : columns[column];
-    std::memcpy(row, affine[0].at<float>(output), inputs_ * sizeof(float));
-    if (!quantised_) continue;
-    scales[column] =
-        quantise<true>(scratch[0], 4 * depth_, scratch[1], columns[column]) / kRotationGain;
+    if (affine[1].present) biases[column] = *affine[1].at<float>(output);
+    const float* const from = affine[0].at<float>(output);
+    float* const row = scratch[0];
+    if (const int64_t step = affine[0].stride[1]; step == 1) {
+      std::copy_n(from, inputs_, row);
+    } else {
+      for (int64_t i = 0; i < inputs_; ++i) row[i] = from[i * step];
+    }
+    if (quantised_) {
+      scales[column] = quantise<true>(row, 4 * depth_, scratch[1], columns[column]) / kRotationGain;
+    } else {
+      std::memcpy(columns[column], row, inputs_ * sizeof(float));
+    }
   }
   Word* tail =
       interleave_runs(*kernel_, quantised_, columns, depth_, packed_ + panel * panel_words_);
@@ -177,17 +218,16 @@ void Linear::pack_panel(const Affine& affine, int64_t panel, Rows<float> scratch
   std::memcpy(tail + kPanel, biases, sizeof biases);
 }
 
-void Linear::apply(Input input, int64_t rows, int64_t begin, int64_t end, Finish finish,
-                   Rows<float> out) const {
+void Linear::apply(const Input& input, int64_t rows, int64_t begin, int64_t end,
+                   const Output& out) const {
   alignas(kCacheLine) Word totals[kBlockRows * kPanel];
-  std::fill_n(totals, rows * kPanel, 0);
+  std::fill_n(totals, round_up(rows, kFinishRows) * kPanel, 0);
   const int64_t tiles = divide_up(rows, kTileRows);
   const int64_t pace = std::min(kCacheLine, divide_up(kPanel * sizeof(Word) * 9 / 8, tiles));
-  const auto finisher = finish == Finish::gelu  ? finish_rows<Finish::gelu>
-                        : finish == Finish::add ? finish_rows<Finish::add>
-                                                : finish_rows<Finish::set>;
+  const bool has_other = out.other.base && out.other.base != out.rows.base;
   for (int64_t panel = begin; panel < end; ++panel) {
     const Word* slab = packed_ + panel * panel_words_;
+    for (int64_t k = 0; k < input.rank; ++k) prefetch_panel(input.factor, k, panel * kPanel);
     for (int64_t done = 0; done < depth_; done += kSlab) {
       const int depth = std::min<int64_t>(kSlab, depth_ - done);
       const Word* const next = slab + (depth + divide_up(depth, kernel_->run)) * kPanel;
@@ -195,9 +235,8 @@ void Linear::apply(Input input, int64_t rows, int64_t begin, int64_t end, Finish
       for (int64_t left = tiles, row = 0, height; left > 0; --left, row += height) {
         height = rows - row >= left * kTileRows ? kTileRows : divide_up(rows - row, left);
         for (int64_t r = row; r < row + height && done + depth == depth_; ++r) {
-          const float* const soon = out.base + r * out.stride + panel * kPanel;
-          FASTFS_UNROLL
-          for (int at = 0; at < kPanel; at += 16) __builtin_prefetch(soon + at, 1, 2);
+          prefetch_panel(out.rows, r, panel * kPanel);
+          if (has_other) prefetch_panel(out.other, r, panel * kPanel);
         }
         kernel_->tiles[height - 1](input.rows[row] + done, input.rows.stride, slab, depth,
                                    totals + row * kPanel, ahead);
@@ -205,7 +244,7 @@ void Linear::apply(Input input, int64_t rows, int64_t begin, int64_t end, Finish
       }
       slab = next;
     }
-    finisher(totals, rows, input.scales, slab, out.from(0, panel * kPanel));
+    kFinishers[static_cast<int>(out.how)](totals, rows, input, slab, panel * kPanel, out);
   }
 }
 

@@ -120,10 +120,12 @@ def profile(
 
 def _encoder(name: str | None, precision: str | None, data: RandomData, backward: bool) -> Any:
     from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+    from fastfs.encoders.trainable import TrainableEncoder
 
-    if backward or data.dtype != torch.float32 or data.device.type != "cpu":
-        raise InputError("the encoder runs forward on the CPU, and --precision sets its numbers")
-    return SentenceEncoder(name or DEFAULT_SENTENCE_MODEL, precision=precision or "auto")
+    if data.dtype != torch.float32 or data.device.type != "cpu":
+        raise InputError("the encoder is profiled on the CPU, and --precision sets its numbers")
+    kind = TrainableEncoder if backward else SentenceEncoder
+    return kind(name or DEFAULT_SENTENCE_MODEL, precision=precision or "auto")
 
 
 def _check_settings(

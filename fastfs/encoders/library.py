@@ -1,4 +1,4 @@
-"""Any other sentence model, and any model on a GPU, through sentence-transformers."""
+"""Any other sentence model, through sentence-transformers."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CHARS_A_TOKEN = 32  # a text of up to this many for each token that is read is tokenised whole
+_CHOICES = {"precision": ("auto", "float32", "int8"), "long": ("truncate", "mean")}
 # What a record means where it is silent.
 _PLAIN = {"precision": "float32", "prompt": None, "long": "truncate"}
 _CHARS_A_CALL = 2**18  # a tokenizer cannot be interrupted, and takes under a second for these
@@ -67,14 +68,25 @@ class SentenceEncoder(Encoder):
         prompt: str | None = None,
         long: str = "truncate",
     ) -> None:
-        _check_choice("precision", precision, "auto", "float32", "int8")
-        _check_choice("long", long, "truncate", "mean")
-        self.device = as_device(device)
-        if not isinstance(model, ModelFolder):
-            model = find_model(model)
-        self.model, self._fallback = _open(model, precision, self.device)
-        self.name, self.max_tokens, self.truncated = model.name, self.model.max_tokens, 0
-        self.precision, self.prompt, self.long = self.model.precision, prompt, long
+        check_choice("precision", precision)
+        check_choice("long", long)
+        device = as_device(device)
+        folder = model if isinstance(model, ModelFolder) else find_model(model)
+        opened, self._fallback = _open(folder, precision, device)
+        self._set_up(opened, folder, prompt, long, device)
+
+    def _set_up(
+        self,
+        model: "NativeModel | LibraryModel",
+        folder: ModelFolder,
+        prompt: str | None,
+        long: str,
+        device: torch.device,
+    ) -> None:
+        """`folder` gives the identity of `model`, which is already open."""
+        self.model, self.device = model, device
+        self.name, self.max_tokens, self.truncated = folder.name, model.max_tokens, 0
+        self.precision, self.prompt, self.long = model.precision, prompt, long
         self._check_vocabulary()
         self._prefix = prompt_text(self.model, prompt)
         room = self.max_tokens - self.model.lengths([self._prefix])[0]
@@ -86,7 +98,7 @@ class SentenceEncoder(Encoder):
         # Models are trained on texts well under their limit. A window that starts inside a word
         # also has a few more tokens alone than it had in its text.
         self._window = max(1, min(self.max_tokens // 2, room * 3 // 4))
-        self._folder = model
+        self._folder = folder
         self._identify()
 
     def _identify(self) -> None:
@@ -223,14 +235,14 @@ class SentenceEncoder(Encoder):
         means[[row for row, each in enumerate(long) if not each]] = fitting
         return means, cut
 
-    def _report(self, cut: int) -> None:
+    def _report(self, cut: int, advice: str = '; `long="mean"` reads all') -> None:
         with _COUNTING:
             first, self.truncated = cut and not self.truncated, self.truncated + cut
         if first:
             logging.getLogger("fastfs").warning(
-                "the encoder reads only the first %d tokens of a text, and some are longer; "
-                '`long="mean"` reads all',
+                "the encoder reads only the first %d tokens of a text, and some are longer%s",
                 self.max_tokens,
+                advice,
             )
 
     def _check_vocabulary(self) -> None:
@@ -258,16 +270,14 @@ def settings_of(record: Mapping[str, Any]) -> dict[str, Any]:
 def _open(
     folder: ModelFolder, precision: str, device: torch.device
 ) -> tuple["NativeModel | LibraryModel", str]:
-    """The model, and any reason why it is not native. int8 runs on the CPU for every device."""
-    reason = f"the device is {device}"
-    if device.type == "cpu" or precision == "int8":
-        from fastfs.encoders.native.folder import Unsupported
-        from fastfs.encoders.native.model import NativeModel
+    """The model, and any reason why it is not native."""
+    from fastfs.encoders.native.folder import Unsupported
+    from fastfs.encoders.native.model import NativeModel
 
-        try:
-            return NativeModel(folder.path, precision), ""
-        except Unsupported as error:
-            reason = str(error)
+    try:
+        return NativeModel(folder.path, precision, device), ""
+    except Unsupported as error:
+        reason = str(error)
     if precision == "int8":
         raise Int8Unavailable(
             f'{folder.name} cannot run in int8, as {reason}; give `precision="float32"`'
@@ -275,6 +285,6 @@ def _open(
     return LibraryModel(folder, device), reason
 
 
-def _check_choice(name: str, value: Any, *choices: str) -> None:
-    if not isinstance(value, str) or value not in choices:
+def check_choice(name: str, value: str) -> None:
+    if value not in (choices := _CHOICES[name]):
         raise InputError(f"`{name}=` must be {' or '.join(choices)}, not {value!r}")

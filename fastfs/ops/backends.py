@@ -41,6 +41,7 @@ OPS = (
     "heads",
     "product",
     "signatures",
+    "encoder",
 )
 
 # Process-wide, not a ContextVar: that would break full-graph compilation.

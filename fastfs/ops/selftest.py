@@ -18,6 +18,10 @@ from fastfs.ops.backends import OPS, in_this_thread
 from fastfs.ops.choices.function import choose
 from fastfs.ops.distance_head.function import distance_head
 from fastfs.ops.draw.function import draw
+from fastfs.ops.encoder import reference as transformer
+from fastfs.ops.encoder.cpu import Engine
+from fastfs.ops.encoder.function import encode, engine_takes
+from fastfs.ops.encoder.spec import Spec
 from fastfs.ops.episodes.function import HEADS, score_episodes
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.heads.function import bd_cspn, laplacian_shot, logistic, soft_kmeans, tim
@@ -50,6 +54,7 @@ USUAL_SIZES = {
     "heads": (100,),
     "product": (25, 300, 25),
     "signatures": (),
+    "encoder": (),
 }
 
 
@@ -177,7 +182,21 @@ def _problems(seed: int) -> dict[str, list[Problem]]:
                 (state, table, ids, normal(20, 2), torch.arange(0, 17, 2), torch.arange(2)),
             ),
         ],
+        "encoder": [_encoder_problem(normal, ids, offsets.unique())],
     }
+
+
+def _encoder_problem(normal: Callable[..., Tensor], ids: Tensor, offsets: Tensor) -> Problem:
+    spec = Spec(60, positions=16, hidden=32, inner=40, heads=2, layers=2, epsilon=0, pooling="mean")
+    weights = {name: normal(*shape) * 3 for name, shape in spec.shapes()}
+
+    def encoded(updates: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
+        own = {name: each.to(updates) for name, each in weights.items()}
+        if engine_takes(updates):
+            return encode(Engine(spec, own, "float32", trains=True), ids, offsets, 0, updates)
+        return transformer.forward(spec, own, ids, offsets, 0, updates)
+
+    return encoded, (10 * normal(3, sum(spec.factors().values())), ids, offsets)
 
 
 def _frozen(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:

@@ -185,3 +185,10 @@ def test_the_encoder_is_split_by_stage():
     )
     assert sum(stage["share"] for stage in stages.values()) == pytest.approx(1)
     assert "per text" in profile("encoder", "--encoder", SENTENCE_MODEL)
+
+
+def test_the_encoders_training_step_has_a_stage_for_its_updates():
+    found = json.loads(profile("encoder --backward --json", "--encoder", SENTENCE_MODEL))
+    stages = {stage["name"]: stage["seconds"] for stage in found["stages"]}
+    assert found["backward"] and 0 < found["share_of_limit"] < 1
+    assert stages["low-rank updates"] > 0 and stages["attention"] > 0

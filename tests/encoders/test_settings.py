@@ -42,9 +42,7 @@ def either(request, folder):
 
 @pytest.fixture
 def int8_by_default(monkeypatch):
-    monkeypatch.setattr(
-        native.NativeModel, "_choose", lambda self, given: self._build(given, "int8")
-    )
+    monkeypatch.setattr(native.NativeModel, "_choose", lambda self: self._build("int8"))
 
 
 def test_prompts_by_name_by_text_and_by_default(either):

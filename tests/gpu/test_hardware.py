@@ -1,9 +1,12 @@
 """What only a real GPU can show."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from gpu import workloads
 from oracles import assert_near, lstm_weights, offsets_of
+from sentence_toy import TEXTS, gradients, trained_encoder
 
 import fastfs
 from fastfs import ops
@@ -20,8 +23,20 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def test_cuda_tensors_get_our_kernels():
     for op, sizes in selftest.USUAL_SIZES.items():
         kernel = backends.describe(op, torch.device("cuda"), torch.float32, *sizes)
-        cpu_only = op in ("path", "choices", "heads", "product", "signatures")
+        cpu_only = op in ("path", "choices", "heads", "product", "signatures", "encoder")
         assert kernel == ("cuda" if op == "draw" else "reference" if cpu_only else "triton")
+
+
+def test_a_sentence_model_gives_the_cpus_vectors_and_gradients():
+    folder = Path(__file__).parents[1] / "classify/fixtures/sentence-model"
+    on_gpu, on_cpu = (fastfs.SentenceEncoder(folder, device=each) for each in ("cuda", "cpu"))
+    assert on_gpu.runs_on.startswith("native (PyTorch on cuda")
+    torch.testing.assert_close(on_gpu.encode(TEXTS).cpu(), on_cpu.encode(TEXTS), atol=1e-4, rtol=0)
+    model = trained_encoder(folder)
+    wanted = gradients(model)
+    assert (gradients(model.cuda()).cpu() - wanted).norm() < 1e-4 * wanted.norm()
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.cosine_similarity(gradients(model).cpu(), wanted, dim=0) > 0.98
 
 
 @pytest.mark.parametrize("name", workloads.EVERY)

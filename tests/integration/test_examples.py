@@ -37,7 +37,7 @@ def test_finetune_minilm(example):
     printed, names = example("finetune_minilm.py", "--steps", "2")
     before, after = means(printed)
     assert min(before, after) > 0.6
-    assert names["encoder"].embeddings.word_embeddings.weight.grad.any()
+    assert all(parameter.grad.any() for parameter in names["encoder"].parameters())
 
 
 def test_new_head(example):

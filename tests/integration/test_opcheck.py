@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fastfs
 import fastfs.nn
 from fastfs.ops import selftest
+from fastfs.ops.encoder.cpu import ENGINES
 from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.signal.function import token_signal
 
@@ -18,6 +19,7 @@ OPERATORS = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("fastfs::")
 )
+KEPT_ENGINES = {}  # a recorded call of the encoder holds only its engine's key
 
 
 class Recorder(TorchDispatchMode):
@@ -27,6 +29,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator.namespace == "fastfs":
+            KEPT_ENGINES.update(ENGINES)
             self.calls.setdefault(operator.name().removeprefix("fastfs::"), []).append(args)
         return operator(*args, **(kwargs or {}))
 
@@ -57,7 +60,7 @@ def recorded_calls():
         sampler.sample(3, 2)
         for head in ("ridge", "logistic", "soft-kmeans", "tim"):
             fastfs.evaluate(torch.randn(12, 4), sampler, episodes=3, head=head)
-        for op in ("choices", "signatures"):
+        for op in ("choices", "signatures", "encoder"):
             selftest.error(op, "auto", torch.device("cpu"))
     return recorder.calls
 

@@ -25,7 +25,8 @@ def calls():
             if name.endswith(("_forward", "_backward")):
                 patch.setattr(extension, name, partial(record, name, getattr(extension, name)))
         selftest.errors("native", torch.device("cpu"))
-    assert {f"{op}_forward" for op in {*backends.OPS} - {"heads", "signatures"}} <= set(found)
+    named_otherwise = {"heads", "signatures", "encoder"}
+    assert {f"{op}_forward" for op in {*backends.OPS} - named_otherwise} <= set(found)
     return found
 
 

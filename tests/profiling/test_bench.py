@@ -10,6 +10,7 @@ import bench_toy
 import pytest
 import torch
 from PIL import Image
+from sklearn.metrics import accuracy_score
 
 sys.path.append(str(Path(__file__).parents[2]))  # bench/ is not installed with the package
 
@@ -26,6 +27,7 @@ SCRIPTS = sorted(
     if "__main__" in path.read_text("utf-8") and path.name != "publish.py"  # which is tested below
 )
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+TINY = str(ROOT / "tests/classify/fixtures/sentence-model")
 # Each script's arguments, in the folder of bench_toy's data, and the constants to make smaller.
 SMALL = {
     "bench.speed.ops": ("--seconds 0 --plot plot.svg", {}),
@@ -41,6 +43,15 @@ SMALL = {
     "bench.speed.heads": ("--seconds 0 logistic bd-cspn", {"BATCHES": (1, 2)}),
     "bench.speed.encoder": ("--rounds 1 --thin 2", {}),
     "bench.speed.survey": ("ops episodes text classifier oov --sizes small --seconds 0", {}),
+    "bench.speed.tuning": (
+        "--rounds 1 --texts 2",
+        {
+            "JOBS": dict.fromkeys(
+                ["MiniLM, Banking77", "e5-small-v2, AG News"], (TINY, "banking77")
+            ),
+            "MANY": 4,
+        },
+    ),
     "bench.speed.waits": ("--words 50 --trials 1", {}),
     "bench.speed.many_episodes": ("--episodes 100", {"LIMIT": float("inf")}),
     "bench.accuracy.row_intervals": ("--studies 1 --resamples 2", {"TRUTH": (50, 100)}),
@@ -49,6 +60,15 @@ SMALL = {
         {"VALIDATION_EPISODES": 2, "TEST_EPISODES": 2, "TASKS": [(2.0, 1)]},
     ),
     "bench.accuracy.encoder": (f"--models {MODEL} --thin 3", {}),
+    "bench.accuracy.tuning": (
+        "--out runs/tuning --seeds 2 --steps 1",
+        {
+            "TUNED": MODEL,
+            "MODELS": [MODEL],
+            "DATA": dict.fromkeys(["Emotion", "AmazonCF"], ("banking77", accuracy_score)),
+            "SHOT": 3,
+        },
+    ),
     "bench.accuracy.mislabelled": ("classification/banking77/train_5.csv", {"DRAWS": 1}),
     "bench.accuracy.classifier_table": ("classification/banking77 --shots 5 --draws 1", {}),
     "bench.accuracy.classifier_tasks": (
@@ -107,7 +127,7 @@ def test_a_script_saves_figures_under_the_published_columns(name, toy_data, tmp_
         rows = results.read(table, tmp_path)
         assert rows and all(row["Machine"] for row in rows)
         if (results.FOLDER / f"{table}.csv").exists():
-            filled = {column for column, cell in results.read(table)[0].items() if cell}
+            filled = {c for row in results.read(table)[:1] for c, cell in row.items() if cell}
             # A sentence model, which is the one tried here, has no loss.
             assert {c for c in filled if not c.startswith("Loss on")} <= set(rows[0]), table
 

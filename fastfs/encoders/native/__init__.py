@@ -1,1 +1,1 @@
-"""Sentence models on the C++ encoder, read straight from a sentence-transformers folder."""
+"""Sentence models that fastfs runs itself, read straight from a sentence-transformers folder."""

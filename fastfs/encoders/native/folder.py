@@ -10,21 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastfs.encoders.native.families import FAMILIES, Family
 from fastfs.errors import InputError
+from fastfs.ops.encoder.spec import Spec
 from fastfs.text.streams import read_json
 
 WEIGHTS_FILE = "model.safetensors"
+MODULES_FILE = "modules.json"
+PROMPTS_FILE = "config_sentence_transformers.json"
 Size = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
 Settings = TypeVar("Settings")
 
-_MODEL_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet")
-_DISTILBERT_NAMES = {
-    "dim": "hidden_size",
-    "hidden_dim": "intermediate_size",
-    "n_layers": "num_hidden_layers",
-    "n_heads": "num_attention_heads",
-    "activation": "hidden_act",
-}
 _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "Identity": torch.clone,
@@ -60,13 +56,7 @@ class Architecture(msgspec.Struct):
     layer_norm_eps: Annotated[float, msgspec.Meta(ge=0)] = 1e-12
     pad_token_id: int | None = 1
     tokenizer_class: str | None = None
-
-    @property
-    def padding_id(self) -> int:
-        """The id from which positions count on, or -1 where they start at zero."""
-        if self.model_type in ("bert", "distilbert"):
-            return -1
-        return 1 if self.model_type == "mpnet" or self.pad_token_id is None else self.pad_token_id
+    distance_buckets: int = 0  # only a family sets it
 
 
 class Reading(msgspec.Struct):
@@ -109,10 +99,35 @@ class Description:
     pools_prompt: bool = True
     after_pooling: list[Dense | None] = field(default_factory=list)  # None normalises
 
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.architecture.model_type]
+
+    @property
+    def spec(self) -> Spec:
+        config = self.architecture
+        return Spec(
+            vocabulary=config.vocab_size,
+            positions=config.max_position_embeddings,
+            hidden=config.hidden_size,
+            inner=config.intermediate_size,
+            heads=config.num_attention_heads,
+            layers=config.num_hidden_layers,
+            epsilon=config.layer_norm_eps,
+            pooling=self.pooling,
+            padding_id=1 if config.pad_token_id is None else config.pad_token_id,
+            token_types=config.type_vocab_size,
+            distance_buckets=config.distance_buckets,
+        )
+
+    def later_modules(self) -> dict[str, Dense | None]:
+        """Those after pooling, by the names that their weights go under."""
+        return {f"after_pooling.{number}": each for number, each in enumerate(self.after_pooling)}
+
 
 def describe(folder: Path) -> Description:
     """A folder with no list of modules is a transformer and mean pooling."""
-    listing = folder / "modules.json"
+    listing = folder / MODULES_FILE
     if not listing.is_file():
         return _transformer(folder)
     modules = convert(read_json(listing), list[_Module], listing)
@@ -126,7 +141,7 @@ def describe(folder: Path) -> Description:
         if kind == "Normalize":
             refuse_unusual(read_settings(path), (), _USUAL_AFTER_POOLING)
         found.after_pooling.append(_dense(path) if kind == "Dense" else None)
-    settings = read_settings(path := folder / "config_sentence_transformers.json")
+    settings = read_settings(path := folder / PROMPTS_FILE)
     refuse_unless(settings, model_type="SentenceTransformer", truncate_dim=None)
     found.prompts = convert(settings, Prompts, path)
     return found
@@ -169,11 +184,9 @@ def _class_name(path: str, package: str) -> str:
 
 def _transformer(folder: Path) -> Description:
     config = read_settings(path := folder / "config.json", needed=True)
-    if config.get("model_type") not in _MODEL_TYPES:
+    if (family := FAMILIES.get(str(config.get("model_type")))) is None:
         raise Unsupported(f"its architecture is {config.get('model_type')}")
-    if config["model_type"] == "distilbert":
-        config = {_DISTILBERT_NAMES.get(key, key): value for key, value in config.items()}
-        config.pop("layer_norm_eps", None)  # it has no such setting
+    config = {family.renamed.get(key, key): value for key, value in config.items()} | family.fixed
     refuse_unless(config, hidden_act="gelu", position_embedding_type="absolute", is_decoder=False)
     refuse_unless(
         config, auto_map=None, quantization_config=None, relative_attention_num_buckets=32

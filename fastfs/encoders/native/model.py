@@ -1,8 +1,8 @@
-"""A sentence model on the C++ encoder: tokens, layers, pooling, and the modules after it."""
+"""A sentence model that fastfs runs itself: tokens, layers, pooling, and the modules after it."""
 
-import warnings
+import copy
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.encoders import windows
-from fastfs.encoders.native.folder import WEIGHTS_FILE, Dense, Unsupported, describe
+from fastfs.encoders.native.folder import Unsupported, describe
 from fastfs.encoders.native.tokens import open_tokenizer
-from fastfs.encoders.native.weights import WeightsFile, encoder_arguments
+from fastfs.encoders.native.weights import Checkpoint
 from fastfs.errors import InputError
-from fastfs.ops.native import extension
+from fastfs.ops import native
+from fastfs.ops.encoder import cpu, reference
+from fastfs.ops.encoder.function import encode
+from fastfs.ops.encoder.spec import Weights
+from fastfs.ops.tensors import no_autocast
 
-# The order of Stage in csrc/encoder/encoder.h.
-STAGES = ("embeddings", "linear layers", "attention", "quantising", "layer norms", "pooling")
+CPU = torch.device("cpu")
 _NARROWEST_INT8 = 128  # quantised rows are filled up to a multiple of this
 _MOST_INT8_ERROR = 0.01  # of the variance among the probes' vectors
 _PROBES = [
@@ -34,43 +37,84 @@ _PROBES = [
 
 
 class NativeModel:
-    """Raises Unsupported for a model that it does not cover, and InputError for a damaged one."""
+    """It runs on the C++ engine on a CPU, and in PyTorch on other devices or without the extension.
+
+    It raises Unsupported for a model that it does not cover, and InputError for a damaged one.
+    """
 
     keeps_end = False  # of a text that is cut
+    checkpoint: Checkpoint
+    precision: str
+    _engine: cpu.Engine | None
+    _placed: dict[tuple[torch.device, torch.dtype], Weights]
 
-    def __init__(self, folder: Path, precision: str) -> None:
-        if extension is None:
+    def __init__(self, folder: Path, precision: str, device: torch.device = CPU) -> None:
+        if precision == "int8" and native.extension is None:
             raise Unsupported("fastfs was installed without its compiled extension")
         self.description = model = describe(folder)
+        self.spec = model.spec
         self.tokenizer, self.max_tokens = open_tokenizer(model)
         self.tokenizer.enable_truncation(self.max_tokens)
         self.prompts = model.prompts.prompts
         self.default_prompt = self.prompts.get(model.prompts.default_prompt_name or "")
         self.normalises = model.after_pooling[-1:] == [None]
-        self._checkpoints = [WeightsFile(model.transformer / WEIGHTS_FILE)]
-        self._steps, self.dim = [], model.architecture.hidden_size
-        for module in model.after_pooling:
-            self._steps.append(
-                partial(F.normalize, dim=1) if module is None else self._dense(module)
-            )
-        arguments = encoder_arguments(self._checkpoints[0], model.architecture)
-        if precision == "auto":
-            self._choose(arguments)
-        else:
-            self._build(arguments, precision)
+        self._load(Checkpoint(model), precision, device)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_encoder"}
+        """The weights are packed again, for the processor that the copy runs on."""
+        return vars(self) | {"_engine": None, "_placed": {}}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """The weights are packed again, for the processor that this copy runs on."""
-        vars(self).update(state)
-        self._build(
-            encoder_arguments(self._checkpoints[0], self.description.architecture), self.precision
-        )
+    def __deepcopy__(self, memo: dict[int, Any]) -> "NativeModel":
+        return self  # it never changes once it is in use
+
+    def with_checkpoint(
+        self, checkpoint: Checkpoint, precision: str, device: torch.device
+    ) -> "NativeModel":
+        """The same model with other weights."""
+        made = copy.copy(self)
+        made._load(checkpoint, precision, device)
+        return made
+
+    def prepare_to_train(self, *, on_engine: bool) -> None:
+        """Gives the engine a backward pass, and ends all dependence on the weights' files.
+
+        Unless training is to start `on_engine`, that is packed only if a call comes to need it.
+        """
+        with torch.inference_mode(False):
+            self.checkpoint = self.checkpoint.replaced({})
+        self._trains, self._engine, self._placed = True, None, {}
+        if on_engine:
+            self._build(self.precision)
+
+    @property
+    def has_engine(self) -> bool:
+        return self.device.type == "cpu" and native.extension is not None
+
+    @property
+    def engine(self) -> cpu.Engine:
+        if self._engine is None:
+            weights = self.weights_on(CPU) if self._trains else self.checkpoint.weights()
+            self._engine = cpu.Engine(self.spec, weights, self.precision, trains=self._trains)
+        return self._engine
+
+    @property
+    def kernel(self) -> str:
+        return self.engine.kernel if self.has_engine else f"PyTorch on {self.device}"
+
+    def weights_on(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Weights:
+        """The frozen weights there, for PyTorch to run. Only the latest place's are kept."""
+        if (found := self._placed.get((device, dtype))) is None:
+            # Training could not use tensors that a first validation had made in inference mode.
+            with torch.inference_mode(False):
+                weights = self.checkpoint.weights().items()
+                found = {
+                    name: each.to(device, dtype, copy=not self._trains) for name, each in weights
+                }
+            self._placed = {(device, dtype): found}
+        return found
 
     def parameters(self) -> Iterator[Tensor]:
-        return (each.float() for file in self._checkpoints for each in file.used.values())
+        return (each.float() for each in self.checkpoint.used())
 
     @cached_property
     def uncut(self) -> Any:
@@ -86,11 +130,20 @@ class NativeModel:
     ) -> tuple[Tensor, list[bool]]:
         """Vectors [texts, dim], and which texts were cut. With `skip_cut`, those get no row."""
         ids, offsets, cut = self.tokenize([prompt + text for text in texts], skip_cut)
-        skipped = 0
-        if prompt and not self.description.pools_prompt:
-            closing = self.tokenizer.encode(prompt).special_tokens_mask
-            skipped = len(closing) - sum(closing[-1:])
-        return self.finish(self.pool(ids, offsets, skipped)), cut
+        skipped = self.unpooled_tokens(prompt)
+        if self.has_engine:
+            return self.finish(encode(self.engine, ids, offsets, skipped)), cut
+        weights = self.weights_on(self.device)
+        with no_autocast(weights["words.weight"]):
+            pooled = reference.forward_in_batches(self.spec, weights, ids, offsets, skipped)
+            return self.finish(pooled, weights), cut
+
+    def unpooled_tokens(self, prompt: str) -> int:
+        """How many of the first tokens of a text with this prompt the pooling leaves out."""
+        if not prompt or self.description.pools_prompt:
+            return 0
+        closing = self.tokenizer.encode(prompt).special_tokens_mask
+        return len(closing) - sum(closing[-1:])
 
     def tokenize(
         self, texts: list[str], skip_cut: bool = False
@@ -102,75 +155,56 @@ class NativeModel:
         ]
         ids = np.fromiter(chain.from_iterable(rows), np.int64)
         offsets = np.fromiter(accumulate(map(len, rows), initial=0), np.int64)
+        if not all(rows) or ids.max(initial=0) >= self.spec.vocabulary:
+            raise InputError(
+                f"the tokenizer in {self.description.transformer} does not fit its model: a text "
+                f"must have a token, and each must be one of the model's {self.spec.vocabulary}"
+            )
         return torch.from_numpy(ids), torch.from_numpy(offsets), cut
 
-    def pool(
-        self, ids: Tensor, offsets: Tensor, skipped: int = 0, seconds: Tensor | None = None
-    ) -> Tensor:
-        """[documents, hidden]. Each thread adds its time in each of STAGES to `seconds`."""
-        pooling = self.description.pooling
-        shape = (len(offsets) - 1, self.description.architecture.hidden_size)
-        out = torch.empty(shape, dtype=torch.float32, device="cpu")
-        try:
-            self._encoder.encode(
-                ids, offsets, pooling, skipped, out, seconds, torch.get_num_threads()
-            )
-        except (IndexError, ValueError) as error:
-            folder = self.description.transformer
-            raise InputError(
-                f"the tokenizer in {folder} does not fit its model: {error}"
-            ) from error
-        return out
+    def finish(self, pooled: Tensor, weights: Weights | None = None) -> Tensor:
+        """Runs the modules after pooling, on the frozen weights unless others are given.
 
-    def finish(self, pooled: Tensor) -> Tensor:
-        """In float64, whose rounding is too fine for the size of a batch to show in float32."""
-        vectors = pooled.double()
-        for step in self._steps:
-            vectors = step(vectors)
-        return vectors.float()
+        A CPU does so in float64, whose rounding is too fine for the size of a batch to show.
+        """
+        vectors = pooled.double() if pooled.is_cpu else pooled
+        weights = self._later_weights if weights is None else weights
+        for name, dense in self.description.later_modules().items():
+            if dense is None:
+                vectors = F.normalize(vectors, dim=1)
+                continue
+            bias = weights[f"{name}.bias"].to(vectors) if dense.has_bias else None
+            vectors = F.linear(vectors, weights[f"{name}.weight"].to(vectors), bias)
+            vectors = dense.activation(vectors)
+        return vectors.to(pooled.dtype)
 
-    def _dense(self, module: Dense) -> Any:
-        self._checkpoints.append(file := WeightsFile(module.weights))
-        if module.shape[1] != self.dim:
-            raise file.mismatch(f"it takes {module.shape[1]} numbers, and is given {self.dim}")
-        self.dim = module.shape[0]
-        weight = file.tensor("linear.weight", *module.shape).double()
-        bias = file.tensor("linear.bias", self.dim).double() if module.has_bias else None
-        return partial(_apply_dense, module, weight, bias)
+    def _load(self, checkpoint: Checkpoint, precision: str, device: torch.device) -> None:
+        """int8 runs on the CPU for every device."""
+        self.checkpoint, self.dim, self._trains = checkpoint, checkpoint.dim, False
+        self.device = CPU if precision == "int8" else device
+        self._placed = {}
+        with torch.inference_mode(False):
+            later = checkpoint.weights("after_pooling.")
+            self._later_weights = {name: each.double() for name, each in later.items()}
+        if precision == "auto":
+            self._choose()
+        else:
+            self._build(precision)
 
-    def _build(self, arguments: tuple[Any, ...], precision: str) -> None:
-        isa = extension.current_isa()
-        multiplier = int8_multiplier(isa) if precision == "int8" else "float32"
-        self._encoder = extension.Encoder(*arguments, multiplier, torch.get_num_threads())
-        self.precision: str = precision
-        self.kernel = f"{isa} {multiplier}"
+    def _build(self, precision: str) -> None:
+        """The weights are copied now, since their file could be overwritten."""
+        self.precision, self._engine = precision, None
+        _ = self.engine if self.has_engine else self.weights_on(self.device)
 
-    def _choose(self, arguments: tuple[Any, ...]) -> None:
+    def _choose(self) -> None:
         """Takes int8 if it is the faster, and if its vectors of a few texts stay close."""
-        self._build(arguments, "float32")
-        slow = int8_multiplier(extension.current_isa()) == "portable"
-        if slow or self.description.architecture.hidden_size < _NARROWEST_INT8:
+        self._build("float32")
+        if not self.has_engine or self.spec.hidden < _NARROWEST_INT8:
+            return
+        if cpu.int8_multiplier(native.extension.current_isa()) == "portable":
             return
         exact = self.encode(_PROBES)[0]
-        self._build(arguments, "int8")
+        self._build("int8")
         error = (self.encode(_PROBES)[0] - exact).square().mean()
         if not error <= _MOST_INT8_ERROR * exact.var(0).mean():
-            self._build(arguments, "float32")
-
-
-def _apply_dense(module: Dense, weight: Tensor, bias: Tensor | None, vectors: Tensor) -> Tensor:
-    return module.activation(F.linear(vectors, weight, bias))
-
-
-@cache
-def int8_multiplier(isa: str) -> str:
-    """The fastest that gives a scalar loop's sums under `isa`, which must be the current one."""
-    for multiplier in extension.int8_multipliers():
-        if extension.multiplier_agrees(multiplier):
-            return multiplier
-        warnings.warn(
-            f"the {isa} {multiplier} kernel gives wrong sums on this machine, so a slower "
-            "one is used; please report this",
-            stacklevel=2,
-        )
-    raise RuntimeError('no int8 kernel works on this machine; use `precision="float32"`')
+            self._build("float32")

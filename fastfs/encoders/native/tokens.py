@@ -27,13 +27,6 @@ from fastfs.text import hub
 
 Settings = dict[str, Any]
 
-_USUAL_CLASS = {
-    "bert": "BertTokenizer",
-    "distilbert": "BertTokenizer",
-    "mpnet": "MPNetTokenizer",
-    "roberta": "RobertaTokenizer",
-    "xlm-roberta": "XLMRobertaTokenizer",
-}
 _FILE_AS_IT_IS = ("PreTrainedTokenizer", "TokenizersBackend")
 _BERT_TOKENS = {
     f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")
@@ -93,7 +86,7 @@ def open_tokenizer(model: Description) -> tuple[Any, int]:
         file = msgspec.json.decode(path.read_bytes(), type=_File)
     settings = _read_tokenizer_settings(folder, file)
     named = settings.get("tokenizer_class") or architecture.tokenizer_class
-    kind = str(named or _USUAL_CLASS[architecture.model_type]).removesuffix("Fast")
+    kind = str(named or model.family.tokenizer_class).removesuffix("Fast")
     if kind not in (*_CLASSES, *_FILE_AS_IT_IS):
         raise Unsupported(f"its tokenizer_class is {named}")
     build, special_tokens = _CLASSES.get(kind, (None, {}))
@@ -109,8 +102,7 @@ def open_tokenizer(model: Description) -> tuple[Any, int]:
     )
     if stated is not None and not (isinstance(stated, int | float) and stated >= 1):
         raise InputError(f"the model_max_length in {folder} must be a count, not {stated!r}")
-    positions = architecture.max_position_embeddings
-    return tokenizer, windows.token_limit(stated, positions, architecture.padding_id)
+    return tokenizer, windows.token_limit(stated, model.spec.positions, model.spec.padding_id)
 
 
 def _read_tokenizer_settings(folder: Path, file: _File) -> Settings:

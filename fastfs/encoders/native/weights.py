@@ -1,118 +1,110 @@
-"""Each architecture's tensors, checked against its settings and arranged for the C++ encoder."""
+"""A model's stored tensors as the weights of its Spec, and the way back for tuned weights."""
 
-import math
+import copy
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastfs.encoders.native.folder import Architecture
+from fastfs.encoders.native.folder import WEIGHTS_FILE, Description
 from fastfs.errors import InputError
-
-# A layer's prefix, then its query, key, value, merge, norm, expand, contract and norm.
-_FEED = ("intermediate.dense", "output.dense", "output.LayerNorm")
-_BERT = (
-    "encoder.layer",
-    *(f"attention.self.{name}" for name in ("query", "key", "value")),
-    *("attention.output.dense", "attention.output.LayerNorm", *_FEED),
-)
-_LAYER_NAMES = {
-    "distilbert": (
-        "transformer.layer",
-        *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
-        *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
-    ),
-    "mpnet": (
-        "encoder.layer",
-        *(f"attention.attn.{name}" for name in "qkvo"),
-        *("attention.LayerNorm", *_FEED),
-    ),
-}
-_WORDS = "embeddings.word_embeddings.weight"
+from fastfs.ops.encoder.spec import Weights
 
 
-class WeightsFile:
-    """A safetensors file's tensors in float32. They may be views of the file."""
+class Checkpoint:
+    """The safetensors files of a transformer and its Dense modules, checked against their settings.
 
-    def __init__(self, path: Path) -> None:
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-
-        self.path = path
-        try:
-            stored = load_file(path)
-        except (SafetensorError, OSError) as error:
-            raise InputError(f"{path} is damaged or cut short: {error}") from error
-        # A model saved with a task's head has a prefix, and an old one other names for its norms.
-        prefix = next((key.removesuffix(_WORDS) for key in stored if key.endswith(_WORDS)), "")
-        self._tensors = {
-            key.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
-            for key, tensor in stored.items()
-        }
-        self.used: dict[str, Tensor] = {}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
-
-    def tensor(self, name: str, *shape: int) -> Tensor:
-        found = self._tensors.get(name)
-        if found is None:
-            raise self.mismatch(f"it has no tensor {name}")
-        if found.shape != shape or not found.is_floating_point():
-            raise self.mismatch(
-                f"{name} is {found.dtype} {list(found.shape)}, not floats {list(shape)}"
-            )
-        self.used[name] = found
-        return found.float()
-
-    def affine(self, name: str, *shape: int) -> tuple[Tensor, Tensor]:
-        return self.tensor(f"{name}.weight", *shape), self.tensor(f"{name}.bias", shape[0])
-
-    def mismatch(self, cause: str) -> InputError:
-        return InputError(f"{self.path} does not match the config.json beside it: {cause}")
-
-
-def encoder_arguments(checkpoint: WeightsFile, model: Architecture) -> tuple[Any, ...]:
-    """What `extension.Encoder` takes before its multiplier."""
-    hidden, heads = model.hidden_size, model.num_attention_heads
-    longest = model.max_position_embeddings
-    # A copy, because the encoder goes on reading it, and its file could be overwritten.
-    words = checkpoint.tensor(_WORDS, model.vocab_size, hidden).clone()
-    positions = checkpoint.tensor("embeddings.position_embeddings.weight", longest, hidden)
-    if hidden % heads or not -1 <= model.padding_id < longest - 1:
-        raise checkpoint.mismatch("its sizes do not allow that number of heads or that padding id")
-    bias = None
-    if model.model_type == "mpnet":
-        buckets = checkpoint.tensor("encoder.relative_attention_bias.weight", 32, heads)
-        bias = buckets[_distance_buckets(longest)].T.contiguous()
-    elif model.model_type != "distilbert":
-        name = "embeddings.token_type_embeddings.weight"
-        positions = positions + checkpoint.tensor(name, model.type_vocab_size, hidden)[:1]
-    parts: list[tuple[Tensor, ...]] = [checkpoint.affine("embeddings.LayerNorm", hidden)]
-    for number in range(model.num_hidden_layers):
-        parts += _layer(checkpoint, model, number)
-    affines = [tensor for part in parts for tensor in part]
-    return words, positions, affines, bias, heads, model.layer_norm_eps, model.padding_id
-
-
-def _layer(checkpoint: WeightsFile, model: Architecture, number: int) -> list[tuple[Tensor, ...]]:
-    prefix, *names = _LAYER_NAMES.get(model.model_type, _BERT)
-    hidden, inner = model.hidden_size, model.intermediate_size
-    shapes = [*[(hidden, hidden)] * 4, (hidden,), (inner, hidden), (hidden, inner), (hidden,)]
-    parts = [
-        checkpoint.affine(f"{prefix}.{number}.{name}", *shape)
-        for name, shape in zip(names, shapes, strict=True)
-    ]
-    return [tuple(map(torch.cat, zip(*parts[:3], strict=True))), *parts[3:]]
-
-
-def _distance_buckets(longest: int) -> Tensor:
-    """MPNet's bucket for each query position minus key position, from 1 - longest up.
-
-    Each direction has 16: one for each distance under 8, then logarithmic ones up to 128.
+    `files` has each one's tensors under their stored names. They may be views of the file.
     """
-    signed = torch.arange(1 - longest, longest)
-    distance = signed.abs()
-    far = 8 + (torch.log(distance.clamp(min=8) / 8) / math.log(16) * 8).long()
-    return 16 * (signed < 0) + torch.where(distance < 8, distance, far.clamp(max=15))
+
+    def __init__(self, model: Description) -> None:
+        self.files: dict[Path, dict[str, Tensor]] = {}
+        self._sources: dict[str, tuple[Path, list[str]]] = {}  # of each weight
+        self._add_transformer(model)
+        self.dim = model.spec.hidden
+        for name, dense in model.later_modules().items():
+            if dense is None:
+                continue
+            self.files[dense.weights] = _load(dense.weights)
+            if dense.shape[1] != self.dim:
+                cause = f"it takes {dense.shape[1]} numbers, and is given {self.dim}"
+                raise _mismatch(dense.weights, cause)
+            self.dim = dense.shape[0]
+            self._add(f"{name}.weight", dense.shape, dense.weights, ["linear.weight"])
+            if dense.has_bias:
+                self._add(f"{name}.bias", dense.shape[:1], dense.weights, ["linear.bias"])
+
+    def weights(self, prefix: str = "") -> dict[str, Tensor]:
+        """Those whose names start so, in float32. Some may be the stored tensors themselves."""
+        pieces = {name: self._pieces(name) for name in self._sources if name.startswith(prefix)}
+        return {
+            name: (each[0] if len(each) == 1 else torch.cat(each)).float()
+            for name, each in pieces.items()
+        }
+
+    def used(self) -> Iterator[Tensor]:
+        """The stored tensors that the weights are made of."""
+        return (piece for name in self._sources for piece in self._pieces(name))
+
+    def replaced(self, weights: Weights) -> "Checkpoint":
+        """A copy in float32 that has these `weights`, and no longer depends on the files."""
+        new: dict[tuple[Path, str], Tensor] = {}
+        for name, weight in weights.items():
+            path, keys = self._sources[name]
+            pieces = weight.split([len(each) for each in self._pieces(name)])
+            new.update(((path, key), piece) for key, piece in zip(keys, pieces, strict=True))
+        made = copy.copy(self)
+        made.files = {
+            path: {key: _own(new.get((path, key), tensor)) for key, tensor in stored.items()}
+            for path, stored in self.files.items()
+        }
+        return made
+
+    def _pieces(self, name: str) -> list[Tensor]:
+        path, keys = self._sources[name]
+        return [self.files[path][key] for key in keys]
+
+    def _add_transformer(self, model: Description) -> None:
+        path, spec, family = model.transformer / WEIGHTS_FILE, model.spec, model.family
+        stored = self.files[path] = _load(path)
+        # A model saved with a task's head has a prefix, and an old one other names for its norms.
+        (words,) = family.stored_names("words.weight")
+        prefix = next((key.removesuffix(words) for key in stored if key.endswith(words)), "")
+        keys = {
+            key.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): key
+            for key in stored
+        }
+        for name, shape in spec.shapes():
+            self._add(name, shape, path, [keys.get(key, key) for key in family.stored_names(name)])
+        if spec.hidden % spec.heads or not -1 <= spec.padding_id < spec.positions - 1:
+            raise _mismatch(path, "its sizes do not allow that number of heads or that padding id")
+
+    def _add(self, name: str, shape: tuple[int, ...], path: Path, keys: list[str]) -> None:
+        wanted = [shape[0] // len(keys), *shape[1:]]
+        for key in keys:
+            if (found := self.files[path].get(key)) is None:
+                raise _mismatch(path, f"it has no tensor {key}")
+            if list(found.shape) != wanted or not found.is_floating_point():
+                cause = f"{key} is {found.dtype} {list(found.shape)}, not floats {wanted}"
+                raise _mismatch(path, cause)
+        self._sources[name] = path, keys
+
+
+def _load(path: Path) -> dict[str, Tensor]:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        return load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is damaged or cut short: {error}") from error
+
+
+def _own(tensor: Tensor) -> Tensor:
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _mismatch(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} does not match the config.json beside it: {cause}")

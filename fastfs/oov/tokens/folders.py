@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -60,19 +59,18 @@ class Pretrained:
 
     def save(self, out: Path) -> None:
         """Write the new or empty folder `out`, which appears whole or not at all."""
-        with hub.reporting(f"cannot save to {out}"), hub.without_progress_bars():
-            out = out.resolve()
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=out.parent, prefix=".fastfs-") as temporary:
-                draft = Path(temporary, "model")
-                weights = self.model.state_dict() | self.unused
-                self.model.save_pretrained(draft / self.modules[0], state_dict=weights)
-                self.tokenizer.save_pretrained(draft / self.modules[0])
-                for file in self._sentence_files():
-                    copy = draft / file.relative_to(self.source)
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
-                draft.replace(out)
+        with (
+            storage.atomic_folder(out) as draft,
+            hub.reporting(f"cannot save to {out}"),
+            hub.without_progress_bars(),
+        ):
+            weights = self.model.state_dict() | self.unused
+            self.model.save_pretrained(draft / self.modules[0], state_dict=weights)
+            self.tokenizer.save_pretrained(draft / self.modules[0])
+            for file in self._sentence_files():
+                copy = draft / file.relative_to(self.source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
 
     def _sentence_files(self) -> list[Path]:
         found = [self.source / name for name in _SENTENCE_FILES]
@@ -126,9 +124,7 @@ def save_with_tokens(
 
     Returns the words' ids, the number of tokens that there were, and the number that were added.
     """
-    storage.check_folder(out)
-    if out.is_dir() and any(out.iterdir()):  # another model's files might be loaded for this one's
-        raise InputError(f"cannot save to {out}: it is not empty; choose a new folder")
+    storage.check_empty(out)
     texts = list(texts)
     words = [_as_in_the_text(word, texts) for word in words]
     loaded = Pretrained.load(name)

@@ -9,22 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from sentence_toy import TEXTS, library_vectors
 
-from fastfs.encoders.native import model as native
 from fastfs.encoders.native.model import NativeModel
-from fastfs.errors import InputError
+from fastfs.ops.encoder import cpu
+from fastfs.ops.encoder.function import encode
 from fastfs.ops.native import extension
 
 ISAS = extension.available_isas()
 SHORT = TEXTS[:7]
-
-
-@pytest.fixture(autouse=True)
-def restored():
-    isa, threads = extension.current_isa(), torch.get_num_threads()
-    yield
-    extension.set_isa(isa)
-    torch.set_num_threads(threads)
-    native.int8_multiplier.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +44,7 @@ def test_int8_gives_the_same_bits_with_every_multiplier_from_avx2_up(wide, monke
     for isa in ISAS[1:]:
         extension.set_isa(isa)
         for multiplier in extension.int8_multipliers():
-            monkeypatch.setattr(native, "int8_multiplier", lambda _, chosen=multiplier: chosen)
+            monkeypatch.setattr(cpu, "int8_multiplier", lambda _, chosen=multiplier: chosen)
             found.append(NativeModel(wide, "int8").encode(SHORT)[0])
     monkeypatch.undo()
     assert len(found) > 1 and all(torch.equal(each, found[0]) for each in found)
@@ -61,7 +52,7 @@ def test_int8_gives_the_same_bits_with_every_multiplier_from_avx2_up(wide, monke
 
 @pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
 def test_a_multiplier_that_fails_its_check_is_passed_over(bert, monkeypatch):
-    native.int8_multiplier.cache_clear()
+    cpu.int8_multiplier.cache_clear()
     monkeypatch.setattr(extension, "multiplier_agrees", lambda multiplier: multiplier == "portable")
     with pytest.warns(UserWarning, match="gives wrong sums"):
         assert NativeModel(bert, "int8").kernel.endswith("portable")
@@ -94,7 +85,7 @@ def test_a_signal_ends_a_long_call(wide):
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 0.2)
-            model.pool(ids, offsets)
+            encode(model.engine, ids, offsets)
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert time.monotonic() - began < 10
@@ -106,8 +97,8 @@ def test_a_signal_ends_a_long_call(wide):
     [([-1], [0, 1]), ([10**6], [0, 1]), ([1], [0, 2]), ([1], [0, 0, 1]), ([1] * 153, [0, 153])],
 )
 def test_bad_ids_and_lengths_are_refused(bert, ids, offsets):
-    with pytest.raises(InputError, match="must"):
-        NativeModel(bert, "int8").pool(torch.tensor(ids), torch.tensor(offsets))
+    with pytest.raises((IndexError, ValueError), match="must"):
+        encode(NativeModel(bert, "int8").engine, torch.tensor(ids), torch.tensor(offsets))
 
 
 @pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")

@@ -1,0 +1,1 @@
+"""A whole transformer, from token ids to pooled vectors, with low-rank updates on its weights."""
