@@ -4,6 +4,7 @@ The tensor file is named after its checksum and config.json points to it, so rep
 config.json is the one step that switches a folder from the old model to the new.
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -101,15 +102,26 @@ def check_empty(folder: Path) -> None:
 
 @contextmanager
 def atomic_folder(folder: Path) -> Iterator[Path]:
-    """Yield a draft that becomes the new or empty `folder` once the block ends without an error."""
+    """Yield a draft whose files fill the new or empty `folder` if the block ends without error.
+
+    A folder that exists is kept, since it may be a mount point or someone's working directory.
+    """
     check_empty(folder)
     try:
         target = folder.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fastfs-") as temporary:
+        place = target if target.exists() else target.parent
+        place.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=place, prefix=".fastfs-") as temporary:
             (draft := Path(temporary, "model")).mkdir()
             yield draft
-            draft.replace(target)
+            if place != target:
+                draft.replace(target)
+                return
+            if len(os.listdir(target)) > 1:
+                raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+            # The weights come last, so that half of a model cannot be loaded.
+            for entry in sorted(draft.iterdir(), key=lambda each: each.suffix == ".safetensors"):
+                entry.replace(target / entry.name)
     except OSError as error:
         raise InputError(f"cannot save to {folder}: {error.strerror or error}") from error
 

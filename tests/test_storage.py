@@ -197,6 +197,24 @@ def test_check_writable_creates_nothing_and_refuses_a_file(tmp_path):
             storage.check_writable(folder)
 
 
+def test_atomic_folder_fills_an_empty_folder_and_does_not_replace_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = tmp_path.stat()
+    with pytest.raises(ZeroDivisionError), storage.atomic_folder(Path(".")) as draft:
+        (draft / "a").write_text(str(1 / 0))
+    with storage.atomic_folder(Path(".")) as draft:
+        (draft / "a").write_text("new")
+    assert os.listdir() == ["a"]
+    assert (tmp_path.stat().st_ino, tmp_path.stat().st_mode) == (before.st_ino, before.st_mode)
+
+
+def test_atomic_folder_spares_a_file_that_came_meanwhile(tmp_path):
+    with pytest.raises(InputError, match="not empty"), storage.atomic_folder(tmp_path) as draft:
+        (draft / "a").write_text("new")
+        (tmp_path / "a").write_text("another's")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["another's"]
+
+
 def test_atomic_write_keeps_the_old_file_until_the_end(tmp_path):
     path = tmp_path / "out.txt"
     path.write_text("old")
