@@ -82,6 +82,11 @@ def test_no_text_an_empty_one_and_one_past_the_limit(bert, rank):
     assert torch.equal(model(["a " * 148]), model(["a " * 10_000]))
 
 
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_no_text_gives_every_weight_a_gradient_of_zeros(kind, tmp_path):
+    assert not gradients(TrainableEncoder(save_transformer(tmp_path, kind), rank=None), []).any()
+
+
 def test_texts_that_are_tokenised_in_several_calls(bert, monkeypatch):
     model = trained_encoder(bert)
     wanted = model(TEXTS)
@@ -131,6 +136,17 @@ def test_a_half_precision_model_under_old_names_is_saved_in_float32(folder, tmp_
     model.save(tmp_path / "tuned")
     library = SentenceTransformer(str(tmp_path / "tuned"), device="cpu")
     assert_close(library.encode(TEXTS, convert_to_tensor=True), model(TEXTS))
+
+
+def test_a_saved_prompt_also_serves_where_the_model_had_none(folder, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    change_json(add_modules(folder) / "config_sentence_transformers.json", prompts={"query": "q: "})
+    model = trained_encoder(folder, prompt="the a: ")
+    model.save(tmp_path / "tuned")
+    library = SentenceTransformer(str(tmp_path / "tuned"), device="cpu")
+    assert_close(library.encode_document(TEXTS, convert_to_tensor=True), model(TEXTS))
+    assert library.prompts["query"] == "q: "
 
 
 def test_saving_replaces_nothing(folder):

@@ -33,7 +33,10 @@ class FolderTemplate:
         prompts = model.prompts.prompts
         if prompt != (prompts.get(model.prompts.default_prompt_name or "") or ""):
             name = next((key for key, text in prompts.items() if text == prompt), _PROMPT_NAME)
-            self._change(PROMPTS_FILE, prompts=prompts | {name: prompt}, default_prompt_name=name)
+            # encode_query and encode_document take these names, even where they are empty.
+            unset = [key for key in ("query", "document") if not prompts.get(key)]
+            prompts = prompts | dict.fromkeys([*unset, name], prompt)
+            self._change(PROMPTS_FILE, prompts=prompts, default_prompt_name=name)
 
     def write(self, out: Path, checkpoint: Checkpoint) -> None:
         """`out` appears whole or not at all."""

@@ -1,5 +1,6 @@
 """The transformer on the C++ engine, which holds its weights packed for this processor."""
 
+import math
 import warnings
 from functools import cache
 from itertools import count
@@ -76,9 +77,12 @@ class Engine:
     ) -> Tensor:
         """The gradient of `updates`. It works out the forward pass again."""
         out = updates.new_empty(updates.shape)
-        inputs = rows(ids), rows(offsets), rows(updates), skipped, grad.contiguous()
+        # Quantising squares the rows, so they must be of a moderate size. A power of two is exact.
+        exponent = math.frexp(grad.detach().abs().max() if grad.numel() else 0)[1]
+        scale = 2.0 ** min(max(exponent, -126), 126)
+        inputs = rows(ids), rows(offsets), rows(updates), skipped, (grad / scale).contiguous()
         self._packed.backward(*inputs, out, seconds, torch.get_num_threads())
-        return out
+        return out.mul_(scale)
 
 
 @cache

@@ -86,6 +86,8 @@ def _positions(spec: Spec, ids: Tensor, starts: Tensor) -> Tensor:
 
 def _attention_with_bias(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, bias: Tensor) -> Tensor:
     """ragged_attention takes no bias, so documents within a factor of two are padded together."""
+    if not len(q):
+        return q + k + v + bias.sum()  # so that each has a gradient, of zeros
     out, lengths = torch.zeros_like(q), offsets.diff()
     octaves = lengths.float().log2().ceil()
     for octave in octaves.unique():

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from sentence_toy import TEXTS, add_modules, change_json, gradients, trained_encoder
+from sentence_toy import TEXTS, add_modules, change_json, gradients, toy_loss, trained_encoder
 
 from fastfs.encoders.native.model import NativeModel
 from fastfs.ops.encoder import cpu
@@ -92,6 +92,14 @@ def test_a_gradient_that_is_not_finite_is_not_hidden(bert, precision):
     model = trained_encoder(bert, precision=precision)
     (model(FEW)[1, 0] * torch.inf).backward()
     assert not any(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("scale", [2.0**-70, 2.0**70])
+def test_an_int8_gradient_does_not_depend_on_the_size_of_the_loss(bert, scale):
+    model = trained_encoder(bert, precision="int8")
+    (toy_loss(model(FEW)) * scale).backward()
+    found = torch.cat([each.grad.flatten() for each in model.parameters()])
+    assert torch.equal(found / scale, gradients(model, FEW))
 
 
 def test_the_graph_holds_only_tokens_and_updates_and_outlives_the_model(bert):
