@@ -58,10 +58,10 @@ class InMemoryEncoder(SentenceEncoder):
     def as_options(self) -> dict[str, Any]:
         return {"encoder": self, "long": self.long}
 
-    def files(self) -> dict[str, Path]:
+    def saved_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(
-            f"{self.name} has no files to copy; `save` the tuned model, and give the classifier "
-            "that folder as its encoder"
+            f"{self.name} is only in memory, so a saved classifier could not open it again; "
+            "`save` the tuned model, and give the classifier that folder as its encoder"
         )
 
 

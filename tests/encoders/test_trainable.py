@@ -179,17 +179,20 @@ def test_each_tuned_encoder_has_a_fingerprint_of_its_own(bert):
         assert torch.equal(remembered, each.encode(TEXTS))
 
 
-def test_a_classifier_on_a_tuned_encoder_is_not_reopened_on_its_base(bert, tmp_path):
-    model, texts = trained_encoder(bert), ["a b", "a c", "x y", "x z"]
-    classifier = fastfs.FewShotClassifier(model.frozen()).fit(texts, ["a", "a", "x", "x"])
-    classifier.save(tmp_path / "classifier")
-    for given in ({}, {"encoder": bert}):
-        with pytest.raises(InputError, match="encoder="):
-            fastfs.FewShotClassifier.load(tmp_path / "classifier", **given)
-    with pytest.raises(InputError, match="`save` the tuned model"):
-        model.frozen().files()
+def test_a_classifier_is_saved_only_once_its_tuned_encoder_has_a_folder(bert, tmp_path):
+    model, texts, labels = trained_encoder(bert), ["a b", "a c", "x y", "x z"], list("aaxx")
+    fastfs.FewShotClassifier(bert).fit(texts, labels).save(folder := tmp_path / "classifier")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    classifier = fastfs.FewShotClassifier(model.frozen()).fit(texts, labels)
+    for write, place in ((classifier.save, folder), (classifier.export, tmp_path / "export")):
+        with pytest.raises(InputError, match="`save` the tuned model"):
+            write(place)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert not (tmp_path / "export").exists()
+
     model.save(tmp_path / "tuned")
-    again = fastfs.FewShotClassifier.load(tmp_path / "classifier", encoder=tmp_path / "tuned")
+    fastfs.FewShotClassifier(tmp_path / "tuned").fit(texts, labels).save(folder)
+    again = fastfs.FewShotClassifier.load(folder)
     assert (again.predict_proba(texts) == classifier.predict_proba(texts)).all()
 
 
