@@ -191,9 +191,14 @@ def _check_text_column(rows: list[Row], columns: Columns) -> None:
     others = {*range(len(header))}.difference(places.values(), added_columns(header), *labels)
     for other in (header[place] for place in sorted(others)):
         cells = (row.cell(other) for row in rows)
-        found = sum(len(_WORD.findall(cell)) for cell in cells if isinstance(cell, str))
+        found = sum(_prose_words(cell) for cell in cells if isinstance(cell, str))
         if found >= _PROSE_WORDS * len(rows) or found > max(words, len(rows)):
             raise InputError(f"{taken}, {other!r} could each be the text; {advice}")
+
+
+def _prose_words(cell: str) -> int:
+    """A cell's words less its numbers, so that a date such as "Mon 3 Jan 10:00 AM" has none."""
+    return max(0, len(_WORD.findall(cell)) - len(re.findall(r"\d+", cell)))
 
 
 class blamed_on:  # as a generator, it would cost more than the row's checks
