@@ -8,6 +8,7 @@ from fastfs import storage
 from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import ListSampler
 from fastfs.episodes.samplers.base import Labels, Sampler, encode_labels
+from fastfs.episodes.samplers.list_checks import EpisodeError
 from fastfs.errors import InputError
 from fastfs.experiments.task import Task
 from fastfs.fingerprints import fingerprint_json
@@ -89,6 +90,7 @@ def read_episodes(
     """
     known, name, lines = _Data(data), display_name(path), Lines(path, "utf-8")
     where: str | None = name  # None while the file is read, whose errors say where they are
+    places: list[str] = []  # of each episode so far
 
     def entries() -> Iterator[tuple[str, Any]]:
         if "".join(lines.first(1)).startswith("["):
@@ -101,6 +103,7 @@ def read_episodes(
         nonlocal where
         where = None
         for where, episode in entries():
+            places.append(where)
             yield _for_this_data(episode, known)
             where = None
         where = name
@@ -111,6 +114,7 @@ def read_episodes(
             labels, checked(), seed=seed, names=known.called, row_numbers=known.numbers
         )
     except InputError as error:
+        where = places[error.number] if isinstance(error, EpisodeError) else where
         if where is None:
             raise
         raise InputError(f"{where}: {error}") from None
