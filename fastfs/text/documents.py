@@ -106,14 +106,17 @@ def read_documents(
     for place, row, text, plain in with_texts(name, rows_of(source, columns, encoding), columns):
         if labelled and label_column is None and not places:
             check_own_labels(name, row.header, row.places["label"])
-        with blamed_on(row):
+        try:
             if labelled:
                 cell = row.get("label")
                 labels.append(known_label(cell) if type(cell) is str else filled_label(cell))
-                check_accepted(row)
-            spans.append(_spans(row, text))
+                if "verdict" in row.places:
+                    check_accepted(row)
+            spans.append(None if isinstance(text, str) else _spans(row, text))
             if (spans[-1] is None) != (spans[0] is None):
                 raise InputError("some rows have head and tail spans, and others do not")
+        except InputError as error:
+            raise row.blamed_for(error) from None
         texts.append(text)
         raw.append(plain)
         places.append(place)
@@ -165,10 +168,13 @@ def with_texts(
         raise InputError(f"{name} has no texts: it is empty or only a header")
     _check_text_column([row for _, row in top], columns)
     for place, row in chain(top, used):
-        with blamed_on(row):
+        try:
             text, plain = _text_of(row)
+        except InputError as error:
+            raise row.blamed_for(error) from None
         count += 1
-        blank += [] if text else [row.where]
+        if not text:
+            blank.append(row.where)
         yield place, row, text, plain
     if len(blank) == count:
         raise InputError(f"{name} has no texts: its text column is empty in every row")
@@ -212,7 +218,7 @@ class blamed_on:  # as a generator, it would cost more than the row's checks
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, InputError):
-            raise InputError(f"{self.row.where}: {error}") from None
+            raise self.row.blamed_for(error) from None
 
 
 def _scalar(value: Any, role: str) -> str:
@@ -235,13 +241,12 @@ def _scalar(value: Any, role: str) -> str:
 def _text_of(row: Row) -> tuple[str | list[str], str]:
     """The row's string or token list, and that as a string."""
     text: str | list[str]
-    value, raw = row.get("text"), row.get("raw")
-    if isinstance(value, list):
+    if isinstance(value := row.get("text"), list):
         try:
             text = list(map(sys.intern, value))  # one string per word, not one per token
         except TypeError:
             raise InputError("a token list must hold strings only") from None
-        plain = _scalar(" ".join(text), "text")
+        plain, raw = _scalar(" ".join(text), "text"), row.get("raw")
         return text, _scalar(raw, "raw text").strip() if isinstance(raw, str) else plain
     text = _scalar(value, "text").strip()
     return text, text
@@ -273,9 +278,7 @@ def check_accepted(row: Row) -> None:
         )
 
 
-def _spans(row: Row, text: str | list[str]) -> list[int] | None:
-    if isinstance(text, str):
-        return None
+def _spans(row: Row, text: list[str]) -> list[int] | None:
     spans = [row.get("head"), row.get("tail")]
     if not any(isinstance(span, list) for span in spans):
         return None

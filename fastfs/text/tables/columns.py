@@ -58,6 +58,10 @@ class Row(NamedTuple):
     def where(self) -> str:
         return f"{self.source} {self.number}"
 
+    def blamed_for(self, error: InputError) -> InputError:
+        """The error, with the row's place in its file at the start of its message."""
+        return InputError(f"{self.where}: {error}")
+
     def named(self) -> dict[str, Any]:
         """Its cells, by their columns' names."""
         return dict(zip(self.header, self.cells, strict=False))

@@ -62,23 +62,31 @@ def _checked(
     beside = places.get("label", after if after < named else after - 2)
     swallowed: dict[str, int] = {}
     labels: set[str] = set()
+    width, spaced = None, f"{separator} "
     for row in rows:
-        if filled(row.cells) and row.cells != header.cells:
-            first = first or row
-            if fault := _fault(row, header, named, first, separator):
-                raise InputError(f"{where} {row.number}: {fault}")
-            if _could_be_rows(row, separator):
-                for cell in _inner_cells(row, separator):
-                    swallowed.setdefault(_without_digits(cell), row.number)
+        number, cells, lines, stray_quote = row
+        text = "\n".join(lines)
+        has_spaces = spaced in text or text.startswith(" ")
+        found = data_row(row, heading, where, _with_spaces(row, separator) if has_spaces else ())
+        if found.cells and cells != header.cells:
+            # One well-quoted line is sound if it is as wide as both the header and the first row.
+            if len(cells) != width or len(lines) > 1 or stray_quote:
+                first = first or row
+                width = named if len(first.cells) == named else None
+                if fault := _fault(row, header, named, first, separator):
+                    raise InputError(f"{where} {number}: {fault}")
+                if _could_be_rows(row, separator):
+                    for cell in _inner_cells(row, separator):
+                        swallowed.setdefault(_without_digits(cell), number)
             if len(labels) < _REMEMBERED:
-                labels.add(row.cells[beside][:100])
-            cell = "".join(row.cells[after : after + 1])
+                labels.add(cells[beside][:100])
+            cell = cells[after] if after < len(cells) else ""
             value = key_of(cell) if len(cell) < 100 else label_key(cell)
-            if prose and _is_cut(row, places["text"], separator):
-                doubted.setdefault(value, row.number)
+            if prose and has_spaces and _is_cut(row, places["text"], separator):
+                doubted.setdefault(value, number)
             elif len(seen) < _REMEMBERED:
                 seen.add(value[:100])
-        yield data_row(row, heading, where, _with_spaces(row, separator))
+        yield found
     if joined := [
         swallowed[key] for key in map(_without_digits, labels) if key and key in swallowed
     ]:
@@ -110,8 +118,7 @@ def _fault(row: GridRow, header: GridRow, named: int, first: GridRow, separator:
 
 def _with_spaces(row: GridRow, separator: str) -> Sequence[str]:
     """The row's cells with the spaces that they start with, which reading skips."""
-    text = "\n".join(row.lines)
-    if row.stray_quote or not (text.startswith(" ") or f"{separator} " in text):
+    if row.stray_quote or "".join(row.lines).count(" ") == "".join(row.cells).count(" "):
         return row.cells
     cells = next(csv.reader((line + "\n" for line in row.lines), delimiter=separator))
     same = [cell.lstrip(" ") for cell in cells] == [cell.lstrip(" ") for cell in row.cells]
@@ -148,15 +155,18 @@ def _split(lines: Iterator[str], separator: str, unquoted: bool = False) -> Iter
             taken.append(line)
             yield line + "\n"
 
-    number, reader = 1, None
-    while True:
+    number, reader, spaced = 1, None, f"{separator} "
+    while (line := again.popleft() if again else next(lines, None)) is not None:
+        if line and line[0] != " " and '"' not in line and spaced not in line:
+            yield GridRow(number, line.split(separator), (line,))  # as the reader would, but sooner
+            number += 1
+            continue
+        again.appendleft(line)
         reader = reader or csv.reader(
             feed(), delimiter=separator, skipinitialspace=True, strict=True
         )
         try:
             row = GridRow(number, next(reader), tuple(taken))
-        except StopIteration:
-            return
         except csv.Error:
             row = None
         if row is None or (unquoted and _could_be_rows(row, separator)):

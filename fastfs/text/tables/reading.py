@@ -148,7 +148,7 @@ def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Ro
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         streams.check_size(str(path), sum(group.total_byte_size for group in groups))
         streams.check_rows(str(path), table.metadata.num_rows)
-        header = table.schema_arrow.names
+        header, where = table.schema_arrow.names, f"{path}, row"
         places = columns.locate(header, str(path), extras=True)
         needs_all = all_columns or columns.guessed_text(header, places)
         wanted = header if needs_all else [header[place] for place in places.values()]
@@ -156,10 +156,13 @@ def _parquet(path: PathLike, columns: Columns, all_columns: bool) -> Iterator[Ro
         for batch in table.iter_batches(256, columns=list(dict.fromkeys(wanted))):
             size += batch.nbytes  # repeated values are stored once, so the metadata understates
             streams.check_size(str(path), size)
-            for row in batch.to_pylist():
+            found = batch.to_pydict()
+            for name in coded:
+                found[name] = [None if cell == -1 else cell for cell in found[name]]
+            absent = [None] * len(batch)
+            for cells in zip(*(found.get(name, absent) for name in header), strict=True):
                 number += 1
-                row |= {name: None for name in coded if row[name] == -1}
-                yield Row(f"{path}, row", number, [*map(row.get, header)], header, places)
+                yield Row(where, number, cells, header, places)
 
 
 def _class_label_columns(schema: Any) -> set[str]:

@@ -61,13 +61,17 @@ class Sheet:
         """The cells of each of `rows`, under `header`."""
         header, width, body = self.header, len(self.own_header), []
         places, additions = [*map(header.index, self.added)], zip(*self.added.values(), strict=True)
+        is_grid = self.layout.is_grid
         for row in self.rows:
-            if self.layout.is_grid:
+            if is_grid:
                 cells = list(row.typed[:width])
+            elif [*row.header] == self.own_header:
+                cells = list(row.cells)
             else:
                 cells = [*map(row.named().get, self.own_header)]
             cells += [None] * (len(header) - len(cells))
-            for place, value in zip(places, next(additions, ()) if row.cells else (), strict=False):
-                cells[place] = value
+            if places and row.cells:
+                for place, value in zip(places, next(additions, ()), strict=False):
+                    cells[place] = value
             body.append(cells)
         return body

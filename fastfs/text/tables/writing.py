@@ -75,12 +75,13 @@ def _has_mark(sheet: Sheet) -> bool:
 
 def _json_rows(sheet: Sheet) -> Iterator[bytes]:
     """Encode each row that is not empty. One that came from JSON keeps its own keys."""
-    names = _distinct(sheet.header)
+    names, is_grid = _distinct(sheet.header), sheet.layout.is_grid
     for row, cells in zip(sheet.rows, sheet.body(), strict=True):
         if row.cells:
             found = dict(zip(names, cells, strict=True))
-            own = names if sheet.layout.is_grid else [*row.header, *sheet.added]
-            yield as_json({name: found[name] for name in own if name in found})
+            if not is_grid and (own := [*row.header, *sheet.added]) != names:
+                found = {name: found[name] for name in own if name in found}
+            yield as_json(found)
 
 
 def _write_parquet(file: IO[bytes], sheet: Sheet) -> None:
