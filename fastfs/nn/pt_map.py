@@ -1,6 +1,7 @@
 """PT-MAP: Hu, Gripon and Pateux, "Leveraging the Feature Distribution in Transfer-based Few-Shot
 Learning", ICANN 2021."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -46,13 +47,14 @@ class PTMAPHead(IterativeHead):
 
     def _logits(self, *episodes: Tensor) -> Tensor:
         episode = self._transformed(Padded.of(*episodes))
-        means, bias = episode.class_means(), torch.zeros_like(episode.absent)
-        lengths = squared_lengths(episode.query)
+        known = episode.class_sums()
+        means, bias = episode.class_means(None, known), torch.zeros_like(episode.absent)
+        lengths, balanced = squared_lengths(episode.query), _balancer(episode)
         for step in range(self.steps + 1):
             logits = self.temperature * closeness(means, episode.query, lengths)
-            bias = _balanced(episode, logits, bias)
+            bias = balanced(logits, bias)
             if step < self.steps:
-                goal = episode.class_means(episode.assign(logits + bias))
+                goal = episode.class_means(episode.assign(logits + bias), known)
                 means = means.lerp(goal, self.learning_rate)
         return (logits + bias).mT
 
@@ -67,18 +69,26 @@ class PTMAPHead(IterativeHead):
         return episode.prepared(False, self.normalize and self.center)
 
 
-def _balanced(episode: Padded, logits: Tensor, bias: Tensor) -> Tensor:
-    """Sinkhorn's scaling: from a guess, the `bias` [B,way,1] that makes the classes even."""
-    present = (episode.absent == 0) & (episode.real.sum(2, keepdim=True) > 0)
-    even = count(episode.real) / episode.classes()
-    for _ in range(_MOST_ROUNDS // _ROUNDS_A_CHECK):
-        shares = (logits + bias + episode.absent).softmax(1)
-        uneven = (shares @ episode.real.mT / even - 1).abs() > _TOLERANCE
-        active = present & (present & uneven).any(1, keepdim=True)
-        if not library.transforming() and not active.any():
-            break
-        factors = torch.ones_like(bias).mT  # they join the bias before they can overflow
-        for _ in range(_ROUNDS_A_CHECK):
-            factors = even / ((episode.real / (factors @ shares)) @ shares.mT + 1e-12)
-        bias = bias + torch.where(active, factors.mT.log(), 0.0)
-    return bias
+def _balancer(episode: Padded) -> Callable[[Tensor, Tensor], Tensor]:
+    """Sinkhorn's scaling, which from logits and a guess gives the bias that evens the classes.
+
+    The bias is [B,way,1]. The tensors are so small that `@` or a Python number would cost more than
+    the arithmetic.
+    """
+    real, even = episode.real, count(episode.real) / episode.classes()
+    present = (episode.absent == 0) & (real.sum(2, keepdim=True) > 0)
+    ones, tiny = torch.ones_like(episode.absent).mT, torch.full_like(even, 1e-12)
+
+    def balanced(logits: Tensor, bias: Tensor) -> Tensor:
+        for _ in range(_MOST_ROUNDS // _ROUNDS_A_CHECK):
+            shares = (logits + bias + episode.absent).softmax(1)
+            uneven = present & ((shares.bmm(real.mT) / even - 1).abs() > _TOLERANCE)
+            if not library.transforming() and not uneven.any():
+                break
+            factors, by_query = ones, shares.mT  # factors join the bias before they can overflow
+            for _ in range(_ROUNDS_A_CHECK):
+                factors = even / ((real / factors.bmm(shares)).bmm(by_query) + tiny)
+            bias = bias + torch.where(present & uneven.any(1, keepdim=True), factors.mT.log(), 0.0)
+        return bias
+
+    return balanced

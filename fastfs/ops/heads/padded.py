@@ -61,9 +61,18 @@ class Padded:
     def query_mean(self) -> Tensor:
         return self.real @ self.query / count(self.real)
 
-    def class_means(self, shares: Tensor | None = None) -> Tensor:
-        """[B,way,d] of the support, and of the queries by their `shares` [B,way,q]."""
-        sums, sizes = self.targets @ self.support, count(self.targets)
+    def class_sums(self) -> tuple[Tensor, Tensor]:
+        """Each class's sum [B,way,d] of its support rows, and its `count` [B,way,1] of them."""
+        return self.targets @ self.support, count(self.targets)
+
+    def class_means(
+        self, shares: Tensor | None = None, known: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """[B,way,d] of the support, and of the queries by their `shares` [B,way,q].
+
+        `known` are the `class_sums`, for a caller that asks again and again.
+        """
+        sums, sizes = known or self.class_sums()
         if shares is None:
             return sums / sizes
         return torch.baddbmm(sums, shares, self.query) / (sizes + shares.sum(2, keepdim=True))
