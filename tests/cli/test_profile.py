@@ -67,7 +67,7 @@ def test_every_public_op_and_module_is_split_and_set_beside_pytorch(name):
 
 @pytest.mark.skipif(native.extension is None, reason="the stages are the C++ kernel's")
 def test_ridge_shows_its_kernels_stages():
-    table = profile("fastfs.ops.ridge_predict")
+    table = profile("fastfs.ops.ridge_predict --batch 1")  # which no other thread can take
     for stage in ("Gram matrix", "factorisation", "solve", "prediction"):
         assert f"ridge_forward: {stage} " in table
 

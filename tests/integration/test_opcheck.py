@@ -58,7 +58,7 @@ def recorded_calls():
         gather_documents(ids, offsets, torch.tensor([3, 0]), 5)
         sampler = fastfs.EpisodeSampler(torch.arange(12) % 3, way=2, shot=2, query=1)
         sampler.sample(3, 2)
-        for head in ("ridge", "logistic", "soft-kmeans", "tim"):
+        for head in ("ridge", "logistic", "soft-kmeans", "tim", "bd-cspn", "laplacian-shot"):
             fastfs.evaluate(torch.randn(12, 4), sampler, episodes=3, head=head)
         for op in ("choices", "signatures", "encoder"):
             selftest.error(op, "auto", torch.device("cpu"))

@@ -14,6 +14,9 @@ def oracle(features, sampler, count, head, lam):
     x, z = features.double()[batch.support], features.double()[batch.query]
     way, shot = sampler.way, sampler.shot
     if head == "ridge":
+        if x.shape[2] > 1000:  # the oracle's system is as wide as x, so keep only x's own span
+            basis = torch.linalg.qr(x.mT).Q
+            x, z = x @ basis, z @ basis
         logits = oracles.ridge(x, torch.eye(way).double().repeat_interleave(shot, 0), z, lam or 1.0)
     elif head == "prototype":
         logits = -torch.cdist(z, x.unflatten(1, (way, shot)).mean(2))

@@ -47,6 +47,12 @@ def workbook(path, *sheets):
     return path
 
 
+def test_a_column_of_dates_is_no_rival_to_the_text(tmp_path):
+    rows = "Date,Message,Category\nMon 3 Jan 2024 10:00 AM,my card is late,x\n"
+    (tmp_path / "a.csv").write_text(rows, encoding="utf-8")
+    assert read_documents(tmp_path / "a.csv").texts == ["my card is late"]
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(name, content, **options):
