@@ -200,7 +200,7 @@ class _Batch:
             return [cast(each, self.compute) for each in solve(problem)]
 
         found = attempt(self.compute if self.may_look else self.widest)
-        if self.may_look and self.compute != self.widest and found[-1].detach().sum().isnan():
+        if self.may_look and self.compute != self.widest and _has_nan(found[-1]):
             failed = found[-1].isnan().flatten(1).any(1)
             # The others are solved anew, since their first graph would spread NaN gradients.
             pairs = zip(attempt(self.compute, ~failed), attempt(self.widest, failed), strict=True)
@@ -279,12 +279,13 @@ class _Problem:
     def leave_out_dual(self, gram: Tensor) -> tuple[Tensor, Tensor]:
         """The dual solution, and the left-out predictions."""
         solution, slack = self.solve_dual(gram, forms=True)  # residuals and 1 - leverage, over lam
-        rows, residuals, lams = self.weighted, solution, self.lams[:, None]
+        rows, residuals = self.weighted, solution
         if rows is not None and self.intercept:
             slack = self._slack(slack, rows.missing_leverage(self.lams))
         if rows is not None and self.has_weight:
             # Dividing by a small root would spoil the gradient. Such a row has little leverage,
             # so its residual can be had by subtraction.
+            lams = self.lams[:, None]
             fitted = multiply(product(rows.unscaled_x, self.x.mT), solution)
             subtracted = (rows.unscaled_y[:, :, None] - fitted) / lams[..., None]
             light = (slack * lams > 0.5)[..., None]
@@ -305,18 +306,27 @@ class _Problem:
         return _nan_unless(slack > whole * order * torch.finfo(slack.dtype).eps, slack)
 
     def _left_out(self, residuals: Tensor, slack: Tensor) -> Tensor:
-        return self.real_rows(torch.addcdiv(self.targets[:, :, None], residuals, -slack[..., None]))
+        targets = self.targets.unsqueeze(2)
+        return self.real_rows(torch.addcdiv(targets, residuals, slack.unsqueeze(3), value=-1))
 
     def _checked(
         self, system: Tensor, order: int | Tensor, solution: Tensor, found: Tensor, least: Tensor
     ) -> tuple[Tensor, Tensor]:
+        eps = torch.finfo(system.dtype).eps
+        if _may_look(least) and least.numel() and system.numel():
+            # Nearly always the least pivot of all clears twice the highest floor, which is quicker.
+            low, high = self.lams.aminmax()
+            top = system.diagonal(0, 1, 2).max().item() + high.item()
+            top *= 2 * max(system.shape[1], PIVOT_MARGIN)
+            if low.item() > 0 and 0 < top < 1e38 and least.min().item() > top * eps:
+                return solution, found
         if system.dtype != widest_dtype(system):
             order = (
                 order.clamp(min=PIVOT_MARGIN)
                 if isinstance(order, Tensor)
                 else max(order, PIVOT_MARGIN)
             )
-        floor = (_largest_diagonal(system) + self.lams) * order * torch.finfo(system.dtype).eps
+        floor = (_largest_diagonal(system) + self.lams) * order * eps
         solvable = (least >= floor) & floor.isfinite() & (self.lams > 0)
         return _nan_unless(solvable[:, None, :, None], solution), found
 
@@ -338,6 +348,10 @@ def _as_penalties(lam: Penalties, x: Tensor, dtype: torch.dtype, rank: int, path
     if lams.dim() == 0:
         raise ValueError("lams must be a list or a tensor [L, ...]; for one lam, use ridge_solve")
     return lams[(slice(None), *[None] * (rank + 1 - lams.dim()))]
+
+
+def _has_nan(tensor: Tensor) -> bool:
+    return math.isnan(tensor.sum().item())
 
 
 def _largest_diagonal(system: Tensor) -> Tensor:

@@ -85,16 +85,16 @@ def as_penalty(lam: float | Tensor, x: Tensor, compute: torch.dtype) -> Tensor:
 
 
 def broadcast(shapes: list[torch.Size]) -> torch.Size:
+    """`torch.broadcast_shapes`, which takes as long as a small episode does."""
+    found = [1] * max([len(shape) for shape in shapes])
     for shape in shapes:
-        if len(shape) > 0 and shape != shapes[0]:
-            break
-    else:
-        return shapes[0]
-    try:
-        return torch.broadcast_shapes(*shapes)
-    except RuntimeError:
-        listed = ", ".join(str(list(shape)) for shape in shapes)
-        raise ValueError(f"the batch shapes of the arguments do not broadcast: {listed}") from None
+        for place, size in enumerate(shape, len(found) - len(shape)):
+            if found[place] == 1:
+                found[place] = size
+            elif size != 1 and size != found[place]:
+                listed = ", ".join(str(list(shape)) for shape in shapes)
+                raise ValueError(f"the batch shapes of the arguments do not broadcast: {listed}")
+    return torch.Size(found)
 
 
 def flatten(tensor: Tensor, batch: torch.Size, trailing: int) -> Tensor:
