@@ -55,17 +55,48 @@ class _Head(nn.Module):
         labels = cast(labels, torch.int64)
         if way is None:
             way = max(int(labels.max()) + 1, 0) if labels.numel() else 0
+        way = way if isinstance(way, (int, torch.SymInt)) else operator.index(way)
+        support, query = as_stored(support, compute), as_stored(query, compute)
+        # The kernels apply one number. A subclass's own `scale`, or any other shape, comes after.
+        log_scale = _beside(self.log_scale, support, compute)
+        fused = type(self).scale is _Head.scale and log_scale.dim() == 0
+        log_scale = log_scale if fused else log_scale.new_zeros(())
+        shares = support.shape[:-2] != batch and not self.transductive
+        classify = self._for_shared_support if shares else self._for_batch
+        logits = classify(batch, support, query, log_scale, labels, query_mask, way)
+        if not fused:
+            absent = logits == -torch.inf
+            logits = (logits.masked_fill(absent, 0.0) * self.scale).masked_fill(absent, -torch.inf)
+        return as_result(logits, dtype)
+
+    def _for_batch(self, batch: torch.Size, support: Tensor, query: Tensor, *rest: Any) -> Tensor:
+        """`_classify`, for arguments that broadcast to any `batch` shape."""
+        log_scale, labels, real, way = rest
         logits = self._classify(
-            flatten(as_stored(support, compute), batch, 2),
-            flatten(as_stored(query, compute), batch, 2),
-            _beside(self.log_scale, support, compute),
+            flatten(support, batch, 2),
+            flatten(query, batch, 2),
+            log_scale,
             flatten(labels, batch, 1),
-            None if query_mask is None else flatten(query_mask, batch, 1),
-            way if isinstance(way, (int, torch.SymInt)) else operator.index(way),
+            None if real is None else flatten(real, batch, 1),
+            way,
         )
-        return as_result(
-            logits if len(batch) == 1 else logits.view(*batch, *logits.shape[1:]), dtype
-        )
+        return logits if len(batch) == 1 else logits.view(*batch, *logits.shape[1:])
+
+    def _for_shared_support(
+        self, batch: torch.Size, support: Tensor, query: Tensor, *rest: Any
+    ) -> Tensor:
+        """`_for_batch`, with the queries of episodes that share a support set as one episode."""
+        log_scale, labels, real, way = rest
+        own = broadcast([support.shape[:-2], labels.shape[:-1], torch.Size([1] * len(batch))])
+        shared = [place for place, size in enumerate(own) if size == 1]
+        last = list(range(len(batch) - len(shared), len(batch)))
+        query = query.expand(*batch, -1, -1).movedim(shared, last)
+        rows, count = query.shape[:-1], math.prod(query.shape[-len(shared) - 2 : -1])
+        if real is not None:
+            real = real.expand(*batch, -1).movedim(shared, last).reshape(*own, count)
+        query = query.reshape(*own, count, query.shape[-1])
+        logits = self._for_batch(own, support, query, log_scale, labels, real, way)
+        return logits.view(*rows, logits.shape[-1]).movedim(last, shared).contiguous()
 
     def _classify(
         self,
@@ -94,7 +125,12 @@ class RidgeHead(_Head):
         return 10**self.log_lam
 
     def _classify(self, support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> Tensor:
-        log_lam = _beside(self.log_lam, support, log_scale.dtype)
+        log_lam = self.log_lam
+        if type(self).lam is not RidgeHead.lam:  # a subclass's own
+            log_lam = torch.as_tensor(self.lam, dtype=log_scale.dtype).log10()
+        log_lam = _beside(
+            log_lam.reshape(()) if log_lam.dim() else log_lam, support, log_scale.dtype
+        )
         return ridge_head(support, query, log_scale, log_lam, *rest)
 
 

@@ -121,14 +121,14 @@ def define_differentiable(
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.settings, ctx.has_saved = inputs[tensors:-1], inputs[-1]
         ctx.direct = False
-        ctx.save_for_backward(*inputs[:tensors], *output[1:])
+        _save(ctx, inputs[:tensors], output[1:])
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
 
     def forward_and_save(ctx: Any, *inputs: Any) -> Tensor:
         out, *held = forward(*inputs, True)
         ctx.settings, ctx.has_saved, ctx.direct = inputs[tensors:], True, True
-        ctx.save_for_backward(*inputs[:tensors], *held)
+        _save(ctx, inputs[:tensors], held)
         return out
 
     def gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
@@ -138,6 +138,7 @@ def define_differentiable(
             return (None,) * len(needs)
         # A graph that was exported without gradients in mind saves nothing.
         if needs_recomputing() or not ctx.has_saved:
+            inputs = tuple(_relinked(each, ctx.scalars.get(i)) for i, each in enumerate(inputs))
             return (*recompute_gradients(reference.compute, inputs, needs, grad), None)[
                 : len(needs)
             ]
@@ -170,6 +171,31 @@ def define_differentiable(
         empty_gradients,
     )
     return call
+
+
+def savable(tensor: Tensor | None) -> Tensor | None:
+    """An input for `save_for_backward`, which refuses a tensor that was made in inference mode."""
+    if tensor is not None and tensor.is_inference() and not tensor.requires_grad:
+        return tensor.clone()
+    return tensor
+
+
+def _save(ctx: Any, inputs: Sequence[Tensor | None], results: Sequence[Tensor]) -> None:
+    """Labels, masks and scalars are copied, so the caller may change them before `backward`."""
+    saved, ctx.scalars = [], {}
+    for place, each in enumerate(inputs):
+        if each is None or (each.dim() and each.is_floating_point()):
+            saved.append(savable(each))
+        else:
+            saved.append(each.clone())
+            if each.requires_grad:
+                ctx.scalars[place] = each
+    ctx.save_for_backward(*saved, *results)
+
+
+def _relinked(copy: Any, original: Tensor | None) -> Any:
+    """The value of `copy`, whose gradient reaches any `original` that it was made from."""
+    return copy if original is None else copy + (original - original.detach())
 
 
 def _unobserved(arguments: tuple[Any, ...]) -> bool:

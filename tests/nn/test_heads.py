@@ -104,3 +104,81 @@ def test_bad_arguments(kind, episodes):
         kind()(query, labels, support)
     with pytest.raises(ValueError, match="scale must be a positive number"):
         kind(scale=0)
+
+
+def gradients_of(logits, *inputs, **options):
+    return torch.autograd.grad(logits.nan_to_num(0, 0, 0).square().sum(), inputs, **options)
+
+
+def test_a_head_trains_on_tensors_from_inference_mode(kind, episodes):
+    head, given = kind().double(), (*episodes, torch.rand(2, 5) > 0.3)
+    with torch.inference_mode():
+        frozen = [each.clone() for each in given]
+    found = [
+        gradients_of(head(*each[:3], query_mask=each[3]), *head.parameters())
+        for each in (frozen, given)
+    ]
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["once", "to differentiate again"])
+def test_labels_masks_and_parameters_may_change_before_the_backward_pass(kind, episodes, again):
+    (support, labels, query), head, mask = episodes, kind().double(), torch.rand(2, 5) > 0.3
+    learned = (query.requires_grad_(), *head.parameters())
+    expected = gradients_of(head(support, labels, query, query_mask=mask), *learned)
+    logits = head(support, labels, query, query_mask=mask)
+    with torch.no_grad():
+        for each in (labels, mask, *head.parameters()):
+            each.fill_(1)
+    assert_close(gradients_of(logits, *learned, create_graph=again), expected)
+
+
+@pytest.mark.parametrize(
+    ("supports", "labelled", "queries", "solved"),
+    [
+        ((), (), (7,), 1),
+        ((1, 3), (3,), (2, 1), 3),
+        ((3, 1), (), (2, 1, 4), 3),
+        ((), (3,), (3,), 3),
+        ((), (), (0,), 1),
+    ],
+)
+def test_a_shared_support_is_not_repeated(kind, supports, labelled, queries, solved):
+    class Counting(kind):
+        def _classify(self, support, *rest):
+            sizes.append(len(support))
+            return super()._classify(support, *rest)
+
+    torch.manual_seed(0)
+    head, sizes = Counting().double(), []
+    support = torch.randn(*supports, 6, 4, dtype=torch.float64, requires_grad=True)
+    query = torch.randn(*queries, 5, 4, dtype=torch.float64, requires_grad=True)
+    labels, mask = torch.randint(-1, 3, (*labelled, 6)), torch.rand(*queries, 5) > 0.3
+    batch = torch.broadcast_shapes(supports, labelled, queries)
+    found, expected = (
+        head(rows, labels, query, way=4, query_mask=mask)
+        for rows in (support, support.expand(*batch, 6, 4))
+    )
+    assert sizes[0] == solved and found.is_contiguous()
+    assert_close(found, expected)
+    assert_close(
+        *(gradients_of(each, support, query, head.log_scale) for each in (found, expected))
+    )
+
+
+def test_a_subclass_may_have_its_own_scale_and_lam(kind, episodes):
+    class Own(kind):
+        scale = property(lambda self: 3 * 10**self.log_scale)
+        lam = property(lambda self: 5 * 10**self.log_lam)
+
+    heads = Own().double(), kind(scale=3, **({"lam": 0.5} if kind is nn.RidgeHead else {})).double()
+    found = [(out := head(*episodes), gradients_of(out, *head.parameters())) for head in heads]
+    assert_close(*found, rtol=1e-5, atol=1e-5)  # the parameters began as float32
+
+
+def test_parameters_may_have_one_dimension(kind, episodes):
+    head = kind(scale=3).double()
+    expected = head(*episodes)
+    for name, value in list(head.named_parameters()):
+        setattr(head, name, torch.nn.Parameter(value.detach()[None]))
+    assert_close(head(*episodes), expected)

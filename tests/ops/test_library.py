@@ -5,6 +5,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
+from fastfs import nn, ops
 from fastfs.ops import library
 from fastfs.ops.product import product
 
@@ -43,3 +44,21 @@ def test_tensors_whose_memory_does_not_hold_their_values():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_trace_records_the_operator():
     assert_close(torch.jit.trace(product, (A, B))(A + 1, B), (A + 1) @ B)
+
+
+@pytest.mark.parametrize("function", [ops.ridge_loo, ops.kernel_ridge_loo, ops.ridge_solve])
+@pytest.mark.parametrize("shape", [(), (3, 1)], ids=["one penalty", "several"])
+def test_a_penalty_is_learned_on_tensors_from_inference_mode(function, shape):
+    given, lam = (A @ A.mT / 100, A / 10), torch.ones(shape, requires_grad=True)
+    with torch.inference_mode():
+        frozen = [each.clone() for each in given]
+    assert_close(
+        *(torch.autograd.grad(function(*each, lam).sum(), lam) for each in (frozen, given))
+    )
+
+
+def test_pooling_is_learned_with_a_mask_from_inference_mode():
+    pool, given = nn.AttentionPool(4), (A, A[..., 0] > 0)
+    with torch.inference_mode():
+        frozen = [each.clone() for each in given]
+    assert_close(*(torch.autograd.grad(pool(*each).sum(), pool.weight) for each in (frozen, given)))

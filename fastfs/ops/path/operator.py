@@ -122,7 +122,7 @@ def _empty_gradients(grad: Tensor, grad_forms: Tensor, *inputs: Any) -> tuple[Te
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     *tensors, ctx.forms, ctx.factors = inputs
-    ctx.save_for_backward(*tensors, output[0], *output[3:])
+    ctx.save_for_backward(*map(library.savable, tensors), output[0], *output[3:])
     ctx.mark_non_differentiable(*output[2:])
 
 

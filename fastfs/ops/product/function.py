@@ -41,6 +41,6 @@ _op = library.define(
     "product(Tensor a, Tensor b) -> Tensor",
     _forward,
     _empty_output,
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*map(library.savable, inputs)),
     backward=_gradients,
 )
