@@ -2,12 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
+
+import numpy as np
+import torch
 
 from fastfs import storage
 from fastfs.arguments import at_least, checks_types
 from fastfs.episodes import ListSampler
-from fastfs.episodes.samplers.base import Labels, Sampler, encode_labels
+from fastfs.episodes.batches import PADDING, UNSEEN, VariableBatch
+from fastfs.episodes.samplers.base import Labels, Sampler, describe, encode_labels
 from fastfs.episodes.samplers.list_checks import EpisodeError
 from fastfs.errors import InputError
 from fastfs.experiments.task import Task
@@ -38,6 +43,21 @@ class _Data:
         if documents:
             self.fingerprints["data_fingerprint"] = documents.fingerprint
 
+    def as_written(self, batch: VariableBatch) -> VariableBatch:
+        """The batch with this data's classes, and with its rows numbered as a file has them."""
+        codes = self.codes[torch.cat([batch.support, batch.query], 1)]
+        slots = torch.cat([batch.support_labels, batch.query_labels], 1) - UNSEEN
+        classes = slots.new_full((len(slots), batch.classes.shape[1] - UNSEEN), PADDING)
+        classes.scatter_(1, slots, codes)  # the first two columns take the negative labels
+        if ((classes.gather(1, slots) != codes) & (slots >= -UNSEEN)).any():
+            raise InputError("the sampler was made for other labels than those of `data=`")
+        support, query = self._number_of[batch.support], self._number_of[batch.query]
+        return batch._replace(classes=classes[:, -UNSEEN:], support=support, query=query)
+
+    @cached_property
+    def _number_of(self) -> torch.Tensor:
+        return torch.from_numpy(np.fromiter(self.numbers, np.int64))
+
 
 @checks_types
 def write_episodes(
@@ -62,20 +82,13 @@ def write_episodes(
         raise InputError(
             f"the sampler has {sampler.row_count} rows, but `data=` has {len(known.codes)}"
         )
-    codes, numbers = known.codes.tolist(), known.numbers
+    batches = map(known.as_written, sampler.batches(start, at_least("episodes", episodes, 1)))
+    encode = json.JSONEncoder(default=str).encode
     with storage.atomic_write(path) as file:
-        for line in sampler.described(start, at_least("episodes", episodes, 1)):
-            pairs = zip(line["support"], line["query"], strict=True)
-            classes = [{codes[row] for row in support + query} for support, query in pairs]
-            if max(map(len, classes)) > 1:
-                raise InputError("the sampler was made for other labels than those of `data=`")
-            line["classes"] = [known.called[code] for (code,) in classes]
-            for key in ("support", "query"):
-                line[key] = [[numbers[row] for row in rows] for rows in line[key]]
-            if "unseen" in line:
-                line["unseen"] = [numbers[row] for row in line["unseen"]]
-            line |= {"format_version": FORMAT_VERSION, **known.fingerprints}
-            file.write(json.dumps(line, default=str) + "\n")
+        for line in describe(batches, known.called, start):
+            file.write(
+                encode(line | {"format_version": FORMAT_VERSION, **known.fingerprints}) + "\n"
+            )
 
 
 @checks_types

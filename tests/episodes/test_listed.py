@@ -91,3 +91,11 @@ def test_a_list_has_no_more_episodes_and_no_other_rows():
         evaluate(FEATURES, ListSampler(LABELS, [GOOD]), episodes=1000)
     with pytest.raises(InputError, match="fixed rows"):
         evaluate(FEATURES, ListSampler(LABELS, [GOOD]), resamples=5)
+
+
+def test_the_first_bad_episode_is_named_whatever_its_fault():
+    episodes = [GOOD, GOOD | {"unseen": [18]}, GOOD | {"query": [120]}, GOOD | {"query": "6"}]
+    with pytest.raises(InputError, match="episode 1: unseen row 18"):
+        ListSampler(LABELS, episodes)
+    with pytest.raises(InputError, match=f"episode 0: query row {10**30} is not a row"):
+        ListSampler(LABELS, [GOOD | {"query": [10**30]}])

@@ -4,7 +4,8 @@ import copy
 import hashlib
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -77,18 +78,7 @@ class Sampler(ABC):
     def described(self, start: int, count: int) -> Iterator[dict[str, Any]]:
         """Internal: each episode as a ListSampler takes it. It has its "episode" number, the labels
         of its "classes", each class's "support" and "query" rows, and any "unseen" queries."""
-        number = start
-        for batch in self._batches(start, count):
-            for classes, *parts in zip(*(each.tolist() for each in batch), strict=True):
-                names = [self.classes[code] for code in classes if code >= 0]
-                episode: dict[str, Any] = {"episode": number, "classes": names}
-                for key, (rows, slots) in (("support", parts[:2]), ("query", parts[2:])):
-                    groups: list[list[int]] = [[] for _ in range(len(names) + 2)]
-                    for row, slot in zip(rows, slots, strict=True):
-                        groups[slot].append(row)  # the two negative labels are the last two lists
-                    episode[key] = groups[: len(names)]
-                yield episode | ({"unseen": groups[UNSEEN]} if groups[UNSEEN] else {})
-                number += 1
+        return describe(self.batches(start, count), self.classes, start)
 
     def fingerprint(self, start: int, count: int) -> str:
         """Internal: a hash of which rows each episode has, in which role, and which share a class.
@@ -99,7 +89,7 @@ class Sampler(ABC):
         digest = hashlib.sha256(self.row_count.to_bytes(8, "little"))
         rows = torch.arange(self.row_count + 1)  # padding reads the last
         tables = [derive(rows, role).masked_fill(rows == rows[-1], 0) for role in (0, 1)]
-        for batch in self._batches(start, count):
+        for batch in self.batches(start, count):
             sums = rows.new_zeros(len(batch.classes), batch.classes.shape[1] - UNSEEN)
             sums.scatter_add_(1, batch.support_labels - UNSEEN, tables[0][batch.support])
             sums.scatter_add_(1, batch.query_labels - UNSEEN, tables[1][batch.query])
@@ -107,10 +97,35 @@ class Sampler(ABC):
             digest.update(derive(sums, -1).sum(1).numpy().astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
-    def _batches(self, start: int, count: int) -> Iterator[VariableBatch]:
+    def batches(self, start: int, count: int) -> Iterator[VariableBatch]:
+        """Internal: these episodes on the CPU, in batches of a moderate size."""
         sampler, size = self.to("cpu"), max(1, _ROWS_A_DRAW // (self.supports + self.queries))
         for first in range(start, start + count, size):
             yield sampler.sample(first, min(size, start + count - first)).labelled()
+
+
+def describe(
+    batches: Iterable[VariableBatch], labels: Sequence[Any], start: int
+) -> Iterator[dict[str, Any]]:
+    """`Sampler.described` for batches whose `classes` index `labels`, from episode `start`."""
+    number = start
+    for batch in batches:
+        way = batch.classes.shape[1]
+        parts = (_by_class(*pair, way) for pair in (batch[1:3], batch[3:]))
+        for classes, support, query in zip(batch.classes.tolist(), *parts, strict=True):
+            names = [labels[code] for code in classes if code >= 0]
+            episode: dict[str, Any] = {"episode": number, "classes": names}
+            episode |= {"support": support[: len(names)], "query": query[: len(names)]}
+            yield episode | ({"unseen": query[way]} if query[way] else {})
+            number += 1
+
+
+def _by_class(rows: Tensor, labels: Tensor, way: int) -> Iterator[list[list[int]]]:
+    """For each episode, a list of rows for each of `way` classes, and then one of the unseen."""
+    slots, order = (labels % (way - UNSEEN)).sort(stable=True)  # negative labels come last
+    starts = torch.searchsorted(slots, torch.arange(way - UNSEEN).repeat(len(slots), 1))
+    for listed, bounds in zip(rows.gather(1, order).tolist(), starts.tolist(), strict=True):
+        yield [listed[first:end] for first, end in pairwise(bounds)]
 
 
 def signed_seed(seed: int) -> int:
