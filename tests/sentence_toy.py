@@ -16,7 +16,14 @@ TEXTS = [
     "the quick brown fox jumps over the lazy dog, " * 20,
     *(" ".join(string.ascii_lowercase[:count]) for count in (13, 14, 15, 26)),
 ]
-ARCHITECTURES = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet")
+# The families with rotary positions, and what makes each one's every feature count in a toy.
+ROTARY = {
+    "modernbert": {"local_attention": 10, "global_attn_every_n_layers": 2, "pad_token_id": 1},
+    "qwen3": {"num_key_value_heads": 1, "head_dim": 20},
+    "gemma3_text": {"num_key_value_heads": 1, "head_dim": 36, "query_pre_attn_scalar": 50}
+    | {"sliding_window": 14, "sliding_window_pattern": 2, "use_bidirectional_attention": True},
+}
+ARCHITECTURES = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet", *ROTARY)
 _SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _LETTERS = [*string.ascii_letters, *",.?:", *"üöσς日"]
 
@@ -32,6 +39,20 @@ def toy_tokenizer(kind):
     if kind == "roberta":
         vocabulary = numbered([*_SPECIAL, *sorted(ByteLevel.alphabet()), "th"])
         return transformers.RobertaTokenizer(vocab=vocabulary, merges=[("t", "h")])
+    if kind == "modernbert":
+        steps = toy_tokenizer("roberta").backend_tokenizer
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=steps, pad_token="<pad>")
+    if kind == "qwen3":
+        vocabulary = numbered([*sorted(ByteLevel.alphabet()), "th", "<|endoftext|>"])
+        options = {"unk_token": None, "add_eos_token": True, "padding_side": "left"}
+        return transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[("t", "h")], **options)
+    if kind == "gemma3_text":
+        special = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"]
+        vocabulary = numbered(
+            [*special, *(f"<0x{i:02X}>" for i in range(200)), "▁", "th", *_LETTERS]
+        )
+        options = {"add_bos_token": True, "add_eos_token": True}
+        return transformers.GemmaTokenizer(vocab=vocabulary, merges=[("t", "h")], **options)
     if kind == "xlm-roberta":
         scored = [(piece, -1.0) for piece in (*_SPECIAL, "▁", "▁the", *_LETTERS)]
         return transformers.XLMRobertaTokenizer(vocab=scored)
@@ -55,13 +76,14 @@ def save_transformer(folder, kind="bert", hidden=24, inner=37, heads=2, layers=2
         num_hidden_layers=layers,
         max_position_embeddings=152,
         **{"hidden_dim" if kind == "distilbert" else "intermediate_size": inner},
-        **settings,
+        **ROTARY.get(kind, {}) | settings,
     )
     model = transformers.AutoModel.from_config(config)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             size = 1 if "embeddings" in name or "relative" in name else weight.shape[-1] ** -0.5
-            weight.normal_(float(weight.dim() == 1 and name.endswith("weight")), size)
+            scales = weight.dim() == 1 and name.endswith("weight") and kind != "gemma3_text"
+            weight.normal_(float(scales), size)  # Gemma adds the one itself
     tokenizer.model_max_length = 150
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)

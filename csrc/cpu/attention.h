@@ -33,12 +33,27 @@ FASTFS_INLINE Vec<T> negative_power_of_two(Vec<T> x) {
   return fma<T>(power.scale, power.rest, power.scale);
 }
 
+// How many of the keys before it and after it a query attends to, besides its own.
+struct Reach {
+  int64_t before = INT32_MAX, after = INT32_MAX;
+};
+
 // One head's rows of one document.
 template <class T>
 struct Heads {
   Rows<T> queries, keys, values;
   int64_t length;
   const T* bias = nullptr;  // bias[i - j] is added to query i's score for key j
+  Reach reach = {};
+
+  // The first and the end of the keys that a block of queries from `first` on may reach. They are
+  // those of the widest block, so that sums are cut up alike for every width of vector.
+  std::pair<int64_t, int64_t> keys_for(int64_t first) const {
+    constexpr int64_t kWidestBlock = 64;
+    first -= first % kWidestBlock;
+    return {std::max<int64_t>(0, first - reach.before),
+            std::min(length, first + kWidestBlock + reach.after)};
+  }
 };
 
 // What both passes do with a block of a document's queries.
@@ -106,14 +121,32 @@ class QueryBlock {
     }
   }
 
-  // Sets `weights_` to the scores of queries [first, first + count), in powers of two.
+  // Sets `weights_` to the scores of queries [first, first + count) for their `keys_for`, in powers
+  // of two.
   void score(Rows<T> keys, const Heads<T>& heads, int64_t first, int64_t count) {
     begin_stage("scores");
-    dot(keys, heads.length, heads.queries.from(first), count, scale * T(kLog2E), weights_);
-    for (int64_t j = 0; heads.bias && j < heads.length; ++j) {
-      T* const row = weights_[j];
+    const auto [begin, end] = heads.keys_for(first);
+    dot(keys.from(begin), end - begin, heads.queries.from(first), count, scale * T(kLog2E),
+        weights_);
+    for (int64_t j = begin; heads.bias && j < end; ++j) {
+      T* const row = weights_[j - begin];
       for (int64_t i = 0; i < count; i += kLanes<T>) {
         store(row + i, fma<T>(load(heads.bias + first + i - j), splat(T(kLog2E)), load(row + i)));
+      }
+    }
+    constexpr T kOutOfReach = -1e30;
+    for (int64_t j = begin; j < std::min(end, first + count - 1 - heads.reach.before); ++j) {
+      const int reaching = std::max<int64_t>(0, j + heads.reach.before + 1 - first);
+      for (int i = reaching & -kLanes<T>; i < count; i += kLanes<T>) {
+        T* const at = weights_[j - begin] + i;
+        store(at, first_lanes<T>(reaching - i) ? load(at) : splat(kOutOfReach));
+      }
+    }
+    for (int64_t j = first + heads.reach.after + 1; j < end; ++j) {
+      const int too_early = std::min(count, j - heads.reach.after - first);
+      for (int i = 0; i < too_early; i += kLanes<T>) {
+        T* const at = weights_[j - begin] + i;
+        store(at, first_lanes<T>(too_early - i) ? splat(kOutOfReach) : load(at));
       }
     }
   }
@@ -161,16 +194,20 @@ class Attention : public QueryBlock<T> {
   Attention(int64_t longest, int64_t width)
       : QueryBlock<T>(longest, width), values_(longest, width) {}
 
-  void attend(const Heads<T>& heads, Rows<T> out) {
+  // If `only` one query is wanted, the other blocks' rows of `out` are left as they are.
+  void attend(const Heads<T>& heads, Rows<T> out, int64_t only = -1) {
     begin_stage("packing");
     const Rows<T> values = this->pack(heads.values, heads.length, values_);
     for (int64_t first = 0; first < heads.length; first += this->kQueries) {
       const int64_t count = std::min(this->kQueries, heads.length - first);
+      if (only >= 0 && (only < first || only >= first + count)) continue;
+      const auto [begin, end] = heads.keys_for(first);
+      const int64_t length = end - begin;
       this->score(heads.keys, heads, first, count);
       with_constant<QueryBlock<T>::kVectors>(divide_up(count, kLanes<T>), [&](auto vectors) {
-        this->template exponentiate<vectors>(heads.length, [](int, int64_t, Vec<T>) {});
+        this->template exponentiate<vectors>(length, [](int, int64_t, Vec<T>) {});
       });
-      this->mix(values, heads.length, this->weights_, count, this->shares_, out.from(first));
+      this->mix(values.from(begin), length, this->weights_, count, this->shares_, out.from(first));
     }
   }
 
@@ -190,24 +227,30 @@ class AttentionGradient : public QueryBlock<T> {
         pulls_(longest + 1, kQueries),
         block_(kQueries, width) {}
 
-  // Sets the three gradients from `grad`, which is that of Attention::attend's output.
+  // Sets the three gradients from `grad`, which is that of Attention::attend's output. With `adds`,
+  // an earlier head had the same keys and values, and their gradients are added to.
   void propagate(const Heads<T>& heads, Rows<T> grad, Rows<T> grad_q, Rows<T> grad_k,
-                 Rows<T> grad_v) {
-    const int64_t length = heads.length;
+                 Rows<T> grad_v, bool adds = false) {
     begin_stage("packing");
-    const Rows<T> keys = this->pack(heads.keys, length, keys_);
-    for (int64_t first = 0; first < length; first += kQueries) {
-      const int64_t count = std::min(kQueries, length - first);
+    const Rows<T> keys = this->pack(heads.keys, heads.length, keys_);
+    if (!adds && heads.keys_for(0).second < heads.length) {  // the first block would not set all
+      for (const Rows<T> each : {grad_k, grad_v}) fill<T>(each, heads.length, this->width, 0);
+      adds = true;
+    }
+    for (int64_t first = 0; first < heads.length; first += kQueries, adds = true) {
+      const int64_t count = std::min(kQueries, heads.length - first);
+      const int64_t begin = heads.keys_for(first).first;
+      const int64_t length = heads.keys_for(first).second - begin;
       const auto add_up = [&](Rows<T> by, Rows<T> rows, Rows<T> out) {
         rows = this->pack(rows.from(first), count, block_);
-        ScaledProduct<T, false>{by, rows, out, {length, this->width, count}, first > 0}.run(
+        ScaledProduct<T, false>{by, rows, out.from(begin), {length, this->width, count}, adds}.run(
             this->next);
       };
       this->score(keys, heads, first, count);
-      this->dot(heads.values, length, grad.from(first), count, this->scale, pulls_);
+      this->dot(heads.values.from(begin), length, grad.from(first), count, this->scale, pulls_);
       with_constant<QueryBlock<T>::kVectors>(
           divide_up(count, kLanes<T>), [&](auto vectors) { through_softmax<vectors>(length); });
-      this->mix(keys, length, pulls_, count, nullptr, grad_q.from(first));
+      this->mix(keys.from(begin), length, pulls_, count, nullptr, grad_q.from(first));
       add_up(pulls_, heads.queries, grad_k);
       add_up(this->weights_, grad, grad_v);
     }

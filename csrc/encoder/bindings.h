@@ -55,7 +55,15 @@ Pooling pooling_named(const std::string& name) {
   if (name == "mean") return Pooling::mean;
   if (name == "cls") return Pooling::cls;
   if (name == "max") return Pooling::max;
+  if (name == "last") return Pooling::last;
   throw std::invalid_argument("there is no pooling of that name");
+}
+
+Activation activation_named(const std::string& name) {
+  if (name == "gelu") return Activation::gelu;
+  if (name == "gelu_tanh") return Activation::gelu_tanh;
+  if (name == "silu") return Activation::silu;
+  throw std::invalid_argument("there is no activation of that name");
 }
 
 // Lets Python handle its signals, such as Ctrl-C, while the thread that made this runs without it.
@@ -81,14 +89,21 @@ class Signals {
   std::atomic<bool> raised_{false};
 };
 
-// `affines` has the two tensors of the embeddings' norm, and then those of each LayerWeights.
-Encoder* make(Array words, Array positions, const py::list& affines, Array distance_bias,
-              int64_t heads, double epsilon, int64_t padding_id, const std::string& pooling,
-              bool trains, const std::string& multiplier, int threads) {
+// `affines` has two tensors for the first norm, for the last, and then for all in each
+// LayerWeights.
+Encoder* make(Array words, Array positions, Array distance_bias, Array frequencies, Array attention,
+              const py::list& affines, int64_t heads, int64_t key_heads, double word_scale,
+              double epsilon, bool centred, const std::string& activation, int64_t padding_id,
+              const std::string& pooling, bool trains, const std::string& multiplier, int threads) {
   size_t taken = 0;
   const auto next = [&] { return py::object(affines[taken++]).cast<Array>(); };
-  EncoderWeights weights{words,   positions,  {next(), next()},       {},    distance_bias, heads,
-                         epsilon, padding_id, pooling_named(pooling), trains};
+  EncoderWeights weights{words, positions, distance_bias, frequencies, attention};
+  weights.first_norm = {next(), next()};
+  weights.last_norm = {next(), next()};
+  weights.heads = heads, weights.key_heads = key_heads, weights.padding_id = padding_id;
+  weights.word_scale = word_scale, weights.epsilon = epsilon, weights.centred = centred;
+  weights.activation = activation_named(activation), weights.pooling = pooling_named(pooling);
+  weights.trains = trains;
   while (taken < affines.size()) {
     LayerWeights& layer = weights.layers.emplace_back();
     for (Affine& linear : layer.linears) linear = {next(), next()};

@@ -14,32 +14,47 @@ namespace fastfs {
 // How a linear layer multiplies. The three int8 forms give the same integers.
 enum class Multiplier { float32, portable, maddubs, vnni };
 
-enum class Pooling { mean, cls, max };
+enum class Pooling { mean, cls, max, last };
+
+enum class Activation { gelu, gelu_tanh, silu };
 
 enum Stage { kEmbed, kProduct, kAttend, kQuantise, kNormalise, kPool, kUpdate, kStages };
 
-// A linear layer's weight [outputs, inputs] and bias, or a layer norm's scale and shift.
+// A linear layer's weight [outputs, inputs] and bias, or a norm's scale and shift. The second may
+// be absent, and both are for something that the model lacks.
 using Affine = std::array<Array, 2>;
 
-// A layer's linear parts. `kProject` gives queries, keys and values.
-enum Part { kProject, kMerge, kExpand, kContract, kParts };
+// A layer's linear parts. `kProject` gives queries, keys and values. With a `kGate`, the activation
+// of its output is multiplied by that of `kExpand`. Without one, `kExpand` is activated.
+enum Part { kProject, kMerge, kExpand, kGate, kContract, kParts };
 
-// A layer is two residual branches, each with a norm.
+// A layer is two residual branches.
 enum Branch { kAttention, kFeedForward, kBranches };
+
+// A branch may have a norm on its input, on its output, and on the sum of the two.
+enum Place { kInput, kOutput, kSum, kPlaces };
+constexpr int norm_at(Branch branch, Place place) { return branch * kPlaces + place; }
+// After those come the norms of each head's query and key.
+constexpr int kQueryNorm = kBranches * kPlaces, kKeyNorm = kQueryNorm + 1, kNorms = kKeyNorm + 1;
 
 struct LayerWeights {
   std::array<Affine, kParts> linears;
-  std::array<Affine, kBranches> norms;
+  std::array<Affine, kNorms> norms;
 };
 
-// All float32. Only `words` is read after the encoder is made.
+// Floats are float32. Only `words` is read after the encoder is made.
 struct EncoderWeights {
-  Array words, positions;
-  Affine norm;
-  std::vector<LayerWeights> layers;
+  Array words;
+  Array positions;      // [positions, hidden], or absent
   Array distance_bias;  // [heads, 2 * positions - 1] by query minus key, or absent
-  int64_t heads;
-  double epsilon;
+  Array frequencies;    // [kinds, head width / 2] of rotary positions, or absent
+  Array attention;      // [layers, 3] int64: the keys reached before and after, and the kind
+  Affine first_norm, last_norm;
+  std::vector<LayerWeights> layers;
+  int64_t heads, key_heads;
+  double word_scale, epsilon;
+  bool centred;  // the norms subtract the mean
+  Activation activation;
   int64_t padding_id;  // positions count on from it and pass over it; -1 where they start at zero
   Pooling pooling;
   bool trains;  // the transposed weights are packed too, for `backward`

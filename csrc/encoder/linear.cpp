@@ -4,7 +4,7 @@
 #include "encoder/linear.h"
 
 #include "cpu/products.h"
-#include "encoder/gelu.h"
+#include "encoder/nonlinear.h"
 
 FASTFS_ISA_BEGIN
 
@@ -110,9 +110,12 @@ FASTFS_INLINE void write_row(Floats* x, float* row, float* other) {
   for (int v = 0, at = 0; v < kPanelVectors; ++v, at += kFloats) {
     if constexpr (How == Finish::add) {
       x[v] += load(other + at);
-    } else if constexpr (How == Finish::gelu) {
+    } else if constexpr (How < Finish::multiply) {
       if (other) store(other + at, x[v]);
-      x[v] = Gelu(x[v]).value();
+      x[v] = Activated<static_cast<Activation>(How)>(x[v]).value();
+    } else if constexpr (How == Finish::multiply) {
+      if (other) store(other + at, x[v]);
+      x[v] *= load(row + at);
     } else if constexpr (How == Finish::through_gelu) {
       const Gelu gelu(load(other + at));
       store(other + at, gelu.value());
@@ -163,8 +166,10 @@ void finish_rows(Word* totals, int64_t rows, const Input input, const Word* tail
 }
 
 // In the order of Finish.
-constexpr std::array kFinishers = {finish_rows<Finish::set>, finish_rows<Finish::add>,
-                                   finish_rows<Finish::gelu>, finish_rows<Finish::through_gelu>};
+constexpr std::array kFinishers = {finish_rows<Finish::gelu>,        finish_rows<Finish::gelu_tanh>,
+                                   finish_rows<Finish::silu>,        finish_rows<Finish::multiply>,
+                                   finish_rows<Finish::set>,         finish_rows<Finish::add>,
+                                   finish_rows<Finish::through_gelu>};
 
 }  // namespace
 

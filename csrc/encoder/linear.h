@@ -35,9 +35,13 @@ struct Input {
 
 // What becomes of a product x, and of Output's `other`.
 enum class Finish {
+  // In the order of Activation, that function of x. `other`, if there is one, keeps x.
+  gelu,
+  gelu_tanh,
+  silu,
+  multiply,  // x times what the output holds; `other` likewise
   set,
   add,           // x + other
-  gelu,          // gelu(x); `other`, if there is one, keeps x
   through_gelu,  // x * gelu'(other); `other` becomes gelu(other)
 };
 

@@ -20,6 +20,45 @@ Affine transposed_weight(Array weight) {
   return {weight, {}};
 }
 
+int64_t head_width_of(const EncoderWeights& weights) {
+  return weights.layers[0].linears[kMerge][0].size[1] / weights.heads;
+}
+
+// Checks what Linear and Norm do not. Every layer has the parts of the last, and no other norms.
+void check(const EncoderWeights& weights) {
+  const int64_t hidden = weights.words.size[1], positions = weights.positions.size[0];
+  const int64_t layers = weights.layers.size(), kinds = weights.frequencies.size[0];
+  bool fits = weights.words.data && layers > 0 && weights.heads > 0 && weights.key_heads > 0 &&
+              weights.heads % weights.key_heads == 0 && head_width_of(weights) > 0 &&
+              weights.padding_id >= -1 &&
+              weights.padding_id < (weights.positions.present ? positions - 1 : 0) &&
+              (kinds == 0 || head_width_of(weights) % 2 == 0);
+  weights.attention.required().expect<int64_t>("attention", {layers, 3});
+  for (int64_t i = 0; fits && i < layers; ++i) {
+    const LayerWeights &layer = weights.layers[i], &last = weights.layers.back();
+    const bool gated = last.linears[kGate][0].present;
+    fits = gated || weights.activation == Activation::gelu;
+    for (int part = 0; part < kParts; ++part) {
+      fits &= bool(layer.linears[part][0].data) == (part != kGate || gated);
+    }
+    for (int norm = 0; norm < kNorms; ++norm) {
+      const bool may_lack = norm == norm_at(kAttention, kInput) && !layer.norms[norm][0].present;
+      fits &= may_lack || layer.norms[norm][0].present == last.norms[norm][0].present;
+    }
+    fits &= layer.norms[kQueryNorm][0].present == layer.norms[kKeyNorm][0].present;
+    const int64_t* attention = weights.attention.at<int64_t>(i);
+    for (int k = 0; k < 3; ++k) fits &= attention[k] >= 0 && attention[k] <= INT32_MAX;
+    fits &= kinds == 0 || attention[2] < kinds;
+  }
+  if (!fits) {
+    throw std::invalid_argument("the encoder's weights are empty, or its sizes do not fit");
+  }
+  weights.words.expect<float>("words", {weights.words.size[0], hidden});
+  weights.positions.expect<float>("positions", {positions, hidden});
+  weights.distance_bias.expect<float>("distance_bias", {weights.heads, 2 * positions - 1});
+  weights.frequencies.expect<float>("frequencies", {kinds, head_width_of(weights) / 2});
+}
+
 // Checks a call's arguments, and returns the length of its longest document.
 int64_t check(const Model& model, const EncoderCall& call, const Ragged& ragged) {
   call.ids.required().expect<int64_t>("ids", {call.ids.size[0]});
@@ -64,7 +103,10 @@ void run_groups(const Model& model, const EncoderCall& call, const Array& pooled
   updates.read(call.updates);
   const std::vector<Group> groups = cut_groups(ragged, kBlockRows);
   const int64_t count = groups.size();
-  Job job{model, call, updates, longest, pooled, {grad_updates, count}};
+  Job job{model, call, updates, longest, groups[count / 2].tokens, pooled, {grad_updates, count}};
+  for (int64_t kind = 0; kind < model.rotary_kinds; ++kind) {
+    job.rotaries.emplace_back(model.frequencies[kind], model.head_width / 2, longest);
+  }
 
   // Threads form as many crews as there are groups to keep busy.
   const int threads = std::max(call.threads, 1);
@@ -89,13 +131,16 @@ void run_groups(const Model& model, const EncoderCall& call, const Array& pooled
     }
   };
   const auto alone = [&] {
-    int64_t i = next++;
-    if (i >= count) return;
-    Crew crew;
-    typename Worker::Held own(job, groups[i].tokens);  // no later group is larger
-    Worker worker(job, crew, own);
-    for (; i < count && !job.abandoned(); i = next++) worker.run(groups[i]);
-    report(worker);
+    for (int64_t i = next++; i < count && !job.abandoned();) {
+      Crew crew;
+      typename Worker::Held own(job, groups[i].tokens);  // no later group is larger
+      Worker worker(job, crew, own);
+      do {
+        worker.run(groups[i]);
+      } while ((i = next++) < count && !job.abandoned() &&
+               Worker::keep_for(job, groups[i].tokens) == own.keep);
+      report(worker);
+    }
   };
   auto work = [&] {
     try {
@@ -115,18 +160,30 @@ Model::Model(const EncoderWeights& weights, Multiplier multiplier, int threads)
     : quantised(multiplier != Multiplier::float32),
       hidden(weights.words.size[1]),
       heads(weights.heads),
+      key_heads(weights.key_heads),
+      head_width(head_width_of(weights)),
       padding_id(weights.padding_id),
-      longest(weights.positions.size[0] - padding_id - 1),
+      longest(weights.positions.present ? weights.positions.size[0] - padding_id - 1 : INT32_MAX),
+      word_scale(weights.word_scale),
+      activation(weights.activation),
       pooling(weights.pooling),
       words(weights.words),
       positions(copy_of(weights.positions)),
       distance_bias(copy_of(weights.distance_bias, kFloats)),  // lanes past the last query read on
+      frequencies(copy_of(weights.frequencies)),
+      has_positions(weights.positions.present),
+      rotary_kinds(weights.frequencies.size[0]),
       bias_centre(weights.distance_bias.present ? weights.positions.size[0] - 1 : -1),
-      norm(weights.norm, hidden, weights.epsilon),
+      first_norm(weights.first_norm, hidden, weights),
+      last_norm(weights.last_norm, hidden, weights),
       layers(weights.layers.size()) {
   const int64_t inner = weights.layers[0].linears[kExpand][0].size[0];
-  const int64_t shapes[kParts][2] = {
-      {3 * hidden, hidden}, {hidden, hidden}, {inner, hidden}, {hidden, inner}};
+  const bool gated = weights.layers[0].linears[kGate][0].present;
+  const int64_t shapes[kParts][2] = {{(heads + 2 * key_heads) * head_width, hidden},
+                                     {hidden, heads * head_width},
+                                     {inner, hidden},
+                                     {inner * gated, hidden * gated},
+                                     {hidden, inner}};
   int64_t size = 0;
   for (size_t i = 0; i < layers.size(); ++i) {
     for (const auto& [outputs, inputs] : shapes) {
@@ -134,16 +191,19 @@ Model::Model(const EncoderWeights& weights, Multiplier multiplier, int threads)
       if (!weights.trains) continue;
       size += layers[i].transposes.emplace_back(inputs, outputs, multiplier).words();
     }
-    for (const Affine& affine : weights.layers[i].norms) {
-      layers[i].norms.emplace_back(affine, hidden, weights.epsilon);
+    for (int norm = 0; norm < kNorms; ++norm) {
+      const int64_t width = norm < kQueryNorm ? hidden : head_width;
+      layers[i].norms.emplace_back(weights.layers[i].norms[norm], width, weights);
     }
+    const int64_t* attention = weights.attention.at<int64_t>(i);
+    layers[i].reach = {attention[0], attention[1]}, layers[i].kind = attention[2];
   }
 
   // In the order in which they are read, since a panel's last tiles prefetch what follows it.
   packed = Buffer<Word>(size);
   Word* storage = packed.data();
   const auto pack = [&](Linear& linear, const Affine& affine) {
-    linear.pack(affine, storage, threads);
+    if (linear.outputs()) linear.pack(affine, storage, threads);
     storage += linear.words();
   };
   const int64_t count = layers.size() * kParts;
@@ -170,21 +230,7 @@ void Model::backward(const EncoderCall& call, const Array& grad, const Array& gr
 
 std::unique_ptr<Encoder> make_encoder(const EncoderWeights& weights, Multiplier multiplier,
                                       int threads) {
-  const int64_t hidden = weights.words.size[1], positions = weights.positions.size[0];
-  const auto filled = [](const Affine& affine) { return affine[0].data && affine[1].data; };
-  bool whole = weights.words.data && weights.positions.data && !weights.layers.empty() &&
-               filled(weights.norm);
-  for (const LayerWeights& layer : weights.layers) {
-    whole = whole && std::all_of(layer.linears.begin(), layer.linears.end(), filled) &&
-            std::all_of(layer.norms.begin(), layer.norms.end(), filled);
-  }
-  if (!whole || weights.heads < 1 || hidden % weights.heads || weights.padding_id < -1 ||
-      weights.padding_id >= positions - 1) {
-    throw std::invalid_argument("the encoder's weights are empty, or its sizes do not fit");
-  }
-  weights.words.expect<float>("words", {weights.words.size[0], hidden});
-  weights.positions.expect<float>("positions", {positions, hidden});
-  weights.distance_bias.expect<float>("distance_bias", {weights.heads, 2 * positions - 1});
+  check(weights);
   return std::make_unique<Model>(weights, multiplier, threads);
 }
 

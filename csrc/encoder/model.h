@@ -1,7 +1,7 @@
 // An encoder's packed weights, and the low-rank updates that a call lays over them.
 #pragma once
 
-#include "cpu/products.h"
+#include "cpu/attention.h"
 #include "encoder/linear.h"
 #include "encoder/norm.h"
 
@@ -9,7 +9,9 @@ FASTFS_ISA_BEGIN
 
 struct Layer {
   std::vector<Linear> linears, transposes;  // by Part; only a model that trains has transposes
-  std::vector<Norm> norms;                  // by Branch
+  std::vector<Norm> norms;                  // in the order of LayerWeights
+  Reach reach;
+  int64_t kind;  // its row of the rotary frequencies
 };
 
 struct Model : Encoder {
@@ -21,15 +23,21 @@ struct Model : Encoder {
   // Every layer has the sizes of the first.
   int64_t inputs(int part) const { return layers[0].linears[part].inputs(); }
   int64_t outputs(int part) const { return layers[0].linears[part].outputs(); }
-  int64_t widest() const { return std::max(outputs(kProject), outputs(kExpand)); }
+  int64_t widest() const { return std::max({hidden, outputs(kProject), outputs(kExpand)}); }
+  bool gated() const { return outputs(kGate) > 0; }
+  bool has_norm(int norm) const { return bool(layers.back().norms[norm]); }  // some layers may not
 
   bool quantised;
-  int64_t hidden, heads, padding_id, longest;
+  int64_t hidden, heads, key_heads, head_width, padding_id, longest;
+  float word_scale;
+  Activation activation;
   Pooling pooling;
   Array words;
-  Matrix<float> positions, distance_bias;
+  Matrix<float> positions, distance_bias, frequencies;
+  bool has_positions;
+  int64_t rotary_kinds;
   int64_t bias_centre;  // -1 without a bias
-  Norm norm;
+  Norm first_norm, last_norm;
   std::vector<Layer> layers;
   Buffer<Word> packed{0};
 };

@@ -271,8 +271,8 @@ def _open(
     folder: ModelFolder, precision: str, device: torch.device
 ) -> tuple["NativeModel | LibraryModel", str]:
     """The model, and any reason why it is not native."""
-    from fastfs.encoders.native.folder import Unsupported
     from fastfs.encoders.native.model import NativeModel
+    from fastfs.encoders.native.settings import Unsupported
 
     try:
         return NativeModel(folder.path, precision, device), ""

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from fastfs.arguments import as_device, as_list, checks_types
 from fastfs.encoders.folders import ModelFolder, find_model
-from fastfs.encoders.native.folder import Unsupported
 from fastfs.encoders.native.model import NativeModel
 from fastfs.encoders.native.saving import FolderTemplate
+from fastfs.encoders.native.settings import Unsupported
 from fastfs.encoders.native.weights import Checkpoint
 from fastfs.encoders.sentence import (
     DEFAULT_SENTENCE_MODEL,

@@ -14,6 +14,7 @@ from fastfs.encoders.sentence import SentenceEncoder
 from fastfs.encoders.trainable import TrainableEncoder
 from fastfs.errors import InputError
 from fastfs.ops.encoder.cpu import STAGES, Engine
+from fastfs.ops.encoder.spec import Spec
 from fastfs.profiling import limits, measure
 from fastfs.profiling.data import RandomData
 
@@ -74,11 +75,21 @@ def _float32_flops(engine: Engine, lengths: Tensor, rank: int) -> float:
     frozen = [
         outputs * inputs / _GAIN[engine.multiplier] for _, (outputs, inputs) in spec.linears()
     ]
-    attention = 2 * spec.layers * spec.hidden * int(lengths.square().sum())
+    attention = 2 * spec.projections[0] * _attended_pairs(spec, lengths)
     if not rank:
         return 2 * (tokens * sum(frozen) + attention)
     updates = rank * sum(spec.factors().values())
     return 2 * (tokens * (3 * sum(frozen) - frozen[0] + 4 * updates) + 4 * attention)
+
+
+def _attended_pairs(spec: Spec, lengths: Tensor) -> int:
+    """How many pairs of a query and a key that it reaches one head of all the layers has."""
+    kinds = map(spec.attention_of, range(spec.layers))
+    # On each side, the pairs out of reach form a triangle.
+    sides = [
+        (lengths - 1 - reach).clamp(min=0) for kind in kinds for reach in (kind.before, kind.after)
+    ]
+    return int(spec.layers * lengths.square().sum() - sum((n * (n + 1) // 2).sum() for n in sides))
 
 
 def _split(

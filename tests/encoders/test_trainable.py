@@ -39,7 +39,13 @@ def library_gradients(folder, family):
     tokenize = getattr(library, "preprocess", None) or library.tokenize
     toy_loss(library(tokenize(UNPADDED))["sentence_embedding"]).backward()
     weights = dict(library[0].auto_model.named_parameters())
-    return lambda name: torch.cat([weights[key].grad for key in family.stored_names(name)])
+
+    def gradient(name):
+        share, shares = family.share_of(name)
+        joined = torch.cat([weights[key].grad for key in family.stored_names(name)])
+        return joined.chunk(shares)[share]
+
+    return gradient
 
 
 @pytest.mark.parametrize("rank", [3, None])

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.encoders import windows
-from fastfs.encoders.native.folder import Unsupported, describe
+from fastfs.encoders.native.folder import describe
+from fastfs.encoders.native.settings import Unsupported
 from fastfs.encoders.native.tokens import open_tokenizer
 from fastfs.encoders.native.weights import Checkpoint
 from fastfs.errors import InputError
@@ -176,7 +177,7 @@ class NativeModel:
             bias = weights[f"{name}.bias"].to(vectors) if dense.has_bias else None
             vectors = F.linear(vectors, weights[f"{name}.weight"].to(vectors), bias)
             vectors = dense.activation(vectors)
-        return vectors.to(pooled.dtype)
+        return vectors[:, : self.dim].to(pooled.dtype).contiguous()
 
     def _load(self, checkpoint: Checkpoint, precision: str, device: torch.device) -> None:
         """int8 runs on the CPU for every device."""

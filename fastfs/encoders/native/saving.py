@@ -6,9 +6,10 @@ from typing import Any
 
 from fastfs import storage
 from fastfs.encoders.folders import model_files
-from fastfs.encoders.native.folder import MODULES_FILE, PROMPTS_FILE, Description
+from fastfs.encoders.native.folder import MODULES_FILE, POOLING_FLAGS, PROMPTS_FILE, Description
 from fastfs.encoders.native.weights import Checkpoint
 from fastfs.errors import InputError
+from fastfs.ops.encoder.spec import Spec
 from fastfs.text import hub
 
 _PROMPT_NAME = "tuned"
@@ -29,7 +30,7 @@ class FolderTemplate:
         config = self._name(model.transformer / "config.json")
         self._change(config, dtype="float32", torch_dtype="float32")
         if MODULES_FILE not in self._files:
-            self._list_modules(model.spec.hidden)
+            self._list_modules(model.spec)
         prompts = model.prompts.prompts
         if prompt != (prompts.get(model.prompts.default_prompt_name or "") or ""):
             name = next((key for key, text in prompts.items() if text == prompt), _PROMPT_NAME)
@@ -62,14 +63,14 @@ class FolderTemplate:
     def _put(self, name: str, content: Any) -> None:
         self._files[name] = json.dumps(content, indent=2).encode()
 
-    def _list_modules(self, hidden: int) -> None:
-        """A bare transformer has mean pooling, and no settings of a sentence model count for it."""
+    def _list_modules(self, spec: Spec) -> None:
+        """A bare transformer has a default pooling, and no settings of a sentence model count."""
         modules = {"Transformer": "", "Pooling": "1_Pooling"}
         listing = [
             {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
             for i, (kind, path) in enumerate(modules.items())
         ]
         self._put(MODULES_FILE, listing)
-        pooling = {"word_embedding_dimension": hidden, "pooling_mode_mean_tokens": True}
-        self._put("1_Pooling/config.json", pooling)
+        flags = {f"pooling_mode_{flag}": key == spec.pooling for key, flag in POOLING_FLAGS.items()}
+        self._put("1_Pooling/config.json", {"word_embedding_dimension": spec.hidden} | flags)
         self._files.pop(PROMPTS_FILE, None)

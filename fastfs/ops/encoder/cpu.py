@@ -9,7 +9,16 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from fastfs.ops.encoder.spec import Spec, Weights, bias_table, position_table
+from fastfs.ops.encoder.spec import (
+    LAYER_NORMS,
+    PARTS,
+    Spec,
+    Weights,
+    affine,
+    bias_table,
+    position_table,
+    rotary_frequencies,
+)
 from fastfs.ops.native import extension, rows
 
 # The order of Stage in csrc/encoder/encoder.h.
@@ -42,12 +51,21 @@ class Engine:
         self.spec: Spec = spec
         self.weights: Weights = weights if trains else {}
         words = weights["words.weight"]  # the only one that C++ does not copy
+        names = ["embedding_norm", "final_norm"]
+        names += [f"layers.{i}.{name}" for i in range(spec.layers) for name in PARTS + LAYER_NORMS]
+        layers = [spec.attention_of(layer) for layer in range(spec.layers)]
+        bases = sorted({each.rotary_base for each in layers})
+        attention = [(each.before, each.after, bases.index(each.rotary_base)) for each in layers]
+        frequencies = [rotary_frequencies(spec, base) for base in bases if spec.block.rotary]
         self._packed = extension.Encoder(
             words if trains else words.clone(),
             position_table(spec, weights),
-            [weights[f"{name}.{end}"] for name, _ in spec.affines() for end in ("weight", "bias")],
             bias_table(spec, weights),
-            *(spec.heads, spec.epsilon, spec.padding_id, spec.pooling),
+            torch.stack(frequencies) if frequencies else None,
+            torch.tensor(attention, device="cpu"),
+            [term for name in names for term in affine(spec, weights, name)],
+            *(spec.heads, spec.key_heads, spec.word_scale, spec.epsilon, spec.block.centred),
+            *(spec.block.activation, spec.padding_id, spec.pooling),
             *(trains, self.multiplier, torch.get_num_threads()),
         )
         self.key = next(_KEYS)

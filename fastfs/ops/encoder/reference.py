@@ -3,15 +3,30 @@
 It is the engine's oracle in float64. It is also what runs on a GPU, and what trains every weight.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.ops.attention.function import ragged_attention
-from fastfs.ops.encoder.spec import Spec, Weights, bias_table, position_table
+from fastfs.ops.encoder.attention import attend
+from fastfs.ops.encoder.spec import (
+    Spec,
+    Weights,
+    affine,
+    bias_table,
+    position_table,
+    rotary_frequencies,
+)
 from fastfs.ops.pool.function import attention_pool
 
 _TOKENS_A_BATCH = 2**14
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
 
 
 def forward(
@@ -33,31 +48,52 @@ def forward(
         factors = dict(zip(widths, updates.split(list(widths.values()), 1), strict=True))
 
     def linear(name: str, x: Tensor) -> Tensor:
-        out = F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        out = F.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
         if not factors:
             return out
         return torch.addmm(out, F.linear(x, factors[f"{name}.down"]), factors[f"{name}.up"])
 
     def norm(name: str, x: Tensor) -> Tensor:
-        terms = weights[f"{name}.weight"], weights[f"{name}.bias"]
-        return F.layer_norm(x, (spec.hidden,), *terms, spec.epsilon)
+        scale, shift = affine(spec, weights, name)
+        if scale is None:
+            return x
+        if spec.block.centred:
+            return F.layer_norm(x, scale.shape, scale, shift, spec.epsilon)
+        x = F.rms_norm(x.to(scale.dtype), scale.shape, scale, spec.epsilon)
+        return x if shift is None else x + shift
+
+    def attention(number: int, x: Tensor) -> Tensor:
+        layer, kind = f"layers.{number}", spec.attention_of(number)
+        projected = linear(f"{layer}.project", x).unflatten(1, (-1, spec.head_width))
+        q, k, v = projected.split([spec.heads, spec.key_heads, spec.key_heads], 1)
+        q, k = norm(f"{layer}.query_norm", q), norm(f"{layer}.key_norm", k)
+        if spec.block.rotary:
+            q, k = (_turn(each, angles[kind.rotary_base]).to(v.dtype) for each in (q, k))
+        return linear(f"{layer}.merge", attend(spec, kind, q, k, v, offsets, bias).flatten(1))
+
+    def feed_forward(number: int, x: Tensor) -> Tensor:
+        layer, activate = f"layers.{number}", _ACTIVATIONS[spec.block.activation]
+        wide = linear(f"{layer}.expand", x)
+        wide = activate(linear(f"{layer}.gate", x)) * wide if spec.block.gated else activate(wide)
+        return linear(f"{layer}.contract", wide)
 
     document = torch.repeat_interleave(offsets.diff(), output_size=len(ids))  # of each token
     positions = _positions(spec, ids, offsets[document])
-    states = F.embedding(ids, weights["words.weight"])
-    states = norm("embedding_norm", states + F.embedding(positions, position_table(spec, weights)))
     bias = bias_table(spec, weights)
-    for layer in (f"layers.{number}" for number in range(spec.layers)):
-        q, k, v = linear(f"{layer}.project", states).unflatten(1, (3, spec.heads, -1)).unbind(1)
-        if bias is None:
-            mixed = ragged_attention(q, k, v, offsets)
-        else:
-            mixed = _attention_with_bias(q, k, v, offsets, bias)
-        states = states + linear(f"{layer}.merge", mixed.flatten(1))
-        states = norm(f"{layer}.attention_norm", states)
-        states = states + linear(f"{layer}.contract", F.gelu(linear(f"{layer}.expand", states)))
-        states = norm(f"{layer}.feed_forward_norm", states)
-    return _pool(spec, states, offsets, document, skipped)
+    angles = {
+        base: positions[:, None, None] * rotary_frequencies(spec, base).to(ids.device)
+        for base in {each.rotary_base for each in spec.attention if spec.block.rotary}
+    }
+    states = F.embedding(ids, weights["words.weight"]) * spec.word_scale
+    if (table := position_table(spec, weights)) is not None:
+        states = states + F.embedding(positions, table)
+    states = norm("embedding_norm", states)
+    for number in range(spec.layers):
+        for branch, run in (("attention", attention), ("feed_forward", feed_forward)):
+            name = f"layers.{number}.{branch}"
+            output = run(number, norm(f"{name}_input_norm", states))
+            states = norm(f"{name}_norm", states + norm(f"{name}_output_norm", output))
+    return _pool(spec, norm("final_norm", states), offsets, document, skipped)
 
 
 def forward_in_batches(
@@ -84,27 +120,17 @@ def _positions(spec: Spec, ids: Tensor, starts: Tensor) -> Tensor:
     return spec.padding_id + counted * (totals - (totals - counted)[starts])
 
 
-def _attention_with_bias(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, bias: Tensor) -> Tensor:
-    """ragged_attention takes no bias, so documents within a factor of two are padded together."""
-    if not len(q):
-        return q + k + v + bias.sum()  # so that each has a gradient, of zeros
-    out, lengths = torch.zeros_like(q), offsets.diff()
-    octaves = lengths.float().log2().ceil()
-    for octave in octaves.unique():
-        starts, counts = (each[octaves == octave, None] for each in (offsets[:-1], lengths))
-        steps = torch.arange(int(counts.max()), device=q.device)
-        real = steps < counts
-        rows = starts + steps * real
-        scores = torch.einsum("bihd,bjhd->bhij", q[rows], k[rows]) / q.shape[2] ** 0.5
-        scores = scores + bias[:, steps[:, None] - steps + bias.shape[1] // 2]
-        shares = scores.masked_fill(~real[:, None, None], -torch.inf).softmax(3)
-        mixed = torch.einsum("bhij,bjhd->bihd", shares, v[rows])
-        out = out.index_put((rows[real],), mixed[real])
-    return out
+def _turn(heads: Tensor, angles: Tensor) -> Tensor:
+    """Item i of each half of a head makes a point, which is turned by angle i of its token."""
+    angles = angles.to(torch.promote_types(heads.dtype, angles.dtype))
+    (x, y), cos, sin = heads.chunk(2, 2), angles.cos(), angles.sin()
+    return torch.cat([x * cos - y * sin, y * cos + x * sin], 2)
 
 
 def _pool(spec: Spec, states: Tensor, offsets: Tensor, document: Tensor, skipped: int) -> Tensor:
     firsts = torch.minimum(offsets[:-1] + skipped, offsets[1:] - 1)
+    if spec.pooling == "last":
+        return states[offsets[1:] - 1]
     if spec.pooling == "cls":
         return states[firsts]
     left_out = torch.arange(len(states), device=states.device) < firsts[document]

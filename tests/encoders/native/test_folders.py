@@ -12,8 +12,8 @@ from sentence_toy import (
     save_transformer,
 )
 
-from fastfs.encoders.native.folder import Unsupported
 from fastfs.encoders.native.model import NativeModel
+from fastfs.encoders.native.settings import Unsupported
 from fastfs.errors import InputError
 
 

@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from sentence_toy import TEXTS, change_json, save_transformer, toy_tokenizer
+from sentence_toy import ROTARY, TEXTS, change_json, save_transformer, toy_tokenizer
 
 from fastfs.encoders.folders import find_model
-from fastfs.encoders.native.folder import Unsupported, describe
+from fastfs.encoders.native.folder import describe
+from fastfs.encoders.native.settings import Unsupported
 from fastfs.encoders.native.tokens import open_tokenizer
 
 SETTINGS, FILE = "tokenizer_config.json", "tokenizer.json"
@@ -16,19 +17,29 @@ NEW = {"content": "fox", "lstrip": False, "rstrip": False, "single_word": False,
 def assert_same_tokens(folder):
     from transformers import AutoTokenizer
 
-    texts = [*TEXTS, "a <mask> b [MASK] <S> [cls] <UNK> Fox ﬁ"]
+    texts = [
+        *TEXTS,
+        "a <mask> b [MASK] <S> [cls] <UNK> Fox ﬁ",
+        "It'S 123\r\n\n e\u0301<eos><|endoftext|>",
+    ]
     found = open_tokenizer(describe(folder))[0].encode_batch(texts)
     assert [each.ids for each in found] == AutoTokenizer.from_pretrained(folder)(texts).input_ids
 
 
-@pytest.mark.parametrize("kind", ["bert", "mpnet", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize(
+    "kind", ["bert", "mpnet", "roberta", "xlm-roberta", "qwen3", "gemma3_text"]
+)
 @pytest.mark.parametrize("named", [None, "PreTrainedTokenizerFast"])
 def test_a_class_builds_its_own_steps_and_the_plain_one_takes_the_files(kind, named, tmp_path):
     folder = save_transformer(tmp_path, kind)
     added = json.loads((folder / FILE).read_text())["added_tokens"]
     added.append(NEW | {"id": len(toy_tokenizer(kind)), "normalized": True})
     steps = {"normalizer": {"type": "NFKC"}, "pre_tokenizer": {"type": "Whitespace"}}
-    change_json(folder / FILE, post_processor=None, added_tokens=added, **steps)
+    if kind in ROTARY:  # their classes take the file's post-processor
+        added[-1]["normalized"] = kind != "qwen3"
+    else:
+        steps["post_processor"] = None
+    change_json(folder / FILE, added_tokens=added, **steps)
     change_json(folder / SETTINGS, tokenizer_class=named)
     assert_same_tokens(folder)
 
