@@ -47,11 +47,12 @@ struct Heads {
   Reach reach = {};
 
   // The first and the end of the keys that a block of queries from `first` on may reach. They are
-  // those of the widest block, so that sums are cut up alike for every width of vector.
+  // those of the widest block, so that sums are cut up alike for every width of vector. The
+  // first is even, for a product that takes keys in pairs.
   std::pair<int64_t, int64_t> keys_for(int64_t first) const {
     constexpr int64_t kWidestBlock = 64;
     first -= first % kWidestBlock;
-    return {std::max<int64_t>(0, first - reach.before),
+    return {std::max<int64_t>(0, first - reach.before) & -2,
             std::min(length, first + kWidestBlock + reach.after)};
   }
 };
@@ -62,6 +63,8 @@ class QueryBlock {
  public:
   static constexpr int kVectors = 4;
   static constexpr int64_t kQueries = kVectors * kLanes<T>;
+
+  static constexpr T kOutOfReach = -1e30;  // a score
 
   const int64_t width;
   const T scale;
@@ -128,13 +131,18 @@ class QueryBlock {
     const auto [begin, end] = heads.keys_for(first);
     dot(keys.from(begin), end - begin, heads.queries.from(first), count, scale * T(kLog2E),
         weights_);
+    bias_and_mask(heads, first, count);
+  }
+
+  // Adds any bias to those scores, and makes the ones that are out of reach count for nothing.
+  void bias_and_mask(const Heads<T>& heads, int64_t first, int64_t count) {
+    const auto [begin, end] = heads.keys_for(first);
     for (int64_t j = begin; heads.bias && j < end; ++j) {
       T* const row = weights_[j - begin];
       for (int64_t i = 0; i < count; i += kLanes<T>) {
         store(row + i, fma<T>(load(heads.bias + first + i - j), splat(T(kLog2E)), load(row + i)));
       }
     }
-    constexpr T kOutOfReach = -1e30;
     for (int64_t j = begin; j < std::min(end, first + count - 1 - heads.reach.before); ++j) {
       const int reaching = std::max<int64_t>(0, j + heads.reach.before + 1 - first);
       for (int i = reaching & -kLanes<T>; i < count; i += kLanes<T>) {
@@ -151,19 +159,26 @@ class QueryBlock {
     }
   }
 
+  // Sets V vectors to their queries' highest scores.
+  template <int V>
+  FASTFS_INLINE void find_tops(int64_t length, Vec<T>* top) const {
+    const T* const weights = weights_.base;
+    FASTFS_UNROLL
+    for (int v = 0; v < V; ++v) top[v] = load(weights + v * kLanes<T>);
+    for (int64_t row = (length - 1) * kQueries; row > 0; row -= kQueries) {  // the newest first
+      FASTFS_UNROLL
+      for (int v = 0; v < V; ++v) top[v] = at_least<T>(load(weights + row + v * kLanes<T>), top[v]);
+    }
+  }
+
   // Turns V vectors of scores into weights, and sets `shares_`. It shows each vector of weights to
   // also(v, place in the matrix, weights).
   template <int V, class Also>
   FASTFS_INLINE void exponentiate(int64_t length, const Also& also) {
     begin_stage("softmax");
     T* const weights = weights_.base;
-    Vec<T> top[V], total[V];
-    FASTFS_UNROLL
-    for (int v = 0; v < V; ++v) top[v] = load(weights + v * kLanes<T>), total[v] = Vec<T>{};
-    for (int64_t row = (length - 1) * kQueries; row > 0; row -= kQueries) {  // the newest first
-      FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) top[v] = at_least<T>(load(weights + row + v * kLanes<T>), top[v]);
-    }
+    Vec<T> top[V], total[V] = {};
+    find_tops<V>(length, top);
     for (int64_t row = 0; row < length * kQueries; row += kQueries) {
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) {

@@ -33,11 +33,21 @@ class NextRows {
   int64_t rows_ = 0, bytes_ = 0, cycles_a_row_ = 0, done_ = 0, due_ = 0;
 };
 
+// How a product's terms are added up, and how a finished sum becomes a T.
+template <class T>
+struct PlainSums {
+  using Item = T;
+  static FASTFS_INLINE Vec<T> step(Vec<T> sums, Vec<T> a, Vec<T> b) { return fma<T>(a, b, sums); }
+  static FASTFS_INLINE Vec<T> value(Vec<T> sums) { return sums; }
+};
+
 // out[i] = scales[i] * (sum over k of a(i, k) * b[k]), where no Rows has an index. Item (i, k) is
 // a[i][k], or a[k][i] if `Transposed`. The rows of b, and of a transposed a, fill whole vectors.
-template <class T, bool Transposed>
+template <class T, bool Transposed, class Sums = PlainSums<T>>
 struct ScaledProduct {
-  Rows<T> a, b, out;
+  using Item = typename Sums::Item;
+  Rows<Item> a, b;
+  Rows<T> out;
   Shape shape;
   bool adds = false;          // to what `out` holds
   const T* scales = nullptr;  // or ones
@@ -66,29 +76,32 @@ struct ScaledProduct {
   template <int R, int V>
   FASTFS_INLINE void tile(int64_t row, int64_t column) const {
     const int64_t height = shape.rows - row, step = Transposed ? a.stride : 1;
-    const T *left[R], *right = b.base + column;
-    Vec<T> sums[R][V];
+    const Item *left[R], *right = b.base + column;
+    Vec<Item> sums[R][V];
     FASTFS_UNROLL
     for (int r = 0; r < R; ++r) {
       left[r] = a.base + (Transposed ? row + r : (row + (r < height ? r : 0)) * a.stride);
       FASTFS_UNROLL
-      for (int v = 0; v < V; ++v) sums[r][v] = Vec<T>{};
+      for (int v = 0; v < V; ++v) sums[r][v] = Vec<Item>{};
     }
     int64_t at = 0;
     const int64_t end = shape.depth * step, stride = b.stride;
     do {
-      Vec<T> terms[V];
+      Vec<Item> terms[V];
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) terms[v] = in_register(load(right + v * kLanes<T>));
       FASTFS_UNROLL
       for (int r = 0; r < R; ++r) {
-        const Vec<T> weight = splat(left[r][at]);
+        const Vec<Item> weight = splat(left[r][at]);
         FASTFS_UNROLL
-        for (int v = 0; v < V; ++v) sums[r][v] = fma<T>(weight, terms[v], sums[r][v]);
+        for (int v = 0; v < V; ++v) sums[r][v] = Sums::step(sums[r][v], weight, terms[v]);
       }
       right += stride;
     } while ((at += step) != end);
 
+    Vec<T> values[R][V];
+    FASTFS_UNROLL
+    for (int i = 0; i < R * V; ++i) values[i / V][i % V] = Sums::value(sums[i / V][i % V]);
     const int last = lanes_left<T>(column + (V - 1) * kLanes<T>, shape.columns);
     const bool add = adds;
     const T* const by = scales;
@@ -99,15 +112,15 @@ struct ScaledProduct {
       if (r >= height) break;
       if (by) {
         FASTFS_UNROLL
-        for (int v = 0; v < V; ++v) sums[r][v] *= by[row + r];
+        for (int v = 0; v < V; ++v) values[r][v] *= by[row + r];
       }
       FASTFS_UNROLL
       for (int v = 0; v < V; ++v) {
         T* const place = to + v * kLanes<T>;
         if (v == V - 1 && last < kLanes<T>) {
-          write_part(place, sums[r][v], last, add);
+          write_part(place, values[r][v], last, add);
         } else {
-          store(place, add ? load(place) + sums[r][v] : sums[r][v]);
+          store(place, add ? load(place) + values[r][v] : values[r][v]);
         }
       }
     }

@@ -1,8 +1,8 @@
 // One thread's part in the forward pass of a group of documents.
 #pragma once
 
-#include "cpu/attention.h"
 #include "encoder/activations.h"
+#include "encoder/attention16.h"
 #include "encoder/crew.h"
 #include "encoder/ordered_sum.h"
 #include "encoder/rotary.h"
@@ -48,7 +48,7 @@ class Forward {
         scratch_(1, model_.hidden),
         head_(1, model_.head_width),
         offsets_(job.call.offsets.at<int64_t>()),
-        attention_(job.longest, model_.head_width),
+        attention_(job.longest, model_.head_width, model_.multiplier),
         rotated_(row_length(model_.widest())) {}
 
   void run(const Group& group) {
@@ -324,7 +324,7 @@ class Forward {
   }
 
   const int64_t* offsets_;
-  Attention<float> attention_;
+  Attention16 attention_;
   Buffer<float> rotated_;
   Group group_{};
   bool narrowed_ = false;  // by `keep_pooled_rows`

@@ -157,7 +157,8 @@ void run_groups(const Model& model, const EncoderCall& call, const Array& pooled
 }  // namespace
 
 Model::Model(const EncoderWeights& weights, Multiplier multiplier, int threads)
-    : quantised(multiplier != Multiplier::float32),
+    : multiplier(multiplier),
+      quantised(multiplier != Multiplier::float32),
       hidden(weights.words.size[1]),
       heads(weights.heads),
       key_heads(weights.key_heads),

@@ -27,6 +27,7 @@ struct Model : Encoder {
   bool gated() const { return outputs(kGate) > 0; }
   bool has_norm(int norm) const { return bool(layers.back().norms[norm]); }  // some layers may not
 
+  Multiplier multiplier;
   bool quantised;
   int64_t hidden, heads, key_heads, head_width, padding_id, longest;
   float word_scale;

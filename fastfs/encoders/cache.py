@@ -14,7 +14,7 @@ from fastfs.encoders.stored import map_features
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 
-_CACHE_VERSION = 2  # goes up whenever the same files and settings come to give other vectors
+_CACHE_VERSION = 3  # goes up whenever the same files and settings come to give other vectors
 
 
 def sentence_vectors(encoder: Encoder, texts: list[str]) -> Tensor:

@@ -22,7 +22,9 @@ from torch.utils._pytree import tree_leaves
 from fastfs import InputError, SentenceEncoder, TrainableEncoder
 from fastfs.encoders.native.model import NativeModel
 from fastfs.encoders.native.settings import Unsupported
-from fastfs.ops.encoder import reference
+from fastfs.ops.encoder import cpu, reference
+from fastfs.ops.encoder.function import encode
+from fastfs.ops.encoder.spec import Block, Spec
 from fastfs.ops.native import extension
 
 ISAS = extension.available_isas()
@@ -30,8 +32,9 @@ FEW = [*TEXTS[:4], TEXTS[7]]  # the last is longer than a window, and than two b
 LONG = ["a b", string.ascii_letters * 12]  # long enough for the backward pass to keep only states
 CASES = {kind: (kind, {}) for kind in ROTARY} | {
     "causal-gemma": ("gemma3_text", {"use_bidirectional_attention": False}),
-    "two-keys": ("qwen3", {"heads": 6, "num_key_value_heads": 2}),
-    "wide-window": ("modernbert", {"local_attention": 141}),
+    # Heads of these widths attend in 16 bits under int8.
+    "two-keys": ("qwen3", {"heads": 6, "num_key_value_heads": 2, "head_dim": 32}),
+    "wide-window": ("modernbert", {"local_attention": 143, "hidden": 64, "heads": 1}),
 }
 
 
@@ -54,7 +57,10 @@ def assert_agrees(folder, texts=TEXTS):
 def rotary(request, tmp_path_factory):
     kind, settings = CASES[request.param]
     folder = save_transformer(tmp_path_factory.mktemp(kind), kind, layers=3, **settings)
-    change_json(add_modules(folder) / "sentence_bert_config.json", max_seq_length=700)
+    change_json(
+        add_modules(folder, hidden=settings.get("hidden", 24)) / "sentence_bert_config.json",
+        max_seq_length=700,
+    )
     return folder
 
 
@@ -80,13 +86,28 @@ def test_int8_is_close_and_neither_pass_depends_on_the_threads(rotary):
     assert F.cosine_similarity(gradients(model, FEW), gradients(exact, FEW), dim=0) > 0.99
 
 
-@pytest.mark.skipif(len(ISAS) < 3, reason="needs AVX-512")
-def test_int8_has_the_same_bits_from_avx2_up(rotary):
+@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
+def test_int8_has_the_same_bits_with_every_multiplier_from_avx2_up(rotary, monkeypatch):
     found = []
     for isa in ISAS[1:]:
         extension.set_isa(isa)
-        found.append(NativeModel(rotary, "int8").encode(FEW + LONG)[0])
-    assert torch.equal(*found)
+        for multiplier in extension.int8_multipliers():
+            monkeypatch.setattr(cpu, "int8_multiplier", lambda _, chosen=multiplier: chosen)
+            found.append(NativeModel(rotary, "int8").encode(FEW + LONG)[0])
+    monkeypatch.undo()
+    assert all(torch.equal(each, found[0]) for each in found)
+
+
+@pytest.mark.parametrize("length", [48, 49, 129, 600])
+def test_sums_of_16_bits_do_not_overflow_where_every_number_is_the_largest(length):
+    spec = Spec(1, 600, 32, 8, 1, 1, 0, "mean", block=Block(norms=(), biases=False))
+    weights = {name: torch.zeros(shape) for name, shape in spec.shapes()}
+    for name in ("words", "layers.0.project", "layers.0.merge"):
+        weights[f"{name}.weight"] += 1
+    tokens = torch.zeros(length, dtype=torch.int64), torch.tensor([0, length])
+    assert (
+        error(encode(cpu.Engine(spec, weights, "int8"), *tokens), torch.full((32,), 1025.0)) < 0.02
+    )
 
 
 def test_a_tuned_model_is_saved_as_it_runs(rotary, tmp_path):
