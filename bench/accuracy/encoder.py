@@ -17,7 +17,11 @@ from fastfs import FewShotClassifier, SentenceEncoder
 from fastfs.encoders.base import Encoder
 from fastfs.text import read_documents
 
-MODELS = ["all-MiniLM-L6-v2", "paraphrase-mpnet-base-v2"]
+MODELS = [
+    "all-MiniLM-L6-v2",
+    "paraphrase-mpnet-base-v2",
+    "ibm-granite/granite-embedding-small-english-r2",
+]
 DATA = {"Banking77": "banking77", "CLINC150": "clinc150"}
 
 

@@ -204,8 +204,10 @@ class NativeModel:
             return
         if cpu.int8_multiplier(native.extension.current_isa()) == "portable":
             return
-        exact = self.encode(_PROBES)[0]
+        # Rotary models are made for long texts, in which attention is rounded too.
+        probes = [*_PROBES, " ".join(_PROBES * 2)] if self.spec.block.rotary else _PROBES
+        exact = self.encode(probes)[0]
         self._build("int8")
-        error = (self.encode(_PROBES)[0] - exact).square().mean()
+        error = (self.encode(probes)[0] - exact).square().mean()
         if not error <= _MOST_INT8_ERROR * exact.var(0).mean():
             self._build("float32")
