@@ -19,7 +19,6 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKED = re.compile(r"(?s)(<!-- table (\S+) -->)(.*?)(<!-- end -->)")
 # Tables that are worked out from a file, and so have none of their own.
 DERIVED = {
-    "speed/usual": lambda: ops.usual_rows(results.read("speed/ops-usual")),
     "speed/drawn": lambda: ops.summary_rows(results.read("speed/ops-drawn")),
 }
 

@@ -73,18 +73,24 @@ def over_torch(row):
     return float(row[RIVALS["torch"]])
 
 
+def ratios_by_job(rows):
+    found = {}
+    for row in rows:
+        found.setdefault(row["Job"], []).append(over_torch(row))
+    return found
+
+
 def summary_rows(rows):
     """Each job's geometric mean over its shapes, and its worst shape."""
     summary = []
-    for job in dict.fromkeys(row["Job"] for row in rows):
-        own = [row for row in rows if row["Job"] == job]
-        worst = min(own, key=over_torch)
+    for job, ratios in ratios_by_job(rows).items():
+        worst = min((row for row in rows if row["Job"] == job), key=over_torch)
         summary.append(
             {
                 "Job": job,
                 "Worst shape": f"batch {worst['Episodes']}, {worst['Shape']}",
-                "Shapes": str(len(own)),
-                "Mean": times(statistics.geometric_mean(map(over_torch, own))),
+                "Shapes": str(len(ratios)),
+                "Mean": times(statistics.geometric_mean(ratios)),
                 "Worst": times(over_torch(worst)),
             }
         )
