@@ -56,14 +56,19 @@ class Attention16 : public Attention<float> {
         pairs_(room_ / 2 + 1, kQueries),
         score_scales_(room_) {}
 
-  // Short texts, narrow heads and float32 models are left to the base class.
+  // Short texts, long reaches, narrow heads and float32 models are left to the base class.
   void attend(const Heads<float>& heads, Rows<float> out, int64_t only) {
-    if (!room_ || heads.length < kShortest) return Attention<float>::attend(heads, out, only);
+    const int64_t reached = std::min(heads.length, heads.reach.before + heads.reach.after + 1);
+    if (!room_ || heads.length < kShortest || reached > kMostKeys) {
+      return Attention<float>::attend(heads, out, only);
+    }
     vnni_ ? run<PairSums<true>>(heads, out, only) : run<PairSums<false>>(heads, out, only);
   }
 
  private:
   static constexpr int64_t kShortest = 48;
+  // A weight under 2^-16 of the top one rounds to zero. So many of those add up to under 1% of it.
+  static constexpr int64_t kMostKeys = 512;
   // kSlab pairs of the largest weight and value add up to less than 2^31.
   static constexpr int64_t kSlab = 32;
   static constexpr float kLargestWeight = 32767, kLargestValue = 1023;

@@ -51,6 +51,7 @@ class LibraryModel:
         self.prompts = loaded.prompts
         self.default_prompt = loaded.prompts.get(loaded.default_prompt_name or "")
         self.normalises = type(loaded[-1]).__name__ == "Normalize"
+        self.cuts_vectors = loaded.truncate_dim is not None
         tokenizer: Any = getattr(loaded, "tokenizer", None)
         is_wrapped = isinstance(tokenizer, PreTrainedTokenizerBase)  # a static model's is bare
         pieces = getattr(tokenizer, "backend_tokenizer", tokenizer)

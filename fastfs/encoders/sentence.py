@@ -223,15 +223,20 @@ class SentenceEncoder(Encoder):
             for window in windows.split(self.model.uncut, text, self._window)
         )
         sums = torch.zeros(len(texts), fitting.shape[1], dtype=torch.float64, device="cpu")
+        norms = sums.new_zeros(len(texts), 1)
         counts, cut = [0] * len(texts), [False] * len(texts)
         while batch := list(islice(found, _WINDOWS_A_CALL)):
             vectors, flags = self.model.encode([window for _, window in batch], self._prefix)
             for (row, _), vector, flag in zip(batch, vectors.cpu(), flags, strict=True):
                 sums[row] += vector
+                norms[row] += vector.norm()
                 counts[row] += 1
                 cut[row] |= flag
-        means = sums / sums.new_tensor(counts).clamp(min=1)[:, None]
-        means = (F.normalize(means, dim=1) if self.model.normalises else means).to(fitting)
+        divisors = sums.new_tensor(counts).clamp(min=1)[:, None]
+        means = sums / divisors
+        if self.model.normalises:  # what `truncate_dim` leaves of a unit vector is shorter
+            means = F.normalize(means, dim=1) * (norms / divisors if self.model.cuts_vectors else 1)
+        means = means.to(fitting)
         means[[row for row, each in enumerate(long) if not each]] = fitting
         return means, cut
 

@@ -48,7 +48,7 @@ class _RotaryAttention(msgspec.Struct):
     head_dim: Size | None = None
     query_pre_attn_scalar: Positive | None = None
     use_bidirectional_attention: bool | None = False
-    window: Size | None = None
+    window: int | None = None
     sliding_window_pattern: Size = 1
     layer_types: list[str] | None = None  # the newer form of the one above
 
@@ -96,14 +96,14 @@ def _with_rotary_attention(spec: Spec, family: Family, config: dict[str, Any], p
     bases = _rotary_bases(given, family, path)
     kinds = {_GLOBAL: Attention(UNLIMITED, 0 if causal else UNLIMITED, bases[_GLOBAL])}
     pattern = [_GLOBAL]
-    if family.global_layer is not None and given.window:
+    if family.global_layer is not None and given.window and 0 < given.window < UNLIMITED:
         reach = (given.window - 1, 0) if causal else (given.window // 2,) * 2
         kinds[_LOCAL] = Attention(*reach, bases[_LOCAL])
         period = given.sliding_window_pattern
         place = family.global_layer % period
         pattern = [_GLOBAL if i == place else _LOCAL for i in range(min(period, spec.layers))]
     elif family.global_layer is not None:
-        raise Unsupported("it has no sliding_window")
+        raise Unsupported(f"its sliding window is {given.window}")
     if unknown := set(given.layer_types or ()) - set(kinds):
         raise Unsupported(f"its layer_types include {min(unknown)}")
     if given.layer_types and len(given.layer_types) != spec.layers:

@@ -119,14 +119,14 @@ def describe(folder: Path) -> Description:
     """A folder with no list of modules is a transformer and its default pooling."""
     listing = folder / MODULES_FILE
     if not listing.is_file():
-        return _transformer(folder)
+        return _transformer(folder, lists_modules=False)
     modules = convert(read_json(listing), list[_Module], listing)
     kinds = [_class_name(module.type, "sentence_transformers") for module in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
         raise Unsupported(f"its modules are {', '.join(kinds)}")
-    found = _transformer(folder / modules[0].path)
+    found = _transformer(folder / modules[0].path, lists_modules=True)
     pooling, found.pools_prompt = _pooling(folder / modules[1].path / "config.json")
-    found.spec, found.lists_modules = replace(found.spec, pooling=pooling), True
+    found.spec = replace(found.spec, pooling=pooling)
     for kind, module in zip(kinds[2:], modules[2:], strict=True):
         path = folder / module.path / "config.json"
         if kind == "Normalize":
@@ -143,15 +143,16 @@ def _class_name(path: str, package: str) -> str:
     return path.rpartition(".")[2] if path.startswith(package + ".") else path
 
 
-def _transformer(folder: Path) -> Description:
+def _transformer(folder: Path, *, lists_modules: bool) -> Description:
     architecture, spec = read_config(folder / "config.json")
     refuse_unless(read_settings(folder / "adapter_config.json"), peft_type=None)
     weights = _weights_files(folder)
     # Early versions named this file after the architecture.
     path = min(folder.glob("sentence_*_config.json"), default=folder / "sentence_bert_config.json")
-    settings = read_settings(path)
+    settings = read_settings(path) if lists_modules else {}  # as in sentence-transformers
     refuse_unusual(settings, (*Reading.__struct_fields__, "unpad_inputs"), _USUAL)
-    return Description(folder, weights, architecture, spec, convert(settings, Reading, path))
+    reading = convert(settings, Reading, path)
+    return Description(folder, weights, architecture, spec, reading, lists_modules=lists_modules)
 
 
 def _weights_files(folder: Path) -> list[Path]:

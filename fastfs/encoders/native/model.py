@@ -60,6 +60,7 @@ class NativeModel:
         self.default_prompt = self.prompts.get(model.prompts.default_prompt_name or "")
         self.normalises = model.after_pooling[-1:] == [None]
         self._load(Checkpoint(model), precision, device)
+        self.cuts_vectors = self.dim < self.checkpoint.whole_dim
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights are packed again, for the processor that the copy runs on."""

@@ -1,5 +1,6 @@
 """Writing a tuned model as an ordinary sentence-transformers folder."""
 
+import fnmatch
 import json
 from pathlib import Path
 from typing import Any
@@ -73,4 +74,5 @@ class FolderTemplate:
         self._put(MODULES_FILE, listing)
         flags = {f"pooling_mode_{flag}": key == spec.pooling for key, flag in POOLING_FLAGS.items()}
         self._put("1_Pooling/config.json", {"word_embedding_dimension": spec.hidden} | flags)
-        self._files.pop(PROMPTS_FILE, None)
+        for name in [PROMPTS_FILE, *fnmatch.filter(self._files, "sentence_*_config.json")]:
+            self._files.pop(name, None)

@@ -111,6 +111,11 @@ def open_tokenizer(model: Description) -> tuple[Any, int]:
         raise Unsupported("its tokenizer gives a text a second token type")
     if model.spec.block.rotary and not tokenizer.encode("").ids:
         raise Unsupported("its tokenizer gives an empty text no token")
+    if model.spec.block.rotary and not model.pools_prompt:
+        # sentence-transformers counts a closing token as part of the prompt unless it has a role.
+        probe, roles = tokenizer.encode("a"), [_content(settings.get(key)) for key in _ROLES]
+        if not (probe.special_tokens_mask[-1] and tokenizer.id_to_token(probe.ids[-1]) in roles):
+            raise Unsupported("its include_prompt is off, and no special token closes a text")
     if model.reading.do_lower_case:
         _lower_case(tokenizer)
     stated = model.reading.max_seq_length or settings.get(

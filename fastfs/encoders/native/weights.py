@@ -43,6 +43,7 @@ class Checkpoint:
             self._add(f"{name}.weight", dense.shape, dense.weights, "linear.weight")
             if dense.has_bias:
                 self._add(f"{name}.bias", dense.shape[:1], dense.weights, "linear.bias")
+        self.whole_dim = self.dim
         self.dim = min(self.dim, model.truncate_dim or self.dim)
 
     def weights(self, prefix: str = "") -> dict[str, Tensor]:

@@ -110,6 +110,40 @@ def test_sums_of_16_bits_do_not_overflow_where_every_number_is_the_largest(lengt
     )
 
 
+def test_int8_keeps_a_long_tail_of_small_weights():
+    """One key scores 11.3 more than each of 4,095 others, which then have 5% of the weight."""
+    spec = Spec(2, 4096, 32, 8, 1, 1, 0, "cls", block=Block(norms=(), biases=False))
+    weights = {name: torch.zeros(shape) for name, shape in spec.shapes()}
+    weights["words.weight"] = torch.eye(2, 32)
+    weights["layers.0.merge.weight"] = torch.eye(32)
+    weights["layers.0.project.weight"][[0, 32, 65], [0, 0, 1]] = 8.0
+    tokens = (torch.arange(4096) > 0).long(), torch.tensor([0, 4096])
+    found = encode(cpu.Engine(spec, weights, "int8"), *tokens)[0, 1]
+    assert abs(found / reference.forward(spec, weights, *tokens)[0, 1] - 1) < 0.2
+
+
+def test_a_prompt_that_is_not_pooled_needs_a_closing_token_with_a_role(tmp_path):
+    folder = add_modules(save_transformer(tmp_path, "modernbert"), include_prompt=False)
+    with pytest.raises(Unsupported, match="include_prompt"):
+        NativeModel(folder, "float32")
+
+
+def test_a_bare_transformer_has_no_settings_of_a_sentence_model(folder, tmp_path):
+    change_json(folder / "sentence_bert_config.json", max_seq_length=8)
+    assert_agrees(folder)
+    TrainableEncoder(folder).save(tmp_path / "saved")
+    torch.testing.assert_close(library_vectors(tmp_path / "saved"), library_vectors(folder))
+
+
+@pytest.mark.parametrize("activation", ["gelu", "relu"], ids=["native", "library"])
+def test_a_long_texts_truncated_vector_is_as_long_as_its_windows(folder, activation):
+    change_json(add_modules(folder, after=["Normalize"]) / "config.json", hidden_act=activation)
+    change_json(folder / "sentence_bert_config.json", max_seq_length=16)
+    change_json(folder / "config_sentence_transformers.json", truncate_dim=7)
+    whole, window = SentenceEncoder(folder, long="mean").encode(["a " * 32, "a " * 8])
+    torch.testing.assert_close(whole, window)
+
+
 def test_a_tuned_model_is_saved_as_it_runs(rotary, tmp_path):
     model = trained_encoder(rotary)
     model.save(tmp_path / "tuned")
@@ -156,6 +190,7 @@ def test_settings_in_their_older_form_or_left_out(tmp_path, kind, older):
     ("kind", "file", "changes", "reason"),
     [
         ("modernbert", "config", {"mlp_bias": True}, "mlp_bias"),
+        ("modernbert", "config", {"local_attention": -1}, "window is -1"),
         ("modernbert", "config", {"hidden_activation": "silu"}, "hidden_activation"),
         ("modernbert", "tokenizer_config", {"tokenizer_class": "RobertaTokenizer"}, "Roberta"),
         ("qwen3", "config", {"rope_scaling": {"rope_type": "yarn"}}, "rope_scaling"),

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from sentence_toy import ROTARY, TEXTS, change_json, save_transformer, toy_tokenizer
+from sentence_toy import ROTARY, TEXTS, add_modules, change_json, save_transformer, toy_tokenizer
 
 from fastfs.encoders.folders import find_model
 from fastfs.encoders.native.folder import describe
@@ -87,5 +87,5 @@ def test_lower_casing_comes_before_the_files_own_steps(folder):
     swap = {"type": "Replace", "pattern": {"String": "a"}, "content": "b"}
     change_json(folder / FILE, normalizer={"type": "Sequence", "normalizers": [swap]})
     change_json(folder / SETTINGS, tokenizer_class="PreTrainedTokenizerFast")
-    change_json(folder / "sentence_bert_config.json", do_lower_case=True)
+    change_json(add_modules(folder) / "sentence_bert_config.json", do_lower_case=True)
     assert open_tokenizer(describe(folder))[0].encode("A").tokens == ["[CLS]", "b", "[SEP]"]
