@@ -221,7 +221,8 @@ class Screen<float> {
           if (column + p == columns_) break;
           const Vec<float> logit = fma<float>(splat(biases_[column + p]), scale,
                                               __builtin_convertvector(products[p], Vec<float>));
-          const auto mine = ++place < per_class;
+          place += 1;
+          const auto mine = place < per_class;
           own = mine ? at_least<float>(own, logit) : own;
           rival = mine ? rival : at_least<float>(rival, logit);
         }
