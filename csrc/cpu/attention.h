@@ -8,12 +8,12 @@
 
 FASTFS_ISA_BEGIN
 
-// 2^x for x <= -1, to the same bits under AVX2 and AVX-512. It stops at a size whose products are
-// still normal numbers.
+// 2^x for x <= -1, to the same bits under AVX2, AVX-512 and NEON. It stops at a size whose products
+// are still normal numbers.
 template <class T>
 FASTFS_INLINE Vec<T> negative_power_of_two(Vec<T> x) {
   x = at_least<T>(x, splat(T(std::numeric_limits<T>::min_exponent / 2)));
-#ifdef FASTFS_TARGET
+#if defined(FASTFS_TARGET) || defined(FASTFS_NEON)
   if constexpr (sizeof(T) == 4) {
     const auto series = [](Vec<T> r) __attribute__((always_inline)) {  // 2^r on [0, 1], to 1e-7
       Vec<T> total = splat(0.0018671324f);
@@ -23,6 +23,9 @@ FASTFS_INLINE Vec<T> negative_power_of_two(Vec<T> x) {
     };
 #ifdef FASTFS_ISA_avx512
     return _mm512_scalef_ps(series(_mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF)), x);
+#elif defined(FASTFS_NEON)
+    const Vec<T> whole = vrndmq_f32(x);
+    return series(x - whole) * (Vec<T>)(vcvtq_u32_f32(whole + 127) << 23);
 #else
     const Vec<T> whole = _mm256_floor_ps(x);
     return series(x - whole) * (Vec<T>)((Vec<uint32_t>)_mm256_cvtps_epi32(whole + 127) << 23);

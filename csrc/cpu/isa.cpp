@@ -4,6 +4,12 @@
 #include <atomic>
 #include <stdexcept>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 namespace fastfs {
 
 std::vector<std::string> available_isas() {
@@ -35,6 +41,18 @@ void set_isa(const std::string& name) {
                                 listed);
   }
   chosen = static_cast<Isa>(found - names.begin());
+}
+
+bool has_dotprod() {
+#if defined(__aarch64__) && defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__aarch64__) && defined(__APPLE__)
+  int present = 0;
+  size_t size = sizeof present;
+  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 && present;
+#else
+  return false;
+#endif
 }
 
 }  // namespace fastfs

@@ -16,4 +16,7 @@ Isa current_isa();
 
 void set_isa(const std::string& name);
 
+// Whether this is an Arm processor with the int8 dot product, which is optional before Armv8.4.
+bool has_dotprod();
+
 }  // namespace fastfs

@@ -19,6 +19,8 @@ constexpr int kVectorBytes = 32, kRegisters = 16;
     return _mm256_##name##_ps(__VA_ARGS__); \
   else                                      \
     return _mm256_##name##_pd(__VA_ARGS__)
+#elif defined(FASTFS_NEON)
+constexpr int kVectorBytes = 16, kRegisters = 32;
 #else
 constexpr int kVectorBytes = 16, kRegisters = 16;
 #endif
@@ -108,6 +110,11 @@ template <class T>
 FASTFS_INLINE Vec<T> fma(Vec<T> a, Vec<T> b, Vec<T> c) {
 #ifdef FASTFS_TARGET
   FASTFS_X86_CALL(fmadd, a, b, c);
+#elif defined(FASTFS_NEON)
+  if constexpr (sizeof(T) == 4)
+    return vfmaq_f32(c, a, b);
+  else
+    return vfmaq_f64(c, a, b);
 #else
   return a * b + c;
 #endif

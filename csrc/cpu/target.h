@@ -21,6 +21,9 @@
 #define FASTFS_TARGET "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma,f16c"
 #elif defined(FASTFS_ISA_avx2)
 #define FASTFS_TARGET "avx2,fma,f16c"
+#elif defined(__aarch64__)  // whose baseline has NEON
+#include <arm_neon.h>
+#define FASTFS_NEON
 #endif
 
 #define FASTFS_PRAGMA_TEXT(text) _Pragma(#text)

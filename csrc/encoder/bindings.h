@@ -39,6 +39,7 @@ std::vector<std::string> int8_multipliers() {
   std::vector<std::string> names;
   if (current_isa() != Isa::baseline && has_vnni()) names.push_back("vnni");
   if (current_isa() != Isa::baseline) names.push_back("maddubs");
+  if (has_dotprod()) names.push_back("dotprod");
   names.push_back("portable");
   return names;
 }
@@ -48,6 +49,7 @@ Multiplier multiplier_named(const std::string& name) {
   if (name == "portable") return Multiplier::portable;
   if (name == "maddubs" && current_isa() != Isa::baseline) return Multiplier::maddubs;
   if (name == "vnni" && current_isa() != Isa::baseline && has_vnni()) return Multiplier::vnni;
+  if (name == "dotprod" && has_dotprod()) return Multiplier::dotprod;
   throw std::invalid_argument("this processor has no multiplier of that name");
 }
 

@@ -1,9 +1,9 @@
 // The multiply-add of each instruction set: all that differs between the forms of a linear layer.
 //
 // A word is 32 bits: one float, or four bytes of successive inputs. `step` adds to each lane of
-// `sums` the products of that lane's activations and weights. After kRun steps at most, `add`
-// moves the sums into totals. Steps are in assembly, which keeps each sum in its register and needs
-// no code to be compiled for VNNI.
+// `sums` the products of that lane's weights and of activations that are the same in every lane.
+// After kRun steps at most, `add` moves the sums into totals. Steps are in assembly, which keeps
+// each sum in its register and needs no code to be compiled for VNNI or for Arm's dot product.
 #pragma once
 
 #include "cpu/simd.h"
@@ -21,6 +21,9 @@ struct Float32 {
 #ifdef FASTFS_TARGET
     asm("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
     return sums;
+#elif defined(FASTFS_NEON)
+    asm("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sums) : "w"(a[0]), "w"(w));
+    return sums;
 #else
     return (Words)fma<float>((Vec<float>)a, (Vec<float>)w, (Vec<float>)sums);
 #endif
@@ -30,9 +33,15 @@ struct Float32 {
   }
 };
 
-// In the int8 forms, activations are unsigned and weights are signed.
+// In the int8 forms, weights are signed bytes, and an activation's byte is its value plus
+// kZeroByte. x86 multiplies unsigned by signed bytes, and Arm multiplies signed by signed.
+#ifdef FASTFS_NEON
+constexpr int kZeroByte = 0;
+#else
+constexpr int kZeroByte = 128;
+#endif
 
-// What VNNI does, in plain arithmetic.
+// What VNNI or Arm's dot product does, in plain arithmetic.
 struct Portable {
   static constexpr int kRun = kSlab;
 #ifdef FASTFS_TARGET
@@ -43,11 +52,14 @@ struct Portable {
   static Words step(Words sums, Words a, Words w) {
     FASTFS_UNROLL
     for (int shift = 0; shift < 32; shift += 8) {
-      sums += (a >> shift & 255) * ((Words)((Vec<uint32_t>)w << (24 - shift)) >> 24);
+      sums += (kZeroByte ? a >> shift & 255 : signed_byte(a, shift)) * signed_byte(w, shift);
     }
     return sums;
   }
   static FASTFS_INLINE Words add(Words totals, Words sums) { return totals + sums; }
+  static FASTFS_INLINE Words signed_byte(Words words, int shift) {
+    return (Words)((Vec<uint32_t>)words << (24 - shift)) >> 24;
+  }
 };
 
 #ifdef FASTFS_TARGET
@@ -79,6 +91,21 @@ struct Maddubs {
 #else
     return totals + (Words)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 #endif
+  }
+};
+
+#elif defined(FASTFS_NEON)
+
+struct Dotprod : Portable {
+  static FASTFS_INLINE Words step(Words sums, Words a, Words w) {
+    asm(
+#ifndef __ARM_FEATURE_DOTPROD  // this tells the assembler alone, so other code still runs anywhere
+        ".arch armv8.2-a+dotprod\n\t"
+#endif
+        "sdot %0.4s, %2.16b, %1.4b[0]"
+        : "+w"(sums)
+        : "w"(a[0]), "w"(w));
+    return sums;
   }
 };
 

@@ -11,8 +11,8 @@
 
 namespace fastfs {
 
-// How a linear layer multiplies. The three int8 forms give the same integers.
-enum class Multiplier { float32, portable, maddubs, vnni };
+// How a linear layer multiplies. The int8 forms give the same integers.
+enum class Multiplier { float32, portable, maddubs, vnni, dotprod };
 
 enum class Pooling { mean, cls, max, last };
 

@@ -1,5 +1,5 @@
 // A panel is a sequence of lines of kPanel words, one word for each output. Each run of weights
-// follows a line that its sums start from, which cancels the 128 in the activations' bytes. The
+// follows a line that its sums start from, which cancels kZeroByte in the activations' bytes. The
 // panel ends with a line of scales and one of biases.
 #include "encoder/linear.h"
 
@@ -85,6 +85,8 @@ const Kernel* kernel_of(Multiplier multiplier) {
 #ifdef FASTFS_TARGET
   if (multiplier == Multiplier::vnni) return &kKernel<Vnni>;
   if (multiplier == Multiplier::maddubs) return &kKernel<Maddubs>;
+#elif defined(FASTFS_NEON)
+  if (multiplier == Multiplier::dotprod) return &kKernel<Dotprod>;
 #endif
   return multiplier == Multiplier::float32 ? &kKernel<Float32> : &kKernel<Portable>;
 }
@@ -275,7 +277,7 @@ bool agrees(Multiplier multiplier) {
     for (int i = 0; i < height * kPanel; ++i) {
       const auto* row = reinterpret_cast<const uint8_t*>(a[i / kPanel]);
       const auto* column = reinterpret_cast<const signed char*>(columns[i % kPanel]);
-      for (int k = 0; k < kLength; ++k) totals[i] -= (row[k] - 128) * column[k];
+      for (int k = 0; k < kLength; ++k) totals[i] -= int8_t(row[k] - kZeroByte) * column[k];
       if (totals[i] != 0) return false;
     }
   }

@@ -20,7 +20,7 @@ FASTFS_ISA_BEGIN
 
 constexpr int64_t kRowStep = 128;    // a row's length is a multiple of this, filled up with zeros
 constexpr float kRotationGain = 32;  // of a product of two rotated rows
-constexpr Word kZeros = 0x80808080;  // a byte is its value plus 128
+constexpr Word kZeros = kZeroByte * 0x01010101u;
 
 // A Hadamard transform of order 32: across eight parts of the row, and across each four neighbours.
 FASTFS_INLINE void rotate(const float* row, float* out, int64_t length) {
@@ -76,6 +76,9 @@ FASTFS_INLINE Words narrow(const Words* x) {
 #elif defined(FASTFS_ISA_avx2)
   return (Words)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
                                     _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+#elif defined(FASTFS_NEON)
+  return (Words)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)x[0], (int16x8_t)x[1]),
+                          (int8x16_t)vuzp1q_s16((int16x8_t)x[2], (int16x8_t)x[3]));
 #else
   Vec<uint8_t> bytes{};
   for (int i = 0; i < 16; ++i) bytes[i] = x[i / 4][i % 4];
@@ -95,7 +98,7 @@ float quantise(const float* row, int64_t length, float* rotated, Word* out) {
     FASTFS_UNROLL
     for (int i = 0; i < 4; ++i) {
       const Floats value = load(rotated + at + i * kFloats);
-      x[i] = (Words)fma<float>(value, inverse, splat(kRounder + 128)) & 255;
+      x[i] = (Words)fma<float>(value, inverse, splat(kRounder + kZeroByte)) & 255;
     }
     store(out + at / 4, Weights ? narrow(x) ^ kZeros : narrow(x));
   }

@@ -19,7 +19,7 @@ from fastfs.profiling import limits, measure
 from fastfs.profiling.data import RandomData
 
 # Multiply-adds at the kernel's best, for each that float32 does in that time on Intel processors.
-_GAIN = {"float32": 1, "portable": 1, "maddubs": 2, "vnni": 4}
+_GAIN = {"float32": 1, "portable": 1, "maddubs": 2, "vnni": 4, "dotprod": 4}
 _WORDS = "how do i change the name on my card when it was sent to an old address last week"
 
 
