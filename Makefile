@@ -9,7 +9,8 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(CXX_SOURCES)
 # A process on each core. Threads that spin while they wait would slow the other processes.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
-.PHONY: check-all check-compilers check-extras check-installs check-torch-range check-triton check-wheel
+.PHONY: check-all check-arm check-clang check-compilers check-extras check-installs
+.PHONY: check-torch-range check-triton check-wheel
 .PHONY: api demo docs gpu-check lint sanitize valgrind test test-interpreted
 
 demo: $(VENV)/.installed
@@ -59,18 +60,43 @@ lint: $(VENV)/.developing
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(filter-out %.cmake,$(CXX_SOURCES))
 
-# The kernel tests under AddressSanitizer and UBSan, on a copy of the package.
+# $(call build-copy,FOLDER,PYTHON,OPTIONS) copies the package to FOLDER, and builds its kernels there.
+define build-copy
+	PATH="$(BIN):$$PATH" cmake -G Ninja -S . -B $(1)/cmake -DFASTFS_CUDA=OFF $(3) \
+		-DPython_EXECUTABLE="$(2)" -Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)" \
+		-DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/$(1)/fastfs"
+	rm -rf $(1)/fastfs && cp -r fastfs $(1)/ && rm $(1)/fastfs/_native*.so
+	PATH="$(BIN):$$PATH" cmake --build $(1)/cmake --parallel $(JOBS)
+endef
+JOBS ?= $(shell nproc)
+KERNEL_TESTS := ../../tests/ops ../../tests/encoders/native -k "cpu- or native" -m "not huge"
+
+# The kernel tests under AddressSanitizer and UBSan.
 sanitize: $(VENV)/.developing
-	rm -rf build/sanitize/fastfs && mkdir -p build/sanitize && cp -r fastfs build/sanitize/
-	rm build/sanitize/fastfs/_native*.so
-	PATH="$(BIN):$$PATH" cmake -G Ninja -S . -B build/sanitize/cmake -DFASTFS_SANITIZE=ON \
-		-DFASTFS_CUDA=OFF -DPython_EXECUTABLE="$(BIN)/python" \
-		-Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)" \
-		-DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/build/sanitize/fastfs"
-	PATH="$(BIN):$$PATH" cmake --build build/sanitize/cmake --parallel $$(nproc)
+	$(call build-copy,build/sanitize,$(BIN)/python,-DFASTFS_SANITIZE=ON)
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest --capture=sys ../../tests/ops ../../tests/encoders/native -k "cpu- or native" -m "not huge"
+		$(BIN)/python -m pytest --capture=sys $(KERNEL_TESTS)
+
+# The kernel tests on a build by clang. It needs Debian's clang and libomp-dev.
+check-clang: $(VENV)/.developing
+	$(call build-copy,build/clang,$(BIN)/python,-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++)
+	cd build/clang && OMP_WAIT_POLICY=passive $(BIN)/python -m pytest $(KERNEL_TESTS)
+
+# The kernel tests on an emulated Arm processor that has the dot product, and the choice of precision
+# on one that lacks it. It needs Debian's g++-aarch64-linux-gnu and qemu-user.
+ARM := $(CURDIR)/build/arm
+ARM_OPTIONS = -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $(ARM)/root/usr/include" \
+	-DCMAKE_CROSSCOMPILING_EMULATOR=env -DPython_INCLUDE_DIR="$$(echo $(ARM)/root/usr/include/python3.*)"
+check-arm: $(ARM)/python
+	$(call build-copy,build/arm,$(ARM)/python,$(ARM_OPTIONS))
+	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=neoverse-n1 ./python -m pytest $(KERNEL_TESTS)
+	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=cortex-a72 ./python -m pytest \
+		../../tests/encoders/native/test_kernels.py -k "multiplier or auto"
+
+$(ARM)/python: scripts/arm_python.sh | $(VENV)/.developing
+	PATH="$(BIN):$$PATH" scripts/arm_python.sh $(ARM)
 
 # Valgrind's processor lacks AVX-512, so this finds any of it that leaks into the other kernels.
 valgrind: $(VENV)/.developing
