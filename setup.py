@@ -50,6 +50,11 @@ class CMakeBuild(build_ext):
 
 
 pure = os.environ.get("FASTFS_PURE_PYTHON") == "1"
+if sys.platform == "win32" and not pure:
+    sys.exit(
+        "fastfs cannot build its C++ kernels on Windows. Install it in WSL, the Windows Subsystem "
+        f"for Linux (wsl --install), where they do build. {WITHOUT_KERNELS}"
+    )
 setup(
     ext_modules=[] if pure else [Extension("fastfs._native", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
