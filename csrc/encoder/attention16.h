@@ -1,5 +1,5 @@
 // Attention for an int8 model, whose two products multiply 16-bit integers. That is up to twice as
-// fast as float32, and the sums are exact, so AVX2 and AVX-512 still give the same bits.
+// fast as float32, and the sums are exact, so AVX2, AVX-512 and NEON still give the same bits.
 //
 // A word is a pair of numbers that a product adds up: two items of a query or of a key, or else
 // two keys' weights or values. A head's queries, keys and values each have one scale.
@@ -40,6 +40,25 @@ struct PairSums {
     return converted;
   }
 };
+
+#elif defined(FASTFS_NEON)
+
+// `a` has the same word in every lane.
+template <bool>
+struct PairSums {
+  using Item = Word;
+  static FASTFS_INLINE Words step(Words sums, Words a, Words b) {
+    const int16x8_t halves = vshrn_high_n_s32(vmovn_s32(b), b, 16);  // the low ones, then the high
+    const auto pair = (int16x4_t)vget_low_s32(a);
+    sums = vmlal_lane_s16(sums, vget_low_s16(halves), pair, 0);
+    return vmlal_high_lane_s16(sums, halves, pair, 1);
+  }
+  static FASTFS_INLINE Floats value(Words sums) { return vcvtq_f32_s32(sums); }
+};
+
+#endif
+
+#if defined(FASTFS_TARGET) || defined(FASTFS_NEON)
 
 class Attention16 : public Attention<float> {
  public:
