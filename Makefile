@@ -32,7 +32,7 @@ test-interpreted: $(VENV)/.developing
 	TRITON_INTERPRET=1 $(PYTEST) tests/ops tests/gpu -k triton
 
 # What only a change to the kernels or the packaging can break.
-check-all: sanitize valgrind test-interpreted check-compilers check-triton check-wheel
+check-all: sanitize check-clang valgrind test-interpreted check-compilers check-triton check-wheel
 
 check-compilers: $(VENV)/.developing
 	$(PYTEST) -m compiler
@@ -91,7 +91,8 @@ ARM_OPTIONS = -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTE
 	-DCMAKE_CROSSCOMPILING_EMULATOR=env -DPython_INCLUDE_DIR="$$(echo $(ARM)/root/usr/include/python3.*)"
 check-arm: $(ARM)/python
 	$(call build-copy,build/arm,$(ARM)/python,$(ARM_OPTIONS))
-	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=neoverse-n1 ./python -m pytest $(KERNEL_TESTS)
+	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=neoverse-n1 FASTFS_X86_PYTHON="$(BIN)/python" \
+		./python -m pytest $(KERNEL_TESTS)
 	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=cortex-a72 ./python -m pytest \
 		../../tests/encoders/native/test_kernels.py -k "multiplier or auto"
 

@@ -14,7 +14,7 @@ apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Debug
 "${apt[@]}" install --download-only --no-install-recommends python3 libpython3-dev libgomp1 libstdc++6
 for package in "$folder"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$folder/root"; done
 
-# PyPI's later releases of torch for aarch64 are CUDA builds of several GB.
+# PyPI has this release of torch as a CPU build, which is small.
 version=$(readlink "$folder/root/usr/bin/python3")
 uv pip install --quiet --system-certs --target "$folder/packages" --only-binary :all: \
   --python-version "${version#python}" --python-platform aarch64-manylinux_2_28 \

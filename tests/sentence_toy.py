@@ -28,6 +28,14 @@ _SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _LETTERS = [*string.ascii_letters, *",.?:", *"üöσς日"]
 
 
+def int8_isas():
+    """The instruction sets that have a multiplier of bytes here, besides the portable one."""
+    from fastfs.ops.native import extension
+
+    isas = extension.available_isas()
+    return isas if "dotprod" in extension.int8_multipliers() else isas[1:]
+
+
 def toy_tokenizer(kind):
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel

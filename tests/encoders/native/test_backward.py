@@ -8,7 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from sentence_toy import TEXTS, add_modules, change_json, gradients, toy_loss, trained_encoder
+from sentence_toy import (
+    TEXTS,
+    add_modules,
+    change_json,
+    gradients,
+    int8_isas,
+    toy_loss,
+    trained_encoder,
+)
 
 from fastfs.encoders.native.model import NativeModel
 from fastfs.ops.encoder import cpu
@@ -41,8 +49,8 @@ def test_float32_is_exact_and_int8_is_close(wide, wanted, isa):
     assert error(rough, wanted) > 1e-4 and F.cosine_similarity(rough, wanted, dim=0) > 0.995
 
 
-@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
-@pytest.mark.parametrize("isa", ISAS[1:])
+@pytest.mark.skipif(not int8_isas(), reason="needs AVX2 or Arm's dot product")
+@pytest.mark.parametrize("isa", int8_isas())
 def test_every_multiplier_gives_the_same_bits(bert, isa, monkeypatch):
     extension.set_isa(isa)
     found = []

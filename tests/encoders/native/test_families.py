@@ -12,6 +12,7 @@ from sentence_toy import (
     add_modules,
     change_json,
     gradients,
+    int8_isas,
     library_vectors,
     save_transformer,
     trained_encoder,
@@ -86,10 +87,10 @@ def test_int8_is_close_and_neither_pass_depends_on_the_threads(rotary):
     assert F.cosine_similarity(gradients(model, FEW), gradients(exact, FEW), dim=0) > 0.99
 
 
-@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
-def test_int8_has_the_same_bits_with_every_multiplier_from_avx2_up(rotary, monkeypatch):
+@pytest.mark.skipif(not int8_isas(), reason="needs AVX2 or Arm's dot product")
+def test_int8_has_the_same_bits_with_every_multiplier(rotary, monkeypatch):
     found = []
-    for isa in ISAS[1:]:
+    for isa in int8_isas():
         extension.set_isa(isa)
         for multiplier in extension.int8_multipliers():
             monkeypatch.setattr(cpu, "int8_multiplier", lambda _, chosen=multiplier: chosen)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from sentence_toy import TEXTS, library_vectors
+from sentence_toy import TEXTS, int8_isas, library_vectors
 
 from fastfs.encoders.native.model import NativeModel
 from fastfs.ops.encoder import cpu
@@ -37,11 +37,11 @@ def test_every_multiplier_gives_a_scalar_loops_sums(isa):
     assert all(map(extension.multiplier_agrees, extension.int8_multipliers()))
 
 
-@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
-def test_int8_gives_the_same_bits_with_every_multiplier_from_avx2_up(wide, monkeypatch):
+@pytest.mark.skipif(not int8_isas(), reason="needs AVX2 or Arm's dot product")
+def test_int8_gives_the_same_bits_with_every_multiplier(wide, monkeypatch):
     """The portable multiplier has VNNI's tiles and layout, and emulates its instruction."""
     found = []
-    for isa in ISAS[1:]:
+    for isa in int8_isas():
         extension.set_isa(isa)
         for multiplier in extension.int8_multipliers():
             monkeypatch.setattr(cpu, "int8_multiplier", lambda _, chosen=multiplier: chosen)
@@ -50,7 +50,7 @@ def test_int8_gives_the_same_bits_with_every_multiplier_from_avx2_up(wide, monke
     assert len(found) > 1 and all(torch.equal(each, found[0]) for each in found)
 
 
-@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
+@pytest.mark.skipif(not int8_isas(), reason="needs AVX2 or Arm's dot product")
 def test_a_multiplier_that_fails_its_check_is_passed_over(bert, monkeypatch):
     cpu.int8_multiplier.cache_clear()
     monkeypatch.setattr(extension, "multiplier_agrees", lambda multiplier: multiplier == "portable")
@@ -101,8 +101,8 @@ def test_bad_ids_and_lengths_are_refused(bert, ids, offsets):
         encode(NativeModel(bert, "int8").engine, torch.tensor(ids), torch.tensor(offsets))
 
 
-@pytest.mark.skipif(len(ISAS) < 2, reason="needs AVX2")
-def test_auto_takes_int8_only_where_it_is_fast_and_close(bert, wide, tmp_path):
+@pytest.mark.skipif(not int8_isas(), reason="needs AVX2 or Arm's dot product")
+def test_auto_takes_int8_only_for_a_wide_model_that_stays_close(bert, wide, tmp_path):
     assert NativeModel(wide, "auto").precision == "int8"
     assert NativeModel(bert, "auto").precision == "float32"  # too narrow to gain
 
@@ -118,5 +118,8 @@ def test_auto_takes_int8_only_where_it_is_fast_and_close(bert, wide, tmp_path):
     save_file(weights, tmp_path / "model.safetensors")
     assert NativeModel(tmp_path, "auto").precision == "float32"
 
-    extension.set_isa("baseline")
-    assert NativeModel(wide, "auto").precision == "float32"
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_auto_takes_int8_only_where_the_processor_multiplies_bytes(wide, isa):
+    extension.set_isa(isa)
+    assert NativeModel(wide, "auto").precision == ("int8" if isa in int8_isas() else "float32")
