@@ -89,10 +89,12 @@ ARM := $(CURDIR)/build/arm
 ARM_OPTIONS = -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $(ARM)/root/usr/include" \
 	-DCMAKE_CROSSCOMPILING_EMULATOR=env -DPython_INCLUDE_DIR="$$(echo $(ARM)/root/usr/include/python3.*)"
+QUICK_TO_EMULATE := -m "not (huge or network or slow)" \
+	-k "(cpu- or native) and not (test_many_rows or extreme_shapes)"
 check-arm: $(ARM)/python
 	$(call build-copy,build/arm,$(ARM)/python,$(ARM_OPTIONS))
 	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=neoverse-n1 FASTFS_X86_PYTHON="$(BIN)/python" \
-		./python -m pytest $(KERNEL_TESTS)
+		./python -m pytest $(KERNEL_TESTS) $(QUICK_TO_EMULATE)
 	cd build/arm && OMP_WAIT_POLICY=passive QEMU_CPU=cortex-a72 ./python -m pytest \
 		../../tests/encoders/native/test_kernels.py -k "multiplier or auto"
 

@@ -147,7 +147,13 @@ def test_a_system_in_a_lane_is_solved_again_in_float64_if_it_must_be(cpu_kernels
 
 
 @pytest.mark.parametrize(
-    ("way", "shot", "width"), [(3, 43, 140), (7, 9, 3000), (3, 11, 7000), (7, 9, 33)]
+    ("way", "shot", "width"),
+    [
+        (3, 43, 140),
+        pytest.param(7, 9, 3000, marks=pytest.mark.slow),
+        pytest.param(3, 11, 7000, marks=pytest.mark.slow),
+        (7, 9, 33),
+    ],
 )
 def test_supports_of_many_rows(cpu_kernels, way, shot, width):
     features, labels = clusters(way + 1, 60, width)
