@@ -9,6 +9,11 @@ foreach(isa IN LISTS isas)
   target_link_libraries(_native PRIVATE encoder_${isa})
 endforeach()
 
+# On Arm, GCC would move a tile's loads up before it assigns registers, and then spill the sums.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(encoder_baseline PRIVATE -fno-schedule-insns)
+endif()
+
 if(avx2 IN_LIST isas)  # binutils knows AVX-VNNI from 2.36 on
   include(CheckCXXSourceCompiles)
   check_cxx_source_compiles(
