@@ -3,8 +3,9 @@
 import logging
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -21,6 +22,12 @@ from fastfs.storage import PathLike, saved_kind
 from fastfs.text.vectors.table import TABLE_FILE
 
 Progress = Callable[[int], None] | None  # given the count of texts done
+# Given a stage's name and its count of texts, it opens a progress bar, which takes the count done.
+Bars = Callable[[str, int], AbstractContextManager[Any]]
+
+
+def no_bars(description: str, total: int) -> AbstractContextManager[Any]:
+    return nullcontext(lambda done: None)
 
 
 def open_any_encoder(
@@ -70,22 +77,44 @@ class Reader:
     """Encodes only texts that are not `known`, and counts them and the time over all its calls."""
 
     def __init__(
-        self, known: Mapping[str, Tensor], device: torch.device, progress: Progress
+        self,
+        known: Mapping[str, Tensor],
+        device: torch.device,
+        progress: Progress,
+        bars: Bars = no_bars,
     ) -> None:
         self.known, self.device, self.progress, self.done = dict(known), device, progress, 0
-        self.seconds = 0.0
+        self.bars, self.seconds = bars, defaultdict[str, float](float)  # by stage
 
     def features(self, encoder: Encoder, texts: list[str]) -> Tensor:
         """The features [texts,d] of one text or more."""
-        start = time.perf_counter()
-        new = [text for text in dict.fromkeys(texts) if text not in self.known]
-        for part, features in unit_vectors(encoder, new, self.device):
-            self.known.update(zip(part, features, strict=True))
-            self.done += len(part)
+        if new := [text for text in dict.fromkeys(texts) if text not in self.known]:
+            with self.stage("encoding", len(new)) as advance:
+                self.known.update(zip(new, self.read(encoder, new, advance), strict=True))
+        return torch.stack([self.known[text] for text in texts])
+
+    def read(self, encoder: Encoder, texts: list[str], advance: Callable[[int], None]) -> Tensor:
+        """The features [texts,d] from any encoder, whatever is `known`, as a part of a `stage`."""
+        parts = []
+        for part, features in unit_vectors(encoder, texts, self.device):
+            parts.append(features)
+            advance(len(part))
+        return torch.cat(parts)
+
+    @contextmanager
+    def stage(self, name: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Times and shows the reading of `total` texts. Call its value with each count of them."""
+        start, first = time.perf_counter(), self.done
+
+        def advance(count: int) -> None:
+            self.done += count
+            update(self.done - first)
             if self.progress:
                 self.progress(self.done)
-        self.seconds += time.perf_counter() - start
-        return torch.stack([self.known[text] for text in texts])
+
+        with self.bars(name, total) as update:
+            yield advance
+        self.seconds[name] += time.perf_counter() - start
 
     def choices(
         self, encoder: Encoder, examples: Examples, names: dict[int, str]
@@ -98,10 +127,10 @@ class Reader:
         if not encoder.adapts:
             _warn_of_other_scripts(encoder, examples.texts or texts)
             return [(encoder, self.features(encoder, texts))]
-        start, count = time.perf_counter(), len(examples.texts) + len(examples.described)
-        codes = examples.codes + list(names)
-        tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
-        self.seconds += time.perf_counter() - start
+        count, codes = len(examples.texts) + len(examples.described), examples.codes + list(names)
+        with self.stage("encoding", len(texts)) as advance:
+            tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
+            advance(len(texts))
         return [(each, F.normalize(features)) for each, features in tuned]
 
 

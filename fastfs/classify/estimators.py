@@ -52,7 +52,8 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
 
         `names` describes classes in words; one that has no example is known by that alone.
         `unlabelled` is more of your text, to learn from and for `oov_model`.
-        `progress` is called with the count of texts that are encoded so far.
+        `progress` is called with the count of texts that are encoded so far. Tuning reads a
+        text many times, and counts each.
         """
         return self._fit_anew(X, y, names=names, unlabelled=unlabelled, progress=progress)
 
@@ -241,6 +242,8 @@ class FewShotClassifier(TextEstimator):
       that do fit one.
     - `self_training` says whether the classes are learned from unlabelled text too, where that
       looks safe. None stands for True, unless there is an `oov_model`.
+    - `tune` says whether to train the sentence model on the examples. `"auto"` does so only if
+      that helps on held-out examples. `seed` sets the random choices of that training.
     - `declined` is the label that a declined text gets. Scorers need one of the classes' type.
 
     Fitting sets `classes_`, `uses_names_`, and `loo_accuracy_`, the leave-one-out estimate of
@@ -261,6 +264,8 @@ class FewShotClassifier(TextEstimator):
     declined: Label | None = None
     false_alarms: float = 0.0
     self_training: bool | None = None
+    tune: bool | str = False
+    seed: int = 0
     device: torch.device | str = "cpu"
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
@@ -313,6 +318,8 @@ class MultiLabelClassifier(TextEstimator):
     oov_model: PathLike | None = None
     use_names: bool | None = None
     threshold: float | None = None
+    tune: bool | str = False
+    seed: int = 0
     device: torch.device | str = "cpu"
 
     def predict(self, X: Iterable[str]) -> list[list[Label]] | np.ndarray:

@@ -1,17 +1,18 @@
-"""The steps of a fit: tune the encoder if it adapts, fit a head, and learn from the pool."""
+"""The steps of a fit: fit a head, tune the encoder if that is wanted, and learn from the pool."""
 
 import logging
 from dataclasses import replace
 
 from torch import Tensor
 
+from fastfs.classify import tuning
 from fastfs.classify.encoding import Reader
 from fastfs.classify.examples import Examples
 from fastfs.classify.heads.self_training import self_train
 from fastfs.classify.heads.several import MultiLabelHead
 from fastfs.classify.heads.single import KernelHead, split_rows
 from fastfs.classify.pool import MAX_POOL, Pool
-from fastfs.classify.records import PoolReport
+from fastfs.classify.records import PoolReport, TuningReport
 from fastfs.classify.settings import Settings
 from fastfs.encoders.base import Encoder
 from fastfs.errors import InputError
@@ -22,8 +23,8 @@ _log = logging.getLogger("fastfs")
 
 def fit(
     encoder: Encoder, examples: Examples, pool: Pool, settings: Settings, reader: Reader
-) -> tuple[Encoder, Tensor, KernelHead | MultiLabelHead, Pool]:
-    """Give the encoder to keep, its features of the examples, their head, and the pool."""
+) -> tuple[Encoder, Tensor, KernelHead | MultiLabelHead, Pool, TuningReport | None]:
+    """Give the encoder to keep, its features of the examples, the head, the pool and any tuning."""
     names = examples.readable_names
     if settings.use_names is False:
         names = dict(list(names.items())[: len(examples.described)])
@@ -35,6 +36,13 @@ def fit(
     ]
     encoder, features, head = max(fits, key=lambda each: each[2].merit)
 
+    tuned, report = None, None
+    if settings.tune:
+        tuned, report = tuning.tune(encoder, features, head, examples, names, settings, reader)
+    if tuned:
+        encoder, features, head = tuned.encoder, tuned.features, tuned.head
+        reader.known.clear()
+
     pool = Pool(pool.texts, inherited_words=pool.inherited_words)
     texts = pool.unlabelled(examples.texts)
     if texts and (note := _why_not_learned(examples, settings)):
@@ -42,11 +50,12 @@ def fit(
     elif texts and isinstance(head, KernelHead):
         sample = texts[:MAX_POOL]
         encoded, rows = reader.features(encoder, sample), split_rows(examples, names, features)
-        pooled, used, cause = self_train(head, *rows, len(examples.described), encoded)
+        folds = tuned.pool_folds(sample, reader) if tuned else None
+        pooled, used, cause = self_train(head, *rows, len(examples.described), encoded, folds)
         head, pool = replace(head, pooled=pooled), replace(pool, report=_report(texts, used, cause))
         if not encoder.adapts:
             pool = replace(pool, encoded=tuple(sample), features=encoded)
-    return encoder, features[: len(examples.texts)], head, pool
+    return encoder, features[: len(examples.texts)], head, pool, report
 
 
 def _why_not_learned(examples: Examples, settings: Settings) -> str | None:

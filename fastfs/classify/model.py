@@ -14,14 +14,14 @@ from fastfs.arguments import as_device, at_least, checks_types
 from fastfs.classify import fitting, suggestions
 from fastfs.classify.decisions import OneLabel, SeveralLabels
 from fastfs.classify.digests import digests
-from fastfs.classify.encoding import Progress, Reader, open_any_encoder, unit_vectors
+from fastfs.classify.encoding import Bars, Progress, Reader, no_bars, open_any_encoder, unit_vectors
 from fastfs.classify.examples import Examples, Label, as_labels, as_texts, plain_text
 from fastfs.classify.heads.kernel import Judged
 from fastfs.classify.heads.several import MultiLabelHead
 from fastfs.classify.heads.single import KernelHead
 from fastfs.classify.label_sets import LabelSets
 from fastfs.classify.pool import Pool
-from fastfs.classify.records import FitReport, LeftOut, Neighbour
+from fastfs.classify.records import FitReport, LeftOut, Neighbour, TuningReport
 from fastfs.classify.scores import Assessment, from_probabilities
 from fastfs.classify.settings import Settings, settings_for
 from fastfs.encoders.base import Encoder
@@ -48,9 +48,10 @@ class Classifier:
     features: Tensor  # [examples,d]
     head: KernelHead | MultiLabelHead
     pool: Pool
+    tuning: TuningReport | None
     examples: Examples
     settings: Settings
-    seconds: dict[str, float] = field(default_factory=dict)  # spent to "encode" and to "fit"
+    seconds: dict[str, float] = field(default_factory=dict)  # to "encode", "fit" and "tune"
     changes: dict[str, Any] = field(default_factory=dict)  # by the last call, for `report`
     removed: Set[int] = frozenset()  # `text_keys` of the texts that saving must leave nowhere
 
@@ -72,13 +73,14 @@ class Classifier:
         names: Mapping[Label, str] | None = None,
         unlabelled: Any = None,
         progress: Progress = None,
+        bars: Bars = no_bars,
         **settings: Any,
     ) -> "Classifier":
         """Open the encoder, and fit a new classifier."""
         empty = (LabelSets if multi_label else Examples)([], [], {})
         examples, pool = empty.add(texts, labels, names, classes, False), Pool().add(unlabelled)
         checked = settings_for(examples, **settings)
-        reader = Reader({}, as_device(device), progress)
+        reader = Reader({}, as_device(device), progress, bars)
         opened = open_any_encoder(encoder, precision, long, vectors, reader.device, memory)
         return cls.fitted(opened, examples, pool, checked, reader)
 
@@ -92,7 +94,9 @@ class Classifier:
             encoder = encoder.with_inferred_words(settings.oov_model, texts, pool.inherited_words)
         start = time.perf_counter()
         parts = fitting.fit(encoder, examples, pool, settings, reader)
-        seconds = {"encode": reader.seconds, "fit": time.perf_counter() - start - reader.seconds}
+        rest = time.perf_counter() - start - sum(reader.seconds.values())
+        seconds = {"encode": reader.seconds["encoding"], "fit": rest}
+        seconds |= {"tune": reader.seconds["tuning"]} if settings.tune else {}
         return cls(*parts, examples, settings, seconds)
 
     @checks_types
@@ -106,11 +110,13 @@ class Classifier:
         unlabelled: Any = None,
         replace: bool = False,
         progress: Progress = None,
+        bars: Bars = no_bars,
         **settings: Any,
     ) -> "Classifier":
         """Fit again with more examples, classes or unlabelled text."""
         examples = self.examples.add(texts, labels, names, classes, replace)
-        model = self._refit(self.encoder, examples, self.pool.add(unlabelled), settings, progress)
+        pool, reader = self.pool.add(unlabelled), self._reader(progress, bars)
+        model = self._refit(self.encoder, examples, pool, settings, reader)
         new = [label for label in examples.classes if label not in self.examples.places]
         replaced = examples.relabelled(self.examples) if replace else 0
         changes = {"new_classes": new, "replaced": replaced}
@@ -125,6 +131,7 @@ class Classifier:
         unlabelled: bool,
         progress: Progress = None,
         held_elsewhere: Set[int] = frozenset(),
+        bars: Bars = no_bars,
     ) -> "Classifier":
         """Fit again without these texts and classes and, with `unlabelled`, without the pool.
 
@@ -144,7 +151,7 @@ class Classifier:
             pool.inherited_words,
         )
         pool = dataclasses.replace(pool, inherited_words=inherited)
-        model = self._refit(encoder, examples, pool, {}, progress)
+        model = self._refit(encoder, examples, pool, {}, self._reader(progress, bars))
         changes = {"removed": len(self.examples.texts) - len(examples.texts)}
         removed = {*self.removed, *held, *keys} - model._held()
         return dataclasses.replace(model, changes=changes, removed=removed)
@@ -160,7 +167,7 @@ class Classifier:
             return self
         parts = self.encoder.without_texts(), self.features[:0], self.head.without_texts(), Pool()
         settings = dataclasses.replace(self.settings, oov_model=None)
-        return Classifier(*parts, self.examples.without_texts(), settings)
+        return Classifier(*parts, self.tuning, self.examples.without_texts(), settings)
 
     @property
     def multi_label(self) -> bool:
@@ -183,6 +190,7 @@ class Classifier:
             seconds=self.seconds,
             described=list(examples.described),
             pool=self.pool.report,
+            tuning=self.tuning,
             **self.head.figures(),
             **self.changes,
         )
@@ -296,15 +304,18 @@ class Classifier:
         )
 
     def _refit(
-        self, encoder: Encoder, examples: Examples, pool: Pool, settings: Any, progress: Progress
+        self, encoder: Encoder, examples: Examples, pool: Pool, settings: Any, reader: Reader
     ) -> "Classifier":
+        """Tuning starts afresh, so that no update outlives the examples that it came from."""
         checked = settings_for(examples, **dataclasses.asdict(self.settings) | settings)
-        return self.fitted(encoder, examples, pool, checked, self._reader(progress))
+        if encoder.untuned is not encoder:
+            reader.known.clear()
+        return self.fitted(encoder.untuned, examples, pool, checked, reader)
 
-    def _reader(self, progress: Progress) -> Reader:
+    def _reader(self, progress: Progress, bars: Bars = no_bars) -> Reader:
         """A reader that does not encode the stored texts again."""
         known = self.pool.known() | dict(zip(self.examples.texts, self.features, strict=True))
-        return Reader({} if self.encoder.adapts else known, self.features.device, progress)
+        return Reader({} if self.encoder.adapts else known, self.features.device, progress, bars)
 
     def _held(self) -> set[int]:
         self.examples.check_has_texts()

@@ -72,6 +72,19 @@ class PoolReport:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TuningReport:
+    """What came of tuning the encoder."""
+
+    share: float = 0.0  # of the update that was kept; 0 if the encoder is as it was
+    steps: int = 0  # that made that update
+    tokens: int = 0  # that training read, with the trials
+    # The accuracy or micro-F1 of the examples that trials held out, without tuning and with it.
+    before: float | None = None
+    after: float | None = None
+    note: str | None = None  # why it was not tuned, as the end of a sentence
+
+
+@dataclass(frozen=True, kw_only=True)
 class FitReport:
     """The figures of a fit. `new_classes`, `replaced` and `removed` are of the last call alone."""
 
@@ -91,6 +104,7 @@ class FitReport:
     replaced: int = 0  # texts whose labels changed
     removed: int = 0
     pool: PoolReport | None
+    tuning: TuningReport | None = None  # None with `tune=False`
     multi_label: bool = False
     loo_f1: float | None = None  # with several labels per text: micro-F1, and the threshold for it
     threshold: float | None = None

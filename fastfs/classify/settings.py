@@ -3,11 +3,11 @@
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from fastfs.arguments import checks_types
+from fastfs.arguments import at_least, checks_types
 from fastfs.classify.examples import Examples, Label, as_label, is_one_kind
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
@@ -26,6 +26,8 @@ class Settings:
     declined: Label | None = None  # from format version 2
     false_alarms: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # from version 3, as is the next
     self_training: bool | None = None
+    tune: bool | Literal["auto"] = False  # from version 4, as is the next
+    seed: Annotated[int, Meta(ge=0)] = 0
 
 
 @checks_types
@@ -37,6 +39,8 @@ def settings_for(
     declined: Any = None,
     false_alarms: float = 0.0,
     self_training: Any = None,
+    tune: Any = False,
+    seed: Any = 0,
 ) -> Settings:
     """Check that a classifier of these examples can have these settings."""
     if examples.multi_label and (false_alarms or self_training):
@@ -59,13 +63,15 @@ def settings_for(
         declined=declined,
         false_alarms=false_alarms,
         self_training=None if examples.multi_label else _as_choice("self_training", self_training),
+        tune=_as_choice("tune", tune, "auto"),
+        seed=at_least("`seed=`", seed, 0),
     )
 
 
-def _as_choice(name: str, value: Any) -> bool | None:
-    if not isinstance(value, Hashable) or value not in (None, True, False):
-        raise InputError(f"`{name}=` must be True, False or None, not {value!r}")
-    return None if value is None else bool(value)
+def _as_choice(name: str, value: Any, automatic: str | None = None) -> Any:
+    if not isinstance(value, Hashable) or value not in (automatic, True, False):
+        raise InputError(f"`{name}=` must be True, False or {automatic!r}, not {value!r}")
+    return automatic if value == automatic else bool(value)
 
 
 def _as_probability(name: str, value: float, most: float) -> float:

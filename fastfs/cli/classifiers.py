@@ -14,7 +14,7 @@ from fastfs.cli import common
 from fastfs.cli.groups import LabelledFile
 
 if TYPE_CHECKING:
-    from fastfs.classify.records import FitReport
+    from fastfs.classify.records import FitReport, TuningReport
     from fastfs.labelling import ClassifierFolder, LabelReader
 
 TABLE_FORMS = ".xlsx, .csv, .tsv, .jsonl, .json or .parquet"
@@ -115,6 +115,15 @@ def use_utf8() -> None:
         sys.stdout.reconfigure(encoding="utf-8")
 
 
+def _tuning_summary(tuning: "TuningReport", measure: str) -> str:
+    if not tuning.share:
+        return f"The encoder was not tuned: {tuning.note}."
+    return (
+        f"The encoder was tuned for {tuning.steps:,} steps, and {tuning.share:.0%} of the update "
+        f"is kept. Held-out {measure} went from {tuning.before:.1%} to {tuning.after:.1%}."
+    )
+
+
 def fit_summary(report: "FitReport") -> list[str]:
     from fastfs.text.tables.columns import listed
 
@@ -139,6 +148,8 @@ def fit_summary(report: "FitReport") -> list[str]:
         lines.append(f"Classes that are known by a description alone: {listed(report.described)}.")
     if report.uses_names and report.examples:
         lines.append("The class names serve as examples too.")
+    if tuning := report.tuning:
+        lines.append(_tuning_summary(tuning, "micro-F1" if report.multi_label else "accuracy"))
     if pool := report.pool:
         lines.append(f"Unlabelled texts: {pool.texts:,}, of which it learned from {pool.used:,}.")
         lines += [pool.note] if pool.used and pool.note else []

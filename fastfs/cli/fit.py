@@ -26,6 +26,10 @@ class _Opening(Opening):
             "Default: sentence-transformers/all-MiniLM-L6-v2."
         ),
     ] = None
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Seed of tuning. Default: 0, or the saved one."),
+    ] = None  # type: ignore[assignment]
 
 
 @spreads_groups
@@ -86,6 +90,14 @@ def fit(
         bool | None,
         typer.Option(help="Use each class's name as an example. Default: if that helps."),
     ] = None,
+    tune: Annotated[
+        bool | None,
+        typer.Option(help="Train the sentence model on the examples. Default: no."),
+    ] = None,
+    auto_tune: Annotated[
+        bool,
+        typer.Option("--auto-tune", help="Tune it only if that helps on held-out examples."),
+    ] = False,
     *,
     declining: Declining,
     reading: CorrectedFile,
@@ -112,6 +124,9 @@ def fit(
     from fastfs.text.tables.columns import listed
 
     learning = {"oov_model": oov_model, "use_names": names, "self_training": self_training}
+    if auto_tune and tune is not None:
+        raise InputError("give only one of --tune, --no-tune and --auto-tune")
+    tuning = {"tune": "auto" if auto_tune else tune, "seed": opening.seed}
     report, rows, kept, lost = opening.folder(out).fit(
         file,
         label_reader(reading, multi_label=multi_label),
@@ -119,7 +134,7 @@ def fit(
         classes=_described(classes, one_class or [], reading.encoding),
         unlabelled=unlabelled or [],
         overwrite=overwrite,
-        **given(**learning, **vars(declining), **vars(running)),
+        **given(**learning, **tuning, **vars(declining), **vars(running)),
     )
     if kept:
         common.inform(

@@ -67,6 +67,11 @@ class Encoder(Identified, ABC):
         raise NotImplementedError
 
     @property
+    def untuned(self) -> "Encoder":
+        """Internal: the encoder without any update that a classifier has given its weights."""
+        return self
+
+    @property
     def inferred_words(self) -> int:
         """Internal: how many missing words it has inferred vectors for."""
         return 0

@@ -177,13 +177,28 @@ class SentenceEncoder(Encoder):
         return {"encoder": place, "precision": self.precision, "long": self.long}
 
     def files(self) -> dict[str, Path]:
+        folder = self.find_again().path
+        return {path.relative_to(folder).as_posix(): path for path in model_files(folder)}
+
+    def find_again(self) -> ModelFolder:
+        """Internal: the model's folder, whose files must still be those that it was opened from."""
         wanted = self.identity_details.get("files", self.fingerprint)
         found = find_model(self.bundled_in or hub.place_of(self.identity()), fingerprint=wanted)
         if found.fingerprint != wanted:
             raise InputError(
                 f"the files of {found.name} have changed since it was opened; fit again"
             )
-        return {path.relative_to(found.path).as_posix(): path for path in model_files(found.path)}
+        return found
+
+    def openings(self, texts: list[str], most: int) -> tuple[list[str], list[int]]:
+        """Internal: the texts cut to `most` tokens, and their lengths as the model reads them."""
+        most, starts, pieces = min(most, self._window), [], self.model.uncut
+        assert pieces is not None
+        for text in texts:
+            start = windows.whole_characters(text[: CHARS_A_TOKEN * most])
+            offsets = pieces.encode(start, add_special_tokens=False).offsets
+            starts.append(start[: offsets[most][0]] if len(offsets) > most else start)
+        return starts, self.model.lengths([self._prefix + each for each in starts])
 
     def _batches(self, texts: Iterable[str]) -> Iterator[tuple[list[str], list[str]]]:
         """Some texts at a time, and the `_start` of each."""

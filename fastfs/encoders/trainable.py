@@ -1,6 +1,5 @@
 """A sentence model as a PyTorch module that can be trained."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 from operator import attrgetter
@@ -23,7 +22,7 @@ from fastfs.encoders.sentence import (
     prompt_text,
 )
 from fastfs.errors import InputError
-from fastfs.fingerprints import fingerprint_json
+from fastfs.fingerprints import fingerprint_json, fingerprint_tensors
 from fastfs.ops.encoder import reference
 from fastfs.ops.encoder.function import encode, engine_takes
 from fastfs.ops.tensors import no_autocast
@@ -182,10 +181,8 @@ class TrainableEncoder(nn.Module):
         """
         check_choice("long", long)
         checkpoint = self._merged(share)
-        digest = hashlib.sha256()
-        for parameter in self._learned().values():
-            digest.update(parameter.detach().float().cpu().contiguous().numpy().data)
-        update = [self._folder.fingerprint, self.rank, digest.hexdigest(), float(share)]
+        digest = fingerprint_tensors(self._learned().values())
+        update = [self._folder.fingerprint, self.rank, digest, float(share)]
         folder = replace(
             self._folder,
             name=f"{self.name} (tuned)",
@@ -216,19 +213,25 @@ class TrainableEncoder(nn.Module):
             raise InputError(
                 "training has diverged: some parameters are not finite; lower the rate"
             )
+        if self.rank is not None:
+            return with_update(self.base.model, learned, float(share))
         checkpoint = self.base.model.checkpoint
         base = checkpoint.weights()
-        if self.rank is None:
-            merged = {name: base[name].lerp(each, float(share)) for name, each in learned.items()}
-            return checkpoint.replaced(merged)
-        with no_autocast(base["words.weight"]):
-            merged = {
-                f"{name}.weight": base[f"{name}.weight"].addmm(
-                    learned[f"{name}.up"].T, learned[f"{name}.down"], alpha=float(share)
-                )
-                for name, _ in self.base.model.spec.linears()
-            }
+        merged = {name: base[name].lerp(each, float(share)) for name, each in learned.items()}
         return checkpoint.replaced(merged)
+
+
+def with_update(model: NativeModel, factors: dict[str, Tensor], share: float = 1.0) -> Checkpoint:
+    """The model's weights, with this share of a low-rank update added to its linear layers."""
+    base = model.checkpoint.weights()
+    with no_autocast(base["words.weight"]):
+        merged = {
+            f"{name}.weight": base[f"{name}.weight"].addmm(
+                factors[f"{name}.up"].T, factors[f"{name}.down"], alpha=share
+            )
+            for name, _ in model.spec.linears()
+        }
+    return model.checkpoint.replaced(merged)
 
 
 def _add_parameter(module: nn.Module, name: str, value: Tensor) -> None:

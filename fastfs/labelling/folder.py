@@ -2,8 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ import torch
 from fastfs import storage
 from fastfs.arguments import as_list, checks_types
 from fastfs.classify import explanations, saving
+from fastfs.classify.encoding import Bars, no_bars
 from fastfs.classify.examples import Label, as_texts, plain_text
 from fastfs.classify.model import Classifier
 from fastfs.classify.records import FitReport
@@ -45,10 +45,6 @@ class FileFit(NamedTuple):
     lost_classes: list[Label]  # whose last example got another label
 
 
-def _no_progress(description: str, total: int) -> AbstractContextManager[Any]:
-    return nullcontext(lambda done: None)
-
-
 @dataclass(frozen=True)
 class ClassifierFolder:
     """The folder at `path`, which holds a saved classifier or is to hold one.
@@ -63,9 +59,7 @@ class ClassifierFolder:
     encoder: Any = None
     vectors: PathLike | None = None
     device: torch.device | str = "cpu"
-    progress: Callable[[str, int], AbstractContextManager[Any]] = field(
-        default_factory=lambda: _no_progress
-    )
+    progress: Bars = field(default_factory=lambda: no_bars)
 
     @checks_types
     def fit(
@@ -102,16 +96,13 @@ class ClassifierFolder:
             known = earlier.classes if earlier else []
             found, rows = _rows_to_learn(file, reader, described, earlier)
             pool = [*rows.unlabelled, *more]
-            with self.progress("encoding", total := len(rows.texts) + len(pool)) as update:
-                settings["names"] = corrections.descriptions(found.names | described, known)
-                settings["unlabelled"] = pool or None
-                settings["progress"] = lambda done: update(min(done, total))
-                if earlier:
-                    model = earlier.add(rows.texts, rows.labels, replace=True, **settings)
-                else:
-                    settings |= {"multi_label": found.multi_label, **self._sources()}
-                    model = Classifier.fit(rows.texts, rows.labels, **settings)
-                update(total)
+            settings["names"] = corrections.descriptions(found.names | described, known)
+            settings |= {"unlabelled": pool or None, "bars": self.progress}
+            if earlier:
+                model = earlier.add(rows.texts, rows.labels, replace=True, **settings)
+            else:
+                settings |= {"multi_label": found.multi_label, **self._sources()}
+                model = Classifier.fit(rows.texts, rows.labels, **settings)
             before = _config(self.path)
             if before and _config(previous) and not (add or overwrite):
                 _check_nothing_is_lost(self.path, model)
@@ -274,7 +265,7 @@ class ClassifierFolder:
         with locked(self.path):
             model = self._load()
             labels = corrections.named_classes(classes, model.classes)
-            return saving.remove(self.path, model, gone, labels, unlabelled).report()
+            return saving.remove(self.path, model, gone, labels, unlabelled, self.progress).report()
 
     @checks_types
     def export(self, out: PathLike) -> list[Label]:

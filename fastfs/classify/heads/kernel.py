@@ -1,7 +1,7 @@
 """What the heads share: their base class, the Gaussian kernel, and solving with leave-one-out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -10,6 +10,7 @@ from msgspec import Meta
 from torch import Tensor
 
 from fastfs import ops
+from fastfs.classify.examples import Examples
 from fastfs.ops.path.function import solve_and_leave_out
 
 # Of very many rows, this many serve as the kernel's centres for all (Nystrom's method).
@@ -48,6 +49,26 @@ class Head:
         """The head's fields of a `FitReport`."""
         names = ("loo_accuracy", "uses_names", "lam", "temperature")
         return {name: vars(self)[name] for name in names}
+
+
+def label_matrix(examples: Examples, names: Iterable[int] = ()) -> Tensor:
+    """The labels [rows,classes] in bool of the examples, and then of these classes' names."""
+    rows = [[examples.places[label] for label in labels] for labels in examples.label_sets]
+    rows += [[place] for place in names]
+    matrix = torch.zeros(len(rows), len(examples.classes), dtype=torch.bool)
+    at = [row for row, places in enumerate(rows) for _ in places]
+    matrix[at, [place for places in rows for place in places]] = True
+    return matrix
+
+
+def held_out(folds: Sequence[tuple[Sequence[Tensor], Tensor]]) -> list[Tensor]:
+    """Join the results that each fold has for the examples in its mask, in the examples' order.
+
+    A fold's results are tensors [t,...], of which the first has places among the examples.
+    """
+    parts = [[x[held.to(x.device)[found[0]]] for x in found] for found, held in folds]
+    joined = [torch.cat(each) for each in zip(*parts, strict=True)]
+    return [each[joined[0].argsort()] for each in joined]
 
 
 def count_centres(rows: int) -> int:

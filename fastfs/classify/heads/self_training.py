@@ -1,7 +1,9 @@
 """Learning from unlabelled text: the classifier labels it, and is fitted again to those labels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +25,7 @@ _ROUNDS = 3
 _NEIGHBOURS = 10
 _TEMPERATURE = 0.25  # of the soft labels
 _PENALTY = 0.1
-_POOL_CENTRES = 2048
+POOL_CENTRES = 2048
 _EVENNESS = 0.8  # 0 leaves the classes' sizes as predicted, and 1 makes them equal
 _TRUSTED_SHOT = 5  # past this many examples per class, the predicted sizes are believed more
 _HARMLESS_SKEW = 0.3
@@ -38,13 +40,28 @@ _FOLDS = 5
 _JITTER = 0.01  # centres may repeat
 
 
+class Fold(NamedTuple):
+    """Some examples, and the features from an encoder that was tuned without them."""
+
+    held: Tensor  # [examples] in bool
+    features: Tensor  # of the examples, and then of the names
+    gamma: float
+    pool: Tensor  # of the pool's first rows
+
+
 def self_train(
-    head: KernelHead, examples: Rows, names: Rows, described: int, pool: Tensor
+    head: KernelHead,
+    examples: Rows,
+    names: Rows,
+    described: int,
+    pool: Tensor,
+    folds: Iterable[Fold] | None = None,
 ) -> tuple[KernelHead | None, int, str | None]:
     """Improve `head`, which `fit_head` made from the next three, with `pool` [n,d].
 
     Gives the new head (None if learning backed off), the count of rows used, and the cause of using
-    fewer than all, as the end of a sentence.
+    fewer than all, as the end of a sentence. An encoder that was tuned on the examples must come
+    with `folds`, in which alone they can be held out.
     """
     way, tested = head.coefficients.shape[1], head.tested
     taught = examples.join(names) if head.uses_names else examples
@@ -60,9 +77,17 @@ def self_train(
         return None, 0, cause
 
     evenness = _evenness(spread, way, len(examples.labels) / way)
-    learner = _Learner(head, taught, pool, class_gains(examples.labels, way, described), evenness)
-    labels = examples.labels[tested.rows]
-    before, after = learner.hold_out(tested.rows, labels)
+    gains, labels = class_gains(examples.labels, way, described), examples.labels[tested.rows]
+    learner = _Learner(head, taught, pool, gains, evenness)
+
+    def in_fold(fold: Fold) -> tuple[_Learner, Tensor]:
+        rows = Rows(fold.features[: len(taught.labels)], taught.labels)
+        own = replace(head, gamma=fold.gamma), rows, fold.pool[usable[: len(fold.pool)]]
+        return _Learner(*own, gains, evenness), fold.held.to(labels.device)[tested.rows]
+
+    parts = (labels[:, None] == labels).tril(-1).sum(1) % _FOLDS
+    plain = ((learner, parts == part) for part in parts.unique())
+    before, after = _hold_out(plain if folds is None else map(in_fold, folds), tested)
     was_right, is_right = before.argmax(1) == labels, after.argmax(1) == labels
     lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
     if lost - won > math.sqrt(lost + won) / 2:  # half a standard error
@@ -75,11 +100,23 @@ def self_train(
         head,
         centres=learner.centres,
         coefficients=coefficients,
-        temperature=mix_caution(examples.labels, way, described) / scale,
+        temperature=mix_caution(len(examples.labels), way, described) / scale,
         loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
         tested=tested._replace(scores=after),
     )
     return learned, len(pool), aside
+
+
+def _hold_out(folds: Iterable[tuple["_Learner", Tensor]], tested: Tested) -> tuple[Tensor, Tensor]:
+    """The `tested` examples' scores before the rounds and after. Each fold marks some of them.
+
+    An example shapes the pool's labels, so to judge it fairly all rounds are run without it.
+    """
+    before, after = torch.empty_like(tested.scores), torch.empty_like(tested.scores)
+    for learner, marked in folds:
+        _, first, last = learner.run(without=(held := tested.rows[marked]))
+        before[marked], after[marked] = first[held], last[held]
+    return before, after
 
 
 def _outliers(
@@ -145,7 +182,7 @@ class _Learner:
         self.lam, self.gains, self.evenness = head.lam, gains, evenness
         self.readable = taught.features.any(1)
         self.targets = F.one_hot(taught.labels, way).to(pool.dtype)
-        self.centres = nodes[: count + _POOL_CENTRES].clone()
+        self.centres = nodes[: count + POOL_CENTRES].clone()
         self.links, self.offsets = _graph(nodes, min(_NEIGHBOURS, len(nodes) // (3 * way)))
         self.kernel = gaussian(nodes, taught.features, head.gamma)  # [nodes,taught]
 
@@ -154,19 +191,6 @@ class _Learner:
         self.root = _factor(sampled[count : len(self.centres)], _JITTER).T
         self.basis = torch.linalg.solve_triangular(self.root, sampled, upper=True, left=False)
         self.factor = _factor(self.basis.T @ self.basis, _PENALTY)
-
-    def hold_out(self, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores [rows,classes] of taught `rows` before the rounds and after them, in folds.
-
-        An example shapes the pool's labels, so to judge it fairly all rounds are run without it.
-        """
-        folds = (labels[:, None] == labels).tril(-1).sum(1) % _FOLDS
-        before, after = (torch.empty_like(self.targets[rows]) for _ in range(2))
-        for fold in folds.unique():
-            held = rows[folds == fold]
-            _, first, last = self.run(without=held)
-            before[folds == fold], after[folds == fold] = first[held], last[held]
-        return before, after
 
     def run(self, without: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Coefficients [centres,classes]; the nodes' scores before the rounds, and after them.

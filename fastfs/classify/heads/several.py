@@ -1,5 +1,6 @@
 """The head for several labels per text: ridge on 0/1 targets, over meaning and spelling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,16 @@ from torch import Tensor
 
 from fastfs.classify import digests
 from fastfs.classify.examples import Examples
-from fastfs.classify.heads.kernel import Head, Judged, count_centres, gaussian, solve, width_for
+from fastfs.classify.heads.kernel import (
+    Head,
+    Judged,
+    count_centres,
+    gaussian,
+    held_out,
+    label_matrix,
+    solve,
+    width_for,
+)
 
 if TYPE_CHECKING:
     from sklearn.feature_extraction.text import CountVectorizer
@@ -96,12 +106,8 @@ class MultiLabelHead(Head):
     ) -> "MultiLabelHead":
         """Fit it to `features` of the examples and then of `names`, described classes' first."""
         texts, count = examples.texts + list(names.values()), len(examples.texts)
-        rows = [[examples.places[label] for label in labels] for labels in examples.label_sets]
-        rows += [[place] for place in names]
-        targets = torch.zeros(len(rows), len(examples.classes), dtype=torch.bool)
-        at = [row for row, places in enumerate(rows) for _ in places]
-        targets[at, [place for places in rows for place in places]] = True
-        targets, least = targets.to(features.device), count + len(examples.described)
+        targets = label_matrix(examples, names).to(features.device)
+        least = count + len(examples.described)
 
         def fit(size: int) -> MultiLabelHead:
             given = texts[:size], features[:size], targets[:size]
@@ -122,6 +128,14 @@ class MultiLabelHead(Head):
         """The n-grams' part of the kernel is linear, so the centres' shares can be added up."""
         ngrams, scores = self._spelling.summed(self.spelling_weight * self.coefficients)
         return replace(self, texts=[], ngrams=ngrams, ngram_scores=scores)
+
+    def tested_by(
+        self, folds: Sequence[tuple[Any, Tensor]], examples: Examples
+    ) -> "MultiLabelHead":
+        """As `KernelHead.tested_by`. The threshold follows too."""
+        rows, scores = held_out([((x.tested_rows, x.tested_scores), held) for x, held in folds])
+        truth = label_matrix(examples).to(rows.device)[rows]
+        return replace(self, **_from_left_out(rows, scores, truth))
 
     def from_scores(self, scores: Tensor) -> Tensor:
         return (scores.double() / self.temperature + self.offset).sigmoid()
@@ -185,10 +199,6 @@ def _fit_head(
     coefficients, tested, scores = solve(
         kernel, lambda index: targets[index].float(), len(texts), testable, _PENALTY
     )
-    truth = targets[tested]
-    slope, offset = _fit_sigmoid(scores, truth)
-    cut = _best_cut(scores, truth)
-    given = scores >= cut
     return MultiLabelHead(
         texts=texts[:count],
         centres=centres,
@@ -196,17 +206,27 @@ def _fit_head(
         gamma=gamma,
         spelling_weight=weight,
         lam=_PENALTY,
-        temperature=1 / slope,
-        offset=offset,
-        threshold=float(torch.tensor(slope * cut + offset).sigmoid()),
         uses_names=uses_names,
-        loo_accuracy=float((given == truth).all(1).double().mean()) if len(tested) else None,
-        loo_f1=_micro_f1(given, truth) if truth.any() else None,
-        tested_rows=order[tested],
-        tested_scores=scores,
         chars_read=None,
         lone_numbers=False,
+        **_from_left_out(order[tested], scores, targets[tested]),
     )
+
+
+def _from_left_out(rows: Tensor, scores: Tensor, truth: Tensor) -> dict[str, Any]:
+    """The fields of a head that follow from the scores [t,classes] of examples left out."""
+    slope, offset = _fit_sigmoid(scores, truth)
+    cut = _best_cut(scores, truth)
+    given = scores >= cut
+    return {
+        "temperature": 1 / slope,
+        "offset": offset,
+        "threshold": float(torch.tensor(slope * cut + offset).sigmoid()),
+        "loo_accuracy": float((given == truth).all(1).double().mean()) if len(rows) else None,
+        "loo_f1": _micro_f1(given, truth) if truth.any() else None,
+        "tested_rows": rows,
+        "tested_scores": scores,
+    }
 
 
 def _micro_f1(given: Tensor, truth: Tensor) -> float:

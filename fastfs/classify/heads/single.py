@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,15 @@ from torch import Tensor
 
 from fastfs import ops
 from fastfs.classify.examples import Examples
-from fastfs.classify.heads.kernel import Head, Judged, count_centres, gaussian, solve, width_for
+from fastfs.classify.heads.kernel import (
+    Head,
+    Judged,
+    count_centres,
+    gaussian,
+    held_out,
+    solve,
+    width_for,
+)
 
 # These were chosen on held-out rows of Banking77's training file, HuffPost and the demo sample.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
@@ -80,6 +88,24 @@ class KernelHead(Head):
     def without_texts(self) -> "KernelHead":
         return self
 
+    def tested_by(self, folds: Sequence[tuple[Any, Tensor]], examples: Examples) -> "KernelHead":
+        """This head, with its figures and its temperature from other heads of the same examples.
+
+        Each of those comes with a mask [examples] of the examples to take its word for.
+        """
+        tested = Tested(*held_out([(head.tested, held) for head, held in folds]))
+        labels, described = (
+            tested.rows.new_tensor(examples.codes)[tested.rows],
+            len(examples.described),
+        )
+        caution = mix_caution(len(examples.texts) + described, len(examples.classes), described)
+        return replace(
+            self,
+            temperature=caution / float(calibrate(tested.scores, labels)[0]),
+            loo_accuracy=float((tested.scores.argmax(1) == labels).double().mean()),
+            tested=tested,
+        )
+
     def scores(self, features: Tensor) -> Tensor:
         """The scores [n,classes]: about 1 for a text's own class, and 0 for the others."""
         parts = features.split(1024)
@@ -131,7 +157,7 @@ def fit_head(
     examples are the names of classes that have nothing else.
     """
     gains = class_gains(examples.labels, way, described)
-    caution = mix_caution(examples.labels, way, described)
+    caution = mix_caution(len(examples.labels), way, described)
     readable = examples.features.any(1).nonzero()[:, 0]
     examples, names = examples.take(readable), names.take(names.features.any(1))
     gamma = width_for(examples.features)
@@ -172,22 +198,22 @@ def fit_head(
 
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
     """The scores' factors [way], without which a name alone would lose to any examples."""
-    gain = math.sqrt(1 + 2 * min(_shot(labels, way, described), _MAX_GAIN_SHOT))
+    gain = math.sqrt(1 + 2 * min(_shot(len(labels), way, described), _MAX_GAIN_SHOT))
     gains = labels.new_ones(way, dtype=torch.float32)
     return gains.index_fill_(0, labels[len(labels) - described :], gain)
 
 
-def mix_caution(labels: Tensor, way: int, described: int) -> float:
+def mix_caution(rows: int, way: int, described: int) -> float:
     """What the temperature is multiplied by, since no described class is among those tested.
 
     They are wrong more often than a class that has two examples or more beside the one left out.
     """
-    return 1 + _MIX_CAUTION * described / way * (1 - 2 / max(_shot(labels, way, described), 2))
+    return 1 + _MIX_CAUTION * described / way * (1 - 2 / max(_shot(rows, way, described), 2))
 
 
-def _shot(labels: Tensor, way: int, described: int) -> float:
-    """The mean count of examples in the classes that have any."""
-    return (len(labels) - described) / max(way - described, 1)
+def _shot(rows: int, way: int, described: int) -> float:
+    """The mean count of examples in the classes that have any. `rows` counts descriptions too."""
+    return (rows - described) / max(way - described, 1)
 
 
 def link(scores: Tensor) -> Tensor:

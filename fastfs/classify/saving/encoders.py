@@ -17,6 +17,7 @@ from fastfs.encoders.base import Encoder
 from fastfs.encoders.folders import find_model, fingerprint_model
 from fastfs.encoders.opening import open_encoder
 from fastfs.encoders.sentence import Int8Unavailable, SentenceEncoder, settings_of
+from fastfs.encoders.tuned import TunedEncoder
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text import hub
@@ -47,6 +48,8 @@ def reopen(folder: PathLike, stored: Stored, moved: Any, vectors: PathLike | Non
     except Int8Unavailable as error:
         logging.getLogger("fastfs").warning("float32 stands in for int8: %s", error)
         encoder = _open(saved | {"precision": "float32"}, moved, copy, device)
+    if stored.tuning and stored.tuning.share:
+        encoder = TunedEncoder.restore(encoder, stored.encoder_tensors)
     _check_same(encoder, stored)
     return encoder
 

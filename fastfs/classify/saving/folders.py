@@ -12,7 +12,7 @@ import torch
 
 from fastfs import storage
 from fastfs.arguments import as_device, checks_types
-from fastfs.classify.encoding import Reader
+from fastfs.classify.encoding import Bars, Reader, no_bars
 from fastfs.classify.examples import Label
 from fastfs.classify.heads.single import KernelHead
 from fastfs.classify.model import Classifier, text_keys
@@ -113,11 +113,16 @@ def _migrated(folder: PathLike, model: Classifier, stored: Stored) -> Classifier
 
 
 def remove(
-    folder: PathLike, model: Classifier, texts: list[str], labels: list[Label], unlabelled: bool
+    folder: PathLike,
+    model: Classifier,
+    texts: list[str],
+    labels: list[Label],
+    unlabelled: bool,
+    bars: Bars = no_bars,
 ) -> Classifier:
     """Remove these from the folder's `model` and from any earlier one there, and save them all."""
     elsewhere = {key for each in _earlier(folder) for key in text_keys(_texts(read(each)))}
-    model = model.remove(texts, labels, unlabelled, held_elsewhere=elsewhere)
+    model = model.remove(texts, labels, unlabelled, held_elsewhere=elsewhere, bars=bars)
     _remove_from_earlier(folder, model, labels, unlabelled)
     _write(folder, model)
     return model
@@ -160,5 +165,5 @@ def _load_like(folder: Path, current: Classifier) -> Classifier:
         return load(folder, device=current.features.device)
     except InputError:
         vectors = current.encoder.as_options().get("vectors")
-        encoder = None if vectors else current.encoder
+        encoder = None if vectors else current.encoder.untuned
         return load(folder, encoder=encoder, vectors=vectors, device=current.features.device)

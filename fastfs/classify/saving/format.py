@@ -19,7 +19,7 @@ from fastfs.classify.heads.single import KernelHead, Tested
 from fastfs.classify.label_sets import LabelSets
 from fastfs.classify.model import Classifier
 from fastfs.classify.pool import Pool
-from fastfs.classify.records import PoolReport
+from fastfs.classify.records import PoolReport, TuningReport
 from fastfs.classify.settings import Name, Settings
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, pack_words, unpack_words
@@ -86,6 +86,7 @@ class _Config(Struct):
     multi_label: bool = False  # from version 3, as are the rest
     columns: tuple[Label, ...] | None = None
     pool: _Pool | None = None
+    tuning: TuningReport | None = None  # from version 4
 
 
 class Stored(NamedTuple):
@@ -96,6 +97,7 @@ class Stored(NamedTuple):
     features: Tensor
     head: KernelHead | MultiLabelHead
     pool: Pool
+    tuning: TuningReport | None
     examples: Examples
     settings: Settings
 
@@ -136,6 +138,7 @@ def contents(model: Classifier) -> tuple[dict[str, Any], Tensors]:
         "declared": examples.declared,
         "names": list(examples.names.items()),
         "multi_label": model.multi_label,
+        "tuning": model.tuning and asdict(model.tuning),
         "pool": {
             "inherited_words": pool.inherited_words,
             "report": pool.report and asdict(pool.report),
@@ -169,6 +172,9 @@ def _checked(
         raise ValueError("its kind of classifier is not that of the tensors")
     if (config["encoder"]["kind"] == "static") != ("probes" in tensors):
         raise ValueError("its kind of encoder is not that of the tensors")
+    is_tuned = bool(found.tuning and found.tuning.share)
+    if is_tuned != any(name.startswith("update.") for name in tensors):
+        raise ValueError("its tuning is not that of the tensors")
     if found.settings.threshold is None and not found.multi_label:
         raise ValueError("it has no threshold")
     if found.multi_label and (found.settings.false_alarms or found.settings.self_training):
@@ -197,7 +203,8 @@ def _checked(
         tensors["examples.features"].to(device),
         _examples(found, tensors, exported),
     )
-    return Stored(config["encoder"], others, features, head, pool, examples, found.settings)
+    parts = features, head, pool, found.tuning, examples, found.settings
+    return Stored(config["encoder"], others, *parts)
 
 
 def _examples(found: _Config, tensors: Tensors, exported: bool) -> Examples:
