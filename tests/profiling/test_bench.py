@@ -15,6 +15,7 @@ from sklearn.metrics import accuracy_score
 sys.path.append(str(Path(__file__).parents[2]))  # bench/ is not installed with the package
 
 from bench import picture, publish, results, timer
+from bench.accuracy.classifier_tuning import Data
 from bench.speed import ops, shapes
 from bench.speed.race import race
 from fastfs.profiling.data import TARGETS
@@ -67,6 +68,15 @@ SMALL = {
             "MODELS": [MODEL],
             "DATA": dict.fromkeys(["Emotion", "AmazonCF"], ("banking77", accuracy_score)),
             "SHOT": 3,
+        },
+    ),
+    "bench.accuracy.classifier_tuning": (
+        "validation --out runs/classifier --draws 2 --rows 20 --methods tuned",
+        {
+            "SETS": {
+                "Drawn": Data("banking77/{}.csv", (3,), "Both"),
+                "Published": Data("banking77/{}.csv", (5,), pool=True),
+            },
         },
     ),
     "bench.accuracy.mislabelled": ("classification/banking77/train_5.csv", {"DRAWS": 1}),
