@@ -89,3 +89,23 @@ def test_a_few_more_rows_than_centres_are_solved_exactly(monkeypatch):
     exact = fit_head(rows, NO_NAMES, 8, None)
     monkeypatch.setattr(solver, "MAX_CENTRES", 160)
     assert fit_head(rows, NO_NAMES, 8, None).coefficients.equal(exact.coefficients)
+
+
+def test_with_one_example_per_class_the_names_are_tested_on_the_examples():
+    def fitted(spread, names=None):
+        names = names or clusters(40, 1, seed=3, spread=spread)
+        return fit_head(clusters(40, 1, seed=1, spread=spread), names, 40, None)
+
+    clear, vague = fitted(0.8), fitted(1.6)
+    assert clear.uses_names and vague.uses_names and clear.temperature < vague.temperature
+    names = clusters(40, 1, seed=3)
+    misleading = fitted(0.8, Rows(-names.features, names.labels))
+    assert not misleading.uses_names and misleading.temperature == 0.25
+
+
+def test_names_that_beat_chance_serve_beside_few_single_examples():
+    heads = (
+        fit_head(clusters(3, 1, seed, spread=1.5), clusters(3, 1, 99, spread=0.5), 3, None)
+        for seed in range(1, 11)
+    )
+    assert all(head.uses_names for head in heads)

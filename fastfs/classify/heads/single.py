@@ -29,6 +29,7 @@ _KNEE = 0.125
 _USUAL_TEMPERATURE = 0.25
 _MAX_GAIN_SHOT = 20  # examples per class, for `class_gains`; CLINC150 helped choose its rule
 _MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
+_NAMES_CAUTION = 1.2  # for `_temperature_of_names`; those, Emotion and SST-5 helped choose it
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
@@ -164,6 +165,10 @@ def fit_head(
     choices = (
         [False] if not len(names.labels) else [False, True] if use_names is None else [use_names]
     )
+    usual = None
+    if len(examples.labels) == len(names.labels) == way and not described and True in choices:
+        usual = _temperature_of_names(examples, names)
+        choices = choices if len(choices) == 1 else [usual is not None]
     lam, uses_names = _tune(examples, names, way, gamma, choices)
 
     names = names if uses_names else names.take(slice(0))
@@ -187,7 +192,8 @@ def fit_head(
         coefficients=coefficients.contiguous(),
         gamma=gamma,
         lam=lam,
-        temperature=caution / float(calibrate(scores, rows.labels[tested])[0]),
+        temperature=caution
+        / float(calibrate(scores, rows.labels[tested], usual or _USUAL_TEMPERATURE)[0]),
         uses_names=uses_names,
         loo_accuracy=float(correct.double().mean()) if len(correct) and way > 1 else None,
         tested=Tested(
@@ -247,6 +253,18 @@ def _tune(
     if count == targets.shape[1]:  # one example per class
         return _USUAL_PENALTY, uses_names
     return _PENALTIES[int(losses(uses_names, _PENALTIES).argmin())], uses_names
+
+
+def _temperature_of_names(examples: Rows, names: Rows) -> float | None:
+    """With one example and one name per class, test a head of the names alone on the examples.
+
+    Gives the temperature for a head of both, or None if the names do no better than chance.
+    """
+    way, features = len(names.labels), names.features
+    gamma, targets = width_for(features), F.one_hot(names.labels).to(features.dtype)
+    weights = ops.kernel_ridge_solve(gaussian(features, features, gamma), targets, _USUAL_PENALTY)
+    scale, loss = calibrate(gaussian(examples.features, features, gamma) @ weights, examples.labels)
+    return _NAMES_CAUTION / float(scale) if loss < way * math.log(way) else None
 
 
 def _tuning_sample(labels: Tensor, way: int) -> Tensor:
