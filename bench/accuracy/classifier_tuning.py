@@ -139,7 +139,7 @@ def measure(run):
     if run.method == "setfit":
         model = SetFit(encoder)
     else:
-        model = FewShotClassifier(**{"encoder": encoder} if encoder else {}, tune=TUNE[run.method])
+        model = FewShotClassifier(encoder, tune=TUNE[run.method])
     fitting = timer.once(model.fit, *examples, **more).cpu_seconds
     probabilities, _, predicting = timer.once(model.predict_proba, texts)
     guesses = model.classes_[probabilities.argmax(1)]

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+import pycld2
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.classify.examples import Examples
+from fastfs.classify.pool import Pool
 from fastfs.encoders.base import FROM_TRAIN, Encoder
 from fastfs.encoders.memory import Memory
 from fastfs.encoders.opening import open_encoder
@@ -21,6 +23,8 @@ from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
 from fastfs.text.vectors.table import TABLE_FILE
 
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 Progress = Callable[[int], None] | None  # given the count of texts done
 # Given a stage's name and its count of texts, it opens a progress bar, which takes the count done.
 Bars = Callable[[str, int], AbstractContextManager[Any]]
@@ -28,6 +32,25 @@ Bars = Callable[[str, int], AbstractContextManager[Any]]
 
 def no_bars(description: str, total: int) -> AbstractContextManager[Any]:
     return nullcontext(lambda done: None)
+
+
+def is_english(texts: list[str]) -> bool:
+    """False if most of the first texts are recognised as some other language."""
+    sample = ["".join(c if c.isprintable() else " " for c in text[:500]) for text in texts[:200]]
+    codes = [pycld2.detect(text, isPlainText=True, bestEffort=True)[2][0][1] for text in sample]
+    return sum(code not in ("en", "un") for code in codes) <= len(codes) / 2
+
+
+def default_encoder(examples: Examples, pool: Pool) -> str:
+    """The sentence model for the language of the texts, or else of the classes' names."""
+    texts = [text for text in (*examples.texts, *pool.texts) if text]
+    if is_english(texts or list(examples.readable_names.values())):
+        return DEFAULT_SENTENCE_MODEL
+    logging.getLogger("fastfs").warning(
+        f"most of the texts are not in English, so the encoder is {MULTILINGUAL_MODEL}; "
+        "give `encoder=` to choose another"
+    )
+    return MULTILINGUAL_MODEL
 
 
 def open_any_encoder(
@@ -125,21 +148,14 @@ class Reader:
         """
         texts = examples.texts + list(names.values())
         if not encoder.adapts:
-            _warn_of_other_scripts(encoder, examples.texts or texts)
+            if encoder.name == DEFAULT_SENTENCE_MODEL and not is_english(examples.texts or texts):
+                logging.getLogger("fastfs").warning(
+                    f"{encoder.name} was trained on English, and these texts seem to be in another "
+                    f'language; try `encoder="{MULTILINGUAL_MODEL}"`'
+                )
             return [(encoder, self.features(encoder, texts))]
         count, codes = len(examples.texts) + len(examples.described), examples.codes + list(names)
         with self.stage("encoding", len(texts)) as advance:
             tuned = encoder.tuned_to(texts[:count], codes[:count], texts[count:])
             advance(len(texts))
         return [(each, F.normalize(features)) for each, features in tuned]
-
-
-def _warn_of_other_scripts(encoder: Encoder, texts: list[str]) -> None:
-    if encoder.name != DEFAULT_SENTENCE_MODEL:
-        return
-    letters = [sign for text in texts[:200] for sign in text[:200] if sign.isalpha()]
-    if sum(sign >= "\u0370" for sign in letters) > len(letters) / 4:  # from Greek onwards
-        logging.getLogger("fastfs").warning(
-            "the default encoder was trained on English, and these texts are in another script; "
-            'try `encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"`'
-        )

@@ -21,7 +21,6 @@ from fastfs.classify.scores import Assessment
 from fastfs.classify.settings import Settings
 from fastfs.encoders.base import Encoder
 from fastfs.encoders.memory import Memory
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.locks import locked
 from fastfs.storage import PathLike
@@ -230,7 +229,8 @@ class FewShotClassifier(TextEstimator):
     """A scikit-learn classifier of texts, for a few labelled examples per class.
 
     - `encoder` is a sentence model's hub name or folder, or any object with `encode(texts)`. It may
-      also be a folder made by `fastfs train`, for word vectors with a signature model.
+      also be a folder made by `fastfs train`, for word vectors with a signature model. None
+      stands for all-MiniLM-L6-v2, or for a multilingual model if most texts are not in English.
     - `precision` is that of `SentenceEncoder`, for a sentence model given by name or folder.
     - `long` is `"mean"` to read a long text whole, or `"truncate"` to read only its start.
     - `vectors` says where that signature model's vectors are, if they have moved.
@@ -253,7 +253,7 @@ class FewShotClassifier(TextEstimator):
 
     _multi_label = False
 
-    encoder: Any = DEFAULT_SENTENCE_MODEL
+    encoder: Any = None
     _: KW_ONLY
     precision: str = "auto"
     long: str = "mean"
@@ -310,7 +310,7 @@ class MultiLabelClassifier(TextEstimator):
 
     _multi_label = True
 
-    encoder: Any = DEFAULT_SENTENCE_MODEL
+    encoder: Any = None
     _: KW_ONLY
     precision: str = "auto"
     long: str = "mean"

@@ -14,7 +14,15 @@ from fastfs.arguments import as_device, at_least, checks_types
 from fastfs.classify import fitting, suggestions
 from fastfs.classify.decisions import OneLabel, SeveralLabels
 from fastfs.classify.digests import digests
-from fastfs.classify.encoding import Bars, Progress, Reader, no_bars, open_any_encoder, unit_vectors
+from fastfs.classify.encoding import (
+    Bars,
+    Progress,
+    Reader,
+    default_encoder,
+    no_bars,
+    open_any_encoder,
+    unit_vectors,
+)
 from fastfs.classify.examples import Examples, Label, as_labels, as_texts, plain_text
 from fastfs.classify.heads.kernel import Judged
 from fastfs.classify.heads.several import MultiLabelHead
@@ -26,7 +34,6 @@ from fastfs.classify.scores import Assessment, from_probabilities
 from fastfs.classify.settings import Settings, settings_for
 from fastfs.encoders.base import Encoder
 from fastfs.encoders.memory import Memory
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 from fastfs.errors import InputError
 from fastfs.storage import PathLike
 from fastfs.text.tables.columns import listed
@@ -63,7 +70,7 @@ class Classifier:
         labels: Any,
         *,
         multi_label: bool = False,
-        encoder: Any = DEFAULT_SENTENCE_MODEL,
+        encoder: Any = None,
         precision: str = "auto",
         long: str = "mean",
         vectors: PathLike | None = None,
@@ -81,6 +88,7 @@ class Classifier:
         examples, pool = empty.add(texts, labels, names, classes, False), Pool().add(unlabelled)
         checked = settings_for(examples, **settings)
         reader = Reader({}, as_device(device), progress, bars)
+        encoder = default_encoder(examples, pool) if encoder is None else encoder
         opened = open_any_encoder(encoder, precision, long, vectors, reader.device, memory)
         return cls.fitted(opened, examples, pool, checked, reader)
 

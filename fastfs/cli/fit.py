@@ -23,7 +23,8 @@ class _Opening(Opening):
         str | None,
         typer.Option(
             help="A sentence model's hub name or folder, or a folder from `fastfs train`. "
-            "Default: sentence-transformers/all-MiniLM-L6-v2."
+            "Default: sentence-transformers/all-MiniLM-L6-v2, or a multilingual model if most "
+            "texts are not in English."
         ),
     ] = None
     seed: Annotated[
