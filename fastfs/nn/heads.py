@@ -125,7 +125,7 @@ class RidgeHead(_Head):
         return 10**self.log_lam
 
     def _classify(self, support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> Tensor:
-        log_lam = self.log_lam
+        log_lam: Tensor = self.log_lam
         if type(self).lam is not RidgeHead.lam:  # a subclass's own
             log_lam = torch.as_tensor(self.lam, dtype=log_scale.dtype).log10()
         log_lam = _beside(
