@@ -22,6 +22,8 @@ def interrupt_seconds(delay):
     labels = torch.arange(14_400) % 16
     features, sampler = torch.randn(len(labels), 300), fastfs.EpisodeSampler(labels)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
     def interrupted():
         threading.Timer(delay, signal.raise_signal, [signal.SIGINT]).start()
         try:
