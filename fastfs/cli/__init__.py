@@ -25,6 +25,7 @@ from fastfs.cli import (
     train,
 )
 from fastfs.cli.flags import flags_of
+from fastfs.cli.sections import add_command
 from fastfs.episodes import ranks
 
 app = typer.Typer(
@@ -34,19 +35,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("demo")(demo.demo)
-app.command("fit")(fit.fit)
-app.command("predict")(predict.predict)
-app.command("suggest")(suggest.suggest)
-app.command("score")(score.score)
-app.command("examples")(examples.examples)
-app.command("remove")(remove.remove)
-app.command("export")(export.export)
-app.command("embed")(embed.embed)
-app.command("train")(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command("compare")(compare.compare)
+add_command(
+    app, "fit", fit.fit, "--out --add --unlabelled --classes --class --multi-label --tune --encoder"
+)
+add_command(app, "predict", predict.predict, "--out --explain")
+add_command(app, "suggest", suggest.suggest, "--out --count")
+add_command(app, "score", score.score, "--html --out")
+add_command(app, "examples", examples.examples, "--out --class --unlabelled")
+add_command(app, "remove", remove.remove, "--text --class --unlabelled")
+add_command(app, "export", export.export, "--out")
+add_command(app, "embed", embed.embed, "--out --encoder --prompt")
+add_command(app, "train", train.train, "--out --model --vectors --splits --way --shot --query")
+add_command(app, "eval", evaluate.evaluate, "--way --shot --query --episodes --splits --part")
+add_command(
+    app,
+    "compare",
+    compare.compare,
+    "--model --vectors --features --splits --way --shot --query --out",
+)
 app.add_typer(oov.app, name="oov")
-app.command("profile")(profile.profile)
+add_command(app, "profile", profile.profile, "--backward --batch --seconds")
 app.command("doctor")(doctor.doctor)
 
 _SHARED = ("train", "eval", "compare", "embed")  # among the ranks of a torchrun job
@@ -66,6 +74,9 @@ def _options(
     ),
 ) -> None:
     """Fast few-shot learning on text.
+
+    To label texts with your own classes, `fit` a classifier, `predict` with it and `score` it.
+    To study a few-shot method on classes that it has never seen, `train`, `eval` or `compare` it.
 
     \b
     Examples:

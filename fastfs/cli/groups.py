@@ -1,7 +1,7 @@
 """Groups of options that several commands share.
 
 A group is a dataclass whose fields are annotated as Typer's parameters are. The first line of its
-docstring is the group's title.
+docstring is the group's title in --help.
 """
 
 import functools
@@ -38,6 +38,18 @@ def spreads_groups(command: Callable[..., None]) -> Callable[..., None]:
     call.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in options}
     return call
+
+
+def titles_of(command: Callable[..., None]) -> dict[str, str]:
+    """The title of each option that `command` takes through a group, by the option's name."""
+    kinds = (
+        each.annotation for each in inspect.signature(inspect.unwrap(command)).parameters.values()
+    )
+    return {
+        field.name: (group.__doc__ or "").splitlines()[0]
+        for group in filter(is_dataclass, kinds)
+        for field in fields(group)
+    }
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """fastfs profile"""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from fastfs import nn, ops
 from fastfs.cli import common
 from fastfs.cli.common import Device, Json, Overwrite, Precision, Seed
+from fastfs.cli.groups import spreads_groups
 from fastfs.errors import InputError
 from fastfs.ops import backends
 from fastfs.overwriting import check_outputs
@@ -28,6 +30,26 @@ def _size(text: str) -> Any:
     return typer.Option(min=1, max=2**31 - 1, metavar="N", help=text)
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """Sizes of the random data"""
+
+    batch: Annotated[
+        int | None,
+        _size("Episodes in a call; hice's words; or texts to encode or pool."),
+    ] = None
+    way: Annotated[int | None, _size("Classes in an episode.")] = None
+    shot: Annotated[int | None, _size("Labelled rows per class; for hice, contexts.")] = None
+    query: Annotated[int | None, _size("Rows to classify per class.")] = None
+    width: Annotated[int | None, _size("Values in a vector.")] = None
+    length: Annotated[int | None, _size("Mean tokens in a document.")] = None
+    hidden: Annotated[int | None, _size("Units in each direction of the biLSTM.")] = None
+    words: Annotated[int | None, _size("Rows in the table of word vectors.")] = None
+    classes: Annotated[int | None, _size("Classes that episodes are drawn from.")] = None
+    rows: Annotated[int | None, _size("Documents in each of those classes.")] = None
+
+
+@spreads_groups
 def profile(
     target: Annotated[
         str,
@@ -38,19 +60,8 @@ def profile(
     backward: Annotated[
         bool, typer.Option("--backward", help="Add the backward pass; for a model, train.")
     ] = False,
-    batch: Annotated[
-        int | None,
-        _size("Episodes in a call; hice's words; or texts to encode or pool."),
-    ] = None,
-    way: Annotated[int | None, _size("Classes in an episode.")] = None,
-    shot: Annotated[int | None, _size("Labelled rows per class; for hice, contexts.")] = None,
-    query: Annotated[int | None, _size("Rows to classify per class.")] = None,
-    width: Annotated[int | None, _size("Values in a vector.")] = None,
-    length: Annotated[int | None, _size("Mean tokens in a document.")] = None,
-    hidden: Annotated[int | None, _size("Units in each direction of the biLSTM.")] = None,
-    words: Annotated[int | None, _size("Rows in the table of word vectors.")] = None,
-    classes: Annotated[int | None, _size("Classes that episodes are drawn from.")] = None,
-    rows: Annotated[int | None, _size("Documents in each of those classes.")] = None,
+    *,
+    sizes: Sizes,
     encoder: Annotated[
         str | None, typer.Option(help="For encoder: the sentence model's hub name or folder.")
     ] = None,
@@ -79,7 +90,11 @@ def profile(
     """Measure the speed of an op, a module or a model.
 
     Its time is split by stage. An op or a module is also set beside plain PyTorch, and against
-    this machine's limits.
+    this machine's limits. The limit is the least time that the op's arithmetic or its memory
+    traffic could take, at peak rates that are measured before and after the calls. The error is
+    the largest relative one against float64. Peak memory counts new tensors, and not a kernel's
+    scratch space. UNSOUND means that other programs took over a fifth of the cores' time, or that
+    the median was over 1.5 times the fastest call, so run it again on an idle machine.
 
     \b
     Examples:
@@ -88,9 +103,7 @@ def profile(
       fastfs profile signatures --batch 8
     """
     target = target_named(target)
-    sizes = {"batch": batch, "way": way, "shot": shot, "query": query, "width": width}
-    sizes |= {"length": length, "hidden": hidden, "words": words, "classes": classes, "rows": rows}
-    shape = shape_for(target, **{name: size for name, size in sizes.items() if size is not None})
+    shape = shape_for(target, **{name: size for name, size in vars(sizes).items() if size})
     chosen = common.pick_device("cpu" if (target, device) == ("encoder", "auto") else device)
     if target != "encoder" and (encoder or precision):
         raise InputError("--encoder and --precision are for `fastfs profile encoder`")

@@ -1,5 +1,6 @@
-"""Every command's --help has an example, which the command accepts."""
+"""Every command's --help has sections, and an example that the command accepts."""
 
+import re
 import shlex
 from itertools import takewhile
 
@@ -45,3 +46,26 @@ def test_the_list_of_commands_cuts_no_summary_short(name):
     shown = group.get_help(group.context_class(group, info_name=name, terminal_width=78))
     summaries = shown.partition("Commands:")[2]
     assert summaries and "..." not in summaries
+
+
+def sections(name):
+    """The first flag of each option that the command's help lists, by section."""
+    command, _ = find(name.split())
+    shown = command.get_help(command.context_class(command, info_name=name, terminal_width=80))
+    found = re.findall(r"^(\w.*):\n((?:  .*\n?)+)", shown, re.M)
+    return {title: re.findall(r"^  (?:-\w, )?(--[\w-]+)", rows, re.M) for title, rows in found}
+
+
+@pytest.mark.parametrize("name", list(names(PROGRAM)))
+def test_the_help_lists_each_option_once_in_short_sections(name):
+    command, _ = find(name.split())
+    flags = [each.opts[0] for each in command.params if each.param_type_name == "option"]
+    listed = sections(name).values()
+    assert sorted(flag for each in listed for flag in each) == sorted([*flags, "--help"])
+    assert max(map(len, listed)) <= 10
+
+
+def test_common_options_come_first_and_the_others_under_their_groups():
+    found = {title: flags for title, flags in sections("fastfs compare").items() if flags}
+    assert next(iter(found)) == "Common options" and found["Common options"][0] == "--model"
+    assert "--dirichlet" in found["Episodes"] and "--json" in found["Output"]

@@ -17,7 +17,13 @@ from fastfs.storage import check_folder
 class Adaptation(common.RunOptions):
     """Adapting"""
 
-    method: Annotated[Literal["maml", "finetune"], typer.Option(help="How to adapt.")] = "maml"
+    method: Annotated[
+        Literal["maml", "finetune"],
+        typer.Option(
+            help="finetune descends the new text's loss. maml does so after a few steps "
+            "on contexts that the model kept from its first text."
+        ),
+    ] = "maml"
     second_order: Annotated[
         bool, typer.Option("--second-order", help="Differentiate through MAML's inner steps.")
     ] = False

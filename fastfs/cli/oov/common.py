@@ -76,13 +76,17 @@ class Inference:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Training and saving"""
+    """Training"""
 
     out: Annotated[Path, typer.Option(help="The folder to save the model in.")]
     overwrite: Overwrite = False
     batch: Annotated[int, typer.Option(help="Words per step.")] = 64
     bf16: Annotated[
-        bool, typer.Option("--bf16", help="Multiply in bfloat16, if that is fast here.")
+        bool,
+        typer.Option(
+            "--bf16",
+            help="Multiply in bfloat16: faster with AVX-512 BF16 or AMX, and far slower without.",
+        ),
     ] = False
     seed: Seed = 0
 

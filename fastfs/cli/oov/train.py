@@ -39,9 +39,15 @@ class Training(common.RunOptions):
 class Network:
     """The network"""
 
-    linear_path: Annotated[bool, typer.Option(help="The paper has no linear path.")] = True
+    linear_path: Annotated[
+        bool, typer.Option(help="Add a weighted mean of the context words, which the paper lacks.")
+    ] = True
     morphology: Annotated[
-        Literal["concat", "gate", "none"], typer.Option(help="How spelling joins the contexts.")
+        Literal["concat", "gate", "none"],
+        typer.Option(
+            help="How spelling joins the contexts. gate mixes them by the number of contexts, "
+            "and none reads no spelling."
+        ),
     ] = "concat"
     ngrams: Annotated[
         bool | None,
@@ -64,9 +70,16 @@ def train(
     network: Network,
     reading: common.Reading,
     loss: Annotated[
-        Literal["mixed", "cosine", "contrastive"], typer.Option(help="The paper's is cosine.")
+        Literal["mixed", "cosine", "contrastive"],
+        typer.Option(help="mixed is the sum of the others. The paper's is cosine."),
     ] = "mixed",
-    shots: Annotated[str, typer.Option(help="Contexts per word: a range, or one number.")] = "1-10",
+    shots: Annotated[
+        str,
+        typer.Option(
+            help="Contexts per word: one number, or a range from which each word draws K in "
+            "proportion to 1/K."
+        ),
+    ] = "1-10",
     exclude: Annotated[
         list[Path] | None,
         typer.Option(help="Never train on the first word of any line of this file."),
