@@ -1,4 +1,4 @@
-"""The figures of docs/labelling.md: how well `fastfs score` finds labels that were made wrong.
+"""The figures of docs/accuracy.md: how well `fastfs score` finds labels that were made wrong.
 
 python -m bench.accuracy.mislabelled banking77/train_10.csv --name "Banking77, 10 per class"
 python -m bench.accuracy.mislabelled nlupp/banking.jsonl --folds 4 5 6 7

@@ -1,6 +1,6 @@
 """The spreadsheet's round trip: fit a classifier to a file, label others, and learn corrections.
 
-See docs/labelling.md. A file or an option that cannot be used raises `InputError`.
+See docs/classifying.md. A file or an option that cannot be used raises `InputError`.
 """
 
 from fastfs.labelling.descriptions import read_descriptions
