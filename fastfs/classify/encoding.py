@@ -23,7 +23,9 @@ from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
 from fastfs.text.vectors.table import TABLE_FILE
 
+ENGLISH_MODEL = "intfloat/e5-small-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_ENGLISH_ONLY = [model.partition("/")[2] for model in (ENGLISH_MODEL, DEFAULT_SENTENCE_MODEL)]
 
 Progress = Callable[[int], None] | None  # given the count of texts done
 # Given a stage's name and its count of texts, it opens a progress bar, which takes the count done.
@@ -45,12 +47,22 @@ def default_encoder(examples: Examples, pool: Pool) -> str:
     """The sentence model for the language of the texts, or else of the classes' names."""
     texts = [text for text in (*examples.texts, *pool.texts) if text]
     if is_english(texts or list(examples.readable_names.values())):
-        return DEFAULT_SENTENCE_MODEL
+        return ENGLISH_MODEL
     logging.getLogger("fastfs").warning(
         f"most of the texts are not in English, so the encoder is {MULTILINGUAL_MODEL}; "
         "give `encoder=` to choose another"
     )
     return MULTILINGUAL_MODEL
+
+
+def _check_language(encoder: Encoder, texts: list[str]) -> None:
+    """Warn if an English model, by any owner, revision or folder, gets another language."""
+    model = os.path.basename(str(encoder.name)).partition("@")[0]
+    if model in _ENGLISH_ONLY and not is_english(texts):
+        logging.getLogger("fastfs").warning(
+            f"{encoder.name} was trained on English, and these texts seem to be in another "
+            f'language; try `encoder="{MULTILINGUAL_MODEL}"`'
+        )
 
 
 def open_any_encoder(
@@ -148,11 +160,7 @@ class Reader:
         """
         texts = examples.texts + list(names.values())
         if not encoder.adapts:
-            if encoder.name == DEFAULT_SENTENCE_MODEL and not is_english(examples.texts or texts):
-                logging.getLogger("fastfs").warning(
-                    f"{encoder.name} was trained on English, and these texts seem to be in another "
-                    f'language; try `encoder="{MULTILINGUAL_MODEL}"`'
-                )
+            _check_language(encoder, examples.texts or texts)
             return [(encoder, self.features(encoder, texts))]
         count, codes = len(examples.texts) + len(examples.described), examples.codes + list(names)
         with self.stage("encoding", len(texts)) as advance:

@@ -230,7 +230,7 @@ class FewShotClassifier(TextEstimator):
 
     - `encoder` is a sentence model's hub name or folder, or any object with `encode(texts)`. It may
       also be a folder made by `fastfs train`, for word vectors with a signature model. None
-      stands for all-MiniLM-L6-v2, or for a multilingual model if most texts are not in English.
+      stands for intfloat/e5-small-v2, or for a multilingual model if most texts are not in English.
     - `precision` is that of `SentenceEncoder`, for a sentence model given by name or folder.
     - `long` is `"mean"` to read a long text whole, or `"truncate"` to read only its start.
     - `vectors` says where that signature model's vectors are, if they have moved.
@@ -264,7 +264,7 @@ class FewShotClassifier(TextEstimator):
     declined: Label | None = None
     false_alarms: float = 0.0
     self_training: bool | None = None
-    tune: bool | str = False
+    tune: bool | str = "auto"
     seed: int = 0
     device: torch.device | str = "cpu"
 
@@ -318,7 +318,7 @@ class MultiLabelClassifier(TextEstimator):
     oov_model: PathLike | None = None
     use_names: bool | None = None
     threshold: float | None = None
-    tune: bool | str = False
+    tune: bool | str = "auto"
     seed: int = 0
     device: torch.device | str = "cpu"
 

@@ -26,7 +26,7 @@ class Settings:
     declined: Label | None = None  # from format version 2
     false_alarms: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # from version 3, as is the next
     self_training: bool | None = None
-    tune: bool | Literal["auto"] = False  # from version 4, as is the next
+    tune: bool | Literal["auto"] = False  # from version 4, as is the next; earlier ones never tuned
     seed: Annotated[int, Meta(ge=0)] = 0
 
 
@@ -39,7 +39,7 @@ def settings_for(
     declined: Any = None,
     false_alarms: float = 0.0,
     self_training: Any = None,
-    tune: Any = False,
+    tune: Any = "auto",
     seed: Any = 0,
 ) -> Settings:
     """Check that a classifier of these examples can have these settings."""

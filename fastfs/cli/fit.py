@@ -23,8 +23,8 @@ class _Opening(Opening):
         str | None,
         typer.Option(
             help="A sentence model's hub name or folder, or a folder from `fastfs train`. "
-            "Default: sentence-transformers/all-MiniLM-L6-v2, or a multilingual model if most "
-            "texts are not in English."
+            "Default: intfloat/e5-small-v2, or a multilingual model if most texts are not in "
+            "English."
         ),
     ] = None
     seed: Annotated[
@@ -93,12 +93,8 @@ def fit(
     ] = None,
     tune: Annotated[
         bool | None,
-        typer.Option(help="Train the sentence model on the examples. Default: no."),
+        typer.Option(help="Train the sentence model on the examples. Default: if that helps."),
     ] = None,
-    auto_tune: Annotated[
-        bool,
-        typer.Option("--auto-tune", help="Tune it only if that helps on held-out examples."),
-    ] = False,
     *,
     declining: Declining,
     reading: CorrectedFile,
@@ -125,9 +121,7 @@ def fit(
     from fastfs.text.tables.columns import listed
 
     learning = {"oov_model": oov_model, "use_names": names, "self_training": self_training}
-    if auto_tune and tune is not None:
-        raise InputError("give only one of --tune, --no-tune and --auto-tune")
-    tuning = {"tune": "auto" if auto_tune else tune, "seed": opening.seed}
+    tuning = {"tune": tune, "seed": opening.seed}
     report, rows, kept, lost = opening.folder(out).fit(
         file,
         label_reader(reading, multi_label=multi_label),

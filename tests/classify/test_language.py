@@ -31,7 +31,7 @@ def chosen(monkeypatch):
     "texts", [ENGLISH, ENGLISH + GERMAN, ["a", "b"], ["12", "😀", "<b>\x1f\x85\ufffe", "ok"]]
 )
 def test_english_and_texts_of_no_language_get_the_usual_encoder(texts, chosen, caplog):
-    assert chosen(texts) == DEFAULT_SENTENCE_MODEL and "English" not in caplog.text
+    assert chosen(texts) == encoding.ENGLISH_MODEL and "English" not in caplog.text
 
 
 @pytest.mark.parametrize("texts", [GERMAN, CHINESE, GERMAN + CHINESE + ENGLISH])
@@ -45,7 +45,16 @@ def test_without_examples_the_pool_decides_and_then_the_names(chosen):
     assert chosen([], names=names, unlabelled=GERMAN) == encoding.MULTILINGUAL_MODEL
 
 
-def test_a_named_encoder_is_kept_and_the_english_one_gets_a_warning(chosen, caplog):
-    assert chosen(GERMAN, SENTENCE_MODEL) == str(SENTENCE_MODEL) and "English" not in caplog.text
-    assert chosen(GERMAN, DEFAULT_SENTENCE_MODEL) == DEFAULT_SENTENCE_MODEL
-    assert "trained on English" in caplog.text
+@pytest.mark.parametrize(
+    "english",
+    [
+        encoding.ENGLISH_MODEL,
+        DEFAULT_SENTENCE_MODEL,
+        "all-MiniLM-L6-v2@main",
+        "/models/e5-small-v2",
+    ],
+)
+def test_a_named_encoder_is_kept_and_an_english_one_gets_a_warning(english, chosen, caplog):
+    assert chosen(GERMAN, SENTENCE_MODEL) == str(SENTENCE_MODEL)
+    assert chosen(ENGLISH, english) == english and "English" not in caplog.text
+    assert chosen(GERMAN, english) == english and "trained on English" in caplog.text

@@ -49,7 +49,7 @@ def same(first, second):
 
 def test_auto_keeps_an_update_that_helps():
     examples, new = moods(100, cues=6), moods(100, seed=1, cues=6)
-    plain, tuned = fit(*examples, tune=False), fit(*examples, tune="auto")
+    plain, tuned = fit(*examples, tune=False), FewShotClassifier(SENTENCE_MODEL).fit(*examples)
     assert tuned.score(*new) > plain.score(*new) + 0.1
     report = tuned.report_.tuning
     assert report.share and report.steps and report.note is None and plain.report_.tuning is None

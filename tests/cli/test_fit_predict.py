@@ -252,12 +252,11 @@ def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, messa
 
 
 def test_tuning_is_reported_and_kept_by_add_until_it_is_turned_off(fitted):
-    assert fitted["tuning"] is None
+    assert "runs natively" in fitted["tuning"]["note"]
     said = run(f"fit clean.csv --out tuned --encoder {SENTENCE_MODEL} --tune --seed 7")
     assert "The encoder was tuned for 12 steps" in said
     assert json.loads(run("fit --out tuned --add --json"))["tuning"]["share"]
     assert FewShotClassifier.load("tuned").seed == 7
-    assert "The encoder was not tuned: it takes" in run("fit --out tuned --add --auto-tune")
     assert "encoder" not in run("fit --out tuned --add --no-tune")
-    result = CliRunner().invoke(app, "fit --out tuned --add --tune --auto-tune")
-    assert result.exit_code != 0 and "only one of" in f"{result.output}{result.exception}"
+    assert "was not tuned: " in run(f"fit clean.csv --out auto --encoder {SENTENCE_MODEL}")
+    assert FewShotClassifier.load("auto").tune == "auto"

@@ -48,7 +48,7 @@ def cases(large, folder):
         return kind().fit(encoder.encode(texts), y)
 
     def fit():
-        return FewShotClassifier(encoder).fit(texts, labels)
+        return FewShotClassifier(encoder, tune=False).fit(texts, labels)
 
     model, plain, vectors = fit(), fit_plain(), encoder.encode(texts)
     predicting = SKLEARN, lambda: plain.predict_proba(encoder.encode(new))
@@ -93,11 +93,11 @@ def cases(large, folder):
         lambda: OneVsRestClassifier(LogisticRegression()),
         MultiLabelBinarizer().fit_transform(several),
     )
-    multi, each = MultiLabelClassifier(encoder).fit(texts, several), fit_each()
+    multi, each = MultiLabelClassifier(encoder, tune=False).fit(texts, several), fit_each()
     yield Case(
         "multi-label fit",
         known,
-        lambda: MultiLabelClassifier(encoder).fit(texts, several),
+        lambda: MultiLabelClassifier(encoder, tune=False).fit(texts, several),
         SKLEARN,
         fit_each,
     )

@@ -7,7 +7,7 @@ from functools import partial
 from bench.speed.surveyed import Case, labelled_texts, word_vectors, write_texts
 
 SMALL = """--version
-fit known.csv --out model
+fit known.csv --out model --no-tune
 predict model new.csv
 suggest model new.csv --out todo.csv
 score model
@@ -22,7 +22,7 @@ oov train corpus.txt --vectors words.vec --max-steps 2 --out hice
 oov embed hice corpus.txt
 profile ridge --seconds 0
 doctor"""
-LARGE = """fit known.csv --out model
+LARGE = """fit known.csv --out model --no-tune
 predict model new.csv --out answers.xlsx
 score model"""
 
