@@ -18,14 +18,14 @@ from fastfs.classify.pool import Pool
 from fastfs.encoders.base import FROM_TRAIN, Encoder
 from fastfs.encoders.memory import Memory
 from fastfs.encoders.opening import open_encoder
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, classifier_prompt, short_name
 from fastfs.errors import InputError
 from fastfs.storage import PathLike, saved_kind
 from fastfs.text.vectors.table import TABLE_FILE
 
 ENGLISH_MODEL = "intfloat/e5-small-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_ENGLISH_ONLY = [model.partition("/")[2] for model in (ENGLISH_MODEL, DEFAULT_SENTENCE_MODEL)]
+_ENGLISH_ONLY = {short_name(ENGLISH_MODEL), short_name(DEFAULT_SENTENCE_MODEL)}
 
 Progress = Callable[[int], None] | None  # given the count of texts done
 # Given a stage's name and its count of texts, it opens a progress bar, which takes the count done.
@@ -56,9 +56,8 @@ def default_encoder(examples: Examples, pool: Pool) -> str:
 
 
 def _check_language(encoder: Encoder, texts: list[str]) -> None:
-    """Warn if an English model, by any owner, revision or folder, gets another language."""
-    model = os.path.basename(str(encoder.name)).partition("@")[0]
-    if model in _ENGLISH_ONLY and not is_english(texts):
+    """Warn if a model that is known to read only English gets another language."""
+    if short_name(str(encoder.name)) in _ENGLISH_ONLY and not is_english(texts):
         logging.getLogger("fastfs").warning(
             f"{encoder.name} was trained on English, and these texts seem to be in another "
             f'language; try `encoder="{MULTILINGUAL_MODEL}"`'
@@ -90,7 +89,9 @@ def open_any_encoder(
         return StaticWords.open(given, vectors, device, whole=long == "mean")
     if vectors is not None:
         raise InputError(f"`vectors=` is for word vectors: {FROM_TRAIN}")
-    encoder = open_encoder(given, device, precision=precision, long=long).with_long(long)
+    prompt = None if is_own else classifier_prompt(given)
+    opened = open_encoder(given, device, precision=precision, long=long, prompt=prompt)
+    encoder = opened.with_long(long)
     return encoder.with_memory(memory) if memory else encoder
 
 

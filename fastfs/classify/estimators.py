@@ -111,7 +111,9 @@ class TextEstimator(ClassifierMixin, BaseEstimator):
 
         It has the `text`, its nearest examples in `neighbours`, and the `runner_up`. With word
         vectors, `words` has the tokens' weights. A `FewShotClassifier` gives the `label`, the
-        `best_guess` and its `probability`, whether the text was `declined`, and the `reason`.
+        `best_guess` and its `probability`, whether the text was `declined`, and the `reason`, which
+        is "unsure" or "unfamiliar". `unfamiliar` says that its `familiarity` is low. With several
+        labels, a record has `labels` and `probabilities`.
         """
         return self._current().predict(X, neighbours=neighbours)
 
@@ -231,6 +233,7 @@ class FewShotClassifier(TextEstimator):
     - `encoder` is a sentence model's hub name or folder, or any object with `encode(texts)`. It may
       also be a folder made by `fastfs train`, for word vectors with a signature model. None
       stands for intfloat/e5-small-v2, or for a multilingual model if most texts are not in English.
+      By name or folder, e5-small-v2 gets the prompt `"query: "`, which it was trained with.
     - `precision` is that of `SentenceEncoder`, for a sentence model given by name or folder.
     - `long` is `"mean"` to read a long text whole, or `"truncate"` to read only its start.
     - `vectors` says where that signature model's vectors are, if they have moved.

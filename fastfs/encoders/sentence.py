@@ -35,6 +35,8 @@ _PLAIN = {"precision": "float32", "prompt": None, "long": "truncate"}
 _CHARS_A_CALL = 2**18  # a tokenizer cannot be interrupted, and takes under a second for these
 _WINDOWS_A_CALL = 256
 _EMPTY_PROMPTS = ("query", "document")  # sentence-transformers gives every model these names
+# The model was trained with this before each text, but its files do not say so.
+_CLASSIFIER_PROMPTS = {"e5-small-v2": "query: "}
 _COUNTING = fork_safe_lock()
 
 
@@ -171,9 +173,9 @@ class SentenceEncoder(Encoder):
         return {"kind": "sentences", **self.identity(), "max_tokens": self.max_tokens}, {}
 
     def as_options(self) -> dict[str, Any]:
-        if self.prompt is not None:
-            return {"encoder": self, "long": self.long}
         place = str(self.bundled_in or self.name)
+        if self.prompt != classifier_prompt(place):
+            return {"encoder": self, "long": self.long}
         return {"encoder": place, "precision": self.precision, "long": self.long}
 
     def files(self) -> dict[str, Path]:
@@ -280,6 +282,16 @@ def prompt_text(model: "NativeModel | LibraryModel", prompt: str | None) -> str:
         return model.default_prompt or ""
     named = dict.fromkeys(_EMPTY_PROMPTS, "") | model.prompts
     return windows.whole_characters(named.get(prompt, prompt) or "")
+
+
+def short_name(model: PathLike) -> str:
+    """The last part of a model's hub name or folder, without any revision."""
+    return Path(model).name.partition("@")[0]
+
+
+def classifier_prompt(model: PathLike) -> str | None:
+    """The prompt that a classifier gives the model with this hub name or folder."""
+    return _CLASSIFIER_PROMPTS.get(short_name(model))
 
 
 def settings_of(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
-import pytest
-from fewshot_toy import SENTENCE_MODEL, NamedBagOfWords
+import shutil
 
-from fastfs import FewShotClassifier
-from fastfs.classify import encoding, model
+import pytest
+from fewshot_toy import SENTENCE_MODEL, NamedBagOfWords, topic_tickets
+from sklearn.base import clone
+
+from fastfs import FewShotClassifier, SentenceEncoder
+from fastfs.classify import encoding, load_classifier, model
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
 
 ENGLISH = ["my card was declined", "the payment failed", "where is my parcel", "nothing came"]
@@ -58,3 +61,23 @@ def test_a_named_encoder_is_kept_and_an_english_one_gets_a_warning(english, chos
     assert chosen(GERMAN, SENTENCE_MODEL) == str(SENTENCE_MODEL)
     assert chosen(ENGLISH, english) == english and "English" not in caplog.text
     assert chosen(GERMAN, english) == english and "trained on English" in caplog.text
+
+
+def test_e5_gets_its_prompt_and_a_saved_classifier_keeps_what_it_had(tmp_path):
+    folder = str(shutil.copytree(SENTENCE_MODEL, tmp_path / "e5-small-v2"))
+    texts, labels = topic_tickets(3)
+
+    def answers(model):
+        return model.fit(texts[1:], labels[1:]).predict_proba(texts).tolist()
+
+    prompted, plain = (SentenceEncoder(folder, prompt=each) for each in ("query: ", None))
+    named = answers(FewShotClassifier(folder))
+    assert named == answers(FewShotClassifier(prompted)) != answers(FewShotClassifier(plain))
+    for encoder in (plain, folder):
+        expected = answers(model := FewShotClassifier(encoder))
+        model.save(tmp_path / "saved")
+        model.export(tmp_path / "exported")
+        exported, saved = (load_classifier(tmp_path / each) for each in ("exported", "saved"))
+        assert saved.predict_proba(texts).tolist() == expected
+        assert answers(clone(saved)) == answers(clone(exported)) == expected
+    assert saved.encoder == folder
