@@ -10,3 +10,7 @@ class InputError(ValueError):
 
 class InputTypeError(InputError, TypeError):
     """An argument of the wrong type."""
+
+
+class NotFiniteError(InputError):
+    """A model made NaN or infinity, as it does when its learning rate is too high."""

@@ -13,6 +13,13 @@ from fastfs.cli import main
 built_once = cache(typer.main.get_command)
 
 
+def untimed(record):
+    """A result without the `seconds` of its training, which differ between equal runs."""
+    if isinstance(record, dict):
+        return {key: untimed(value) for key, value in record.items() if key != "seconds"}
+    return [*map(untimed, record)] if isinstance(record, list) else record
+
+
 def runner(monkeypatch, capsys):
     """`run(line, status=0)` gives stdout, read as JSON under --json; or stderr if it must fail."""
 

@@ -28,7 +28,7 @@ def demo(
       fastfs demo --seed 1
     """
     from fastfs import text
-    from fastfs.episodes import Schedule, evaluate
+    from fastfs.episodes import evaluate
     from fastfs.experiments.fitting import Fitting
     from fastfs.experiments.task import Task
     from fastfs.experiments.testing import evaluate_run
@@ -44,8 +44,8 @@ def demo(
         f"and testing on {len(split.test)} others, with the vectors of {vectors}."
     )
     inputs = Inputs(documents, text.open_vectors(vectors), device=chosen)
-    method, schedule = Method.parse("signatures"), Schedule(max_steps=_STEPS)
-    fitting = Fitting(method, method.options(inputs, {}), inputs, split, task, schedule, seed)
+    method, recipe = Method.parse("signatures"), {"max_steps": _STEPS}
+    fitting = Fitting(method, method.options(inputs, {}), inputs, split, task, recipe, seed)
     with common.progress("training", _STEPS) as update:
         model = fitting.fit(
             progress=lambda run: update(run.steps, f"best validation {run.best_accuracy:.1%}")

@@ -132,15 +132,25 @@ class TrainingOptions:
         str | None,
         typer.Option(help="A signature model's form: released (the default) or paper."),
     ] = None
-    max_steps: Annotated[int | None, _count("Stop by this step. Default: 5000.", 0)] = None
+    max_steps: Annotated[
+        int | None, _count("Stop by this step. Default: 5000, for most models.", 0)
+    ] = None
     batch_size: Annotated[
         int | None, _count("Episodes per step. Default: 1; 10 for MAML.", 1, 2**16)
     ] = None
     learning_rate: Annotated[
-        float | None, typer.Option(help="Adam's learning rate. Default: 0.001.")
+        float | None, typer.Option(help="The learning rate. Default: 0.001, for most models.")
     ] = None
     patience: Annotated[
         int | None, _count("Stop after this many validations without gain. Default: 20.")
+    ] = None
+    recipe: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=X,...",
+            help="Any setting of training, as in optimizer=adamw, warmup=0.1 or way=10; repeat it "
+            "for more. Of several values, training takes the best on the validation classes.",
+        ),
     ] = None
 
 
@@ -154,7 +164,10 @@ def settings_of(*shared: Any, grid: bool = False, **more: Any) -> dict[str, Any]
         values = found.pop(name) or []
         values = split_commas(values) if grid else values[-1:]
         found[f"{name}s"] = [_size(f"--{name}", each, least) for each in values] or None
-    found["head"] = _head_settings(found["head"], found.pop("lam")) or None
+    lam = found.pop("lam")
+    head = [*([] if lam is None else [f"lam={lam}"]), *(found["head"] or [])]
+    found["head"] = _named_values(head, "--head", "steps=20", "; --model names the head")
+    found["recipe"] = _named_values(found.get("recipe") or [], "--recipe", "warmup=0.1")
     return {key: value for key, value in found.items() if value is not None}
 
 
@@ -173,18 +186,19 @@ def _size(flag: str, given: str, least: int) -> int | tuple[int, int]:
     return low if low == high else (low, high)
 
 
-def _head_settings(head: list[str] | None, lam: str | None) -> dict[str, Any]:
+def _named_values(
+    settings: list[str], flag: str, example: str, advice: str = ""
+) -> dict[str, Any] | None:
+    """Read each NAME=X,... of a flag."""
     found: dict[str, Any] = {}
-    for setting in [*([] if lam is None else [f"lam={lam}"]), *(head or [])]:
+    for setting in settings:
         name, _, values = (part.strip() for part in setting.partition("="))
         if not (name and values):
-            raise InputError(
-                f"--head takes a setting such as steps=20, not {setting!r}; --model names the head"
-            )
+            raise InputError(f"{flag} takes a setting such as {example}, not {setting!r}{advice}")
         if name in found:
             raise InputError(f"{name} is set twice; to choose among values, part them by commas")
         found[name] = [_value(each.strip()) for each in values.split(",")]
-    return found
+    return found or None
 
 
 def _value(text: str) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,14 +14,17 @@ import numpy as np
 import torch
 
 from fastfs.encoders.contextual import PREFIX
+from fastfs.episodes import Schedule
 from fastfs.errors import InputError
 from fastfs.experiments.settings import (
     FILE_KEYS,
+    RECIPE_KEYS,
     DataEntry,
     DataSettings,
     ModelEntry,
     ModelSettings,
     given,
+    recipe_of,
 )
 from fastfs.methods.settings import flattened
 from fastfs.methods.user.names import with_files
@@ -68,11 +72,15 @@ class Plan(DataSettings, kw_only=True):
     def overridden(self, settings: Mapping[str, Any]) -> "Plan":
         """Internal: this plan with `settings` in place of its own, at every level."""
         plain, head = _as_written(self), _for_any_head(settings.get("head"))
-        others = {key: value for key, value in settings.items() if key != "head"}
+        others = {key: value for key, value in settings.items() if key not in ("head", "recipe")}
+        recipe = {key: others[key] for key in RECIPE_KEYS if key in others}
+        recipe |= settings.get("recipe") or {}
         for level in [plain, *plain["data"]]:
             for entry in [level, *(level["models"] or [])]:
                 if isinstance(entry, dict):
                     entry.update({key: others[key] for key in others if key in entry})
+                    if recipe:
+                        entry["recipe"] = (entry.get("recipe") or {}) | recipe
                     if head:
                         entry["head"] = _merged(flattened(entry.get("head") or {}), head)
         return Plan.from_dict(plain)
@@ -149,6 +157,8 @@ def _as_written(value: Any, key: str = "") -> Any:
         return value
     if isinstance(value, ModelSettings):
         value = msgspec.structs.asdict(value)
+    if isinstance(value, Schedule):
+        value = asdict(value)
     if isinstance(value, Mapping):
         return {name: _as_written(each, name) for name, each in value.items()}
     if isinstance(value, list | tuple) and key == "models":
@@ -176,7 +186,9 @@ def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
 def _filled(entry: _Settings, kind: type[ModelSettings], above: ModelSettings) -> _Settings:
     """The entry, with the settings of this `kind` that it leaves to the level `above`."""
     keys = kind.__struct_fields__
-    return msgspec.structs.replace(entry, **given(above, *keys) | given(entry, *keys))
+    found = given(above, *keys) | given(entry, *keys)
+    found["recipe"] = recipe_of(above) | recipe_of(entry)  # field by field
+    return msgspec.structs.replace(entry, **found)
 
 
 def _located(value: Any, folder: Path, exists: Callable[[Path], bool]) -> Any:

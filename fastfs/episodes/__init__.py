@@ -12,7 +12,8 @@ from fastfs.episodes.samplers.fixed import EpisodeSampler
 from fastfs.episodes.samplers.listed import ListSampler
 from fastfs.episodes.samplers.loader import EpisodeBatchSampler
 from fastfs.episodes.samplers.variable import VariableSampler
-from fastfs.episodes.training.episodic import Schedule, train
+from fastfs.episodes.training.episodic import train
+from fastfs.episodes.training.schedule import Schedule
 
 __all__ = [
     "EpisodeBatch",

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fastfs.episodes.batches import Batch
-from fastfs.errors import InputError
+from fastfs.errors import NotFiniteError
 
 
 def with_nan(logits: Tensor, batch: Batch) -> list[int]:
@@ -28,7 +28,7 @@ def refusing_own_nans(forward: Callable[[], Tensor]) -> Tensor:
     if name is None and not logits.amax(2).isfinite().all():
         name = origins.of_infinity.get(logits)
     if name is not None:
-        raise InputError(f"the model's {name} made NaN or infinity of finite numbers")
+        raise NotFiniteError(f"the model's {name} made NaN or infinity of finite numbers")
     return logits
 
 

@@ -1,5 +1,6 @@
-"""Training a method on a class split, and choosing among its head's settings."""
+"""Training a method on a class split, and choosing among its settings and schedules."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,12 @@ import torch
 from torch import nn
 
 from fastfs.episodes import EpisodeSampler, Schedule, evaluate, train
+from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training.episodic import TrainingReport
-from fastfs.errors import InputError
+from fastfs.episodes.training.schedule import SIZE_PREFIXES, SIZES, Recipe
+from fastfs.errors import InputError, NotFiniteError
+from fastfs.experiments.recipes import resized, schedules_for
 from fastfs.experiments.records import figure
 from fastfs.experiments.task import Task
 from fastfs.fingerprints import fingerprint_json
@@ -28,6 +32,9 @@ from fastfs.text import ClassSplit
 
 SWEEP_EPISODES = 500  # of the validation classes, the same for every candidate
 _PRETRAINING_ROWS = 128  # per step
+_NO_SIZES: dict[str, Any] = {each + name: None for each in SIZE_PREFIXES.values() for name in SIZES}
+
+_log = logging.getLogger("fastfs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +77,18 @@ class Fitting(Setup):
 
     split: ClassSplit
     task: Task
-    schedule: Schedule
+    recipe: Recipe  # the user's, which overrides the method's own
     seed: int
+
+    @cached_property
+    def schedules(self) -> list[Schedule]:
+        """Those that validation chooses from."""
+        return schedules_for(self.method, self.recipe, self.task, self.inputs.documents, self.split)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The first of them, which is a candidate's only one."""
+        return self.schedules[0]
 
     @cached_property
     def source(self) -> SourcePool | None:
@@ -98,6 +115,9 @@ class Fitting(Setup):
             )
         if others:
             self.validation()
+        for each in (first, *others):
+            if each.trains and (each.schedule.sizes("train") or each.schedule.sizes("val")):
+                each.samplers()
         unknown = (method.code or method.settings) and method.learns is None
         if not (unknown or (untrained and method.trains)):
             return self
@@ -111,29 +131,35 @@ class Fitting(Setup):
 
     @property
     def key(self) -> str:
-        """A hash of the inputs, settings and code. Moving or renaming a file does not change it."""
+        """A hash of the inputs, settings and code. Moving or renaming a file does not change it.
+
+        Of the test's sizes, it holds only those that training uses.
+        """
         inputs = self.inputs
         used = inputs.contents(self.method.reads)
         text = [inputs.documents.fingerprint, used, inputs.max_tokens, inputs.min_count]
-        run = [self.split.fingerprint, self.task.to_dict(), asdict(self.schedule), self.seed]
+        tasks = [
+            self._task(part, each).to_dict() for each in self.schedules for part in SIZE_PREFIXES
+        ]
+        schedules = [*map(asdict, self.schedules)]
+        run = [self.split.fingerprint, self.task.most_ways, tasks, schedules, self.seed]
         code = [software(), EpisodeSampler.stream_version, backend_of(self.device)]
         method = [self.method.name, self.method.settings, self.method.code, self.options]
         return fingerprint_json([method, text, run, code])
 
     def samplers(self) -> tuple[Any, Any]:
         """Make the samplers for training and for validation."""
-        documents, task = self.inputs.documents, self.task.without_unseen()
-        training = task.sampler(documents, self.split, "train", self.seed)
+        task = self._task("train", self.schedule)
+        training = self._sampler(task, "train")
         if self.method.learner.pretrains:  # an ordinary batch: a few rows of every class
             way = min(len(training.pool.unique()), _PRETRAINING_ROWS // 2)
             rows = min(_PRETRAINING_ROWS // way, task.most_shots + task.queries_per_class)
             wide = Task(way=way, shot=1, query=rows - 1, skip_small=task.skip_small)
-            training = wide.sampler(documents, self.split, "train", self.seed)
-        return training.to(self.device), self.validation()
+            training = self._sampler(wide, "train")
+        return training, self.validation()
 
     def validation(self) -> Any:
-        task = self.task.without_unseen()
-        return task.sampler(self.inputs.documents, self.split, "val", self.seed).to(self.device)
+        return self._sampler(self._task("val", self.schedule), "val")
 
     def build(self) -> nn.Module:
         """Make the module, untrained."""
@@ -146,8 +172,12 @@ class Fitting(Setup):
         return BoundModel(self.method, self.options, self.inputs, module, self.source, training)
 
     def candidates(self) -> list["Fitting"]:
-        """One fitting for each combination of the head's settings that are lists."""
-        return [replace(self, method=each) for each in self.method.candidates()]
+        """One fitting for each combination of the lists in the settings and the recipe."""
+        return [
+            replace(self, method=method, recipe=asdict(schedule))
+            for method in self.method.candidates()
+            for schedule in self.schedules
+        ]
 
     def fit(
         self,
@@ -159,21 +189,43 @@ class Fitting(Setup):
         """Train each candidate, and keep the first of those that validate best.
 
         A candidate's checkpoint has its number before the suffix. An interrupted one is returned.
+        Among several schedules, one that diverges only loses. The `seconds` are those of them all.
         """
         candidates = self.candidates()
         if len(candidates) == 1:
             return candidates[0]._train(checkpoint, sharded, progress)
-        sampler, sweep, highest = self.validation(), [], -math.inf
+        sampler, sweep = self.validation().for_first(SWEEP_EPISODES), []
+        first, *others = map(asdict, self.schedules)
+        swept = [name for name in first if any(each[name] != first[name] for each in others)]
+        best, highest, seconds = None, -math.inf, 0.0
         for number, candidate in enumerate(candidates):
             own = checkpoint and checkpoint.with_suffix(f".{number}{checkpoint.suffix}")
-            model = candidate._train(own, sharded, progress)
-            if model.training["interrupted"]:
-                return model
-            found = evaluate(model.module, sampler, episodes=SWEEP_EPISODES, sharded=sharded).mean
-            sweep.append({"settings": model.method.settings, "validation_accuracy": figure(found)})
-            if (score := -1.0 if math.isnan(found) else found) > highest:
+            tried: dict[str, Any] = {
+                "settings": candidate.method.settings,
+                "validation_accuracy": None,
+            }
+            tried |= {"recipe": {name: candidate.recipe[name] for name in swept}} if swept else {}
+            sweep.append(tried)
+            try:
+                model = candidate._train(own, sharded, progress)
+                if model.training["interrupted"]:
+                    return model
+                found = evaluate(model.module, sampler, episodes=SWEEP_EPISODES, sharded=sharded)
+            except NotFiniteError as error:
+                # Ranks that share a step cannot go on, since only some of them may have met it.
+                last_hope = best is None and candidate is candidates[-1]
+                if not swept or last_hope or Ranks.of(sharded).count > 1:
+                    raise
+                _log.warning("%s with %s is left out: %s", self.method.name, tried["recipe"], error)
+                continue
+            tried["validation_accuracy"] = figure(found.mean)
+            seconds += model.training["seconds"]
+            if (score := -1.0 if math.isnan(found.mean) else found.mean) > highest:
                 best, highest = model, score
-        return replace(best, training=best.training | {"sweep": sweep})
+        assert best is not None
+        return replace(
+            best, training=best.training | {"sweep": sweep, "seconds": round(seconds, 2)}
+        )
 
     def _train(self, file: Path | None, sharded: bool, progress: Any) -> BoundModel:
         samplers = self.samplers() if self.trains else None
@@ -185,13 +237,24 @@ class Fitting(Setup):
                 report = train(
                     module,
                     *samplers,
-                    schedule=self.schedule,
+                    schedule=replace(self.schedule, **_NO_SIZES),
                     progress=progress,
                     sharded=sharded,
                     checkpoint=None if file is None else Checkpoint(file, self.key),
                 )
         training = {"seed": self.seed, **asdict(self.schedule), **asdict(report)}
         return self.bound(module, training | {"untrained": is_untrained(module, report.best_step)})
+
+    def _task(self, part: str, schedule: Schedule) -> Task:
+        return resized(self.task.without_unseen(), schedule.sizes(part))
+
+    def _sampler(self, task: Task, part: str) -> Any:
+        try:
+            return task.sampler(self.inputs.documents, self.split, part, self.seed).to(self.device)
+        except InputError as error:
+            if not self.schedule.sizes(part):
+                raise
+            raise InputError(f"the recipe of {self.method.name}: {error}") from None
 
     @property
     def _classes(self) -> list[int]:

@@ -18,6 +18,7 @@ from fastfs.encoders.contextual import PREFIX
 from fastfs.episodes import Schedule
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal, remove_checkpoint
+from fastfs.episodes.training.schedule import schedules_of
 from fastfs.errors import InputError
 from fastfs.experiments.fitting import BoundModel, Fitting, backend_of
 from fastfs.experiments.lists import classes_of
@@ -28,7 +29,7 @@ from fastfs.experiments.settings import (
     method_of,
     named_files,
     open_inputs,
-    schedule_of,
+    recipe_of,
 )
 from fastfs.experiments.task import Task
 from fastfs.experiments.testing import Progress, class_details, evaluate_run
@@ -68,7 +69,8 @@ def train_and_test(
     refuse_unread(method, data.encoder, data.features)
     if given(data, "precision", "long") and "encoder" not in method.reads:
         raise InputError(f"{method.name} reads no encoder, so leave out `precision=` and `long=`")
-    schedule = schedule_of(data, method)
+    recipe = recipe_of(data)
+    schedule = max(schedules_of(method.recipe | recipe), key=lambda each: each.max_steps)
     if schedule.batch_size < ranks.count:
         idle = "`batch_size=%d` leaves some of the %d ranks idle in training; %s"
         _log.warning(idle, schedule.batch_size, ranks.count, "all share validation and testing")
@@ -81,7 +83,7 @@ def train_and_test(
     if oov_model is not None:
         inputs.vectors = _filled(inputs.vectors, oov_model, trial, device)
     options = method.options(inputs, {"variant": data.variant or "released"})
-    fitting = Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
+    fitting = Fitting(method, options, inputs, trial.split, trial.task, recipe, trial.seed)
     bound = fitting.examined().fit(
         checkpoint=out / _CHECKPOINT,
         sharded=True,
@@ -169,7 +171,8 @@ def _only_trial(data: DataEntry, method: Method, task: Task | None = None) -> Tr
 def _quicker_on_cpu(method: Method, trial: Trial, schedule: Schedule) -> bool:
     """Whether training on looked-up word vectors ends on a CPU before a GPU has got going."""
     documents, task = trial.documents, trial.task
-    if not method.native or method.settings or task.uneven or documents.spans is not None:
+    fused = method.native and schedule.is_plain_adam and not schedule.sizes("train")
+    if not fused or method.settings or task.uneven or documents.spans is not None:
         return False
     sample = documents.raw[:: 1 + len(documents) // 1000]
     length = statistics.fmean(len(text.split()) for text in sample)
@@ -211,7 +214,8 @@ def _save(trained: TrainedModel, out: Path, overwrite: bool, inform: Callable[[s
         _check_unfinished(out, overwrite)  # another run may have ended meanwhile
         trained.save(out)
     if "sweep" in run:
-        settings = ", ".join(f"{name}={value}" for name, value in trained.head.items())
+        chosen = trained.head | {name: run[name] for name in run["sweep"][0].get("recipe", ())}
+        settings = ", ".join(f"{name}={value}" for name, value in chosen.items())
         inform(f"Chose {settings} on the validation classes")
     if run["steps"] or run["best_accuracy"] or run["interrupted"]:
         how = "Interrupted" if run["interrupted"] else "Stopped"

@@ -83,7 +83,7 @@ class Run(Record):
 
 def stopped_at_cap(training: Mapping[str, Any] | None) -> bool:
     """Whether a run's `training` was ended by its limit on steps, and not by its validation."""
-    if training is None:
+    if training is None or training.get("decay", "none") != "none":  # that plans to take them all
         return False
     idle = training["steps"] - training["best_step"]
     stalled = idle >= training["patience"] * training["validate_every"]

@@ -9,13 +9,14 @@ import msgspec
 import torch
 
 from fastfs.encoders.contextual import open_word_vectors
-from fastfs.episodes import Schedule
 from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
 from fastfs.methods.user.adapters import as_method
 from fastfs.text import Documents
 
 FILE_KEYS = ("path", "vectors", "encoder", "features", "splits", "groups", "episode_list")
+# Fields of a recipe that may also stand beside it, as keys and flags of their own.
+RECIPE_KEYS = ("max_steps", "batch_size", "learning_rate", "patience")
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
@@ -38,9 +39,10 @@ class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     variant: Literal["released", "paper"] | None = None
     max_tokens: _Count | None = None
     min_count: _Count | None = None
+    recipe: dict[str, Any] | None = None  # a Schedule's fields; from a list, validation chooses
     max_steps: _Natural | None = None
     batch_size: _Count | None = None
-    learning_rate: float | None = None
+    learning_rate: float | list[float] | None = None
     patience: _Count | None = None
 
 
@@ -88,9 +90,9 @@ def method_of(model: Any, settings: ModelSettings) -> Method:
     return as_method(model, **given(settings, "vectors", "encoder", "features"))
 
 
-def schedule_of(settings: ModelSettings, method: Method) -> Schedule:
-    chosen = given(settings, "max_steps", "batch_size", "learning_rate", "patience")
-    return Schedule(**{"batch_size": method.learner.batch_size} | chosen)
+def recipe_of(settings: ModelSettings) -> dict[str, Any]:
+    """The fields of a Schedule that `settings` give, in their `recipe` or beside it."""
+    return given(settings, *RECIPE_KEYS) | (settings.recipe or {})
 
 
 def named_files(data: DataEntry, *models: ModelEntry) -> list[str]:

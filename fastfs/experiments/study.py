@@ -12,7 +12,7 @@ import torch
 from fastfs.errors import InputError
 from fastfs.experiments.fitting import Fitting
 from fastfs.experiments.records import describe_sizes, span
-from fastfs.experiments.settings import DataEntry, ModelEntry, method_of, open_inputs, schedule_of
+from fastfs.experiments.settings import DataEntry, ModelEntry, method_of, open_inputs, recipe_of
 from fastfs.experiments.trials import Trial, open_trials
 from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.inputs import Inputs
@@ -76,7 +76,8 @@ class Study:
         for trial in chain(*self.trials):
             trial.check()
             self.models = {name: self._examined(name, trial) for name in names}
-            if trained := next((each for each in self.models.values() if each.trains), None):
+            training = (each for each in self.models.values() if each.trains)
+            for trained in {each.schedule: each for each in training}.values():
                 trained.samplers()
 
     def jobs(self, name: str, trials: list[Trial]) -> list[Job]:
@@ -116,8 +117,8 @@ class Study:
             raise InputError(f"{name}: {error}") from None
         variant = {"variant": entry.variant or "released"} if method.representation.variants else {}
         options = method.options(inputs, variant)
-        schedule = schedule_of(entry, method)
-        return Fitting(method, options, inputs, trial.split, trial.task, schedule, trial.seed)
+        recipe = recipe_of(entry)
+        return Fitting(method, options, inputs, trial.split, trial.task, recipe, trial.seed)
 
     def _examined(self, name: str, trial: Trial) -> Fitting:
         """Refuse now, and under the model's name, what would fail after others have trained."""

@@ -5,7 +5,7 @@ import operator
 import os
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,7 @@ class TrainedModel:
         features: Any = None,
         task: Task | None = None,
         schedule: Schedule | None = None,
+        recipe: dict[str, Any] | None = None,
         max_tokens: int | None = None,
         min_count: int = 1,
         seed: int = 0,
@@ -123,17 +124,20 @@ class TrainedModel:
         the value that validates best is chosen. For `checkpoint`, a file, and `sharded`, see
         fastfs.episodes.train.
 
+        `recipe` changes some fields of the method's own `Schedule`, and may give lists to choose
+        from, as in `{"learning_rate": [1e-3, 1e-2]}`. A `schedule` replaces all of them.
+
         Texts are read whole, unless `max_tokens` cuts them for word vectors, or `encoder` is an
         object that cuts them.
         """
         method = as_method(model, vectors=vectors, encoder=encoder, features=features)
         method, task, seed = method.with_only(head or {}), task or Task(), operator.index(seed)
-        schedule = schedule or Schedule(batch_size=method.learner.batch_size)
+        recipe = (asdict(schedule) if schedule else {}) | dict(recipe or {})
         refuse_unread(method, encoder, features)
         limits = (max_tokens, min_count)
         inputs = Inputs(documents, vectors, encoder, features, *limits, as_device(device))
         options = method.options(inputs, options or {})
-        fitting = Fitting(method, options, inputs, split, task, schedule, seed).examined()
+        fitting = Fitting(method, options, inputs, split, task, recipe, seed).examined()
         path = None if checkpoint is None else Path(checkpoint)
         bound = fitting.fit(checkpoint=path, sharded=sharded, progress=progress)
         return cls.of(bound, split, task), bound.module

@@ -86,7 +86,7 @@ class Composed(EpisodeModel):
         elif sampler.row_count > _MOST_ROWS_EMBEDDED:
             return self
         else:
-            rows = self.representation.in_order(sampler.rows.to(sampler.device))
+            rows = self.representation.in_order(sampler.used_rows().to(sampler.device))
             found = torch.cat([embed(each) for each in rows.split(self.documents_per_batch)])
             features = found.new_zeros(sampler.row_count, found.shape[1])
             features[rows] = found

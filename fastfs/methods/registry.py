@@ -51,6 +51,12 @@ class _Component:
     settings: dict[str, Any] = field(default_factory=dict)  # the keywords of `build`, by default
     holder: type[nn.Module] | None = None  # the module in which training can move those settings
     code: str | None = None  # the fingerprint of a user's own
+    recipe: dict[str, Any] = field(default_factory=dict)  # the fields of a Schedule that it changes
+
+    @property
+    def short_name(self) -> str:
+        """Its name without any file's."""
+        return self.name.rpartition(":")[2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +79,6 @@ class Learner(_Component):
 
     trains: bool = True  # training can change its answers
     pretrains: bool = False  # on ordinary batches, rather than on episodes
-    batch_size: int = 1  # episodes per step, by default
     fixed_way: bool = False  # it takes only episodes of the way that it was built for
     built_with: dict[str, Any] = field(default_factory=dict)  # settings of a head given ready-made
 
@@ -105,11 +110,12 @@ def find_learner(name: str) -> Learner | None:
 
 @dataclass(frozen=True)
 class Method:
-    """A representation and a learner, with the settings that were given for its head."""
+    """A representation and a learner, with the settings that were given for them."""
 
     representation: Representation
     learner: Learner
-    settings: dict[str, Any] = field(default_factory=dict)  # of its head; a list is to choose from
+    # The head's by their names, and the representation's as "Rep.name". A list is to choose from.
+    settings: dict[str, Any] = field(default_factory=dict)
     learns: bool | None = None  # whether training changes its answers, once a built one has shown
 
     @classmethod
@@ -157,6 +163,11 @@ class Method:
         return declared if self.learns is None else self.learns
 
     @property
+    def recipe(self) -> dict[str, Any]:
+        """How it is trained, where the user does not say."""
+        return self.learner.recipe | self.representation.recipe
+
+    @property
     def transductive(self) -> bool:
         return self.representation.transductive or self.learner.transductive
 
@@ -173,19 +184,16 @@ class Method:
 
     def reached_by(self, key: str) -> bool:
         """Whether "steps", "tim.steps" or "*.steps" is one of its settings."""
-        scope, _, name = key.rpartition(".")
-        called = ("", "*", self._owner.name, self._owner.name.rpartition(":")[2])
-        return name in self._owner.settings and scope in called
+        return bool(self._reached(key))
 
     def with_settings(self, given: Mapping[str, Any]) -> "Method":
-        """Add `given` settings. A bare name must be this head's; a scoped one may be another's."""
-        found, defaults = dict(self.settings), self._owner.settings
+        """Add `given` settings. A bare name must be its own; a scoped one may be another's."""
+        found, defaults = dict(self.settings), self._defaults
         try:
             for key, value in flattened(given).items():
-                name = key.rpartition(".")[2]
-                if self.reached_by(key):
+                for name in (reached := self._reached(key)):
                     found[name] = checked(name, value, defaults[name])
-                elif key == name:
+                if not reached and "." not in key:
                     has = ", ".join(defaults) or "none"
                     raise InputError(f"its head has no setting {key!r}; it has {has}")
             needed = [name for name, each in defaults.items() if each is REQUIRED]
@@ -195,7 +203,7 @@ class Method:
             if found and not self._owner.code:
                 for each in method.candidates():  # our heads check their own values
                     with torch.random.fork_rng([]):
-                        self.learner.build(1, 2, torch.arange(2), **each.settings)
+                        self.learner.build(1, 2, torch.arange(2), **each._of_head)
         except ValueError as error:
             raise InputError(f"{self.name}: {error}") from None
         return method
@@ -217,7 +225,7 @@ class Method:
 
     def tested_head(self, model: nn.Module) -> dict[str, Any]:
         """All the settings of a `model` that `build` gave, with any values that it has learned."""
-        settings = self.learner.built_with | self._owner.settings | self.settings
+        settings = self.learner.built_with | self._defaults | self.settings
         if self._owner.holder is None:
             return recorded(settings)
         head = head_of(model, self._owner.holder)
@@ -243,7 +251,8 @@ class Method:
     ) -> nn.Module:
         """Build the untrained model. `classes` are those of training."""
         labels = torch.tensor(classes, dtype=torch.int64)
-        own, of_head = ({}, self.settings) if self._owner is self.learner else (self.settings, {})
+        of_head = self._of_head if self._owner is self.learner else {}
+        own = {key.rpartition(".")[2]: v for key, v in self.settings.items() if key not in of_head}
 
         def head(width: int) -> nn.Module:
             return self.learner.build(width, way, labels, **of_head)
@@ -255,10 +264,34 @@ class Method:
     def fix_settings(self, model: nn.Module) -> None:
         """Keep the settings that were given from being trained, where they are weights."""
         if self._owner.holder and not self._owner.code:
-            fix_head(head_of(model, self._owner.holder), self.settings)
+            fix_head(head_of(model, self._owner.holder), self._of_head)
+
+    def _reached(self, key: str) -> list[str]:
+        """The names in `settings` that a user's `key` stands for."""
+        scope, _, name = key.rpartition(".")
+        return [
+            prefix + name
+            for prefix, part in self._parts.items()
+            if name in part.settings and scope in ("", "*", part.name, part.short_name)
+        ]
+
+    @property
+    def _parts(self) -> dict[str, _Component]:
+        """Those that can have settings, by the prefix of their names in `settings`."""
+        first, found = self.representation, {"": self._owner}
+        return found if first is self._owner else found | {f"{first.short_name}.": first}
+
+    @property
+    def _defaults(self) -> dict[str, Any]:
+        parts = self._parts.items()
+        return {prefix + name: v for prefix, part in parts for name, v in part.settings.items()}
+
+    @property
+    def _of_head(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if "." not in key}
 
     @property
     def _owner(self) -> _Component:
-        """The part that `settings` are for: a user's whole model, or else the learner."""
+        """The part that gives the logits: a user's whole model, or else the learner."""
         first = self.representation
         return first if first.kind == "whole" and first.code else self.learner

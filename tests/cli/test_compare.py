@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from commands import runner
+from commands import runner, untimed
 from scipy import stats
 from topics import write_topics
 
@@ -54,7 +54,7 @@ def test_train_and_compare_record_a_run_under_the_same_keys(fastfs):
     details = {"confusions", "class_accuracies", "hardest"}
     for key in {each.name for each in fields(Record)} - details - {"accuracy", "ci95"}:
         assert trained.get(key) == compared[key], key
-    assert [trained["training"]] == compared["training"]
+    assert untimed([trained["training"]]) == untimed(compared["training"])
     assert [trained["tested_head"]] == compared["tested_heads"]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import processes
 import pytest
 import torch
+from commands import untimed
 from topics import write_topics
 
 from fastfs.classify import TrainedModel
@@ -38,7 +39,7 @@ def result(line, folder, **options):
     """The one JSON value that all ranks together print."""
     statuses, out = processes.run(line, folder, **options)
     assert not any(statuses) and None not in statuses
-    return json.loads(out)
+    return untimed(json.loads(out))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_compare_under_torchrun_is_that_of_one_process(folder, compared):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == compared
+    assert untimed(json.loads(done.stdout)) == compared
     assert same_episodes(folder / "three", folder / "compared")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import untimed
 
 from fastfs import EpisodeSampler, InputError, evaluate, text
 from fastfs.compare import Plan, Result, difference, load_results, page, run, table, tables
@@ -69,9 +70,10 @@ def test_classes_mistakes_and_hardest_episodes_are_those_of_all_predictions(fold
 def test_a_repeat_scores_nothing_unless_its_predictions_are_missing(folder, tmp_path, monkeypatch):
     compared(tmp_path)
     wanted = [each.record for each in load_results(folder)]
-    assert [each.record for each in compared(tmp_path, export_predictions=True)] == wanted
+    again = [each.record for each in compared(tmp_path, export_predictions=True)]
+    assert untimed(again) == untimed(wanted)
     monkeypatch.setattr("fastfs.experiments.testing.evaluate", None)
-    assert [each.record for each in compared(tmp_path, export_predictions=True)] == wanted
+    assert [each.record for each in compared(tmp_path, export_predictions=True)] == again
 
 
 def test_an_evaluation_is_paired_with_the_split_that_has_its_episodes(folder):

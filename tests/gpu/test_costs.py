@@ -11,7 +11,7 @@ from fastfs import text
 from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.training import training_step
-from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.optimizers import Adam
 from fastfs.methods.baselines.cnn import Convolution
 from fastfs.methods.composed import Composed
 from fastfs.methods.inputs import Inputs

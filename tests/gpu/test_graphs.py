@@ -7,7 +7,7 @@ import torch
 from gpu import workloads
 
 from fastfs.episodes.training import graphs, training_step
-from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.optimizers import Adam
 from fastfs.episodes.training.step import unchecked_step
 
 

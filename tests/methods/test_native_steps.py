@@ -13,7 +13,7 @@ from fastfs.classify import EmbeddedCorpus, Signatures, SourcePool
 from fastfs.episodes import Schedule, train
 from fastfs.episodes.resume import Checkpoint
 from fastfs.episodes.training import training_step
-from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.optimizers import Adam
 from fastfs.nn import PrototypeHead
 from fastfs.ops import native
 

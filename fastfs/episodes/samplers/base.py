@@ -44,6 +44,7 @@ class Sampler(ABC):
     seed: int
     unseen: int = 0
     device: torch.device
+    _episodes_used: int | None = None
 
     @checks_types
     def to(self: _Self, device: torch.device | str) -> _Self:
@@ -68,6 +69,21 @@ class Sampler(ABC):
     def episode_count(self, start: int, wanted: int | None) -> int:
         """Internal: how many episodes to take from `start`. That is `wanted`, or a default."""
         return 1000 if wanted is None else at_least("episodes", wanted, 1)
+
+    def for_first(self: _Self, episodes: int) -> _Self:
+        """Internal: the same sampler, for a caller that takes no episodes but the first ones."""
+        marked = copy.copy(self)
+        marked._episodes_used = episodes
+        return marked
+
+    def used_rows(self) -> Tensor:
+        """Internal: its `rows`, less any that the episodes of `for_first` do not have."""
+        if self._episodes_used is None:
+            return self.rows
+        used = torch.zeros(self.row_count + 1, dtype=torch.bool, device="cpu")
+        for batch in self.batches(0, self._episodes_used):
+            used[batch.support] = used[batch.query] = True  # padding marks the last
+        return self.rows[used.to(self.rows.device)[self.rows]]
 
     def halves(self, number: int) -> list["Sampler"]:
         """Internal: two samplers like it, each with its own half of every class's rows."""

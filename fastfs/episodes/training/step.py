@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from fastfs.episodes.model import EpisodeModel, episode_model
 from fastfs.episodes.ranks import Ranks
-from fastfs.episodes.training.adam import Adam
-from fastfs.errors import InputError
+from fastfs.episodes.training import optimizers
+from fastfs.errors import NotFiniteError
 
-Optimizer = torch.optim.Optimizer | Adam
+Optimizer = torch.optim.Optimizer | optimizers.Optimizer
 
 
 def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
@@ -34,10 +34,11 @@ def training_step(model: nn.Module, optimizer: Optimizer, batch: Any) -> Tensor:
     return loss
 
 
-def unchecked_step(model: EpisodeModel, optimizer: Optimizer, batch: Any) -> None:
-    """A step for a CUDA graph. A NaN reaches the weights, where the caller must look for it."""
-    _backward(model, optimizer, batch)
+def unchecked_step(model: EpisodeModel, optimizer: Optimizer, batch: Any) -> Tensor:
+    """A step for a CUDA graph, which gives its loss. The caller must check the weights for NaN."""
+    loss = _backward(model, optimizer, batch)
     optimizer.step()
+    return loss
 
 
 def checked_step(
@@ -75,7 +76,9 @@ def _without_unsolved(model: EpisodeModel, batch: Any) -> Any:
     """The other episodes of a batch whose loss is NaN. Raises if the NaN has another cause."""
     unsolved = (~model.audited(batch).amax(2).isfinite()).any(1)
     if not unsolved.any():
-        raise InputError("training stopped: the loss is NaN, though the episodes could be solved")
+        raise NotFiniteError(
+            "training stopped: the loss is NaN, though the episodes could be solved"
+        )
     return batch._make(each[~unsolved] for each in batch)
 
 
@@ -91,7 +94,7 @@ def _check_gradients(model: EpisodeModel, gradients: dict[Tensor, Tensor]) -> No
         return
     for name, parameter in model.named_parameters():
         if parameter in gradients and not gradients[parameter].isfinite().all():
-            raise InputError(
+            raise NotFiniteError(
                 f"training stopped: the gradient of {name.removeprefix('own.')} is NaN or "
                 "infinite, though the episodes could be solved. Look for a square root, logarithm "
                 "or division at zero, or lower `learning_rate=`"

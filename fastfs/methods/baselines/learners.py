@@ -39,7 +39,7 @@ for name, exact in {"maml": True, "fomaml": False}.items():
     register_learner(
         name,
         partial(_maml, second_order=exact),
-        batch_size=10,
+        recipe={"batch_size": 10},
         fixed_way=True,
         settings=keywords(MAML) | {"second_order": exact},
     )

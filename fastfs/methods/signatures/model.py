@@ -12,7 +12,7 @@ from fastfs.arguments import checks_types
 from fastfs.episodes import EpisodeBatch, Sampler
 from fastfs.episodes.model import EpisodeModel, FusedSteps
 from fastfs.episodes.stock import is_ours
-from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.optimizers import Adam
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.positions import RelationPositions

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastfs.episodes import EpisodeBatch
 from fastfs.episodes.model import FusedSteps
-from fastfs.episodes.training.adam import Adam
+from fastfs.episodes.training.optimizers import Adam
 from fastfs.ops.signatures.function import signature_steps
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -148,6 +148,7 @@ def _learner(own: _Given) -> Learner:
         transductive=bool(own.says("transductive", False)),
         settings=settings,
         built_with=recorded(built_with),
+        recipe=_recipe(own),
         fixed_way="way" in takes,
         holder=GuardedHead,
         code=own.code,
@@ -170,7 +171,8 @@ def _representation(own: _Given, given: tuple[str, ...]) -> Representation:
         )
     try:
         takes = inspect.signature(own.made)
-        (takes.bind_partial if kind == "whole" else takes.bind)(None)  # only it has settings
+        named = {key: 0 for key, each in takes.parameters.items() if each.kind is each.KEYWORD_ONLY}
+        (takes.bind_partial if kind == "whole" else takes.bind)(None, **named)
     except (TypeError, ValueError):
         raise InputError(
             f"{name} must take `parts`, from which it is built; or if it is a head, "
@@ -182,10 +184,18 @@ def _representation(own: _Given, given: tuple[str, ...]) -> Representation:
         reads=reads,
         kind=kind,
         transductive=bool(own.says("transductive", False)),
-        settings=keywords(own.made, 1) if kind == "whole" else {},
+        settings=keywords(own.made, 1),
+        recipe=_recipe(own),
         holder=GuardedModel,
         code=own.code,
     )
+
+
+def _recipe(own: _Given) -> dict[str, Any]:
+    recipe = own.says("recipe", {})
+    if not isinstance(recipe, Mapping):
+        raise InputError(f"the `recipe` of {own.name} must be a dict, not {type(recipe).__name__}")
+    return dict(recipe)
 
 
 def _build(own: _Given, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.Module:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fastfs.arguments import at_least, checks_types
-from fastfs.episodes.training.episodic import check_rate
+from fastfs.episodes.training.schedule import check_rate
 from fastfs.errors import InputError
 from fastfs.oov.benchmarks.evaluation import validation_mrr
 from fastfs.oov.contexts import TextIndex

@@ -15,8 +15,8 @@ from torch.profiler import record_function
 from fastfs.arguments import at_least
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Checkpoint
-from fastfs.episodes.training.episodic import check_rate
 from fastfs.episodes.training.loop import Moments, Run
+from fastfs.episodes.training.schedule import check_rate
 from fastfs.errors import InputError
 from fastfs.oov.hice.model import HiCE
 from fastfs.oov.hice.objective import Batch, Objective
