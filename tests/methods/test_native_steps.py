@@ -130,6 +130,14 @@ def test_a_resumed_run_ends_on_the_same_bits_with_any_threads(tmp_path, monkeypa
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
+def test_the_kernel_gives_the_modules_loss_curve():
+    curve = train(model_of(), SAMPLER, SAMPLER, schedule=SHORT).curve
+    with fastfs.backend("reference"):
+        wanted = train(model_of(), SAMPLER, SAMPLER, schedule=SHORT).curve
+    assert curve[0]["loss"] is None and len(curve) == 4
+    torch.testing.assert_close(curve[1:], wanted[1:], rtol=1e-4, atol=0)
+
+
 def test_a_checkpoint_of_the_modules_steps_resumes_natively(tmp_path):
     with fastfs.backend("reference"):
         whole = weights_after(model_of(), tmp_path / "whole")

@@ -15,7 +15,7 @@ from fastfs.episodes.batches import Batch, EpisodeBatch, PlainBatch
 from fastfs.episodes.model import UsersModel, evaluating
 from fastfs.episodes.shuffling import check_logits
 from fastfs.episodes.stock import UsersCode
-from fastfs.errors import InputError
+from fastfs.errors import InputError, NotFiniteError
 from fastfs.methods.composed import Embedder
 from fastfs.methods.unpadded import by_layout, layouts, part_of, without_padding
 
@@ -32,7 +32,7 @@ class GuardedHead(UsersCode):
             if (spoiled := logits.isnan().flatten(1).any(1).to(query.device)).any():
                 read = torch.cat([rows[spoiled], queries[spoiled]], 1)
                 if read.isfinite().flatten(1).all(1).any():
-                    raise InputError(f"the head {self.__name__} gave NaN for finite features")
+                    raise NotFiniteError(f"the head {self.__name__} gave NaN for finite features")
             return logits.to(query)
 
         return by_layout(labels.expand(len(support), -1), way, logits_of)
@@ -85,7 +85,7 @@ class GuardedModel(UsersModel):
         logits, shape = self.own(self._handed(batch)), [*batch.query.shape, batch.classes.shape[1]]
         check_logits(f"the model {self.__name__}", logits, shape)
         if logits.isnan().any():
-            raise InputError(f"the model {self.__name__} gave NaN")
+            raise NotFiniteError(f"the model {self.__name__} gave NaN")
         return logits.to(batch.query.device, torch.float32)
 
     def training_loss(self, batch: Batch) -> Tensor:
@@ -117,5 +117,5 @@ def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) 
             f"a vector for each document; got {got}"
         )
     if not given.isfinite().all():
-        raise InputError(f"the representation {name} gave NaN or infinity")
+        raise NotFiniteError(f"the representation {name} gave NaN or infinity")
     return given
