@@ -1,4 +1,4 @@
-"""For docs/classifier-results.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
+"""For docs/accuracy.md: FewShotClassifier beside TF-IDF, logistic regression, SetFit.
 
     python -m bench.accuracy.classifier_table banking77 [--signatures DIR] [--time]
     python -m bench.accuracy.classifier_table clinc150.jsonl --methods setfit --draws 1

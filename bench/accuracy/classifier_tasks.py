@@ -1,4 +1,4 @@
-"""The figures of docs/classifier-results.md beyond plain accuracy, on the published fixed draws.
+"""The figures of docs/accuracy.md beyond plain accuracy, on the published fixed draws.
 
     python -m bench.accuracy.classifier_tasks [pool] [hazards] [mix] [declining] ...
     python -m bench.accuracy.classifier_tasks time

@@ -1,4 +1,4 @@
-"""For docs/classifier-results.md: the classifier with and without tuning, on many kinds of task.
+"""For docs/accuracy.md: the classifier with and without tuning, on many kinds of task.
 
     python -m bench.accuracy.classifier_tuning validation --out runs/classifier --rows 600
     python -m bench.accuracy.classifier_tuning test --out runs/classifier

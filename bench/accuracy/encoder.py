@@ -1,4 +1,4 @@
-"""The accuracy table of docs/encoder.md: the classifier on int8 vectors and on float32 ones.
+"""The accuracy table of docs/accuracy.md: the classifier on int8 vectors and on float32 ones.
 
     python -m bench.accuracy.encoder [--models NAME ...] [--thin 1]
 

@@ -1,4 +1,4 @@
-"""The tables of docs/new-tokens.md: how near an inferred row comes to a model's own.
+"""The tables of docs/accuracy.md: how near an inferred row comes to a model's own.
 
     python -m bench.accuracy.new_tokens [--models NAME ...] [--development]
 

@@ -1,10 +1,29 @@
-"""Make the tables of docs/oov-results.md.
+"""Make the tables of docs/accuracy.md.
 
     python -m bench.accuracy.oov DATA WORK                        # the headline tables
     python -m bench.accuracy.oov DATA WORK --also tagging paper   # and slower ones
 
-DATA holds the sets that docs/oov-results.md lists. Each finished stage is kept in WORK, so a run
-that was stopped goes on where it was. Delete a stage's file or folder to make it again.
+Each finished stage is kept in WORK, so a run that was stopped goes on where it was. Delete a
+stage's file or folder to make it again. DATA holds these folders:
+
+    enwiki2015         one tokenised paragraph per line, in eight *.txt* files
+    chimera            with dataset.txt, which names the source words
+    nonce_definitions  wnut17  ritter_pos
+    crw_dev            the CRW development set
+    jnlpba             its training part is rebuilt from the standoff files
+
+The words under test are never training targets, and their n-grams are not used. All but Chimera's
+are also cut from FastText's text, which is all eight shards for 2 epochs, where skip-gram has 5.
+HiCE's settings were chosen on about 1,000 validation words, JNLPBA's other words, the 700 training
+definitions, the Rare Words pairs that are not in CRW, and Chimera's 220 training trials. A ± is
+half of a 95% bootstrap interval over the test items, for one seed. Skip-gram on several threads is
+not repeatable, so a new run differs a little.
+
+The two oov-paper files of bench/results were made by release 0.1.0's bench/oov_table.py, on vectors
+that read all eight shards, which flatters every method that reads sentences. "Paper" there is
+`fastfs oov train --loss cosine --no-linear-path --max-steps 4000`, and "CNN" is `--no-ngrams`. Each
+transformer stack has one block, where the authors have two. An adapted model takes 64 first-order
+steps on the task's text. `--also paper cnn adaptation tagging tuning` scores them on fresh text.
 """
 
 import json
@@ -33,7 +52,7 @@ from fastfs.text import Tokenizer, open_vectors, read_lines
 HEADLINE, QUICK = "HiCE", "HiCE, 200 steps"
 # Each model trains on the fresh shard. What is not named here is the default.
 MODELS = {QUICK: {"max_steps": 200}, HEADLINE: {}}
-# But this one trains on the vectors' own text, as the models of docs/oov-paper.md do.
+# But this one trains on the vectors' own text, as those of the oov-paper files do.
 SEEN_MODELS = {f"HiCE, {n:,} steps on seen text": {"max_steps": n} for n in (2000, 6000)}
 CNN_MODELS = {"HiCE, character CNN": {"config": oov.HiCEConfig(ngrams=False)}}
 PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}

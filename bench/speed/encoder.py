@@ -1,4 +1,4 @@
-"""The speed table of docs/encoder.md: from strings to all-MiniLM-L6-v2's unit vectors.
+"""The speed table of docs/speed.md: from strings to all-MiniLM-L6-v2's unit vectors.
 
     pip install onnxruntime ctranslate2 openvino
     python -m bench.speed.encoder [--rounds 3] [--thin 1]

@@ -45,7 +45,7 @@ class Int8Unavailable(InputError):
 
 
 class SentenceEncoder(Encoder):
-    """Turns texts into the vectors of a sentence-transformers model. See docs/encoder.md.
+    """Turns texts into the vectors of a sentence-transformers model. See docs/data.md.
 
     - `model` is a hub name or a folder. A model that is cached, or in a folder, needs no network.
     - `precision` is `"float32"`, `"int8"`, or `"auto"` for int8 where it is faster and stays close

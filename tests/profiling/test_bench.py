@@ -161,6 +161,16 @@ def test_publishing_fills_the_columns_that_a_page_asks_for(tmp_path, monkeypatch
     assert (tmp_path / "speed.png").exists()
 
 
+def test_a_marker_chooses_rows_and_gives_columns_other_titles(monkeypatch):
+    rows = [{"Data": data, "Shot": shot, "Score": data + shot} for data in "abc" for shot in "15"]
+    monkeypatch.setitem(publish.DERIVED, "scores", lambda: rows)
+    page = "<!-- table scores; Data=a|c; Shot=5; columns=Score|Data -->\n|A|B|\n|-|-|\n<!-- end -->"
+    header, _, *shown = publish.cells_of(publish.MARKED.search(publish.with_figures(page))[3])
+    assert (header, shown) == (["A", "B"], [["a5", "a"], ["c5", "c"]])
+    with pytest.raises(ValueError, match="no rows"):
+        publish.with_figures(page.replace("Shot=5", "Shot=2"))
+
+
 def test_saving_part_of_a_table_keeps_the_rest_with_its_machine(tmp_path):
     for machine, rows in (("old", ["a1", "a2", "b3"]), ("new", ["a4"])):
         options = SimpleNamespace(save=tmp_path, machine=machine)

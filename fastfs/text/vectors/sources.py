@@ -39,7 +39,7 @@ class VectorSource(Identified, ABC):
     def fingerprint(self) -> str:  # type: ignore[override]
         """A hash that tells these vectors from others.
 
-        See docs/data.md#if-the-vectors-move-or-change for its limits.
+        See docs/data.md#saved-models for its limits.
         """
         return fingerprint_files(self._files)
 
