@@ -30,6 +30,10 @@ class TunedEncoder(InMemoryEncoder):
         identity = replace(base._folder, commit=None, fingerprint=fingerprint)
         super().__init__(model, identity, base.prompt, base.long, base.device)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the weights once, since the merged ones can be made again."""
+        return TunedEncoder, (self.base, self.update)
+
     @classmethod
     def restore(cls, base: Encoder, tensors: dict[str, Tensor]) -> "TunedEncoder":
         """`base` with the update in the `tensors` of a `saved_state`."""
