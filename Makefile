@@ -105,7 +105,7 @@ $(ARM)/python: scripts/arm_python.sh | $(VENV)/.developing
 valgrind: $(VENV)/.developing
 	valgrind --quiet --tool=none $(BIN)/python tests/ops/without_avx512.py
 
-# Each installs into a new environment outside the checkout. docs/install.md says what they check.
+# Each installs into a new environment outside the checkout. The script says what each one checks.
 check-wheel:
 	$(PYTHON) scripts/check_install.py no-compiler no-deps wheel
 

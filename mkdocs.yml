@@ -28,37 +28,19 @@ nav:
       - docs/walkthroughs/benchmark.md
       - docs/walkthroughs/training-loop.md
       - docs/walkthroughs/new-words.md
-  - Classify:
-      - docs/labelling.md
-      - docs/classifier.md
-      - docs/classifier-results.md
-      - docs/encoder.md
+  - Guides:
+      - docs/classifying.md
       - docs/data.md
-  - Compare:
-      - docs/compare.md
-      - docs/your-method.md
-      - docs/heads.md
-      - docs/signatures.md
-      - docs/reporting.md
-      - docs/results.md
-  - Unseen words:
-      - docs/oov.md
-      - docs/jargon.md
-      - docs/new-tokens.md
-      - docs/oov-results.md
-      - docs/oov-paper.md
-  - PyTorch:
-      - docs/integration.md
-      - docs/tuning.md
-      - docs/migrating.md
-      - docs/gpu.md
-      - docs/performance.md
-      - docs/profiling.md
+      - docs/comparing.md
+      - docs/new-words.md
+      - docs/pytorch.md
+  - Figures:
+      - docs/accuracy.md
+      - docs/speed.md
   - Reference:
       - docs/glossary.md
       - docs/api.md
       - CHANGELOG.md
   - Develop:
       - CONTRIBUTING.md
-      - docs/architecture.md
-      - docs/kernels.md
+      - docs/developing.md

@@ -2,7 +2,14 @@
 
     python scripts/check_install.py wheel [sdist git no-compiler no-deps torch-range]
 
-The git check installs the last commit; the others install the working tree.
+  wheel        A wheel built from the source archive leaves torch alone, holds py.typed and the
+               extension's stub, and runs demo, fit, score and the README's Python.
+  sdist, git   The demo runs after installing from that archive, or from the last commit.
+  no-compiler  The build says what is missing. The pure Python one works, and warns once.
+  no-deps      Beside only torch, NumPy and SciPy, the training loop of docs/pytorch.md runs.
+  torch-range  One wheel passes the op and module tests on the oldest and the newest torch.
+
+All but the git check install the working tree.
 """
 
 import argparse
@@ -22,7 +29,9 @@ NAME = "fastfs-torch"
 SETTINGS = (ROOT / "pyproject.toml").read_text()
 OLDEST_TORCH = "torch=={}.*".format(*re.findall(r'"torch>=([\d.]+)"', SETTINGS))
 USUAL_TORCH = re.findall(r'"(torch==[\d.]+)"', SETTINGS)[0]
-EXAMPLES = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+EXAMPLES = PYTHON_BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
+TRAINING_LOOP = PYTHON_BLOCK.findall((ROOT / "docs/pytorch.md").read_text("utf-8"))[0]
 
 USE_TWICE = """
 import torch, warnings, fastfs
@@ -54,8 +63,7 @@ class Checks:
         self.pip("install", USUAL_TORCH, "numpy", "scipy")
         self.pip("install", "--force-reinstall", "--no-deps", self.built_wheel)
         require(self.run("pip", "show", "typer", check=False).returncode != 0, "typer is installed")
-        (loop,) = (example for example in EXAMPLES if "ridge_predict" in example)
-        said = self.run("python", "-W", "error", "-c", loop).stdout
+        said = self.run("python", "-W", "error", "-c", TRAINING_LOOP).stdout
         require("Evaluation(mean=" in said, f"the training loop printed {said!r}")
 
     def sdist(self) -> None:

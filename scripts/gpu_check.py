@@ -1,6 +1,21 @@
 """Build, test, sanitise and time the GPU kernels with what is installed; write one results file.
 
-It installs nothing and needs no network. `--device cpu` rehearses the steps that need no GPU.
+It installs nothing and needs no network. Beside fastfs's dependencies, this Python needs a CUDA
+build of torch, pytest with pytest-xdist, hypothesis, pybind11, setuptools, CMake and Ninja. msgspec
+needs no other package, so its wheel can be unpacked into a folder on PYTHONPATH.
+
+After the build and `fastfs doctor`, these stages share the time:
+
+  tests      the op suite and tests/gpu/test_hardware.py, on up to 16 cores
+  commands   each command, briefly, on made-up data
+  timings    each op against batched PyTorch, and the share of bandwidth of ridge and pooling
+  sanitizer  compute-sanitizer's memcheck and racecheck
+
+Each step's status and output go to gpu-check.json, and the times to gpu-timings/, both in --out.
+The exit status is 1 if a step failed, ran out of time, did without a kernel or a graph, or was
+skipped unasked. `make gpu-check` passes its OPTIONS on. This rehearses the check without a GPU:
+
+  python scripts/gpu_check.py --device cpu --no-build --without msgspec pooch openpyxl
 """
 
 import argparse
@@ -202,7 +217,7 @@ STAGES = {"tests": test, "commands": run_commands, "timings": measure, "sanitize
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=ROOT / "build", help="the results' folder")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--seconds", type=float, default=540, help="for everything")
@@ -215,7 +230,7 @@ def main() -> None:
     needed = [*NEEDED, *(name for name in OFTEN_MISSING if name not in options.without)]
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(
-            f"{sys.executable} lacks {', '.join(missing)}; docs/gpu.md lists what it needs"
+            f"{sys.executable} lacks {', '.join(missing)}; --help lists what it needs"
         )
     if options.device == "cuda" and not importlib.import_module("torch").cuda.is_available():
         parser.error(f"the torch of {sys.executable} finds no GPU")

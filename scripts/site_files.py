@@ -8,7 +8,7 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).resolve().parents[1]
 # The pages, and the files that they may link to.
 PUBLISHED = ("*.md", "CITATION.cff", "docs/**/*", "examples/*")
-PUBLISHED += ("bench/accuracy/*.toml",)
+PUBLISHED += ("bench/accuracy/*.toml", "bench/results/*/*.csv")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

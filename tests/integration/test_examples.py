@@ -1,4 +1,4 @@
-"""The scripts in examples/, and the pages on training stacks and the API."""
+"""The scripts in examples/, and the Python on the pages of the docs."""
 
 import re
 import runpy
@@ -74,16 +74,12 @@ def test_distributed():
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        "docs/integration.md",
-        "docs/migrating.md",
-        "docs/heads.md",
-        "docs/reporting.md",
-        "docs/your-method.md",
-    ],
+    "page", ["comparing.md", pytest.param("pytorch.md", marks=pytest.mark.network)]
 )
-def test_a_page_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+def test_a_page_runs(page, monkeypatch, tmp_path):
+    """Its `python` blocks run as one program. One that needs a GPU or users' files is `py`."""
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
     assert blocks
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks), {})

@@ -132,13 +132,6 @@ def test_everything_follows_the_parameters_to_another_device(folder, rank):
     assert model(FEW).shape == (4, 9) and accumulated(model).is_meta
 
 
-@pytest.mark.network
-def test_the_pages_example_learns():
-    page = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text("utf-8")
-    exec(re.search(r"^```python\n(.*?)^```", page, re.M | re.S)[1], names := {})
-    assert torch.equal(names["logits"].argmax(1), names["labels"])
-
-
 @pytest.mark.compiler
 def test_torch_compile(folder):
     model = trained_encoder(folder)

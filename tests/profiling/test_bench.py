@@ -40,6 +40,7 @@ SMALL = {
             "POOLS": {"5 classes of 10": [10] * 5},
         },
     ),
+    "bench.speed.limits": ("ridge draw --seconds 0", {}),
     "bench.speed.hice": ("--seconds 0", {"WORDS": 200, "BATCH": 8}),
     "bench.speed.heads": ("--seconds 0 logistic bd-cspn", {"BATCHES": (1, 2)}),
     "bench.speed.encoder": ("--rounds 1 --thin 2", {}),
