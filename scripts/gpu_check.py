@@ -217,7 +217,9 @@ STAGES = {"tests": test, "commands": run_commands, "timings": measure, "sanitize
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--out", type=Path, default=ROOT / "build", help="the results' folder")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--seconds", type=float, default=540, help="for everything")
@@ -229,9 +231,7 @@ def main() -> None:
     options = parser.parse_args()
     needed = [*NEEDED, *(name for name in OFTEN_MISSING if name not in options.without)]
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
-        parser.error(
-            f"{sys.executable} lacks {', '.join(missing)}; --help lists what it needs"
-        )
+        parser.error(f"{sys.executable} lacks {', '.join(missing)}; --help lists what it needs")
     if options.device == "cuda" and not importlib.import_module("torch").cuda.is_available():
         parser.error(f"the torch of {sys.executable} finds no GPU")
 

@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/tuning.md: tuning in int8, against tuning in float32.
+"""For docs/accuracy.md: tuning in int8, against tuning in float32.
 
     python -m bench.accuracy.tuning --out runs/tuning [--seeds 3] [--steps 40]
 

@@ -20,7 +20,7 @@ def measured(op, backward, seconds):
     """The share of the limit, and whether arithmetic or bandwidth sets that."""
     data = RandomData(shape_for(op), torch.float32, torch.device("cpu"), 0)
     record, _ = profile(op, data, backward=backward, seconds=seconds)
-    return [f"{record['roofline']['share_of_limit']:.0%}", record["roofline"]["bound"]]
+    return [f"{record['share_of_limit']:.0%}", record["bound"]]
 
 
 def main():

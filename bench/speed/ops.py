@@ -1,10 +1,17 @@
-"""Races fastfs's ops and modules against plain PyTorch, for docs/performance.md.
+"""Races fastfs's ops and modules against plain PyTorch, for docs/speed.md.
 
     python -m bench.speed.ops                          # each job at its usual shape
     python -m bench.speed.ops --shapes drawn           # its mean and worst over many shapes
     python -m bench.speed.ops ridge --shapes sweep --plot sweep.png
 
-Each race is one row of bench/results/speed/ops-SHAPES.csv. docs/profiling.md has the method.
+Each race is one row of bench/results/speed/ops-SHAPES.csv.
+
+The rivals are the fastest of the batched forms in fastfs/profiling/plain, which check nothing and
+assume even classes in order; `compile`, one of those under torch.compile, which takes minutes to
+compile; and `loop`, one episode at a time, on an eighth of the batch. The modules, ridge_loo and
+evaluate race only the first, and for evaluate it is given the episodes already drawn. Its forms of
+the signature model skip the dropout. Samplers are checked for validity, and all others for equal
+outputs and gradients. A ~ marks a median of over 1.5 times the fastest call: run that job again.
 """
 
 import importlib

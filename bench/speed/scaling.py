@@ -1,8 +1,8 @@
-"""How fastfs's own time grows with threads, text length, episodes and the pool of classes.
+"""How fastfs's own time grows with threads, text length, episodes and the number of classes.
 
     python -m bench.speed.scaling
 
-Each check compares the time for a unit of work across its settings, for docs/performance.md.
+Each check compares the time for a unit of work across its settings.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""The speed and memory tables of docs/tuning.md: one training step, from strings through AdamW.
+"""For docs/speed.md, time and memory: one training step, from strings through AdamW.
 
     pip install peft
     python -m bench.speed.tuning [--rounds 5] [--texts 48]

@@ -1,4 +1,4 @@
-"""The waits that docs/integration.md and docs/data.md quote: for Ctrl-C, and for a large lookup.
+"""The waits that docs/speed.md links to: for Ctrl-C, and for a large lookup.
 
     python -m bench.speed.waits
 

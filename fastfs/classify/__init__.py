@@ -1,6 +1,6 @@
 """Few-shot text classification: the classifiers, and the models that are trained on episodes.
 
-See docs/classifying.md for the former and docs/signatures.md for the latter. Bad options, data and
+See docs/classifying.md for the former and docs/comparing.md for the latter. Bad options, data and
 saved folders raise `InputError`. Names load on first use, so that predicting starts quickly.
 """
 

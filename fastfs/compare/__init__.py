@@ -1,6 +1,6 @@
 """Several methods on the same episodes, with intervals and paired differences.
 
-See docs/compare.md for the models and a plan's keys, and docs/reporting.md for the results.
+See docs/comparing.md for the methods, a plan's keys and the results.
 """
 
 from fastfs.compare.plan import Plan, read_plan

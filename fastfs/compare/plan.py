@@ -41,7 +41,7 @@ _Settings = TypeVar("_Settings", bound=ModelSettings)
 
 
 class Plan(DataSettings, kw_only=True):
-    """What to compare, and on which data. See docs/compare.md#plans for its keys.
+    """What to compare, and on which data. See docs/comparing.md#plans for its keys.
 
     Get one from `Plan.of`, `Plan.from_dict` or `read_plan`. A model's setting wins over its data
     set's, and that over the plan's.

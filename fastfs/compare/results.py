@@ -101,7 +101,7 @@ def difference(
     """`result` less `baseline`, episode by episode. Results of other episodes are refused.
 
     The answer has the `mean` difference as a fraction, and `ci95`, which is half the width of its
-    95% interval. See docs/reporting.md for what that covers.
+    95% interval. See docs/comparing.md#intervals for what that covers.
 
     An Evaluation is paired with each seed of the Result's split that has its episodes. `data` is
     checked against a Result's fingerprint. A Result of format 1 needs it, to draw its episodes.

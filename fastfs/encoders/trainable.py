@@ -65,7 +65,7 @@ class InMemoryEncoder(SentenceEncoder):
 
 
 class TrainableEncoder(nn.Module):
-    """Turns texts into vectors that have gradients, to tune a sentence model. See docs/tuning.md.
+    """Turns texts into vectors that have gradients, to tune a sentence model. See docs/pytorch.md.
 
     - `model` is a hub name or a folder, of a model that `SentenceEncoder` runs natively.
     - `rank` is that of the update which each linear layer learns over its frozen weights. With

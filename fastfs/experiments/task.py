@@ -33,7 +33,7 @@ class Task:
 
     A range (low, high) for `way` or `shot`, or any of the last four arguments, makes them those of
     a VariableSampler. `queries`, an episode's total, is by default `query` for each class of the
-    smallest episode. `groups` has a number or a string for each document. See docs/compare.md.
+    smallest episode. `groups` has a number or a string for each document. See docs/comparing.md.
     """
 
     way: Any = 5

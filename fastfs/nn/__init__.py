@@ -5,8 +5,7 @@ the same way. A head's `transductive` attribute says whether a query's logits de
 queries. Every head learns its `scale`, and only `RidgeHead` learns anything else.
 
 The transductive heads take `center`, which subtracts the episode's mean from each row, and
-`normalize`, which then gives rows unit length. See docs/heads.md for their papers and their other
-settings.
+`normalize`, which then gives rows unit length. See docs/comparing.md#heads for their papers.
 """
 
 from fastfs.nn.alpha_tim import AlphaTIMHead

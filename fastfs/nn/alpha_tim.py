@@ -12,6 +12,7 @@ class AlphaTIMHead(TIMHead):
     """TIM with Tsallis's entropies of order `alpha`, which forgive uneven classes.
 
     By default `alpha` is 7 in an episode with five or more rows per class on average, and else 2.
+    The defaults are the authors'.
     """
 
     def __init__(

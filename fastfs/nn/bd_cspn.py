@@ -7,7 +7,10 @@ from fastfs.ops.heads.function import bd_cspn
 
 
 class BDCSPNHead(IterativeHead):
-    """A head whose logits are cosines to class means that the queries have corrected once."""
+    """A head whose logits are cosines to class means that the queries have corrected once.
+
+    As in easyfsl, every query joins its nearest class, however unsure it is.
+    """
 
     def __init__(
         self,

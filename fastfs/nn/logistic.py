@@ -11,8 +11,8 @@ from fastfs.ops.heads.function import logistic
 class LogisticHead(IterativeHead):
     """Minimises the support's summed cross-entropy plus `lam` |W|^2 / 2, with a free intercept.
 
-    That is scikit-learn's multinomial model at C = 1 / `lam`. An episode stops when its weights
-    are within a share `tolerance` of the best, or after `steps`.
+    That is scikit-learn's multinomial model at C = 1 / `lam`, or 2 / `lam` with two classes. An
+    episode stops when its weights are within a share `tolerance` of the best, or after `steps`.
     """
 
     transductive = False

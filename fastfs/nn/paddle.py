@@ -12,7 +12,8 @@ class PaddleHead(IterativeHead):
     """Soft k-means that prefers to use few classes.
 
     A logit gains `penalty` times the logarithm of its class's share of the queries. `penalty` is
-    the paper's lambda over the number of queries.
+    the paper's lambda over the number of queries. The authors do not normalise the rows, but scale
+    each feature by its range, at a `temperature` of 0.5.
     """
 
     def __init__(

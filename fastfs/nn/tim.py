@@ -14,6 +14,9 @@ class TIMHead(IterativeHead):
     They are the support's cross-entropy, minus the entropy of the queries' mean prediction, and
     the mean entropy of their predictions. A logit is `temperature` times a cosine, or without
     `cosine` times minus half a squared distance, as in the paper.
+
+    The defaults are easyfsl's. The authors' code has `cosine=False`, `temperature=15`,
+    `support_weight=0.1` and more steps.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
 """Vectors for unseen words from a few sentences: HiCE, its baselines and its evaluations.
 
-See docs/oov.md for the options. Bad text, options and saved folders raise `InputError`.
+See docs/new-words.md for a guide. Bad text, options and saved folders raise `InputError`.
 """
 
 from fastfs.oov.benchmarks.evaluation import evaluate

@@ -11,7 +11,7 @@ These rules hold for every op, and for every module of `fastfs.nn`.
   never written.
 - **Errors.** A wrong dtype raises `TypeError`. A wrong shape or value raises `ValueError`, as does
   a mix of devices in an op.
-- **Derivatives** exist for every floating-point tensor, to any order. See docs/integration.md for
+- **Derivatives** exist for every floating-point tensor, to any order. See docs/pytorch.md for
   compile, export and `torch.func`.
 
 Three ops take ragged documents, whose `T` tokens lie end to end with no padding. Document `i` is
@@ -20,7 +20,7 @@ ignored. On a CPU, offsets that fall or overrun raise `ValueError`, and an id ou
 raises `IndexError`. On a GPU, where a check would have to wait for the device, both give NaN.
 
 The six ridge functions share the arguments of `ridge_solve`. See
-docs/kernels.md#which-ridge-calls-have-a-kernel for the sizes that run fastest.
+docs/pytorch.md#which-ridge-calls-are-fastest for the sizes that run fastest.
 """
 
 from fastfs.ops.attention.function import ragged_attention

@@ -56,7 +56,7 @@ def evaluate(
       each of the sampler's labels. Or it is a model from a batch of episodes to logits
       [count, way * query, way], which runs in eval mode without gradients.
     - `episodes` is by default 1,000, or all that a `ListSampler` has.
-    - `head` classifies features. It is a name from docs/heads.md, a module of `fastfs.nn`, or any
+    - `head` classifies features. It is a name from docs/comparing.md, a `fastfs.nn` module, or any
       `head(support, labels, query, *, way)`. The names `"ridge"`, `"prototype"` and `"nearest"` run
       in one fused kernel.
     - `lam` is the penalty of `"ridge"` or `"logistic"`, and is 1 by default.

@@ -23,7 +23,7 @@ class ListSampler(Sampler):
     only sets the order in which your own code sees the queries.
 
     `way` and `shot` are the (low, high) that the list has, and `queries` is its highest total.
-    `evaluate` scores the whole list by default. See docs/reporting.md for lists in files.
+    `evaluate` scores the whole list by default. See docs/comparing.md for lists in files.
     """
 
     @checks_types

@@ -61,7 +61,9 @@ def train(
     device: torch.device | str = "cpu",
     progress: Progress | None = None,
 ) -> Embedder:
-    """Train HiCE to predict the vectors of well-observed words; docs/oov.md lists the options.
+    """Train HiCE to predict the vectors of well-observed words.
+
+    `fastfs oov train --help` describes the options.
 
     With no `vectors`, gensim first trains skip-gram ones of width `dim` on most of the text, and
     HiCE is trained and scored on the rest. With `out`, the model is saved there, and a run that
