@@ -51,7 +51,7 @@ add_command(
     app,
     "compare",
     compare.compare,
-    "--model --vectors --features --splits --way --shot --query --out",
+    "--model --vectors --features --splits --way --shot --query --suite --out",
 )
 app.add_typer(oov.app, name="oov")
 add_command(app, "profile", profile.profile, "--backward --batch --seconds")

@@ -28,6 +28,14 @@ def compare(
             f"own file.py:Name. Default: {', '.join(_WITH_VECTORS)}."
         ),
     ] = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Run a plan that comes with fastfs on the folder DATA. five-splits has five "
+            "data sets, each on its five published class splits.",
+        ),
+    ] = None,
     head: episodes.HeadOptions,
     baseline: Annotated[
         str | None, typer.Option(help="The model to take differences from. Default: the first.")
@@ -42,8 +50,9 @@ def compare(
     splits: Annotated[
         list[str] | None,
         typer.Option(
-            help="A JSON file or a split's name: several for one data set, or one for each. "
-            "A number draws that many from --seed, and all tests on every class. Default: 1."
+            help="A JSON file of one fold or several, or a split's name: several for one data set, "
+            "or one for each. A number draws that many from --seed, and all tests on every "
+            "class. Default: 1."
         ),
     ] = None,
     sizes: episodes.EpisodeOptions,
@@ -89,8 +98,9 @@ def compare(
     check_form(form, details)
     groups = (head, inputs, sizes, testing, training, file)
     flags = episodes.settings_of(*groups, grid=True, baseline=baseline, seeds=seeds, seed=seed)
-    flags |= _models(episodes.split_commas(model), features or [], inputs, data)
-    plan = _plan(data, splits or [], flags)
+    stored = _stored_plan(data, suite)
+    flags |= _models(episodes.split_commas(model), features or [], inputs, stored is not None)
+    plan = _plan(stored, data, splits or [], flags)
     with common.ranks_on(device) as chosen, common.progress("comparing", None) as update:
         try:
             found = run(
@@ -115,8 +125,23 @@ def compare(
         common.inform(f"Wrote {out / 'report.html'}, and the same results as JSON, CSV and tables.")
 
 
-def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
-    from fastfs.compare import Plan, read_plan
+def _stored_plan(data: list[str], suite: str | None) -> Any:
+    """The plan of a suite or of a .toml file; or None if `data` are data sets."""
+    from fastfs.compare import read_plan, read_suite
+
+    if suite is None and not any(path.lower().endswith(".toml") for path in data):
+        return None
+    if len(data) > 1:
+        raise InputError(
+            "--suite takes one folder, which holds all of its data sets"
+            if suite
+            else "a .toml plan names its own data sets, so give nothing beside it"
+        )
+    return read_plan(data[0]) if suite is None else read_suite(suite, data[0])
+
+
+def _plan(stored: Any, data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
+    from fastfs.compare import Plan
 
     given: list[Any] = [int(each) if each.isdecimal() else each for each in splits]
     entries: list[dict[str, Any]] = [{"path": path} for path in data]
@@ -126,25 +151,17 @@ def _plan(data: list[str], splits: list[str], flags: dict[str, Any]) -> Any:
         raise InputError(f"give --splits once, or once for each of the {len(data)} data sets")
     elif given:
         flags["splits"] = given[0] if len(given) == 1 else splits
-    if any(map(_is_plan, data)):
-        if len(data) > 1:
-            raise InputError("a .toml plan names its own data sets, so give nothing beside it")
-        return read_plan(data[0]).overridden(flags)
-    return Plan.from_dict({"data": entries, **flags})
-
-
-def _is_plan(path: str) -> bool:
-    return path.lower().endswith(".toml")
+    return stored.overridden(flags) if stored else Plan.from_dict({"data": entries, **flags})
 
 
 def _models(
-    names: list[str], features: list[str], inputs: episodes.InputOptions, data: list[str]
+    names: list[str], features: list[str], inputs: episodes.InputOptions, planned: bool
 ) -> dict[str, Any]:
     """A plan's `models` and `features`. A model that reads features is run on each file of them."""
     from fastfs.methods.user.adapters import as_method
 
     vectors, encoder = inputs.vectors, inputs.encoder
-    if not (names or any(map(_is_plan, data))):
+    if not (names or planned):
         implied = [(vectors, _WITH_VECTORS), (encoder, ["sentence"]), (features, ["features"])]
         names = [name for given, each in implied if given for name in each]
         if not names:

@@ -81,7 +81,7 @@ class TestingOptions:
     ] = None
     resamples: Annotated[
         int | None,
-        _count("Widen the interval to cover new rows, by N more tests. 20 will do.", 0, 10**6),
+        _count("Measure the interval for new rows by N more tests. 20 will do.", 0, 10**6),
     ] = None
 
 

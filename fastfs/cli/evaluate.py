@@ -15,7 +15,10 @@ def evaluate(
     data: episodes.Data,
     *,
     splits: Annotated[
-        str | None, typer.Option(help="A JSON file or a split's name. Default: as in training.")
+        str | None,
+        typer.Option(
+            help="A JSON file (FILE:2 is its second fold) or a name. Default: as in training."
+        ),
     ] = None,
     part: Annotated[
         Literal["test", "val", "train", "all"] | None,

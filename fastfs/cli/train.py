@@ -21,7 +21,10 @@ def train(
         ),
     ] = "signatures",
     splits: Annotated[
-        str | None, typer.Option(help="A JSON file or a split's name. Default: drawn from --seed.")
+        str | None,
+        typer.Option(
+            help="A JSON file (FILE:2 is its second fold) or a name. Default: drawn from --seed."
+        ),
     ] = None,
     head: episodes.HeadOptions,
     inputs: episodes.InputOptions,

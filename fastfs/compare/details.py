@@ -12,7 +12,7 @@ from fastfs.compare.tables import (
     spreadsheet,
     task_name,
 )
-from fastfs.experiments.records import UNTRAINED, Run, span, stopped_at_cap
+from fastfs.experiments.records import Run, span, stopped_at_cap
 from fastfs.rendering.tables import Table, terminal
 
 
@@ -64,12 +64,8 @@ def run_report(run: Run) -> str:
     """One run for a terminal, with its classes and hardest episodes if it recorded them."""
     if run.class_accuracies is None or run.hardest is None:
         return str(run)
-    notes = {
-        "The model sees the episode's other queries.": run.sees_other_queries,
-        "Training stopped at its step cap, perhaps too soon.": stopped_at_cap(run.training),
-        UNTRAINED: run.untrained,
-    }
-    note = " ".join(text for text, holds in notes.items() if holds)
+    capped = ["Training stopped at its step cap, perhaps too soon."] * stopped_at_cap(run.training)
+    note = " ".join([*run.notes(), *capped])
     classes = [
         [each["class"], f"{each['queries']:,}", percent(each["accuracy"])]
         for each in sorted(run.class_accuracies, key=lambda each: each["accuracy"])

@@ -6,18 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from fastfs.compare import details, tables
+from fastfs.compare.overview import overviews
 from fastfs.compare.results import Summary
 from fastfs.rendering import render_page
-from fastfs.rendering.tables import legend
+from fastfs.rendering.tables import Table, legend
 
 
 def html(records: Sequence[Summary]) -> str:
     return render_page(
         Path(__file__).with_name("page.html"),
         title="Few-shot comparison",
+        overviews=[_with_legend(each) for each in overviews(records)],
         sections=[_section(group) for group in tables.comparisons(records, "way", "shot")],
         tables=tables,
     )
+
+
+def _with_legend(table: Table) -> Table:
+    return table._replace(note=table.note + legend(table, "underlined"))
 
 
 def _section(records: list[Summary]) -> dict[str, Any]:
@@ -25,7 +31,7 @@ def _section(records: list[Summary]) -> dict[str, Any]:
     main, *further = tables.tables(records)
     return {
         "records": records,
-        "note": main.note + legend(main, "underlined"),
+        "note": _with_legend(main).note,
         "classes": details.class_table(records),
         "accuracy": _plot([(each.accuracy, tables.interval(vars(each))) for each in records]),
         "difference": _plot([(each["mean"], tables.interval(each)) for each in differences]),

@@ -30,6 +30,7 @@ from fastfs.methods.settings import flattened
 from fastfs.methods.user.names import with_files
 from fastfs.storage import PathLike
 from fastfs.text import ClassSplit, read_lines
+from fastfs.text.splits import file_and_fold
 
 FORMAT_VERSION = 2  # which only adds keys and kinds of value, so a plan need not say which it is
 
@@ -110,6 +111,11 @@ def read_plan(path: PathLike) -> Plan:
 
     Reading it runs none of the code that it names; `run` does.
     """
+    return plan_from(path, Path(path).parent)
+
+
+def plan_from(path: PathLike, folder: Path) -> Plan:
+    """Read the plan in a TOML file whose paths are relative to `folder`."""
     try:
         settings = msgspec.toml.decode("\n".join(read_lines(path)))
         plan = msgspec.convert(settings, Plan)
@@ -118,7 +124,7 @@ def read_plan(path: PathLike) -> Plan:
         raise InputError(f"{os.fspath(path)}: {_plain(error)}") from None
     except RecursionError:
         raise InputError(f"{os.fspath(path)}: {_TOO_DEEP}") from None
-    beside = partial(_located, folder=Path(path).parent, exists=os.path.isfile)
+    beside = partial(_located, folder=folder, exists=os.path.isfile)
     for level in [plan, *plan.data]:
         level.baseline = level.baseline and with_files(level.baseline, beside)
         for place, each in enumerate(models := level.models or []):
@@ -197,8 +203,8 @@ def _located(value: Any, folder: Path, exists: Callable[[Path], bool]) -> Any:
         return value
     if value.startswith(PREFIX):
         return PREFIX + _located(value.removeprefix(PREFIX), folder, exists)
-    value = os.path.expanduser(os.path.expandvars(value))
-    return os.fspath(folder / value) if exists(folder / value) else value
+    value, fold = file_and_fold(os.path.expanduser(os.path.expandvars(value)))
+    return (os.fspath(folder / value) if exists(folder / value) else value) + fold
 
 
 def _plain(error: Exception) -> str:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
@@ -28,7 +29,7 @@ FORMAT_VERSION = 3
 RESULTS_FILE = "results.json"
 _KIND = "comparison"
 # With the data's fingerprint, these decide which episodes are drawn.
-_PAIRING = ("splits", "way", "shot", "query", "skip_small", "seed", "episodes", "stream_version")
+_PAIRING = ("splits", "way", "shot", "query", "skip_small", "seed", "stream_version")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,7 @@ class Summary(Record):
     tested_heads: list[dict[str, Any]] = field(default_factory=list)  # for each run
     sweeps: list[list[dict[str, Any]]] = field(default_factory=list)  # for each run
     row_gaps: list[list[list[float | None]]] | None = None  # [splits, seeds, resamples]
+    influences_file: str | None = None
     episode_fingerprints: list[str] | None = None  # for each split
     predictions_files: list[str] | None = None  # for each run
 
@@ -81,12 +83,14 @@ class Result:
     """One model's result on one data set, at one way and shot.
 
     `record` holds its figures and settings, as results.json does. `accuracies`, and `aurocs` if
-    classes were unseen, are [splits, seeds, episodes].
+    classes were unseen, are [splits, seeds, episodes]. `influences` give its differences their
+    intervals for new rows. They are [splits, 2, rows], by the number of episodes behind them.
     """
 
     record: dict[str, Any]
     accuracies: Tensor = field(repr=False)
     aurocs: Tensor | None = field(default=None, repr=False, kw_only=True)
+    influences: dict[int, Tensor] = field(default_factory=dict, repr=False, kw_only=True)
 
     @property
     def summary(self) -> Summary:
@@ -101,7 +105,8 @@ def difference(
     """`result` less `baseline`, episode by episode. Results of other episodes are refused.
 
     The answer has the `mean` difference as a fraction, and `ci95`, which is half the width of its
-    95% interval. See docs/comparing.md#intervals for what that covers.
+    95% interval. `ci95_rows` holds for new rows too; see docs/comparing.md#intervals. If one side
+    has more episodes, only those that both have count.
 
     An Evaluation is paired with each seed of the Result's split that has its episodes. `data` is
     checked against a Result's fingerprint. A Result of format 1 needs it, to draw its episodes.
@@ -111,15 +116,23 @@ def difference(
             _same("data", each.record["data"]["fingerprint"], data.fingerprint)
     if isinstance(result, Result) and isinstance(baseline, Result):
         _check_records(result.record, baseline.record)
-    _same("the number of episodes", result.accuracies.shape[-1], baseline.accuracies.shape[-1])
-    shared = [each.fingerprint for each in (result, baseline) if isinstance(each, Evaluation)]
-    (ours, our_gaps), (theirs, their_gaps) = (
-        _figures(each, shared[0] if shared else None, data) for each in (result, baseline)
-    )
-    if our_gaps is None or their_gaps is None:
-        return estimate(ours - theirs)
-    count = min(our_gaps.shape[2], their_gaps.shape[2])
-    return estimate(ours - theirs, our_gaps[..., :count] - their_gaps[..., :count])
+    episodes = min(each.accuracies.shape[-1] for each in (result, baseline))
+    sides = [_first(each, episodes) for each in (result, baseline)]
+    shared = [each.fingerprint for each in sides if isinstance(each, Evaluation)]
+    ours, theirs = (_figures(each, episodes, shared[0] if shared else None, data) for each in sides)
+    gaps = influences = None
+    if ours.gaps is not None and theirs.gaps is not None:
+        count = min(ours.gaps.shape[2], theirs.gaps.shape[2])
+        gaps = ours.gaps[..., :count] - theirs.gaps[..., :count]
+    if ours.influences is not None and theirs.influences is not None:
+        influences = ours.influences - theirs.influences
+    return estimate(ours.accuracies - theirs.accuracies, gaps, influences)
+
+
+def _first(found: Result | Evaluation, episodes: int) -> Result | Evaluation:
+    """An Evaluation of only its first `episodes`, which then has their fingerprint."""
+    longer = isinstance(found, Evaluation) and len(found.accuracies) > episodes
+    return replace(found, accuracies=found.accuracies[:episodes]) if longer else found
 
 
 def _check_records(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
@@ -133,29 +146,45 @@ def _check_records(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
     _same("kind of episode", ours.get("uneven"), theirs.get("uneven"))
     lists = ((each.get("episode_list") or {}).get("fingerprint") for each in (ours, theirs))
     _same("list of episodes", *lists)
-    if all(known):
+    if all(known) and ours["episodes"] == theirs["episodes"]:
         _same("episodes' rows", *known)
 
 
+class _Figures(NamedTuple):
+    """The arguments of `estimate`, each with a row for each split."""
+
+    accuracies: Tensor
+    gaps: Tensor | None
+    influences: Tensor | None
+
+
 def _figures(
-    found: Result | Evaluation, wanted: str | None, data: Documents | None
-) -> tuple[Tensor, Tensor | None]:
-    """The accuracies and row gaps [splits,seeds,...], of the split with any `wanted` episodes."""
+    found: Result | Evaluation, episodes: int, wanted: str | None, data: Documents | None
+) -> _Figures:
+    """Those of the first `episodes`: of every split, or of the one with the `wanted` episodes."""
     if isinstance(found, Evaluation):
-        known, accuracies = [found.fingerprint], found.accuracies.cpu()[None, None]
-        gaps = None if found.row_gaps is None else found.row_gaps[None, None]
+        known, gaps = [found.fingerprint], found.row_gaps
+        gaps = None if gaps is None else gaps[None, None]
+        figures = _Figures(found.accuracies.cpu()[None, None], gaps, found.influences())
     else:
-        accuracies, gaps = found.accuracies, row_gaps(found.record.get("row_gaps"))
+        # Influences from all of its episodes hold too, though with a wider interval.
+        whole, gaps = found.accuracies.shape[-1], row_gaps(found.record.get("row_gaps"))
+        influences = found.influences.get(episodes, found.influences.get(whole))
+        figures = _Figures(found.accuracies[..., :episodes], gaps, influences)
+        if wanted is not None:  # it has no fingerprint of fewer
+            _same("the number of episodes", whole, episodes)
         known = [] if wanted is None else _fingerprints(found.summary, data)
     if wanted is None:
-        return accuracies, gaps
+        return figures
     if wanted not in known:
         raise InputError(
             f"these results cannot be paired: their episodes have other rows ({wanted} and "
             f"{', '.join(known)}); both need the same labels, classes, sizes, seed and start"
         )
     split = known.index(wanted)
-    return accuracies[split, None], None if gaps is None else gaps[split, None]
+    accuracies, gaps, influences = figures
+    others = (None if each is None else each[split, None] for each in (gaps, influences))
+    return _Figures(accuracies[split, None], *others)
 
 
 def _fingerprints(held: Summary, data: Documents | None) -> list[str]:
@@ -197,6 +226,9 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
             if held is not None:
                 with storage.atomic_write(folder / result.record[key], "wb") as file:
                     np.save(file, held.numpy())
+        if arrays := {str(count): each.numpy() for count, each in result.influences.items()}:
+            with storage.atomic_write(folder / result.record["influences_file"], "wb") as file:
+                np.savez_compressed(file, **arrays)
     with storage.atomic_write(folder / RESULTS_FILE) as file:
         file.write(json.dumps(to_json(results), indent=2, allow_nan=False) + "\n")
 
@@ -207,6 +239,10 @@ def load_results(folder: storage.PathLike) -> list[Result]:
 
     def figures(name: str) -> Tensor:
         return torch.from_numpy(np.load(Path(folder, name)))
+
+    def influences(name: str) -> dict[int, Tensor]:
+        with np.load(Path(folder, name)) as arrays:
+            return {int(count): torch.from_numpy(each) for count, each in arrays.items()}
 
     path = Path(folder, RESULTS_FILE)
     saved = read_json(path)
@@ -220,10 +256,11 @@ def load_results(folder: storage.PathLike) -> list[Result]:
                 record,
                 figures(record["accuracies_file"]),
                 aurocs=figures(record["aurocs_file"]) if record.get("aurocs_file") else None,
+                influences=influences(name) if (name := record.get("influences_file")) else {},
             )
             for record in saved["results"]
         ]
     except InputError:
         raise
-    except (KeyError, TypeError, OSError, ValueError, EOFError) as error:
+    except (KeyError, TypeError, OSError, ValueError, EOFError, BadZipFile) as error:
         raise InputError(f"{path} is damaged or incomplete: {error}") from error

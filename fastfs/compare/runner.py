@@ -1,24 +1,26 @@
 """Runs a plan, and gathers each model's runs into its result."""
 
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fastfs import storage
 from fastfs.arguments import as_device, checks_types
 from fastfs.compare.plan import Plan
 from fastfs.compare.reports import REPORTS, write_reports
 from fastfs.compare.results import Result, Summary, difference, row_gaps
+from fastfs.episodes import Evaluation
 from fastfs.episodes.evaluation.statistics import Estimate, estimate
 from fastfs.episodes.ranks import Ranks
 from fastfs.errors import InputError
 from fastfs.experiments.records import figure
 from fastfs.experiments.runs import Runner
 from fastfs.experiments.settings import named_files
-from fastfs.experiments.study import Study, refuse_repeats
+from fastfs.experiments.study import Job, Study, refuse_repeats
 from fastfs.experiments.testing import Progress, class_details, conditions
 from fastfs.experiments.trials import Trial
 from fastfs.fingerprints import fingerprint_json
@@ -94,19 +96,25 @@ def _results(
 ) -> list[Result]:
     """The results of all models on one task, with the differences between them."""
     found = {name: _result(study, name, trials, tested, exported) for name in study.models}
-    fingerprints = [trial.sampler().fingerprint(0, trial.episodes) for trial in trials]
+    fingerprints = {
+        count: [trial.sampler().fingerprint(0, count) for trial in trials]
+        for count in set(study.episodes.values())
+    }
+    for result in found.values():
+        result.record["episode_fingerprints"] = fingerprints[result.record["episodes"]]
     best = max(found.values(), key=lambda each: each.record["accuracy"] or 0)
     baseline = found[study.baseline]
     for result in found.values():
         record = result.record
-        record["episode_fingerprints"] = fingerprints
         if result is not best:
             record["from_best"] = {"best": best.record["name"], **_plain(difference(result, best))}
         if result is not baseline:
             gap = _plain(difference(result, baseline))
             record["difference"] = {"baseline": study.baseline, **gap}
             if result.aurocs is not None and baseline.aurocs is not None:
-                record["auroc"]["difference"] = _plain(estimate(result.aurocs - baseline.aurocs))
+                shared = min(record["episodes"], baseline.record["episodes"])
+                gains = result.aurocs[..., :shared] - baseline.aurocs[..., :shared]
+                record["auroc"]["difference"] = _plain(estimate(gains))
     return list(found.values())
 
 
@@ -114,19 +122,22 @@ def _result(
     study: Study, name: str, trials: list[Trial], tested: dict[str, Any], exported: bool
 ) -> Result:
     jobs = study.jobs(name, trials)
-    runs, tests = zip(*(tested[job.key] for job in jobs), strict=True)
+    runs, tests = zip(*(tested[job.name] for job in jobs), strict=True)
     accuracies = torch.stack([each.accuracies.cpu() for each in tests])
     accuracies = accuracies.unflatten(0, (len(trials), -1))
     kept = [each.aurocs.cpu() for each in tests if each.aurocs is not None]
     aurocs = torch.stack(kept).view_as(accuracies) if kept else None
     each_run = (each.row_gaps for each in runs)
     gaps = [[next(each_run) for _ in seeds] for seeds in study.seeds] if runs[0].row_gaps else None
-    figures = _plain(estimate(accuracies, row_gaps(gaps)))
-    stem = f"accuracies/{fingerprint_json([[job.key for job in jobs], trials[0].episodes])}"
+    episodes = study.episodes[name]
+    counts = {min(count, episodes) for count in study.episodes.values()}  # shared with another
+    influences = {count: _influences(jobs, tests, len(trials), count) for count in sorted(counts)}
+    figures = _plain(estimate(accuracies, row_gaps(gaps), influences[episodes]))
+    stem = f"accuracies/{fingerprint_json([[job.key for job in jobs], episodes])}"
     summary = Summary(
         name=name,
         dataset=study.name,
-        **conditions(study.models[name], trials[0]),
+        **conditions(study.models[name], jobs[0].trial),
         **class_details(trials, accuracies, tests),
         accuracy=figures.pop("mean"),
         **figures,
@@ -142,10 +153,21 @@ def _result(
         backend=backends.listed(each.backend for each in runs) or "",
         accuracies_file=f"{stem}.npy",
         aurocs_file=None if aurocs is None else f"{stem}.aurocs.npy",
+        influences_file=f"{stem}.influences.npz",
         predictions_files=[job.predictions_file for job in jobs] if exported else None,
     )
     record = {"name": name, "dataset": study.name} | asdict(summary)  # the names come first
-    return Result(record, accuracies, aurocs=aurocs)
+    return Result(record, accuracies, aurocs=aurocs, influences=influences)
+
+
+def _influences(jobs: list[Job], tests: Sequence[Evaluation], splits: int, episodes: int) -> Tensor:
+    """The rows' influences [splits, 2, rows] on the first `episodes`, averaged over the seeds."""
+    found = (
+        replace(test, sampler=job.trial.sampler(), transductive=job.fitting.method.transductive)
+        for job, test in zip(jobs, tests, strict=True)
+    )
+    each_run = [each for test in found if (each := test.influences(episodes)) is not None]
+    return torch.cat(each_run).unflatten(0, (splits, -1)).mean(1)
 
 
 def _plain(found: Estimate) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 from fastfs.compare.results import Summary
-from fastfs.experiments.records import describe_sizes, describe_uneven, span
+from fastfs.experiments.records import decimals, describe_sizes, describe_uneven, points, span
 from fastfs.rendering import printable
 from fastfs.rendering.tables import (
     BEST,
@@ -16,15 +16,12 @@ from fastfs.rendering.tables import (
     LEVEL,
     SIGNIFICANT,
     Table,
-    latex,
-    markdown,
-    terminal,
 )
 from fastfs.text import write_csv
 
 _FIGURES = ("ci95", "ci95_episodes", "sd_episodes", "sd_seeds", "sd_splits")
 # The records of one table agree in these.
-_SHARED = ("dataset", "splits", "training_seeds", "episodes", "query", "uneven", "episode_list")
+_SHARED = ("dataset", "splits", "training_seeds", "query", "uneven", "episode_list")
 
 
 def grouped(records: Iterable[Summary], *keys: str) -> list[list[Summary]]:
@@ -45,7 +42,7 @@ def comparisons(records: Iterable[Summary], *keys: str) -> list[list[Summary]]:
     for record in records:
         baseline = record.difference["baseline"] if record.difference else record.name
         shared = [baseline, record.data["fingerprint"], len((record.row_gaps or [[[]]])[0][0])]
-        shared += attrgetter(*_SHARED, *keys)(record)
+        shared += [record.influences_file is None, *attrgetter(*_SHARED, *keys)(record)]
         cell = (table := repr(shared), record.name, record.way, record.shot)
         repeats[cell] += 1
         groups.setdefault((table, repeats[cell]), []).append(record)
@@ -54,8 +51,14 @@ def comparisons(records: Iterable[Summary], *keys: str) -> list[list[Summary]]:
 
 def method_name(record: Summary, *, cap: bool = True) -> str:
     name = record.name + (" (transductive)" if record.transductive else "")
+    name += " (class names)" if record.reads_class_names else ""
     name += " (untrained)" if record.tests_untrained else ""
     return name + (CAPPED if cap and record.capped else "")
+
+
+def row_name(records: Sequence[Summary]) -> str:
+    """A method's name in a row that has several of its results."""
+    return method_name(max(records, key=lambda each: each.tests_untrained), cap=False)
 
 
 def task_name(record: Summary) -> str:
@@ -65,7 +68,8 @@ def task_name(record: Summary) -> str:
 def percent(value: float | None, interval: float | None = None, *, sign: str = "") -> str:
     if value is None:
         return "n/a"
-    return f"{100 * value:{sign}.2f}" + ("" if interval is None else f" ± {100 * interval:.2f}")
+    text = f"{100 * value:{sign}.{decimals(interval)}f}"
+    return text if interval is None else f"{text} ± {points(interval)}"
 
 
 def interval(figures: Mapping[str, Any]) -> float | None:
@@ -74,9 +78,11 @@ def interval(figures: Mapping[str, Any]) -> float | None:
 
 
 def significant(gap: Mapping[str, Any] | None) -> bool | None:
-    """Whether a paired difference's interval leaves out zero; None if it has no interval."""
-    half = None if gap is None else interval(gap)
-    return None if gap is None or half is None else abs(gap["mean"]) > half
+    """Whether a paired difference's interval for new rows leaves out zero; None if not known."""
+    if gap is None or (half := interval(gap)) is None:
+        return None
+    beyond = abs(gap["mean"]) > half
+    return None if beyond and gap.get("ci95_rows") is None else beyond
 
 
 def accuracy(record: Summary) -> str:
@@ -107,12 +113,11 @@ def scope(records: Sequence[Summary]) -> str:
     covered = [f"{count} {what}s" for what, count in counts.items() if count > 1]
     # Each split has its own seeds, so several splits cover seeds as well.
     fixed = [what for what, count in counts.items() if count == counts["class split"] == 1]
-    text = " x ".join([f"95% intervals over {first.episodes:,} episodes", *covered])
+    text = " x ".join([f"95% intervals over {_episodes(records)}", *covered])
     text += f", for one {' and one '.join(fixed)}." if fixed else "."
-    if first.row_gaps:
-        text += f" They cover new rows too, from {len(first.row_gaps[0][0])} resamples."
-    else:
-        text += " They hold for these rows only."
+    text += _rows_scope(records)
+    if len({record.episodes for record in records}) > 1:
+        text += " A paired difference is over the episodes that both methods had."
     if first.episode_list:
         text += f" The episodes are those of {first.episode_list['name']}."
     elif first.uneven:
@@ -127,11 +132,40 @@ def scope(records: Sequence[Summary]) -> str:
     return text
 
 
+def _episodes(records: Sequence[Summary]) -> str:
+    """The first method's number of episodes, and any other's own."""
+    usual = records[0].episodes
+    others = {each.name: each.episodes for each in records if each.episodes != usual}
+    own = ", ".join(f"{count:,} for {name}" for name, count in others.items())
+    return f"{usual:,} episodes" + (f" ({own})" if own else "")
+
+
+def _rows_scope(records: Sequence[Summary]) -> str:
+    """Whether the intervals hold for new rows, and why not where they do not."""
+    first, solved = records[0], [each for each in records if each.ci95 is not None]
+    unknown = dict.fromkeys(each.name for each in solved if each.ci95_rows is None)
+    if not (first.row_gaps or first.influences_file):
+        return (
+            " They hold for these rows only, so no difference gets a star. An older fastfs stored "
+            "these results; compare again for intervals that cover new rows."
+        )
+    if not unknown:
+        how = f", from {len(first.row_gaps[0][0])} resamples" if first.row_gaps else ""
+        return f" They cover new rows too{how}."
+    return (
+        f" Those of {', '.join(unknown)} hold for these rows only, so their differences get no "
+        "star. To cover new rows, a class needs two rows more than the shot, or for a "
+        "transductive method one more than an episode takes from it."
+    )
+
+
 def marks(records: Sequence[Summary]) -> str:
     """What a table of `records` says of the marks on its methods."""
     text = ""
     if any(record.transductive for record in records):
         text += " A transductive method sees the episode's other queries."
+    if any(record.reads_class_names for record in records):
+        text += " A method marked (class names) reads the names of the episode's classes."
     if any(record.tests_untrained for record in records):
         text += (
             " An untrained method was tested with its starting weights in at least one run: it "
@@ -145,8 +179,7 @@ def marks(records: Sequence[Summary]) -> str:
 def accuracy_table(records: Sequence[Summary]) -> Table:
     """One data set's methods, with two columns for each task."""
     header, methods = ["Method"], grouped(records, "name")
-    named = (max(group, key=lambda each: each.tests_untrained) for group in methods)
-    rows, styles = [[method_name(each, cap=False)] for each in named], {}
+    rows, styles = [[row_name(group)] for group in methods], {}
     for task in grouped(records, "way", "shot"):
         by_name = {each.name: each for each in task}
         for place, group in enumerate(methods):
@@ -171,8 +204,7 @@ def auroc_table(records: Sequence[Summary]) -> Table | None:
         ["Method", "Task", "AUROC", "Paired difference"],
         rows,
         "The chance that a seen class's query has a higher top logit than an unseen class's. "
-        f"Its intervals hold for these rows only, and {SIGNIFICANT} marks one that "
-        "leaves out zero.",
+        "Its intervals hold for these rows only, so no difference gets a star.",
     )
 
 
@@ -203,10 +235,14 @@ def variation_table(records: Sequence[Summary]) -> Table | None:
     if len(records[0].training_seeds[0]) == len(records[0].splits) == 1:
         return None
     spreads = attrgetter("sd_episodes", "sd_seeds", "sd_splits", "ci95_episodes")
+
+    def cells(record: Summary) -> list[str]:
+        return ["n/a" if each is None else points(each) for each in spreads(record)]
+
     return Table(
         f"{records[0].dataset}: sources of variation, points",
         ["Method", "Task", "Episode", "Seed", "Split", "Episodes only"],
-        [[method_name(each), task_name(each), *map(percent, spreads(each))] for each in records],
+        [[method_name(each), task_name(each), *cells(each)] for each in records],
         "Standard deviations of one episode, one training seed and one class split; then the 95% "
         "interval over episodes alone. More episodes narrow only that part of the interval.",
     )
@@ -233,18 +269,11 @@ def csv(records: Sequence[Summary]) -> str:
     return spreadsheet(list(rows[0]), [list(row.values()) for row in rows]) if rows else ""
 
 
-FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
-    "table": lambda records: "\n".join(map(terminal, tables(records, "way", "shot"))),
-    "markdown": lambda records: "\n".join(map(markdown, tables(records))),
-    "latex": lambda records: "\n".join(map(latex, tables(records))),
-    "csv": csv,
-}
-
-
 def flags(record: Summary) -> dict[str, bool]:
     """A CSV file's columns for the marks on a method."""
     return {
         "transductive": record.transductive,
+        "class_names": record.reads_class_names,
         "capped": record.capped,
         "untrained": record.tests_untrained,
     }

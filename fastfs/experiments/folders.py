@@ -39,6 +39,7 @@ from fastfs.fingerprints import fingerprint_json
 from fastfs.methods.checksums import software
 from fastfs.methods.registry import Method
 from fastfs.overwriting import check_outputs
+from fastfs.text.splits import only_split
 
 _CHECKPOINT = "checkpoint.safetensors"
 # Two cores take about 15 s over this many. Compiling a GPU's kernels takes longer than that.
@@ -162,10 +163,8 @@ def _trial_like_training(
 
 
 def _only_trial(data: DataEntry, method: Method, task: Task | None = None) -> Trial:
-    ((trial, *others),) = open_trials(data, method.needs_text, task)
-    if others:
-        raise InputError(f"{data.splits} holds {len(others) + 1} splits, and this takes one")
-    return trial
+    (trials,) = open_trials(data, method.needs_text, task)
+    return only_split(trials, data.splits)
 
 
 def _quicker_on_cpu(method: Method, trial: Trial, schedule: Schedule) -> bool:

@@ -35,8 +35,9 @@ class Record:
     head: dict[str, Any] = field(default_factory=dict)  # the settings given; a list was swept
     code: str | None = None  # a fingerprint of the user's own code
     sees_other_queries: bool = False
+    reads_class_names: bool = False
     untrained: bool | None = None  # a run tested the weights that it started from
-    ci95_rows: float | None = None  # with resamples
+    ci95_rows: float | None = None  # for new rows of the test classes too
     episode_list: dict[str, Any] | None = None  # its name and fingerprint, if none were drawn
     confusions: list[dict[str, Any]] | None = None
     class_accuracies: list[dict[str, Any]] | None = None
@@ -64,18 +65,28 @@ class Run(Record):
         found = asdict(self).items()
         return {key: value for key, value in found if value is not None or key not in optional}
 
+    def notes(self) -> list[str]:
+        """Internal: what a comparison's table would mark the model for, as sentences."""
+        notes = {
+            "The model sees the episode's other queries.": self.sees_other_queries,
+            "The model reads the classes' names.": self.reads_class_names,
+            UNTRAINED: self.untrained,
+        }
+        return [text for text, holds in notes.items() if holds]
+
     def __str__(self) -> str:
-        interval = "" if self.ci95 is None else f" +/- {100 * self.ci95:.2f} (95% interval)"
+        digits = decimals(self.ci95)
+        interval = "" if self.ci95 is None else f" +/- {points(self.ci95)} (95% interval)"
         unsolved = f"; {self.unsolved:,} could not be solved" if self.unsolved else ""
         what = f"{describe_sizes(self.way, self.shot)} accuracy on {self.part} classes"
-        text = f"{what}: {self.accuracy:.2%}{interval} over {self.episodes:,} episodes{unsolved}"
-        if self.untrained:
-            text += f"\n{UNTRAINED}"
+        text = f"{what}: {self.accuracy:.{digits}%}{interval} over {self.episodes:,} episodes"
+        text += unsolved + "".join(f"\n{note}" for note in self.notes())
         if self.ci95_rows is not None:
-            text += f"\nFor new rows of these classes, it is +/- {100 * self.ci95_rows:.2f}."
+            text += f"\nFor new rows of these classes, it is +/- {points(self.ci95_rows)}."
         if self.auroc is not None:
-            width = "" if self.auroc_ci95 is None else f" +/- {100 * self.auroc_ci95:.2f}"
-            text += f"\nAUROC of seen classes against unseen ones: {self.auroc:.2%}{width}"
+            digits = decimals(self.auroc_ci95)
+            width = "" if self.auroc_ci95 is None else f" +/- {points(self.auroc_ci95)}"
+            text += f"\nAUROC of seen classes against unseen ones: {self.auroc:.{digits}%}{width}"
         if self.uneven and self.part != "listed":
             text += f"\nAn episode has {describe_uneven(self.uneven)}."
         return text
@@ -93,6 +104,16 @@ def stopped_at_cap(training: Mapping[str, Any] | None) -> bool:
 def figure(value: float) -> float | None:
     """A number as JSON can hold it, with None for NaN."""
     return None if math.isnan(value) else value
+
+
+def decimals(interval: float | None) -> int:
+    """How many decimals a percentage needs for its `interval` to show: two, or more below 0.01."""
+    return 2 if not interval or interval >= 1e-4 else min(-math.floor(math.log10(interval)) - 1, 8)
+
+
+def points(interval: float) -> str:
+    """An interval in percentage points. It reads as zero only if nothing varied at all."""
+    return f"{100 * interval:.{decimals(interval)}f}" if interval else "0"
 
 
 def span(size: int | Sequence[int]) -> int | str:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from fastfs import storage
 from fastfs.episodes import Evaluation
 from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.evaluation.influence import Answers
 from fastfs.episodes.evaluation.journals import Journals
 from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
@@ -44,7 +45,7 @@ class Runner:
     done: int = 0
 
     def run(self, jobs: dict[str, Job]) -> dict[str, Any]:
-        """Give each job's result by its key; only the first rank has them all.
+        """Give each job's result by its name; only the first rank has them all.
 
         `jobs` is emptied on the way, to free their memory.
         """
@@ -59,7 +60,7 @@ class Runner:
             own = self._train(wave[self.ranks.rank]) if self.ranks.rank < len(wave) else None
             for owner, job in enumerate(wave):
                 model = self._shared(job, owner, own if owner == self.ranks.rank else None)
-                tested[job.key] = self._test(job, model)
+                tested[job.name] = self._test(job, model)
                 self._note("", finished=1)
         return tested
 
@@ -102,7 +103,7 @@ class Runner:
         if journal is not None and self.ranks.first:
             with storage.atomic_write(_record_file(job, journal)) as kept:
                 json.dump(run.to_json() | {"predictions": file and checksum([file])}, kept)
-        return run, replace(found, sampler=None)
+        return run, replace(found, sampler=None)  # which would hold its rows
 
     def _kept(self, job: Job) -> Tested | None:
         """Read the result of a job that was finished before, with any predictions intact."""
@@ -111,13 +112,14 @@ class Runner:
             return None
         counts = ClassCounts(len(trial.documents.labels.unique()))
         found = torch.empty(trial.episodes, 1 + bool(trial.task.unseen), dtype=torch.float32)
-        if Journals(journal, Ranks()).restore(found, counts) < len(found):
+        answers = Answers(trial.sampler(), trial.episodes)
+        if Journals(journal, Ranks(), counts, answers).restore(found) < len(found):
             return None
         with suppress(InputError, OSError, KeyError, msgspec.ValidationError):  # then do it again
             stored = read_json(_record_file(job, journal))
             run = msgspec.convert(stored, Run)
             if file is None or stored["predictions"] == checksum([file]):
-                return run, Evaluation(*found.unbind(1), counts=counts)
+                return run, Evaluation(*found.unbind(1), counts=counts, correct=answers.correct)
         return None
 
     def _journal(self, job: Job) -> Journal | None:

@@ -13,6 +13,7 @@ from fastfs.methods.inputs import Inputs
 from fastfs.methods.registry import Method
 from fastfs.methods.user.adapters import as_method
 from fastfs.text import Documents
+from fastfs.text.splits import file_and_fold
 
 FILE_KEYS = ("path", "vectors", "encoder", "features", "splits", "groups", "episode_list")
 # Fields of a recipe that may also stand beside it, as keys and flags of their own.
@@ -44,6 +45,7 @@ class ModelSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     batch_size: _Count | None = None
     learning_rate: float | list[float] | None = None
     patience: _Count | None = None
+    episodes: _Count | None = None  # of the test; two models are paired on those that both have
 
 
 class ModelEntry(ModelSettings, kw_only=True):
@@ -65,7 +67,6 @@ class DataSettings(ModelSettings, kw_only=True):
     unseen: _Natural | None = None
     groups: Any = None  # a column or a file; in Python also an array [rows]
     skip_small: bool | None = None
-    episodes: _Count | None = None
     episode_list: str | None = None  # a file of test episodes, which then sets their sizes
     resamples: _Natural | None = None
     seeds: _Count | None = None
@@ -99,7 +100,7 @@ def named_files(data: DataEntry, *models: ModelEntry) -> list[str]:
     """Whatever the settings give as text that may name a file, which is then read."""
     values = [value for each in (data, *models) for value in given(each, *FILE_KEYS).values()]
     listed = data.splits if isinstance(data.splits, list) else []
-    return [each for each in (*values, *listed) if isinstance(each, str)]
+    return [file_and_fold(each)[0] for each in (*values, *listed) if isinstance(each, str)]
 
 
 def open_inputs(settings: ModelSettings, documents: Documents, device: torch.device) -> Inputs:

@@ -32,12 +32,16 @@ class Job:
         """Jobs with the same key have the same accuracy on each episode."""
         return fingerprint_json([self.fitting.key, self.trial.key])
 
+    @cached_property
+    def name(self) -> str:
+        """Jobs with the same name have the same result: the same key, and as many episodes."""
+        return fingerprint_json([self.key, self.trial.episodes])
+
     @property
     def predictions_file(self) -> str:
         """Its name in the comparison's folder. Other settings give another."""
-        run = fingerprint_json([self.key, self.trial.episodes])
         method = _stem(self.fitting.method.name.replace("+", "-"))
-        return f"predictions/{_stem(self.dataset)}-{_sizes(self.trial)}-{method}-{run}.csv"
+        return f"predictions/{_stem(self.dataset)}-{_sizes(self.trial)}-{method}-{self.name}.csv"
 
     def __str__(self) -> str:
         sizes = describe_sizes(self.trial.task.way, self.trial.task.shot)
@@ -69,12 +73,14 @@ class Study:
         ]
         names = [entry.name or method.name for entry, method in pairs]
         refuse_repeats(names, "models")
+        # Each model's number of test episodes.
+        self.episodes = {name: models[i].episodes or first.episodes for i, name in enumerate(names)}
         self.baseline = _baseline(data, names)
         self._device = device
         self._inputs: dict[tuple[Any, ...], Inputs] = {}
         self.models = {name: self._opened(name, *pairs[i]) for i, name in enumerate(names)}
         for trial in chain(*self.trials):
-            trial.check()
+            self._longest(trial).check()
             self.models = {name: self._examined(name, trial) for name in names}
             training = (each for each in self.models.values() if each.trains)
             for trained in {each.schedule: each for each in training}.values():
@@ -87,21 +93,25 @@ class Study:
         for trial, seeds in zip(trials, self.seeds, strict=True):
             for seed in seeds if seeded else [trial.seed] * len(seeds):
                 fitting = replace(model, task=trial.task, split=trial.split, seed=seed)
-                jobs.append(Job(self.name, fitting, trial))
+                jobs.append(Job(self.name, fitting, replace(trial, episodes=self.episodes[name])))
         return jobs
 
     def all_jobs(self) -> dict[str, Job]:
-        """Every model's runs by their keys, so that those which cannot differ are done once."""
+        """Every model's runs by their names, so that those which cannot differ are done once."""
         each_task = (self.jobs(name, trials) for name in self.models for trials in self.trials)
-        return {job.key: job for job in chain(*each_task)}
+        return {job.name: job for job in chain(*each_task)}
 
     def episode_files(self) -> dict[str, Trial]:
         """Each trial, by the name of its file in the comparison's folder."""
         return {
-            f"episodes/{_stem(self.name)}-split{number}-{_sizes(trial)}.jsonl": trial
+            f"episodes/{_stem(self.name)}-split{number}-{_sizes(trial)}.jsonl": self._longest(trial)
             for trials in self.trials
             for number, trial in enumerate(trials)
         }
+
+    def _longest(self, trial: Trial) -> Trial:
+        """The trial with every episode that some model is tested on."""
+        return replace(trial, episodes=max(self.episodes.values()))
 
     def _opened(self, name: str, entry: ModelEntry, method: Method) -> Fitting:
         """Open a model's inputs. Models that read the same share them, so they are encoded once."""

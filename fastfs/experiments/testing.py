@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,11 @@ def evaluate_run(
             sharded=sharded,
             journal=journal,
             by_class=by_class,
+            by_row=True,
             predictions=receive,
             resamples=trial.resamples,
         )
+    found = replace(found, transductive=model.method.transductive)
     aurocs = None if found.aurocs is None else Evaluation(found.aurocs)
     run = Run(
         **conditions(model, trial),

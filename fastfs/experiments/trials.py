@@ -13,9 +13,8 @@ from fastfs.errors import InputError
 from fastfs.experiments import lists
 from fastfs.experiments.settings import DataEntry, given
 from fastfs.experiments.task import Groups, Task
-from fastfs.text import ClassSplit, Documents, labels_only, read_documents, read_split
-from fastfs.text.splits import PARTS
-from fastfs.text.streams import read_json
+from fastfs.text import ClassSplit, Documents, labels_only, read_documents
+from fastfs.text.splits import PARTS, read_folds
 
 _TASK_KEYS = ("query", "queries", "dirichlet", "unseen", "groups")
 
@@ -149,16 +148,9 @@ def _read_splits(named: Any, documents: Documents) -> list[ClassSplit]:
     """Open one split, or those of a JSON file that holds a list or a table of several."""
     if isinstance(named, Mapping):
         return [_split(named)]
-    if not os.path.isfile(named):
-        every = named.lower() == "all"  # the split that has only test classes
-        return [ClassSplit([], [], documents.classes) if every else read_split(named)]
-    folds = read_json(named)
-    if isinstance(folds, dict) and folds and not folds.keys() & set(PARTS):
-        folds = list(folds.values())
-    try:
-        return [_split(fold) for fold in (folds if folds and isinstance(folds, list) else [folds])]
-    except InputError as error:
-        raise InputError(f"{named}: {error}") from None
+    if named.lower() == "all" and not os.path.isfile(named):  # it has only test classes
+        return [ClassSplit([], [], documents.classes)]
+    return read_folds(named, _split)
 
 
 def _split(parts: Any) -> ClassSplit:

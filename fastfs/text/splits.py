@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 from fastfs.arguments import as_list, at_least, checks_types
 from fastfs.errors import InputError
@@ -17,6 +18,7 @@ from fastfs.text.streams import read_json
 from fastfs.text.tables.columns import listed
 
 PARTS = ("train", "val", "test")
+_Fold = TypeVar("_Fold")
 
 # Bao et al. (2020), as label ids in the authors' files: classes, validation, test. The rest train.
 _PUBLISHED: dict[str, tuple[int, Sequence[int], Sequence[int]]] = {
@@ -110,19 +112,49 @@ def _places(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
 def read_split(path_or_name: PathLike) -> ClassSplit:
     """The `ClassSplit` in a JSON file, or a published one by name.
 
-    See docs/data.md#class-splits for the format and the names.
+    Of a file with several folds, `"folds.json:2"` is the second. See docs/data.md#class-splits for
+    the format and the names.
     """
-    name = os.fspath(path_or_name)
+    return only_split(read_folds(path_or_name, ClassSplit.from_dict), path_or_name)
+
+
+def only_split(folds: Sequence[_Fold], name: Any) -> _Fold:
+    """The one fold that `name` gave; or else say how to choose one."""
+    if len(folds) > 1:
+        raise InputError(
+            f"{name} holds {len(folds)} splits, and this takes one; choose it as in {name}:1"
+        )
+    return folds[0]
+
+
+def file_and_fold(name: str) -> tuple[str, str]:
+    """Part "folds.json:2" into the file and ":2". Any other name has no such ending."""
+    found = re.fullmatch(r"(.*\.json)(:[^:/\\]+)", name, re.IGNORECASE)
+    return (found[1], found[2]) if found and not os.path.isfile(name) else (name, "")
+
+
+def read_folds(path_or_name: PathLike, parse: Callable[[Any], ClassSplit]) -> list[ClassSplit]:
+    """A published split, or a JSON file's: one split, or a list or a table of several folds.
+
+    FILE:FOLD gives one fold alone, by its key in the table or by its number from 1.
+    """
+    name, fold = file_and_fold(os.fspath(path_or_name))
     if name.lower() in _PUBLISHED and not os.path.isfile(name):
         count, val, test = _PUBLISHED[name.lower()]
-        return ClassSplit(set(range(count)) - {*val, *test}, val, test)
+        return [ClassSplit(set(range(count)) - {*val, *test}, val, test)]
     if not os.path.exists(name):
         raise InputError(f"{name} is neither a file nor a split's name ({', '.join(_PUBLISHED)})")
-    parts = read_json(name)
+    held, keyed = read_json(name), {}
+    if isinstance(held, dict) and held and not held.keys() & set(PARTS):
+        held, keyed = list(held.values()), held
+    folds = held if held and isinstance(held, list) else [held]
+    known = {str(number): each for number, each in enumerate(folds, 1)} | keyed
+    if fold and fold[1:] not in known:
+        raise InputError(f"{name} has no fold {fold[1:]!r}; it has {listed([*(keyed or known)])}")
     try:
-        return ClassSplit.from_dict(parts)
+        return [parse(each) for each in ([known[fold[1:]]] if fold else folds)]
     except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+        raise InputError(f"{name}: {error}") from None
 
 
 @checks_types

@@ -150,7 +150,7 @@ def test_evals_tables_mark_the_step_cap_and_a_transductive_head(command):
     settings = "--vectors vectors.txt --splits splits.json --model cnn+soft-kmeans --query 2"
     command(f"train data.jsonl {settings} --shot 1 --max-steps 1 --episodes 2 --out model")
     printed = command("eval model data.jsonl --episodes 2 --details")
-    assert printed.count("step cap") == printed.count("other queries") == 2
+    assert printed.count("step cap") == 2 and printed.count("other queries") == 3
 
 
 def test_a_split_by_class_names_may_not_train_on_a_lists_classes(command):

@@ -12,7 +12,7 @@ import torch
 from commands import untimed
 
 from fastfs import EpisodeSampler, InputError, evaluate, text
-from fastfs.compare import Plan, Result, difference, load_results, page, run, table, tables
+from fastfs.compare import Plan, Result, difference, load_results, page, reports, run, table
 
 TESTS = Path(__file__).parents[1]
 VERSION_1 = TESTS / "cli" / "fixtures" / "comparison-v1"
@@ -83,10 +83,12 @@ def test_an_evaluation_is_paired_with_the_split_that_has_its_episodes(folder):
     found = difference(ours, stored)
     assert found.mean == pytest.approx(ours.mean - theirs.mean) == -difference(stored, ours).mean
     assert found.ci95_rows == difference(ours, theirs).ci95_rows >= found.ci95 > 0
-    for other, cause in ({"start": 1}, "other rows"), ({"episodes": 5}, "number of episodes"):
-        for baseline in (stored, theirs):
-            with pytest.raises(InputError, match=f"cannot be paired: .*{cause}"):
-                difference(evaluated("nearest", **other), baseline)
+    for baseline in (stored, theirs):
+        with pytest.raises(InputError, match=r"cannot be paired: .*other rows"):
+            difference(evaluated("nearest", start=1), baseline)
+        assert difference(evaluated("nearest", episodes=700), baseline).mean == found.mean
+    with pytest.raises(InputError, match=r"cannot be paired: .*number of episodes"):
+        difference(evaluated("nearest", episodes=5), stored)
 
 
 def test_a_result_without_fingerprints_is_paired_given_its_data(command):
@@ -133,13 +135,14 @@ def marked_rows():
             plain,
             name="top",
             accuracy=0.6,
-            difference=gap(0.1, baseline="low"),
+            difference=gap(0.1, baseline="low", ci95_rows=0.01),
             training=[None, run],
         ),
         replace(
             plain,
             name="near",
             model="avg+tim",
+            reads_class_names=True,
             accuracy=0.58,
             difference=gap(-0.02, baseline="low", ci95_rows=0.03),
             from_best=gap(-0.02, best="top", ci95_rows=0.03),
@@ -149,30 +152,32 @@ def marked_rows():
 
 
 def test_latex_marks_the_best_the_level_and_the_significant():
-    written = tables.FORMATS["latex"](marked_rows())
+    written = reports.FORMATS["latex"](marked_rows())
     assert written.split("\\midrule\n")[1].splitlines()[:3] == [
         r"low & 50.00 $\pm$ 1.00 & baseline \\",
         r"top & \textbf{60.00 $\pm$ 1.00\rlap{$^\dagger$}} & +10.00 $\pm$ 1.00\rlap{$^*$} \\",
-        r"near (transductive) & \underline{58.00 $\pm$ 1.00} & $-$2.00 $\pm$ 3.00 \\",
+        r"near (transductive) (class names) & \underline{58.00 $\pm$ 1.00} & $-$2.00 $\pm$ 3.00 \\",
     ]
     assert written.isascii() and "The best is bold. An underlined figure" in written
 
 
-def test_every_form_marks_the_capped_and_the_transductive():
+def test_every_form_marks_the_capped_the_transductive_and_those_that_read_names():
     rows = marked_rows()
-    forms = {name: form(rows) for name, form in (tables.FORMATS | {"page": page.html}).items()}
+    forms = {name: form(rows) for name, form in (reports.FORMATS | {"page": page.html}).items()}
     flat = list(csv.DictReader(forms.pop("csv").splitlines()))
     assert [[row[key] for key in ("capped", "transductive", "significant")] for row in flat] == [
         ["False", "False", ""],
         ["True", "False", "True"],
         ["False", "True", "False"],
     ]
-    assert all("step cap" in each and "near (transductive)" in each for each in forms.values())
+    assert [row["class_names"] for row in flat] == ["False", "False", "True"]
+    marks = ("step cap", "near (transductive) (class names)", "reads the names")
+    assert all(mark in each for each in forms.values() for mark in marks)
     assert "^ 60.00 +/- 1.00" in forms["table"] and forms["table"].isascii()
     assert "**60.00 ± 1.00†**" in forms["markdown"] and "*58.00 ± 1.00*" in forms["markdown"]
     assert '<td class="figure best">60.00 ± 1.00†' in forms["page"]
     seeds = [replace(each, training_seeds=[[0, 1]]) for each in rows]
-    assert "top†" in tables.FORMATS["markdown"](seeds).split("sources of variation")[1]
+    assert "top†" in reports.FORMATS["markdown"](seeds).split("sources of variation")[1]
 
 
 def test_results_share_a_table_only_if_its_note_holds_for_them_all():
@@ -186,7 +191,7 @@ def test_results_share_a_table_only_if_its_note_holds_for_them_all():
     first = results("ridge", "nearest", ways=[3, 4])
     assert count(first) == 1 and table([], "csv") == ""
     assert count(first + results("prototype", "nearest")) == 2  # another baseline
-    assert count(first + results("ridge", "prototype", episodes=8)[1:]) == 2
+    assert count(first + results("ridge", "prototype", query=2)[1:]) == 2
     assert count(first + results("ridge", head={"lam": 9})) == 2  # a name that comes twice
     written = table(results("ridge", ways=[3, 4], dirichlet=2), "latex")
     assert "has 9 queries" in written and "has 12 queries" in written

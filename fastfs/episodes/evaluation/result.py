@@ -11,6 +11,7 @@ from torch import Tensor
 from fastfs.arguments import at_least
 from fastfs.episodes.evaluation import statistics
 from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.evaluation.influence import row_influences
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.errors import InputError
 
@@ -41,6 +42,8 @@ class Evaluation:
     predictions: Tensor | None = None
     counts: ClassCounts | None = None
     row_gaps: Tensor | None = None  # [resamples]: half the difference between two halves' means
+    correct: Tensor | None = None  # [first episodes, queries]: whether each query was right
+    transductive: bool = False  # whether an answer depended on the episode's other queries
 
     @cached_property
     def auroc(self) -> float | None:
@@ -67,10 +70,19 @@ class Evaluation:
 
     @cached_property
     def ci95_rows(self) -> float:
-        """Like `ci95`, but it allows for new rows of these classes too. NaN without `resamples`."""
-        if self.row_gaps is None:
-            return math.nan
-        return math.hypot(self.ci95, statistics.of_rows(self.row_gaps[None, None], self.ci95))
+        """Like `ci95`, but it allows for new rows of these classes too.
+
+        It is NaN without `by_row` or `resamples`, and if a class has no row to spare.
+        """
+        gaps = None if self.row_gaps is None else self.row_gaps[None, None]
+        return math.hypot(self.ci95, statistics.of_rows(gaps, self.influences(), self.ci95))
+
+    def influences(self, episodes: int | None = None) -> Tensor | None:
+        """Internal: the rows' influences [1, 2, rows] on the mean of the first `episodes`."""
+        if self.correct is None:
+            return None
+        tested = self.correct, self.accuracies[:episodes], self._sampler(), self.start
+        return row_influences(*tested, self.transductive)[None]
 
     @cached_property
     def class_accuracies(self) -> dict[Any, float]:
@@ -108,7 +120,8 @@ class Evaluation:
         return self.counts
 
     def __repr__(self) -> str:
-        rows = "" if self.row_gaps is None else f"ci95_rows={self.ci95_rows:.4f}, "
+        unknown = self.row_gaps is None and self.correct is None
+        rows = "" if unknown else f"ci95_rows={self.ci95_rows:.4f}, "
         auroc = "" if self.auroc is None else f"auroc={self.auroc:.4f}, "
         return (
             f"Evaluation(mean={self.mean:.4f}, ci95={self.ci95:.4f}, {rows}{auroc}"

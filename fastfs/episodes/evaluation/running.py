@@ -13,6 +13,7 @@ from torch import Tensor
 from fastfs.arguments import at_least, checks_types
 from fastfs.episodes.batches import PADDING, VariableBatch
 from fastfs.episodes.evaluation.counts import ClassCounts
+from fastfs.episodes.evaluation.influence import Answers
 from fastfs.episodes.evaluation.journals import Journals
 from fastfs.episodes.evaluation.result import Evaluation
 from fastfs.episodes.evaluation.scoring import Scorer
@@ -22,6 +23,7 @@ from fastfs.episodes.ranks import Ranks
 from fastfs.episodes.resume import Journal
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.errors import InputError, InputTypeError
+from fastfs.nn.names import HEADS
 from fastfs.ops import backends
 
 # A function of a batch's first episode, the batch, and its predicted classes [count,queries].
@@ -47,6 +49,7 @@ def evaluate(
     sharded: bool = False,
     journal: Journal | None = None,
     by_class: bool = False,
+    by_row: bool = False,
     predictions: bool | Receiver = False,
     resamples: int = 0,
 ) -> Evaluation:
@@ -67,11 +70,13 @@ def evaluate(
     - `journal` is a `Journal`, from which a killed run with the same key carries on, unless it
       wants `predictions`.
     - `by_class` gives the result its `class_accuracies` and `confusions`.
+    - `by_row` gives the result `ci95_rows`, an interval that holds for new rows too. If your head
+      or model sees the other queries, give it the attribute `transductive = True` for that.
     - `predictions=True` keeps each query's predicted class in the result. A function
       `predictions(first, batch, predicted)` gets them instead, as [count, queries] for each
       `VariableBatch` in turn.
-    - `resamples` gives `ci95_rows`, from that many more evaluations on random halves of the rows.
-      `progress` counts their episodes too.
+    - `resamples` takes `ci95_rows` from that many more evaluations on random halves of the rows
+      instead. `progress` counts their episodes too.
 
     A head or a model of your own gets a batch of episodes, with each one's queries shuffled in an
     order that depends only on the seed and the episode. The `query_labels` of a `VariableBatch`
@@ -85,7 +90,7 @@ def evaluate(
         raise InputError("the sampler draws no query rows, so there is nothing to score")
     if resamples:
         sampler.halves(0)  # to refuse before the work
-    details = _Predictions(sampler, range(start, start + episodes), by_class, predictions)
+    details = _Predictions(sampler, range(start, start + episodes), by_class, by_row, predictions)
 
     with torch.no_grad(), evaluating(source), evaluating(head), backends.watch() as ran:
         ready = _prepared(source, head, lam, sampler)
@@ -101,6 +106,8 @@ def evaluate(
         predictions=details.kept,
         counts=details.counts,
         row_gaps=gaps,
+        correct=None if details.answers is None else details.answers.correct,
+        transductive=_is_transductive(source, head),
     )
     if result.unsolved:
         by = f" by the head {name_of(ready.head)}" if isinstance(ready, FixedFeatures) else ""
@@ -126,21 +133,40 @@ def _prepared(source: Any, head: str | Head, lam: float | None, sampler: Sampler
     return episode_model(source).for_evaluation(sampler)
 
 
+def _is_transductive(source: Any, head: str | Head) -> bool:
+    parts = source, HEADS[head] if isinstance(head, str) else head
+    return any(getattr(part, "transductive", False) for part in parts)
+
+
 class _Predictions:
     """What is kept or passed on of the queries' predicted classes."""
 
     def __init__(
-        self, sampler: Sampler, episodes: range, by_class: bool, predictions: bool | Receiver
+        self,
+        sampler: Sampler,
+        episodes: range,
+        by_class: bool = False,
+        by_row: bool = False,
+        predictions: bool | Receiver = False,
     ) -> None:
         self.start, self.every = episodes.start, bool(predictions)
         self.counts = ClassCounts(len(sampler.classes)) if by_class else None
+        self.answers = Answers(sampler, len(episodes)) if by_row else None
         self.receive, self.kept = predictions if callable(predictions) else None, None
         if self.every and self.receive is None:
             shape = len(episodes), sampler.queries
             self.kept = torch.empty(shape, dtype=torch.int32, device="cpu")
 
+    @property
+    def wanted(self) -> bool:
+        """Whether it needs those of any more episodes."""
+        unanswered = self.answers is not None and not self.answers.complete
+        return self.every or self.counts is not None or unanswered
+
     def add(self, first: int, batch: VariableBatch, slots: Tensor) -> None:
         place = first - self.start
+        if self.answers is not None and not self.answers.complete:
+            self.answers.include(place, slots == batch.query_labels)
         if self.counts is not None:
             known = max(self.counts.episodes - place, 0)  # from a journal
             self.counts.add(VariableBatch(*(each[known:] for each in batch)), slots[known:])
@@ -171,34 +197,31 @@ class _Evaluator:
         details: _Predictions | None = None,
     ) -> Tensor:
         """Each episode's accuracy, and its AUROC if it has one: [episodes, 1 or 2]."""
-        ranks = self.ranks
-        counts, every = (None, False) if details is None else (details.counts, details.every)
-        score = Scorer(self.model, sampler, counts is not None or every)
-        size = score.size
-        if score.takes_any_size:
-            size = ranks.agree(min(size, -(-episodes // ranks.count)))
-        size = self.batch_size or size
-        adapt = score.takes_any_size and self.batch_size is None and ranks.count == 1
-        device = score.sampler.device
+        details = details or _Predictions(sampler, range(start, start + episodes))
+        score = Scorer(self.model, sampler, details.wanted)
+        size, device = self._first_size(score, episodes), score.sampler.device
         found = torch.empty(episodes, score.figures, dtype=torch.float32, device=device)
-        journals = None if journal is None else Journals(journal, ranks)
-        done = 0 if journals is None else journals.restore(found, counts)
-        if every:
+        journals = journal and Journals(journal, self.ranks, details.counts, details.answers)
+        done = journals.restore(found) if journals else 0
+        if details.every:
             done = 0  # a journal keeps no predictions
         elif done < episodes:
             done -= done % size  # whole batches, as an unbroken run has them
         while done < episodes:
+            if score.width > score.figures and not details.wanted:  # a faster path may now do
+                score = Scorer(self.model, sampler, False)
+                size = self._first_size(score, episodes)
             began = time.perf_counter()
             part = self._next_part(score, start + done, episodes - done, size)
             figures, slots = part[:, : score.figures], part[:, score.figures :]
             found[done : done + len(part)] = figures
-            if details is not None and slots.numel():
+            if slots.numel():
                 batch = score.sample(start + done, len(part)).labelled()
                 details.add(start + done, batch, slots.long())
-            if journals is not None:
-                journals.write(done, figures, counts, last=done + len(part) == episodes)
+            if journals:
+                journals.write(done, figures, last=done + len(part) == episodes)
             done += len(part)
-            if adapt:
+            if score.takes_any_size and self.batch_size is None and self.ranks.count == 1:
                 size = _next_size(size, began, device)
             self.progress(self.before + done)
         self.before += episodes
@@ -214,6 +237,12 @@ class _Evaluator:
                 means.append(Evaluation(found[:, 0]).mean)
         pairs = torch.tensor(means, dtype=torch.float64, device="cpu").view(-1, 2)
         return (pairs[:, 0] - pairs[:, 1]) / 2
+
+    def _first_size(self, score: Scorer, episodes: int) -> int:
+        size = score.size
+        if score.takes_any_size:
+            size = self.ranks.agree(min(size, -(-episodes // self.ranks.count)))
+        return self.batch_size or size
 
     def _next_part(self, score: Scorer, first: int, left: int, size: int) -> Tensor:
         """Score a batch of `size`, or several on each rank, out of the `left` episodes.

@@ -42,12 +42,15 @@ def ci95(values: Tensor) -> float:
     return _half_width(values.double().var().item(), count) if count > 1 else math.nan
 
 
-def estimate(values: Tensor, row_gaps: Tensor | None = None) -> Estimate:
+def estimate(
+    values: Tensor, row_gaps: Tensor | None = None, influences: Tensor | None = None
+) -> Estimate:
     """Estimate the mean of accuracies, or of their differences, [splits, seeds, episodes].
 
     A split's seeds share its episodes, and splits are independent. The means of several splits
     hold every source of variation, so Student's interval over them is the whole interval.
-    `row_gaps` [splits, seeds, resamples] are those of each run's Evaluation.
+    What new rows add comes from each run's `row_gaps` [splits, seeds, resamples], or else from
+    each split's `influences` [splits, 2, rows].
     """
     splits = [_one_split(grid) for grid in values]
     count, means = len(splits), torch.tensor([split.mean for split in splits], dtype=torch.float64)
@@ -58,7 +61,7 @@ def estimate(values: Tensor, row_gaps: Tensor | None = None) -> Estimate:
         mean=means.mean().item(),
         ci95=wide,
         ci95_episodes=narrow,
-        ci95_rows=math.nan if row_gaps is None else math.hypot(wide, of_rows(row_gaps, narrow)),
+        ci95_rows=math.hypot(wide, of_rows(row_gaps, influences, narrow)),
         sd_episodes=_root(split.episodes for split in splits),
         sd_seeds=_root(split.seeds for split in splits),
         sd_splits=_root(between - split.error for split in splits),
@@ -95,10 +98,26 @@ def _one_split(grid: Tensor) -> _Split:
     return _Split(mean, max(wide, narrow), narrow, error, within, of_seed, unsolved)
 
 
-def of_rows(gaps: Tensor, of_episodes: float) -> float:
-    """What the rows add to an interval's half width, in quadrature.
+def of_rows(gaps: Tensor | None, influences: Tensor | None, of_episodes: float) -> float:
+    """What the rows add to an interval's half width, in quadrature. NaN if that is unknown."""
+    if gaps is not None:
+        return _from_gaps(gaps, of_episodes)
+    return math.nan if influences is None else _from_influences(influences)
 
-    Two disjoint halves of the rows, with half the episodes each, have independent means of twice
+
+def _from_influences(influences: Tensor) -> float:
+    """The rows' variance is the sum of their squared influences, which two estimates' products
+    give without bias. Splits share the rows, so their influences are averaged first.
+
+    That sum is itself uncertain where rows or episodes are few, so its standard error is added.
+    """
+    products = influences.double().mean(0).prod(0)
+    variance = products.sum().clamp(min=0) + products.norm()
+    return statistics.NormalDist().inv_cdf(0.975) * variance.sqrt().item()
+
+
+def _from_gaps(gaps: Tensor, of_episodes: float) -> float:
+    """Two disjoint halves of the rows, with half the episodes each, have independent means of twice
     the whole's variance. Half their difference thus has the whole's variance, about a known mean
     of zero. Seeds and splits share the halves, so their gaps are averaged first.
     """

@@ -91,6 +91,22 @@ class Sampler(ABC):
             "a list of episodes has fixed rows, so `resamples=` cannot be used with it"
         )
 
+    def strata(self, start: int, count: int) -> tuple[Tensor, Tensor]:
+        """Internal: each row's stratum [row_count], and each stratum's shot, on the CPU.
+
+        The rows of a stratum could stand in for one another in these episodes. Stratum 0 has the
+        rows that they never take.
+        """
+        strata = torch.zeros(self.row_count, dtype=torch.int64, device="cpu")
+        supports, episodes = strata.new_zeros(2, len(self.classes) + 1)
+        for batch in self.batches(start, count):
+            for rows, slots in (batch[3:], batch[1:3]):
+                found = 1 + batch.classes.gather(1, slots.clamp(min=0))[slots >= 0]
+                strata[rows[slots >= 0]] = found
+            supports += found.bincount(minlength=len(supports))
+            episodes += (1 + batch.classes).flatten().bincount(minlength=len(episodes))
+        return strata, supports / episodes.clamp(min=1)
+
     def described(self, start: int, count: int) -> Iterator[dict[str, Any]]:
         """Internal: each episode as a ListSampler takes it. It has its "episode" number, the labels
         of its "classes", each class's "support" and "query" rows, and any "unseen" queries."""

@@ -31,6 +31,14 @@ class RandomSampler(Sampler):
     stream_version = STREAM_VERSION
     bounds: Tensor
     _need: int
+    _mean_shot: float
+
+    def strata(self, start: int, count: int) -> tuple[Tensor, Tensor]:
+        """Internal: the rows that it draws one class from are a stratum."""
+        sizes = self.bounds.diff().cpu()
+        strata = sizes.new_zeros(self.row_count)
+        strata[self.rows.cpu()] = 1 + torch.repeat_interleave(sizes)
+        return strata, torch.full((len(sizes) + 1,), self._mean_shot, device="cpu")
 
     def halves(self, number: int) -> list[Sampler]:
         """Internal: halve each class, in a way that only its rows, the seed and `number` set.
@@ -87,7 +95,7 @@ class EpisodeSampler(RandomSampler):
         names: Sequence[str] | None = None,
     ) -> None:
         self.way = at_least("way", way, 1)
-        self.shot = at_least("shot", shot, 1)
+        self.shot = self._mean_shot = at_least("shot", shot, 1)
         self.query = at_least("query", query, 0)
         self.supports, self.queries = self.way * self.shot, self.way * self.query
         self.seed, self._need = operator.index(seed), self.shot + self.query

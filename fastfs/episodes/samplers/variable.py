@@ -76,6 +76,7 @@ class VariableSampler(RandomSampler):
         sizes["query"] = -(-self.queries // (self.way[0] + self.unseen))
         whole = EpisodeSampler(labels, seed=seed, classes=classes, names=names, **sizes).to("cpu")
         self.supports, self._need = self.way[1] * self.shot[1], whole.shot + whole.query
+        self._mean_shot = sum(self.shot) / 2
         self.classes, self.row_count, self.seed = whole.classes, whole.row_count, whole.seed
         parts = [(whole.rows, whole.bounds.diff(), whole.pool)]
         parts = parts if groups is None else _by_group(whole, groups, sizes, names)
