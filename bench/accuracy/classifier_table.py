@@ -4,7 +4,13 @@
     python -m bench.accuracy.classifier_table clinc150.jsonl --methods setfit --draws 1
 
 Banking77 is tested on its official test file. Any other data set has 20 rows a class held out.
-SetFit needs `pip install setfit`.
+Figures are means of 5 random draws. The classifier has its defaults, which are e5-small-v2 and
+`tune="auto"`. Logistic regression gets the same vectors, which are kept in FASTFS_CACHE, and SetFit
+the same model and prompt. SetFit needs `pip install setfit`.
+
+The published "static" is 300-wide GloVe, with a signature model trained on HuffPost. The skip-gram
+rows have 100-wide vectors from 5.9M tokens of Wikipedia, and a HiCE of 3,000 steps with
+`--no-ngrams`, which read all of the texts, the test ones too, without their labels.
 """
 
 import tempfile
@@ -21,11 +27,15 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 from bench import results, timer
+from bench.accuracy.remembered import open_model, remembered, vectors
 from fastfs import FewShotClassifier
 from fastfs.classify import TrainedModel
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
+from fastfs.classify.encoding import ENGLISH_MODEL
+from fastfs.encoders.memory import Memory
+from fastfs.encoders.sentence import classifier_prompt
 from fastfs.text import read_documents
 
+ENCODER, TUNE = ENGLISH_MODEL, "auto"  # the defaults of the classifier
 HELD_OUT = 20
 TIMED_TEXTS = 1000
 HEADER = ["Data", "Method", "Examples per class", "Accuracy", "Each draw", "ECE", "Estimate"]
@@ -64,23 +74,8 @@ def have_missing_words(texts, signatures):
     return [not missing.isdisjoint(each) for each in tokens]
 
 
-class Cached:
-    """An encoder that encodes each text once, and can keep the results in a file."""
-
-    def __init__(self, encoder, path):
-        self.encoder, self.path = encoder, path
-        self.rows = torch.load(path) if path and path.exists() else {}
-
-    def encode(self, texts):
-        if new := [text for text in texts if text not in self.rows]:
-            self.rows.update(zip(new, self.encoder.encode(new), strict=True))
-            if self.path:
-                torch.save(self.rows, self.path)
-        return torch.stack([self.rows[text] for text in texts])
-
-
 def tuned_regression():
-    grid = {"C": [10, 100, 1000, 10_000]}
+    grid = {"C": [10, 100, 1000, 10_000, 100_000]}
     return GridSearchCV(LogisticRegression(max_iter=500), grid, cv=5, scoring="neg_log_loss")
 
 
@@ -91,27 +86,28 @@ class SetFit:
         import setfit  # here, so that the import is not timed
 
         self.steps, self.bf16, self.package = steps, bf16, setfit
+        self.prompt = classifier_prompt(ENCODER) or ""
 
     def fit(self, texts, labels):
         import datasets
 
-        setfit = self.package
+        setfit, texts = self.package, [self.prompt + text for text in texts]
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        self.model = setfit.SetFitModel.from_pretrained(DEFAULT_SENTENCE_MODEL, device="cpu")
+        self.model = setfit.SetFitModel.from_pretrained(ENCODER, device="cpu")
         self.model.model_head = tuned_regression()
-        data = datasets.Dataset.from_dict({"text": list(texts), "label": codes})
+        data = datasets.Dataset.from_dict({"text": texts, "label": codes})
         with tempfile.TemporaryDirectory() as folder:
             options = setfit.TrainingArguments(
                 output_dir=folder, max_steps=self.steps, save_strategy="no", show_progress_bar=False
             )
             trainer = setfit.Trainer(model=self.model, args=options, train_dataset=data)
             with torch.autocast("cpu", enabled=self.bf16, cache_enabled=False):
-                trainer.train_embeddings(list(texts), codes.tolist())
-            trainer.train_classifier(list(texts), codes.tolist())
+                trainer.train_embeddings(texts, codes.tolist())
+            trainer.train_classifier(texts, codes.tolist())
         return self
 
     def predict_proba(self, texts):
-        return self.model.predict_proba(list(texts), as_numpy=True)
+        return self.model.predict_proba([self.prompt + text for text in texts], as_numpy=True)
 
 
 def methods(encoder, arguments):
@@ -120,10 +116,10 @@ def methods(encoder, arguments):
         letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
         return make_pipeline(make_union(words, letters), LinearSVC(random_state=0))
 
-    encode = FunctionTransformer(lambda texts: encoder.encode(list(texts)).numpy())
+    encode = FunctionTransformer(lambda texts: vectors(encoder, texts))
     return {
-        "fastfs": lambda: FewShotClassifier(encoder),
-        "fastfs-no-names": lambda: FewShotClassifier(encoder, use_names=False),
+        "fastfs": lambda: FewShotClassifier(encoder, tune=TUNE),
+        "fastfs-no-names": lambda: FewShotClassifier(encoder, tune=TUNE, use_names=False),
         "logistic": lambda: make_pipeline(encode, tuned_regression()),
         "tfidf": tfidf,
         "static": lambda: FewShotClassifier(arguments.signatures),
@@ -155,7 +151,7 @@ def measure(model, train, test, unlabelled):
 
 def seconds_after_encoding(encoder, train):
     """The median of whole calls to `fit`, with every text's vector at hand."""
-    model = FewShotClassifier(Cached(encoder, None)).fit(*train)
+    model = FewShotClassifier(encoder.with_memory(Memory()), tune=TUNE).fit(*train)
     return timer.race({"fit": lambda: model.fit(*train)}, seconds=1)["fit"].median
 
 
@@ -165,13 +161,12 @@ def main():
     parser.add_argument("--methods", default="fastfs,fastfs-no-names,logistic,tfidf")
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--precision", default="float32", help="of the sentence model")
+    parser.add_argument("--precision", default="auto", help="of the sentence model")
     parser.add_argument("--signatures", help="for the method static: a folder from `fastfs train`")
     parser.add_argument("--oov-model", help="for static-hice, which reads all texts, unlabelled")
     parser.add_argument("--missing", action="store_true", help="test on texts with a missing word")
     parser.add_argument("--setfit-steps", type=int, default=250)
     parser.add_argument("--setfit-bf16", action="store_true", help="if the CPU has bfloat16")
-    parser.add_argument("--cache", type=Path, help="a file to keep one precision's vectors in")
     parser.add_argument("--time", action="store_true", help="one draw, with nothing cached")
     parser.add_argument("--name", help="of the data, in the table")
     arguments = parser.parse_args()
@@ -185,8 +180,8 @@ def main():
         print(f"{sum(rows):,} of {len(rows):,} test texts have a missing word")
     chosen, encoder = arguments.methods.split(","), None
     if set(chosen) - {"tfidf", "static", "static-hice", "setfit"}:
-        encoder = SentenceEncoder(precision=arguments.precision)
-        encoder = encoder if arguments.time else Cached(encoder, arguments.cache)
+        encoder = (open_model if arguments.time else remembered)(ENCODER, arguments.precision)
+        print(f"Encoder: {ENCODER} in {encoder.precision}, with tune={TUNE!r}")
     if arguments.time and encoder:
         test = tuple(part[:: max(1, len(part) // TIMED_TEXTS)] for part in test)
     table, data = [], arguments.name or arguments.data + ", with a missing word" * arguments.missing

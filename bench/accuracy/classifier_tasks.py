@@ -4,8 +4,9 @@
     python -m bench.accuracy.classifier_tasks time
     python -m bench.accuracy.classifier_tasks memory
 
-It reads Banking77, CLINC150, NLU++ and HuffPost from FASTFS_DATA, and keeps their vectors in
-FASTFS_CACHE. Without a name it makes all the tables, but neither the time nor the memory.
+The classifier has its defaults, which are e5-small-v2 and `tune="auto"`. It reads Banking77,
+CLINC150, NLU++ and HuffPost from FASTFS_DATA, and keeps their vectors in FASTFS_CACHE. Without a
+name it makes all the tables, but neither the time nor the memory.
 """
 
 import json
@@ -23,34 +24,22 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from bench import results, timer
 from bench.accuracy.classifier_table import calibration_error
-from fastfs import FewShotClassifier, MultiLabelClassifier, SentenceEncoder
+from bench.accuracy.remembered import remembered, vectors
+from fastfs import FewShotClassifier, MultiLabelClassifier
+from fastfs.classify.encoding import ENGLISH_MODEL
 from fastfs.classify.examples import plain_text
-from fastfs.encoders.cache import sentence_vectors
 from fastfs.text import read_documents
 
+ENCODER, TUNE = ENGLISH_MODEL, "auto"  # the defaults of the classifier
 SETS = {"Banking77": "banking77", "CLINC150": "clinc150"}
 REVIEWED = ((2, 1), (2, 10), (5, 5), (15, 5), (150, 5))  # classes, and examples of each
 MANY = 100_000  # unlabelled texts, for the memory
 TUNING_FOLDS = 8  # NLU++ has no training file, so the settings were chosen on its first folds
 
 
-class Vectors:
-    """The default encoder, with whole files encoded once and kept on disk."""
-
-    def __init__(self):
-        self.encoder, self.rows = SentenceEncoder(), {}
-
-    def prepare(self, texts):
-        self.rows.update(zip(texts, sentence_vectors(self.encoder, texts), strict=True))
-        return np.array(texts, object)
-
-    def encode(self, texts):
-        if new := [text for text in texts if text not in self.rows]:
-            self.rows.update(zip(new, self.encoder.encode(new), strict=True))
-        return torch.stack([self.rows[text] for text in texts])
-
-
-vectors = cache(Vectors)
+@cache
+def encoder():
+    return remembered(ENCODER)
 
 
 def path(*parts):
@@ -61,16 +50,14 @@ def path(*parts):
 def read(folder, name):
     documents = read_documents(path(folder, f"{name}.csv"))
     texts = [text.strip() for text in documents.raw]
-    is_draw = name.startswith("train_")  # few, and encoded when they are asked for
-    labels = np.array(documents.classes)[documents.labels]
-    return np.array(texts, object) if is_draw else vectors().prepare(texts), labels
+    return np.array(texts, object), np.array(documents.classes)[documents.labels]
 
 
 @cache
 def headlines():
     texts = read_documents(path("huffpost", "data.jsonl.gz")).raw
     rows = np.random.default_rng(0).permutation(len(texts))[:7500]
-    return vectors().prepare([texts[row] for row in rows])
+    return np.array(texts, object)[rows]
 
 
 def draw(folder, shot):
@@ -87,7 +74,8 @@ def draw(folder, shot):
 def fit(folder, examples, unlabelled=None):
     """Any class that has no example is known by its label's words."""
     names = dict.fromkeys(set(read(folder, "train_5")[1]) - set(examples[1]), "")
-    return FewShotClassifier(vectors()).fit(*examples, names=names, unlabelled=unlabelled)
+    model = FewShotClassifier(encoder(), tune=TUNE)
+    return model.fit(*examples, names=names, unlabelled=unlabelled)
 
 
 def scored(model, folder):
@@ -135,6 +123,7 @@ def hazards():
 
 
 def mix():
+    """Every second class has 5 examples, and the others have only their names."""
     yield "Data", "All classes", "Classes with examples", "Classes with a name alone", "ECE"
     for name, folder in SETS.items():
         (texts, labels), test = draw(folder, 5)[0], read(folder, "test")
@@ -146,6 +135,10 @@ def mix():
 
 
 def declining():
+    """A rate's column has the share declined of texts that fit a class, and then of others.
+
+    Those are CLINC150's out-of-scope requests, and for Banking77 they are 1,000 headlines.
+    """
     rates = (0.01, 0.05, 0.1)
     aurocs = "AUROC of `score_samples`", "AUROC of the top probability"
     yield "Data", "Examples per class", *aurocs, *(f"`{rate}`" for rate in rates)
@@ -165,7 +158,10 @@ def declining():
 
 
 def review():
-    """The shares that `predict --out` marks for review, of texts that fit a class and of others."""
+    """The shares that `predict --out` marks for review, of texts that fit a class and of others.
+
+    The rule was chosen on CLINC150's validation rows.
+    """
     yield "Classes", "Examples per class", "Unsure alone", "Unsure or unfamiliar"
     (texts, labels), strange = read("clinc150", "test"), read("clinc150", "oos_test")[0]
     shuffled = np.random.default_rng(0).permutation(np.unique(labels))
@@ -173,7 +169,8 @@ def review():
         examples, shares = draw("clinc150", shot)[0], []
         for classes in np.split(shuffled, len(shuffled) // way)[:7]:
             taught = np.isin(examples[1], classes)
-            model = FewShotClassifier(vectors()).fit(examples[0][taught], examples[1][taught])
+            model = FewShotClassifier(encoder(), tune=TUNE)
+            model.fit(examples[0][taught], examples[1][taught])
             for part in (texts[np.isin(labels, classes)], strange):
                 found = model.explain(part, neighbours=0)
                 marks = [(each.probability < 0.7, each.unfamiliar) for each in found]
@@ -188,13 +185,13 @@ def labels():
     warnings.filterwarnings("ignore", "Label not")  # the baseline's, of a label that a fold lacks
     for name in ("banking", "hotels"):
         rows = list(map(json.loads, path("nlupp", f"{name}.jsonl").read_text().splitlines()))
-        texts = vectors().prepare([row["text"].strip() for row in rows])
+        texts = np.array([row["text"].strip() for row in rows], object)
         folds, lists = np.array([row["fold"] for row in rows]), [row["labels"] for row in rows]
-        binarizer, features = MultiLabelBinarizer().fit(lists), vectors().encode(texts).numpy()
+        binarizer, features = MultiLabelBinarizer().fit(lists), vectors(encoder(), texts)
         truth, pairs, untuned = binarizer.transform(lists), [], []
         for pair in range(10):
             train = folds // 2 == pair
-            model = MultiLabelClassifier(vectors())
+            model = MultiLabelClassifier(encoder(), tune=TUNE)
             model.fit(texts[train], [lists[row] for row in np.flatnonzero(train)])
             found = np.zeros(truth.shape)
             found[:, np.isin(binarizer.classes_, model.classes_)] = model.predict_proba(texts)
@@ -237,6 +234,7 @@ def seconds():
         texts = np.concatenate([rest[0], read(folder, "test")[0]])
         texts = np.random.default_rng(0).permutation(texts)[:10_000]
         fit(folder, examples)  # encodes the examples and the names
+        vectors(encoder(), texts)
         model, *took = timer.once(fit, folder, examples, texts)
         used = model.report_.pool.used
         yield name, 5, f"{used:,}", *(f"{each:.1f}" for each in took)
@@ -247,7 +245,8 @@ def memory():
     yield "Unlabelled", "Learned from", "Peak GB"
     texts = read_documents(path("clinc150", "train.csv")).raw
     many = [f"{texts[row % len(texts)]} {row // len(texts)}" for row in range(MANY)]
-    report = FewShotClassifier().fit(*read("clinc150", "train_5"), unlabelled=many).report_.pool
+    model = FewShotClassifier(ENCODER, tune=TUNE)
+    report = model.fit(*read("clinc150", "train_5"), unlabelled=many).report_.pool
     yield f"{report.texts:,}", f"{report.used:,}", f"{timer.peak_bytes() / 1e9:.2f}"
 
 
@@ -261,6 +260,7 @@ def main():
     chosen = options.tables or tables
     if unknown := set(chosen) - set(known):
         parser.error(f"no table is named {min(unknown)}")
+    print(f"Encoder: {ENCODER}, with tune={TUNE!r}")
     for name in chosen:
         header, *rows = known[name]()
         kind = "accuracy" if name in tables else "speed"

@@ -3,7 +3,7 @@
     python -m bench.accuracy.encoder [--models NAME ...] [--thin 1]
 
 It reads Banking77 and CLINC150 from FASTFS_DATA, fits all their classes to the 10 examples each of
-train_10.csv, and scores the official test files.
+train_10.csv with `tune=False`, and scores the official test files.
 """
 
 import os
@@ -57,7 +57,9 @@ def main():
             train, (texts, labels) = (
                 read(folder, f, arguments.thin) for f in ("train_10.csv", "test.csv")
             )
-            exact, rough = (FewShotClassifier(each).fit(*train).predict(texts) for each in pair)
+            exact, rough = (
+                FewShotClassifier(each, tune=False).fit(*train).predict(texts) for each in pair
+            )
             cosines = F.cosine_similarity(pair[0].last, pair[1].last)
             shares = (exact == labels, rough == labels, exact == rough)
             *accuracies, same = (f"{100 * each.mean():.2f}" for each in shares)

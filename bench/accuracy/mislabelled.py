@@ -2,18 +2,22 @@
 
 python -m bench.accuracy.mislabelled banking77/train_10.csv --name "Banking77, 10 per class"
 python -m bench.accuracy.mislabelled nlupp/banking.jsonl --folds 4 5 6 7
+
+The classifier has its defaults, which are e5-small-v2 and `tune="auto"`. For several labels, the
+odds of 100 to 1 were chosen on folds 0 to 3 of NLU++.
 """
 
 import json
 import random
 from pathlib import Path
 
-from sklearn.base import clone
-
 from bench import results
+from bench.accuracy.remembered import remembered
 from fastfs import FewShotClassifier, MultiLabelClassifier
+from fastfs.classify.encoding import ENGLISH_MODEL
 from fastfs.text import read_documents
 
+ENCODER, TUNE = ENGLISH_MODEL, "auto"  # the defaults of the classifier
 WRONG_SHARE, DRAWS = 0.05, 5
 
 
@@ -44,10 +48,10 @@ def main():
     arguments = parser.parse_args()
     texts, labels = read(arguments.source, arguments.folds)
     several, classes = bool(arguments.folds), sorted({each for own in labels for each in own})
-    original = MultiLabelClassifier() if several else FewShotClassifier()
+    model = (MultiLabelClassifier if several else FewShotClassifier)(remembered(ENCODER), tune=TUNE)
 
     def listed(given):
-        fitted = clone(original).fit(texts, given if several else [own for (own,) in given])
+        fitted = model.fit(texts, given if several else [own for (own,) in given])
         return {each.text for each in fitted.assess().suspects}
 
     unchanged = len(listed(labels)) / len(texts)

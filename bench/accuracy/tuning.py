@@ -76,7 +76,7 @@ def tuned_score(data, precision, seed, steps):
         loss(encoder, examples, generator).backward()
         optimizer.step()
     pairs = [(text, name) for name, group in examples.items() for text in group]
-    classifier = FewShotClassifier(encoder.frozen()).fit(*zip(*pairs, strict=True))
+    classifier = FewShotClassifier(encoder.frozen(), tune=False).fit(*zip(*pairs, strict=True))
     return 100 * metric(np.array(test.classes)[test.labels], classifier.predict(test.raw))
 
 

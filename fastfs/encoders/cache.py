@@ -14,7 +14,7 @@ from fastfs.encoders.stored import map_features
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
 
-_CACHE_VERSION = 3  # goes up whenever the same files and settings come to give other vectors
+CACHE_VERSION = 3  # goes up whenever the same files and settings come to give other vectors
 
 
 def sentence_vectors(encoder: Encoder, texts: list[str]) -> Tensor:
@@ -28,7 +28,7 @@ def cached_rows(key: object, rows: int, chunks: Iterator[Tensor]) -> Tensor:
     import filelock
 
     folder = cache_folder() / "encoded"
-    path = folder / f"{fingerprint_json([_CACHE_VERSION, key])}.npy"
+    path = folder / f"{fingerprint_json([CACHE_VERSION, key])}.npy"
     if not path.exists():
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -289,7 +289,8 @@ class ClassifierFolder:
         if out:
             check_table_path(out)
         model = saving.load(self.path, **self._sources())
-        inputs = _paths([file, self.path, *model.encoder.as_options().values()])
+        sources = model.encoder.name, *model.encoder.as_options().values()
+        inputs = _paths([file, self.path, *sources])
         check_outputs({"`out=`": out, "`html=`": html}, inputs, overwrite=overwrite)
         return model
 

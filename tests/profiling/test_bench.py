@@ -29,6 +29,7 @@ SCRIPTS = sorted(
 )
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TINY = str(ROOT / "tests/classify/fixtures/sentence-model")
+UNTUNED = {"ENCODER": MODEL, "TUNE": False}
 # Each script's arguments, in the folder of bench_toy's data, and the constants to make smaller.
 SMALL = {
     "bench.speed.ops": ("--seconds 0 --plot plot.svg", {}),
@@ -80,11 +81,11 @@ SMALL = {
             },
         },
     ),
-    "bench.accuracy.mislabelled": ("classification/banking77/train_5.csv", {"DRAWS": 1}),
-    "bench.accuracy.classifier_table": ("classification/banking77 --shots 5 --draws 1", {}),
+    "bench.accuracy.mislabelled": ("classification/banking77/train_5.csv", {**UNTUNED, "DRAWS": 1}),
+    "bench.accuracy.classifier_table": ("classification/banking77 --shots 5 --draws 1", UNTUNED),
     "bench.accuracy.classifier_tasks": (
         "pool hazards mix declining review labels suggest time memory",
-        {"SETS": {"Toy": "banking77"}, "MANY": 50, "REVIEWED": [(3, 5)]},
+        {**UNTUNED, "SETS": {"Toy": "banking77"}, "MANY": 50, "REVIEWED": [(3, 5)]},
     ),
     "bench.accuracy.new_tokens": (f"--models {MODEL} --words 3 --tests 1", {}),
     "bench.accuracy.methods": ("--out runs", {"PLAN": Path("plan.toml")}),
