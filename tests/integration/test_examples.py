@@ -73,9 +73,13 @@ def test_distributed():
     assert encoded > raw
 
 
-@pytest.mark.parametrize(
-    "page", ["comparing.md", pytest.param("pytorch.md", marks=pytest.mark.network)]
-)
+DOWNLOADING = [
+    pytest.param(page, marks=[pytest.mark.network, pytest.mark.slow])
+    for page in ("classifying.md", "data.md", "pytorch.md")
+]
+
+
+@pytest.mark.parametrize("page", ["comparing.md", *DOWNLOADING])
 def test_a_page_runs(page, monkeypatch, tmp_path):
     """Its `python` blocks run as one program. One that needs a GPU or users' files is `py`."""
     text = (ROOT / "docs" / page).read_text("utf-8")
