@@ -51,6 +51,17 @@ def methods():
     ]
 
 
+def five_splits():
+    rows = results.read("accuracy/five-splits")
+
+    def shots(data, model):
+        found = (figure("five-splits", "accuracy", data, model, shot) for shot in "15")
+        return " / ".join(f"{float(each):.1f}" for each in found)
+
+    sets, models = (dict.fromkeys(row[key] for row in rows) for key in ("dataset", "model"))
+    return [{"Data": data, **{f"`{each}`": shots(data, each) for each in models}} for data in sets]
+
+
 def heads():
     def shots(data, queries, head):
         name = f"heads-{data.lower()}"
@@ -99,5 +110,5 @@ def new_tokens():
 
 TABLES = {
     f"summary/{make.__name__}": make
-    for make in (classifier_tasks, methods, heads, new_words, new_tokens)
+    for make in (classifier_tasks, methods, five_splits, heads, new_words, new_tokens)
 }

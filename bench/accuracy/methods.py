@@ -1,6 +1,7 @@
-"""Runs methods.toml, or a part of it, for the tables of docs/accuracy.md.
+"""Runs methods.toml or a suite, or a part of either, for the tables of docs/accuracy.md.
 
     python -m bench.accuracy.methods --data Banking77 --model avg+proto --shot 1 --save
+    python -m bench.accuracy.methods --suite five-splits --save
 
 Rows that are not run keep their figures. If it is killed, run it again to resume.
 
@@ -20,7 +21,6 @@ from fastfs import compare
 from fastfs.rendering import aligned
 
 ROOT, PLAN = Path(__file__).resolve().parents[2], Path(__file__).with_suffix(".toml")
-FIGURES = "accuracy/methods"
 
 
 def planned(plan):
@@ -38,7 +38,8 @@ def parts(plan, names, models, shots):
     for data, entries in plan.studies():
         chosen = {each.model for each in entries if not models or each.model in models}
         if chosen and (not names or data.name in names):
-            entries = [each for each in entries if each.model in {data.baseline, *chosen}]
+            baseline = data.baseline or entries[0].model
+            entries = [each for each in entries if each.model in {baseline, *chosen}]
             yield replace(plan, data=[replace(data, models=entries, shots=shots or data.shots)])
 
 
@@ -47,6 +48,7 @@ def figures_of(record):
     paired, runs = record.difference or {}, [run for run in record.training if run]
     shares = {"accuracy": record.accuracy, "ci95": record.ci95}
     shares |= {"difference": paired.get("mean"), "difference_ci95": paired.get("ci95")}
+    shares |= {"ci95_rows": record.ci95_rows, "difference_ci95_rows": paired.get("ci95_rows")}
     return {
         **{"dataset": record.dataset, "model": record.name, "shot": record.shot},
         **{key: "" if value is None else f"{100 * value:.2f}" for key, value in shares.items()},
@@ -59,15 +61,19 @@ def figures_of(record):
 def main():
     parser = results.parser(__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "results", help="for the runs")
-    keys = planned(compare.read_plan(PLAN))
-    for flag, values in zip(("data", "model", "shot"), zip(*keys, strict=True), strict=True):
-        choices = list(dict.fromkeys(values))
-        kind = {"type": type(choices[0]), "choices": choices, "metavar": flag.upper()}
-        parser.add_argument(f"--{flag}", action="append", help="only this; may be repeated", **kind)
+    parser.add_argument("--suite", help="one of `fastfs compare`, in place of methods.toml")
+    narrowing = {"data": str, "model": str, "shot": int}
+    for flag, kind in narrowing.items():
+        parser.add_argument(f"--{flag}", action="append", type=kind, help="only this; repeatable")
     options = parser.parse_args()
     if "FASTFS_DATA" not in os.environ:
         parser.error("set FASTFS_DATA to the folder that docs/accuracy.md describes")
-    plans = list(parts(compare.read_plan(PLAN), options.data, options.model, options.shot))
+    folder = Path(os.environ["FASTFS_DATA"], "classification")
+    whole = compare.read_suite(options.suite, folder) if options.suite else compare.read_plan(PLAN)
+    for flag, values in zip(narrowing, zip(*planned(whole), strict=True), strict=True):
+        if not set(vars(options)[flag] or []) <= set(values):
+            parser.error(f"--{flag} must be one of {list(dict.fromkeys(values))}")
+    plans = list(parts(whole, options.data, options.model, options.shot))
     if not plans:
         parser.error("the plan has none of these models on these data sets")
 
@@ -81,7 +87,7 @@ def main():
             for each in compare.run(plan, out=options.out, progress=progress)
         ]
         print(aligned(list(rows[0]), [list(row.values()) for row in rows], names=2), end="\n\n")
-        results.save(options, FIGURES, rows, keys=3)
+        results.save(options, f"accuracy/{options.suite or 'methods'}", rows, keys=3)
 
 
 if __name__ == "__main__":

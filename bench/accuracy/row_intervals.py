@@ -1,6 +1,8 @@
 """How often each interval covers the accuracy on new rows, in simulated studies.
 
-python -m bench.accuracy.row_intervals
+    python -m bench.accuracy.row_intervals
+
+A false star is one on the difference between two equally good sets of features of the same rows.
 """
 
 from statistics import fmean
@@ -9,11 +11,17 @@ import torch
 
 import fastfs
 from bench import results
+from fastfs.compare import difference
 
 CLASSES = 8
 TRUTH = 50_000, 100_000  # the rows a class and the episodes that give the true accuracy
 # Rows a class, shot, head, and episodes.
-DESIGNS = [(20, 5, "nearest", 1000), (100, 1, "ridge", 1000), (500, 5, "ridge", 200)]
+DESIGNS = [
+    (20, 5, "nearest", 1000),
+    (100, 1, "ridge", 1000),
+    (500, 5, "ridge", 200),
+    (100, 1, "soft-kmeans", 200),
+]
 
 
 def pool(rows):
@@ -27,18 +35,26 @@ def simulate(rows, shot, head, episodes, studies, resamples):
         sampler = fastfs.EpisodeSampler(labels, shot=shot, query=5, seed=seed)
         return fastfs.evaluate(features, sampler, head=head, episodes=episodes, **options)
 
-    truth, found, copied = tested(*pool(TRUTH[0]), 0, TRUTH[1]).mean, [], []
+    def coverage(found, name):
+        covered = fmean(abs(each.mean - truth) < getattr(each, name) for each in found)
+        return f"{100 * covered:.1f} (± {100 * fmean(getattr(each, name) for each in found):.2f})"
+
+    truth, found, halved, gaps, copied = tested(*pool(TRUTH[0]), 0, TRUTH[1]).mean, [], [], [], []
     for seed in range(studies):
         features, labels = pool(rows)
-        found.append(tested(features, labels, seed, resamples=resamples))
+        found.append(tested(features, labels, seed, by_row=True))
+        halved.append(tested(features, labels, seed, resamples=resamples))
+        gaps.append(difference(found[-1], tested(*pool(rows), seed, by_row=True)))
         bootstrap = labels * rows + torch.randint(rows, labels.shape)
         copied.append(tested(features[bootstrap], labels, seed).mean - found[-1].mean)
-    cells = [f"{rows} rows, {shot}-shot, {head}, {episodes:,} episodes"]
-    for name in ("ci95", "ci95_rows"):
-        covered = fmean(abs(each.mean - truth) < getattr(each, name) for each in found)
-        width = fmean(getattr(each, name) for each in found)
-        cells.append(f"{100 * covered:.1f} (± {100 * width:.2f})")
-    return [*cells, f"{100 * fmean(copied):.2f}"]
+    return [
+        f"{rows} rows, {shot}-shot, {head}, {episodes:,} episodes",
+        coverage(found, "ci95"),
+        coverage(found, "ci95_rows"),
+        coverage(halved, "ci95_rows"),
+        f"{100 * fmean(abs(each.mean) > each.ci95_rows for each in gaps):.1f}",
+        f"{100 * fmean(copied):.2f}",
+    ]
 
 
 def main():
@@ -49,7 +65,7 @@ def main():
     torch.manual_seed(0)
     rows = [simulate(*design, options.studies, options.resamples) for design in DESIGNS]
     header = ["Rows per class, and test", "`ci95` covers", "`ci95_rows` covers"]
-    header.append("Points that a bootstrap adds to the accuracy")
+    header += ["With resamples", "False stars", "Points that a bootstrap adds to the accuracy"]
     results.report(options, "accuracy/row-intervals", header, rows)
 
 
