@@ -39,7 +39,7 @@ OovModel = Annotated[
 ]
 Precision = Annotated[
     Literal["auto", "float32", "int8"] | None,
-    typer.Option(help="The sentence model's arithmetic. Default: auto, which prefers int8."),
+    typer.Option(help="The encoder's arithmetic. Default: auto, which prefers int8."),
 ]
 
 _silent = False  # this process has joined a job, and is not its first rank

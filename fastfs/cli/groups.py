@@ -73,7 +73,7 @@ class LabelledFile(TextFile):
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """Running the sentence model"""
+    """Running the encoder"""
 
     precision: Precision = None
     long: Annotated[

@@ -42,11 +42,11 @@ class Sizes:
     shot: Annotated[int | None, _size("Labelled rows per class; for hice, contexts.")] = None
     query: Annotated[int | None, _size("Rows to classify per class.")] = None
     width: Annotated[int | None, _size("Values in a vector.")] = None
-    length: Annotated[int | None, _size("Mean tokens in a document.")] = None
+    length: Annotated[int | None, _size("Mean tokens in a text.")] = None
     hidden: Annotated[int | None, _size("Units in each direction of the biLSTM.")] = None
     words: Annotated[int | None, _size("Rows in the table of word vectors.")] = None
     classes: Annotated[int | None, _size("Classes that episodes are drawn from.")] = None
-    rows: Annotated[int | None, _size("Documents in each of those classes.")] = None
+    rows: Annotated[int | None, _size("Texts in each of those classes.")] = None
 
 
 @spreads_groups
@@ -63,7 +63,7 @@ def profile(
     *,
     sizes: Sizes,
     encoder: Annotated[
-        str | None, typer.Option(help="For encoder: the sentence model's hub name or folder.")
+        str | None, typer.Option(help="For encoder: the model's hub name or folder.")
     ] = None,
     precision: Precision = None,
     dtype: Annotated[str, typer.Option(help=f"{', '.join(_DTYPES)}.")] = "float32",
