@@ -26,9 +26,9 @@ ModelDir = Annotated[Path, typer.Argument(help="A folder that `fastfs fit` saved
 class Opening:
     """Opening the classifier"""
 
-    encoder: Annotated[
-        str | None, typer.Option(help="Where the sentence model is, if it has moved.")
-    ] = None
+    encoder: Annotated[str | None, typer.Option(help="Where the encoder is, if it has moved.")] = (
+        None
+    )
     vectors: Annotated[
         str | None, typer.Option(help="Where a signature model's vectors are, if they have moved.")
     ] = None

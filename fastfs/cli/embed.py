@@ -18,7 +18,7 @@ def embed(
     out: Annotated[Path, typer.Option(dir_okay=False, help="The .npy file to write.")],
     encoder: Annotated[
         str | None,
-        typer.Option(help="A sentence model's hub name or folder. Default: all-MiniLM-L6-v2."),
+        typer.Option(help="An encoder's hub name or folder. Default: all-MiniLM-L6-v2."),
     ] = None,
     prompt: Annotated[
         str | None, typer.Option(help="One of the model's prompts, or text to put before each.")

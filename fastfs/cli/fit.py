@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Opening(Opening):
-    """The encoder"""
+    """Running the encoder"""
 
     encoder: Annotated[
         str | None,
         typer.Option(
-            help="A sentence model's hub name or folder, or a folder from `fastfs train`. "
+            help="An encoder's hub name or folder, or a folder from `fastfs train`. "
             "Default: intfloat/e5-small-v2, or a multilingual model if most texts are not in "
             "English."
         ),
@@ -93,7 +93,10 @@ def fit(
     ] = None,
     tune: Annotated[
         bool | None,
-        typer.Option(help="Train the sentence model on the examples. Default: if that helps."),
+        typer.Option(
+            help="Train the encoder on the examples. Default: if that helps, or with --add the "
+            "saved choice."
+        ),
     ] = None,
     *,
     declining: Declining,
