@@ -15,7 +15,7 @@ import numpy as np
 
 from fastfs.arguments import as_list
 from fastfs.errors import InputError
-from fastfs.text.labels import label_key, unify_labels
+from fastfs.text.labels import label_key, readable_name, unify_labels
 from fastfs.text.tables.columns import listed
 
 Label = str | int | float | bool
@@ -24,7 +24,6 @@ _Self = TypeVar("_Self", bound="Examples")
 
 MAX_CLASSES = 2000
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
-_WORD_BREAK = re.compile(r"[_\-./:|\s]+|(?<=[a-z])(?=[A-Z])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +181,7 @@ class Examples:
         name = self.names.get(label, label)
         if name == "" and label not in self.sizes:
             name = label
-        has_letters = isinstance(name, str) and any(map(str.isalpha, name))
-        return _WORD_BREAK.sub(" ", str(name)).strip() if has_letters else ""
+        return readable_name(name)
 
     def _rows_without(self, texts: list[str], labels: Iterable[Any] = ()) -> list[LabelledText]:
         """The rows of other texts, and as repeats those that `labels` labels as before."""

@@ -72,9 +72,9 @@ def tunable(encoder: Encoder) -> SentenceEncoder | None:
     return None
 
 
-def trainable(base: SentenceEncoder) -> TrainableEncoder:
+def trainable(base: SentenceEncoder, rank: int = 8) -> TrainableEncoder:
     """A module that starts with the vectors of `base`, and learns an update for it."""
     device = "cpu" if base.precision == "int8" else base.device
     return TrainableEncoder(
-        base.find_again(), precision=base.precision, device=device, prompt=base.prompt
+        base.find_again(), rank=rank, precision=base.precision, device=device, prompt=base.prompt
     )

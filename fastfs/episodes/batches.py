@@ -50,6 +50,12 @@ class EpisodeBatch(NamedTuple):
         batch.query_labels = labels
         return batch
 
+    def with_more_support(self, rows: Tensor) -> "Batch":
+        """Internal: the same even episodes, with `rows` [count,way] after each class's support."""
+        by_class = self.support.unflatten(1, (self.classes.shape[1], -1))
+        support = torch.cat([by_class, rows[..., None]], 2).flatten(1)
+        return EpisodeBatch(self.classes, support, self.query)
+
     def without_padded_queries(self) -> Iterator["Batch"]:
         """Internal: its runs of episodes with equally many queries, in order."""
         yield self
@@ -74,6 +80,9 @@ class PlainBatch(EpisodeBatch):
 
     def shared_labels(self) -> Tensor:
         return self.support_labels[0]
+
+    def with_more_support(self, rows: Tensor) -> "Batch":
+        return super().with_more_support(rows).with_queries(self.query, self.query_labels)
 
     def labelled(self) -> "VariableBatch":
         support, query = self.support_labels, self.query_labels
@@ -111,6 +120,15 @@ class VariableBatch(NamedTuple):
         """Internal: the same support with other queries, whose labels are 0 unless given."""
         labels = (query == PADDING) * PADDING if labels is None else labels
         return self._replace(query=query, query_labels=labels)
+
+    def with_more_support(self, rows: Tensor) -> "Batch":
+        """Internal: the same episodes, with `rows` [count,way] after each class's support."""
+        way = rows.shape[1]
+        slots = torch.where(rows == PADDING, PADDING, torch.arange(way, device=rows.device))
+        labels = torch.cat([self.support_labels, slots], 1)
+        order = (labels % (way + 1)).argsort(dim=1, stable=True)  # padding comes last
+        support = torch.cat([self.support, rows], 1).gather(1, order)
+        return self._replace(support=support, support_labels=labels.gather(1, order))
 
     def without_padded_queries(self) -> Iterator["Batch"]:
         """Internal: its runs of episodes with equally many queries, in order."""

@@ -94,7 +94,8 @@ class Fitting(Setup):
     def source(self) -> SourcePool | None:
         if "vectors" not in self.method.reads:
             return None
-        return SourcePool.count(self.inputs.corpus, self.inputs.documents.labels, self._classes)
+        inputs = self.method.inputs_of(self.inputs)
+        return SourcePool.count(inputs.corpus, inputs.documents.labels, self._classes)
 
     @property
     def trains(self) -> bool:

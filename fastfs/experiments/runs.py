@@ -55,13 +55,17 @@ class Runner:
             if self.ranks.agree(tested[key] is not None):
                 del jobs[key]
                 self._note("", finished=1)
-        while jobs:
-            wave = [jobs.pop(key) for key in list(jobs)[: self.ranks.count]]
-            own = self._train(wave[self.ranks.rank]) if self.ranks.rank < len(wave) else None
-            for owner, job in enumerate(wave):
-                model = self._shared(job, owner, own if owner == self.ranks.rank else None)
-                tested[job.name] = self._test(job, model)
-                self._note("", finished=1)
+        alike: dict[str, list[Job]] = {}  # jobs that one training serves, such as two shots
+        for key in list(jobs):
+            alike.setdefault(jobs[key].fitting.key, []).append(jobs.pop(key))
+        while alike:
+            wave = [alike.pop(key) for key in list(alike)[: self.ranks.count]]
+            own = self._train(wave[self.ranks.rank][0]) if self.ranks.rank < len(wave) else None
+            for owner, group in enumerate(wave):
+                model = self._shared(group[0], owner, own if owner == self.ranks.rank else None)
+                for job in group:
+                    tested[job.name] = self._test(job, model)
+                    self._note("", finished=1)
         return tested
 
     def _note(self, text: str, finished: int = 0) -> None:
@@ -71,7 +75,7 @@ class Runner:
 
     def _train(self, job: Job) -> BoundModel:
         model = job.fitting.fit(
-            checkpoint=self.folder and self.folder / "runs" / f"{job.key}.safetensors",
+            checkpoint=self.folder and self.folder / "runs" / f"{job.fitting.key}.safetensors",
             progress=lambda report: self._note(f"{job}: step {report.steps:,}"),
         )
         if model.training["interrupted"]:

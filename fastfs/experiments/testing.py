@@ -81,6 +81,7 @@ def conditions(setup: Setup, trial: Trial) -> dict[str, Any]:
     return {
         "model": setup.method.name,
         "sees_other_queries": setup.method.transductive,
+        "reads_class_names": setup.method.reads_names,
         **setup.description(),
         **trial.task.to_dict(),
         "episodes": trial.episodes,

@@ -239,7 +239,9 @@ class TrainedModel:
         self._check(inputs)
         source = None
         if inputs.vectors is not None:
-            source = SourcePool(inputs.corpus, self.counts, summaries=self.summaries)
+            source = SourcePool(
+                method.inputs_of(inputs).corpus, self.counts, summaries=self.summaries
+            )
         way, classes = self.task.most_ways, [*range(len(self.split.train))]
         try:
             with torch.random.fork_rng([]):

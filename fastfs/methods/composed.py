@@ -30,6 +30,26 @@ class Embedder(nn.Module):
         """`rows` [m], in the order in which to cut them into calls."""
         return rows
 
+    def logits(self, batch: Batch, head: nn.Module) -> Tensor:
+        """What `head` makes of the episodes' vectors: [count, queries, way]."""
+        return _logits((self, head), batch)
+
+    def training_loss(self, batch: Batch, head: nn.Module) -> Tensor:
+        """The loss [] that training lowers."""
+        return batch.cross_entropy(self.logits(batch, head))
+
+    def tune_on_validation(self, measure: Callable[[], float]) -> float:
+        """Choose any settings by the accuracy that `measure` gives, and give theirs."""
+        return measure()
+
+
+@without_padding
+def _logits(parts: tuple[Embedder, nn.Module], batch: EpisodeBatch) -> Tensor:
+    representation, head = parts
+    documents = representation(torch.cat([batch.support, batch.query], 1))
+    support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)
+    return head(support, batch.shared_labels(), query, way=batch.classes.shape[1])
+
 
 class Fixed(Embedder):
     """Rows of a table [docs, d] that nothing trains."""
@@ -56,22 +76,19 @@ class Composed(EpisodeModel):
     def documents_per_batch(self) -> int:
         return self.representation.documents_per_batch
 
-    @without_padding
-    def forward(self, batch: EpisodeBatch) -> Tensor:
-        documents = self.representation(torch.cat([batch.support, batch.query], 1))
-        support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)
-        return self.head(support, batch.shared_labels(), query, way=batch.classes.shape[1])
+    def forward(self, batch: Batch) -> Tensor:
+        return self.representation.logits(batch, self.head)
 
     def training_loss(self, batch: Batch) -> Tensor:
         if not isinstance(self.head, FineTuner):
-            return super().training_loss(batch)
-        by_class = batch.query.gather(1, batch.labelled().query_labels.argsort(dim=1, stable=True))
-        way = batch.classes.shape[1]
-        parts = [rows.unflatten(1, (way, -1)) for rows in (batch.support, by_class)]
-        rows = torch.cat(parts, 2)  # [count,way,shot+query]
+            return self.representation.training_loss(batch, self.head)
+        rows = rows_by_class(batch)
         classes = batch.classes[..., None].expand_as(rows)
         documents = self.representation(rows.flatten(1)).flatten(0, 1)
         return self.head.pretraining_loss(documents, classes.flatten())
+
+    def tune_on_validation(self, measure: Callable[[], float]) -> float:
+        return self.representation.tune_on_validation(measure)
 
     def for_evaluation(self, sampler: Sampler) -> EpisodeModel:
         """The same model in eval mode, with each of the sampler's documents embedded once."""
@@ -93,3 +110,10 @@ class Composed(EpisodeModel):
         if isinstance(head, MAML | FineTuner):  # a NaN from their descent is an unsolved episode
             return Composed(Fixed(features), lambda _: head)
         return FixedFeatures(features, sampler, head)
+
+
+def rows_by_class(batch: Batch) -> Tensor:
+    """[count, way, shot + query]: each class's rows in even episodes, its support first."""
+    query = batch.query.gather(1, batch.labelled().query_labels.argsort(dim=1, stable=True))
+    way = batch.classes.shape[1]
+    return torch.cat([rows.unflatten(1, (way, -1)) for rows in (batch.support, query)], 2)

@@ -2,20 +2,23 @@
 
 import logging
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastfs.encoders.base import Encoder
 from fastfs.encoders.cache import sentence_vectors
 from fastfs.encoders.contextual import ContextualVectors
 from fastfs.encoders.opening import open_encoder
-from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL
+from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
 from fastfs.encoders.stored import StoredFeatures
+from fastfs.encoders.trainable import TrainableEncoder
+from fastfs.encoders.tuned import trainable, tunable
 from fastfs.episodes.features import as_tensor
 from fastfs.errors import InputError
 from fastfs.fingerprints import Identified
@@ -23,8 +26,11 @@ from fastfs.methods.checksums import checksum, tensor_checksum
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
+from fastfs.text.labels import readable_name
 
 INPUTS = ("vectors", "encoder", "features")  # what a method can read
+NAMES = "names"  # of the classes: the last part of a method's name, and one of its `reads`
+_NAME_SENTENCE = "This is about {}."  # on validation classes, this did better than the bare name
 _LONG_TOKENS, _LONG_MEDIANS = 2000, 20  # a document over both slows training noticeably
 
 
@@ -74,6 +80,46 @@ class Inputs:
     def feature_table(self) -> Tensor:
         return self._features.encode(self.documents.raw)
 
+    @cached_property
+    def class_names(self) -> list[str]:
+        """The classes' names as plain words, in the order that a batch's `classes` index."""
+        documents = self.documents
+        labels = [documents.class_names[label] for label in documents.labels.unique().tolist()]
+        names = [*map(readable_name, labels)]
+        if "" in names:
+            raise InputError(
+                f"it reads class names, but the label {labels[names.index('')]!r} of "
+                f"{documents.name} has no letters; label the rows with words, or list the names "
+                "in a labels.json beside the file"
+            )
+        return names
+
+    @cached_property
+    def named(self) -> "Inputs":
+        """These inputs with a further document for each class, which is a sentence of its name.
+
+        Those have a label of their own, so they are never among a class's rows.
+        """
+        whole, names = self.documents, [_NAME_SENTENCE.format(each) for each in self.class_names]
+        documents = replace(
+            whole,
+            texts=[*whole.texts, *names],
+            raw=[*whole.raw, *names],
+            labels=F.pad(whole.labels, (0, len(names)), value=len(whole.classes)),
+            spans=None if whole.spans is None else F.pad(whole.spans, (0, 0, 0, len(names))),
+        )
+        given = {each.name: vars(self)[each.name] for each in fields(Inputs) if each.init}
+        return _NamedInputs(self, **given | {"documents": documents})
+
+    @property
+    def long(self) -> str:
+        """How the encoder reads a text that is over its limit."""
+        return self._tunable.long
+
+    def trainable_encoder(self, rank: int = 8) -> TrainableEncoder:
+        """The encoder as a new module, which learns an update of this rank."""
+        return trainable(self._tunable, rank)
+
     def warn_of_long_documents(self) -> None:
         """Warn, once, if some documents of the corpus are far longer than the rest."""
         lengths = self.corpus.offsets.diff()
@@ -89,6 +135,8 @@ class Inputs:
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
+        if NAMES in kinds:
+            _ = self.class_names  # so that labels which are no names are refused at once
         return {kind: self.source(kind).identity() if kind in kinds else None for kind in INPUTS}
 
     def contents(self, kinds: tuple[str, ...]) -> list[Any]:
@@ -102,7 +150,7 @@ class Inputs:
                 found += [known["fingerprint"], known.get("oov", {}).get("fingerprint")]
                 found += [known.get("precision"), known.get("long")]
                 found += self._checksums(kind)
-        return found
+        return found + (self.class_names if NAMES in kinds else [])
 
     def _checksums(self, kind: str) -> list[str]:
         """Hash the files behind word vectors or features. An encoder's fingerprint reads all."""
@@ -132,6 +180,15 @@ class Inputs:
         settings = {"long": "mean"} | self.encoder_settings
         return open_encoder(self.encoder or DEFAULT_SENTENCE_MODEL, self.device, **settings)
 
+    @property
+    def _tunable(self) -> SentenceEncoder:
+        if (found := tunable(self._encoder)) is None:
+            raise InputError(
+                f"{self._encoder.name or 'this encoder'} cannot be tuned; give `encoder=` the name "
+                "or folder of a model that fastfs runs natively"
+            )
+        return found
+
     @cached_property
     def _features(self) -> StoredFeatures:
         if self.features is None:
@@ -140,3 +197,24 @@ class Inputs:
         features = kind(self.features)
         features.encode(self.documents.raw)  # a wrong count of rows is refused before any work
         return features
+
+
+class _NamedInputs(Inputs):
+    """`Inputs.named`, which shares the encoder and the documents' vectors of the `plain` inputs."""
+
+    def __init__(self, plain: Inputs, **given: Any) -> None:
+        super().__init__(**given)
+        self._plain = plain
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        return self._plain.class_names
+
+    @cached_property
+    def sentences(self) -> Tensor:
+        names = self.documents.raw[len(self._plain.documents) :]
+        return torch.cat([self._plain.sentences, sentence_vectors(self._encoder, names)])
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return self._plain._encoder

@@ -10,11 +10,12 @@ from itertools import product
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from fastfs.episodes.names import WithNames
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json
-from fastfs.methods.inputs import Inputs
+from fastfs.methods.inputs import NAMES, Inputs
 from fastfs.methods.settings import (
     REQUIRED,
     as_held,
@@ -35,6 +36,7 @@ class Parts:
     source: SourcePool  # of the training classes; None for a method that reads no word vectors
     options: dict[str, Any]
     head: Callable[[int], nn.Module]  # makes the chosen learner, for documents of this width
+    classes: Tensor  # the labels of the training classes
 
 
 Builder = Callable[[Parts], nn.Module]  # the module maps an EpisodeBatch to its queries' logits
@@ -64,6 +66,7 @@ class Representation(_Component):
     """The part of a method before the +. Its `build` is a Builder."""
 
     reads: tuple[str, ...] = ("vectors",)  # of "vectors", "encoder" and "features"
+    reads_names: bool = False  # it takes `Inputs.class_names` for itself
     fixed: bool = False  # it has no weights to train
     # "episodic" needs each episode's support, and "whole" also has a head of its own.
     kind: Literal["documents", "episodic", "whole"] = "documents"
@@ -71,6 +74,7 @@ class Representation(_Component):
     variants: tuple[str, ...] = ()  # the choices of the option `variant`
     options: dict[str, Any] = field(default_factory=dict)  # those that the name stands for
     native: bool = False  # under ridge, a C++ kernel takes its training steps
+    chosen: Callable[[nn.Module], dict[str, Any]] = lambda model: {}  # in it, by validation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +112,12 @@ def find_learner(name: str) -> Learner | None:
     return LEARNERS.get({"rr": "ridge", "nn": "nearest", "ft": "finetune"}.get(name, name))
 
 
+def without_names(name: str) -> tuple[str, bool]:
+    """A method's name less any last part +names, and whether it had that."""
+    rest, _, last = name.rpartition("+")
+    return (rest, True) if rest and last.strip().lower() == NAMES else (name, False)
+
+
 @dataclass(frozen=True)
 class Method:
     """A representation and a learner, with the settings that were given for them."""
@@ -117,15 +127,19 @@ class Method:
     # The head's by their names, and the representation's as "Rep.name". A list is to choose from.
     settings: dict[str, Any] = field(default_factory=dict)
     learns: bool | None = None  # whether training changes its answers, once a built one has shown
+    names: bool = False  # each class's name is one more of its support rows
 
     @classmethod
     def parse(cls, name: str) -> "Method":
         """A registered method, whose learner is ridge unless one is named. It runs no file."""
-        first, plus, second = name.partition("+")
-        return cls.of(first, second if plus else "ridge", name)
+        rest, names = without_names(name)
+        first, plus, second = rest.partition("+")
+        return cls.of(first, second if plus else "ridge", name, names)
 
     @classmethod
-    def of(cls, first: str | Representation, second: str | Learner, name: str) -> "Method":
+    def of(
+        cls, first: str | Representation, second: str | Learner, name: str, names: bool = False
+    ) -> "Method":
         """Make one from its parts, or their registered names. `name` is what the user called it."""
         known = REPRESENTATIONS
         representation = known.get(first.strip().lower()) if isinstance(first, str) else first
@@ -133,7 +147,8 @@ class Method:
         if representation is None or learner is None:
             raise InputError(
                 f"unknown model {name!r}; give a representation ({', '.join(REPRESENTATIONS)}), "
-                f"and after a + a learner ({', '.join(LEARNERS)}); either may be file.py:Name"
+                f"and after a + a learner ({', '.join(LEARNERS)}); either may be file.py:Name; "
+                f"a last +{NAMES} adds the class names to the support"
             )
         if representation.kind == "whole" and (learner.name != "ridge" or learner.code):
             raise InputError(f"{representation.name} has a head of its own, and takes no learner")
@@ -142,20 +157,27 @@ class Method:
                 f"{name}: {learner.name} pre-trains outside episodes, "
                 f"and {representation.name} needs a support set"
             )
-        return cls(representation, learner)
+        if names and "features" in representation.reads:
+            raise InputError(f"{name}: stored features have no rows for the class names")
+        return cls(representation, learner, names=names)
 
     @property
     def name(self) -> str:
         implied = self.representation.kind != "documents" and self.learner.name == "ridge"
-        return self.representation.name + ("" if implied else f"+{self.learner.name}")
+        learner = "" if implied else f"+{self.learner.name}"
+        return self.representation.name + learner + (f"+{NAMES}" if self.names else "")
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return self.representation.reads
+        return self.representation.reads + ((NAMES,) if self.reads_names else ())
+
+    @property
+    def reads_names(self) -> bool:
+        return self.names or self.representation.reads_names
 
     @property
     def needs_text(self) -> bool:
-        return set(self.reads) != {"features"}
+        return set(self.representation.reads) != {"features"}
 
     @property
     def trains(self) -> bool:
@@ -180,7 +202,7 @@ class Method:
     @property
     def native(self) -> bool:
         """Whether a C++ kernel takes its training steps, on even episodes of plain text."""
-        return self.representation.native and self.learner.name == "ridge"
+        return self.representation.native and self.learner.name == "ridge" and not self.names
 
     def reached_by(self, key: str) -> bool:
         """Whether "steps", "tim.steps" or "*.steps" is one of its settings."""
@@ -226,6 +248,7 @@ class Method:
     def tested_head(self, model: nn.Module) -> dict[str, Any]:
         """All the settings of a `model` that `build` gave, with any values that it has learned."""
         settings = self.learner.built_with | self._defaults | self.settings
+        settings |= self.representation.chosen(model)
         if self._owner.holder is None:
             return recorded(settings)
         head = head_of(model, self._owner.holder)
@@ -246,6 +269,10 @@ class Method:
             options.setdefault("positions", True)
         return options
 
+    def inputs_of(self, inputs: Inputs) -> Inputs:
+        """What its model is built on, and its source pool counted in."""
+        return inputs.named if self.names else inputs
+
     def build(
         self, inputs: Inputs, source: Any, options: dict[str, Any], *, way: int, classes: list[int]
     ) -> nn.Module:
@@ -257,7 +284,10 @@ class Method:
         def head(width: int) -> nn.Module:
             return self.learner.build(width, way, labels, **of_head)
 
-        model = self.representation.build(Parts(inputs, source, options | own, head))
+        parts = Parts(self.inputs_of(inputs), source, options | own, head, labels)
+        model: Any = self.representation.build(parts)
+        if self.names:
+            model = WithNames(model, len(inputs.documents))
         self.fix_settings(model)
         return model
 

@@ -17,6 +17,7 @@ _INVISIBLE = r"(?V1)[[\p{Default_Ignorable_Code_Point}\p{Cc}]--[\s\U000e0020-\U0
 _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
 _MISSING = ("NA", "<NA>", "NULL", "null", "\\N", "nan", "NaN")  # from R, pandas and databases
 _MARKS = re.compile(r"[01](\.0*)?(\s+[01](\.0*)?|([\s,;|]+[01](\.0*)?){2,})")  # such as 1 0 0
+_WORD_BREAK = re.compile(r"[_\-./:|\s]+|(?<=[a-z])(?=[A-Z])")
 _PUNCTUATION = ".,;\"'"
 # Several labels, as JSON, Python, NumPy, R, SQL or fastText print them.
 _COLLECTION = re.compile(
@@ -36,6 +37,12 @@ def label_key(label: str) -> str:
         label = unicodedata.normalize("NFC", regex.sub(_INVISIBLE, "", label))
     label = " ".join(label.lower().split())
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
+
+
+def readable_name(label: Any) -> str:
+    """A label such as card_arrival as plain words; empty if it has no letters, and says nothing."""
+    has_letters = isinstance(label, str) and any(map(str.isalpha, label))
+    return _WORD_BREAK.sub(" ", str(label)).strip() if has_letters else ""
 
 
 class Classes(Collection[str]):

@@ -1,6 +1,7 @@
 """Scores a batch of episodes, by the fastest path that the model and the sampler allow."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from fastfs.episodes.batches import PADDING, UNSEEN, Batch
 from fastfs.episodes.features import FixedFeatures
 from fastfs.episodes.model import EpisodeModel
+from fastfs.episodes.names import WithNames
 from fastfs.episodes.samplers.base import Sampler
 from fastfs.ops.choices import function as choices
 from fastfs.ops.episodes.function import score_episodes
@@ -28,13 +30,17 @@ class Scorer:
     def __init__(self, model: EpisodeModel, sampler: Sampler, chooses: bool) -> None:
         self.figures, self._chooses = 2 if sampler.unseen else 1, chooses
         self.width = self.figures + (sampler.queries if chooses else 0)
+        self._named: Callable[[Batch], Batch] = lambda batch: batch
+        fusable = sampler.fusable
+        if isinstance(model, WithNames):  # the kernel that draws episodes would leave them out
+            self._named, model, fusable = model.named, model.model, False
         self.size = model.episodes_per_batch(sampler)
         self.takes_any_size = False  # whether neither memory nor rounding depends on the count
         self._in_place = None  # the features and their head, if a kernel reads rows where they lie
         if isinstance(model, FixedFeatures):
             sampler = sampler.to(model.features.device)
         if isinstance(model, FixedFeatures) and isinstance(model.head, str):
-            self.takes_any_size = sampler.fusable and not chooses
+            self.takes_any_size = fusable and not chooses
             exact = model.head == "ridge" or self.figures == 1  # an AUROC needs true logits
             if self.takes_any_size or (exact and choices.available(model.features)):
                 self._in_place = model.features, model.head, model.lam
@@ -56,12 +62,12 @@ class Scorer:
         if self.takes_any_size:
             drawn = self.sampler.draw_arguments(first, count)
             return score_episodes(features, *drawn, head, lam)[:, None]
-        batch = self.sample(first, count).labelled()
+        batch = self._named(self.sample(first, count)).labelled()
         best, chosen = choices.choose(features, *batch[1:4], head, lam, self.figures > 1)
         return self._columns(best, chosen, batch.query_labels)
 
     def _from_logits(self, batch: Batch, first: int) -> Tensor:
-        logits = self.model.tested(batch, first)
+        logits = self.model.tested(self._named(batch), first)
         if not (batch.padded or self._chooses):
             return accuracies(logits)[:, None]
         logits = logits if logits.is_floating_point() else logits.double()

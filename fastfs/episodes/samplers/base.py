@@ -85,6 +85,13 @@ class Sampler(ABC):
             used[batch.support] = used[batch.query] = True  # padding marks the last
         return self.rows[used.to(self.rows.device)[self.rows]]
 
+    def with_name_rows(self: _Self) -> _Self:
+        """Internal: a copy that counts a further row for each class, for a model to prepare."""
+        wider, rows = copy.copy(self), self.used_rows()
+        wider.rows = torch.cat([rows, self.pool.unique().to(rows.device) + self.row_count])
+        wider.row_count, wider._episodes_used = self.row_count + len(self.classes), None
+        return wider
+
     def halves(self, number: int) -> list["Sampler"]:
         """Internal: two samplers like it, each with its own half of every class's rows."""
         raise InputError(

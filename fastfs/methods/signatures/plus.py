@@ -107,8 +107,12 @@ class SignaturesPlus(EpisodeModel):
         documents = pooled.unflatten(0, rows.shape)
         if self.sentences is None:
             return documents
-        joined = F.embedding(rows, self.sentences) * 10**self.log_sentence_weight
+        joined = self._sentence_vectors(rows) * 10**self.log_sentence_weight
         return torch.cat([documents, joined], 2)
+
+    def _sentence_vectors(self, rows: Tensor) -> Tensor:
+        assert self.sentences is not None
+        return F.embedding(rows, self.sentences)
 
     @staticmethod
     def _classify(head: RidgeHead, documents: Tensor, batch: EpisodeBatch) -> Tensor:

@@ -15,7 +15,7 @@ from fastfs.episodes.features import name_of
 from fastfs.errors import InputError, InputTypeError
 from fastfs.methods import registry
 from fastfs.methods.composed import Composed, Fixed
-from fastfs.methods.inputs import INPUTS
+from fastfs.methods.inputs import INPUTS, NAMES
 from fastfs.methods.registry import Learner, Method, Parts, Representation
 from fastfs.methods.settings import as_setting, keywords, learnable, recorded
 from fastfs.methods.user import names
@@ -73,6 +73,8 @@ def as_method(model: Any, **inputs: Any) -> Method:
     given = tuple(kind for kind in INPUTS if inputs.get(kind) is not None)
     listed = model if isinstance(model, tuple | list) else [model]
     listed = names.parts_of(model) if isinstance(model, str) else listed
+    if named := len(listed) > 1 and isinstance(listed[-1], str) and listed[-1] == NAMES:
+        listed = listed[:-1]
     if len(listed) not in (1, 2):
         raise InputError("a model has one or two parts: a representation, and a learner")
     last, settings = _as_ours(listed[-1])
@@ -90,6 +92,7 @@ def as_method(model: Any, **inputs: Any) -> Method:
         _representation(first, given) if isinstance(first, _Given) else first,
         _learner(second) if isinstance(second, _Given) else second,
         model if isinstance(model, str) else called,
+        named,
     )
     return method.with_settings(settings) if settings else method
 

@@ -15,16 +15,21 @@ from typing import Any
 
 from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_files
+from fastfs.methods.inputs import NAMES
+from fastfs.methods.registry import without_names
 
 _CODE = re.compile(r"(.+\.py)(?::(\w*))?")
 _PAIR = re.compile(r"([\w-]+|.+?\.py:\w+)\s*\+(.*)")  # a folder's name may hold a + too
 
 
 def parts_of(name: str) -> list[str]:
-    """The representation and the learner, or the one part that `name` has."""
+    """The representation and the learner, or the one part that `name` has; then any "names"."""
+    name, named = without_names(name)
     pair = _PAIR.fullmatch(name.strip())
     whole = is_code(name) and os.path.isfile(name.rpartition(":")[0])
-    return [part.strip() for part in (pair.groups() if pair and not whole else [name])]
+    return [part.strip() for part in (pair.groups() if pair and not whole else [name])] + [
+        NAMES
+    ] * named
 
 
 def is_code(part: str) -> bool:
