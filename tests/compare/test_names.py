@@ -72,19 +72,20 @@ def test_a_kernel_still_reads_the_rows_in_place(named, monkeypatch):
 
 
 def test_any_method_takes_them_and_is_marked(named, command):
+    name_classes(shift=1)  # wrong names must mislead it
     plain = ["avg+ridge", "idf+tim", "avg+finetune", "signatures-plus", "mine.py:Weighted+ridge"]
     models = ",".join(f"{each},{each}+names" for each in plain)
     results = command(f"compare {DATA} --model {models} --max-steps 2 --json")["results"]
     for without, ours in zip(results[::2], results[1::2], strict=True):
         assert ours["model"] == without["model"] + "+names"
         assert ours["reads_class_names"] and not without["reads_class_names"]
-        assert ours["accuracy"] > without["accuracy"], ours["model"]
+        assert ours["accuracy"] < without["accuracy"], ours["model"]
 
 
 def test_other_names_are_other_work(named):
     def accuracy():
         plan = Plan.of("data.jsonl", models=["avg+prototype+names"], vectors="vectors.txt", **sizes)
-        return next(iter(run(plan, out="out"))).record.accuracy
+        return next(iter(run(plan, out="out"))).record["accuracy"]
 
     sizes = {"splits": "splits.json", "shots": [1], "query": 4, "episodes": 20}
     right = accuracy()
