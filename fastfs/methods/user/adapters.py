@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fastfs.episodes.features import name_of
 from fastfs.errors import InputError, InputTypeError
 from fastfs.methods import registry
-from fastfs.methods.composed import Composed, Fixed
+from fastfs.methods.composed import Composed, Embedder, Fixed
 from fastfs.methods.inputs import INPUTS, NAMES
 from fastfs.methods.registry import Learner, Method, Parts, Representation
 from fastfs.methods.settings import as_setting, keywords, learnable, recorded
@@ -228,7 +228,7 @@ def _build(own: _Given, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.M
 
 def _refuse_own_loss(name: str, part: Any) -> None:
     """A head or a representation is trained through the other's logits, and sees no batch."""
-    if hasattr(part, "training_loss"):
+    if hasattr(part, "training_loss") and not isinstance(part, Embedder):
         raise InputError(
             f"{name} has a training_loss, which only a model of whole episodes can be trained on; "
             'give it kind = "whole", or remove that method'
