@@ -8,7 +8,7 @@
 It reads the sets from FASTFS_DATA. Make every choice with `validation`, which opens no test file.
 Each fit is added to results.jsonl in the folder `--out`, so a run that is stopped goes on from
 there. Use a new folder when the classifier changes. The tables cover all that the folder has.
-SetFit needs `pip install setfit`, and runs with that package's defaults.
+SetFit needs `pip install setfit`, and runs with that package's defaults and our prompt.
 """
 
 import json
@@ -27,6 +27,7 @@ from sklearn.metrics import accuracy_score, matthews_corrcoef
 from bench import results, timer
 from bench.accuracy.classifier_table import calibration_error, first_rows, read
 from fastfs import FewShotClassifier
+from fastfs.encoders.sentence import classifier_prompt
 
 
 class Data(NamedTuple):
@@ -120,17 +121,18 @@ class SetFit:
         import setfit
 
         self.encoder, self.package, self.dataset = encoder, setfit, datasets.Dataset
+        self.prompt = classifier_prompt(encoder) or ""
 
     def fit(self, texts, labels):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         self.model = self.package.SetFitModel.from_pretrained(self.encoder, device="cpu")
-        data = self.dataset.from_dict({"text": list(texts), "label": codes})
+        data = self.dataset.from_dict({"text": list(self.prompt + texts), "label": codes})
         with tempfile.TemporaryDirectory() as folder:
             options = self.package.TrainingArguments(output_dir=folder, save_strategy="no")
             self.package.Trainer(model=self.model, args=options, train_dataset=data).train()
 
     def predict_proba(self, texts):
-        return self.model.predict_proba(list(texts), as_numpy=True)
+        return self.model.predict_proba(list(self.prompt + texts), as_numpy=True)
 
 
 def measure(run):

@@ -9,15 +9,14 @@ from torch import Tensor
 
 from fastfs.classify.examples import Label
 from fastfs.classify.heads.kernel import Judged
-from fastfs.classify.heads.single import Tested
+from fastfs.classify.heads.single import KernelHead
 from fastfs.classify.records import MultiLabelPrediction, Prediction
 from fastfs.classify.settings import NOTHING_TO_LEAVE_OUT, Settings
 from fastfs.errors import InputError
 
-# A text is marked unfamiliar under this share of the left-out examples, and always under this
-# familiarity, which serves where few or none can be left out. Chosen on CLINC150's validation rows.
+# A text is marked unfamiliar under this share of the left-out examples, and always under the head's
+# floor, which serves where few or none can be left out. Chosen on CLINC150's validation rows.
 _UNFAMILIAR_SHARE = 0.05
-_MIN_FAMILIARITY = 0.5
 
 Context = list[dict[str, Any]]  # for each prediction, its `text`, `neighbours` and `words`
 
@@ -27,8 +26,8 @@ class OneLabel:
 
     cutoff = None
 
-    def __init__(self, classes: list[Label], settings: Settings, tested: Tested) -> None:
-        self.classes, self.settings = classes, settings
+    def __init__(self, classes: list[Label], settings: Settings, head: KernelHead) -> None:
+        self.classes, self.settings, tested = classes, settings, head.tested
         rate, count = settings.false_alarms, len(tested.rows)
         if rate and not count:
             raise InputError(NOTHING_TO_LEAVE_OUT)
@@ -39,7 +38,7 @@ class OneLabel:
             )
         self._decline_below = tested.cutoff(rate) if rate else -math.inf
         usual = tested.cutoff(_UNFAMILIAR_SHARE) if count else -math.inf
-        self._mark_below = max(usual, _MIN_FAMILIARITY, self._decline_below)
+        self._mark_below = max(usual, head.least_familiarity, self._decline_below)
 
     def declines(self, judged: Judged) -> Tensor:
         """Which texts get no class: [n] in bool."""

@@ -207,7 +207,7 @@ class Classifier:
         """The rule that turns its probabilities into answers, under its settings."""
         if isinstance(self.head, MultiLabelHead):
             return SeveralLabels(self.examples.classes, self.settings, self.head.threshold)
-        return OneLabel(self.examples.classes, self.settings, self.head.tested)
+        return OneLabel(self.examples.classes, self.settings, self.head)
 
     def probabilities(self, texts: Any) -> Tensor:
         """The probabilities [texts,classes] of `examples.classes`, in float64 on the CPU."""

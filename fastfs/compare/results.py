@@ -226,7 +226,8 @@ def save_results(results: Sequence[Result], folder: Path) -> None:
             if held is not None:
                 with storage.atomic_write(folder / result.record[key], "wb") as file:
                     np.save(file, held.numpy())
-        if arrays := {str(count): each.numpy() for count, each in result.influences.items()}:
+        arrays: dict[str, Any] = {str(key): each.numpy() for key, each in result.influences.items()}
+        if arrays:
             with storage.atomic_write(folder / result.record["influences_file"], "wb") as file:
                 np.savez_compressed(file, **arrays)
     with storage.atomic_write(folder / RESULTS_FILE) as file:

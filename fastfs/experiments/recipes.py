@@ -26,7 +26,7 @@ def schedules_for(
         rows = documents.labels.bincount()[split.indices(documents, part)].tolist()
         for place, each in enumerate(found):
             fitted = _fitted_sizes(each.sizes(part), task, rows, method.learner.fixed_way)
-            defaults = {prefix + name: size for name, size in fitted.items()}
+            defaults: dict[str, Any] = {prefix + name: size for name, size in fitted.items()}
             found[place] = replace(each, **{k: v for k, v in defaults.items() if k not in recipe})
             way = found[place].sizes(part).get("way", task.way)
             if method.learner.fixed_way and way != task.way:

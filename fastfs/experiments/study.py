@@ -122,7 +122,7 @@ class Study:
             self._inputs[key] = open_inputs(entry, trial.documents, self._device)
         inputs = self._inputs[key]
         try:
-            inputs.identity(method.reads)
+            method.inputs_of(inputs).identity(method.reads)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         variant = {"variant": entry.variant or "released"} if method.representation.variants else {}

@@ -32,7 +32,7 @@ class Embedder(nn.Module):
 
     def logits(self, batch: Batch, head: nn.Module) -> Tensor:
         """What `head` makes of the episodes' vectors: [count, queries, way]."""
-        return _logits((self, head), batch)
+        return logits_of((self, head), batch)
 
     def training_loss(self, batch: Batch, head: nn.Module) -> Tensor:
         """The loss [] that training lowers."""
@@ -44,7 +44,8 @@ class Embedder(nn.Module):
 
 
 @without_padding
-def _logits(parts: tuple[Embedder, nn.Module], batch: EpisodeBatch) -> Tensor:
+def logits_of(parts: tuple[Callable[[Tensor], Tensor], nn.Module], batch: EpisodeBatch) -> Tensor:
+    """The logits [count, queries, way] from a representation and a head."""
     representation, head = parts
     documents = representation(torch.cat([batch.support, batch.query], 1))
     support, query = documents.split([batch.support.shape[1], batch.query.shape[1]], 1)

@@ -135,8 +135,6 @@ class Inputs:
 
     def identity(self, kinds: tuple[str, ...]) -> dict[str, dict[str, Any] | None]:
         """The name and fingerprint of "vectors", "encoder" and "features", if among `kinds`."""
-        if NAMES in kinds:
-            _ = self.class_names  # so that labels which are no names are refused at once
         return {kind: self.source(kind).identity() if kind in kinds else None for kind in INPUTS}
 
     def contents(self, kinds: tuple[str, ...]) -> list[Any]:
@@ -150,7 +148,7 @@ class Inputs:
                 found += [known["fingerprint"], known.get("oov", {}).get("fingerprint")]
                 found += [known.get("precision"), known.get("long")]
                 found += self._checksums(kind)
-        return found + (self.class_names if NAMES in kinds else [])
+        return found + (self.documents.class_names if NAMES in kinds else [])
 
     def _checksums(self, kind: str) -> list[str]:
         """Hash the files behind word vectors or features. An encoder's fingerprint reads all."""

@@ -144,7 +144,8 @@ def read_folds(path_or_name: PathLike, parse: Callable[[Any], ClassSplit]) -> li
         return [ClassSplit(set(range(count)) - {*val, *test}, val, test)]
     if not os.path.exists(name):
         raise InputError(f"{name} is neither a file nor a split's name ({', '.join(_PUBLISHED)})")
-    held, keyed = read_json(name), {}
+    held: Any = read_json(name)
+    keyed: dict[str, Any] = {}
     if isinstance(held, dict) and held and not held.keys() & set(PARTS):
         held, keyed = list(held.values()), held
     folds = held if held and isinstance(held, list) else [held]

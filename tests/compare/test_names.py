@@ -82,6 +82,26 @@ def test_any_method_takes_them_and_is_marked(named, command):
         assert ours["accuracy"] < without["accuracy"], ours["model"]
 
 
+def test_a_users_method_is_marked_if_its_code_reads_them(named):
+    def blind(parts):
+        return torch.eye(len(parts.inputs.documents))
+
+    def reader(parts):
+        assert parts.inputs.class_names[1] == "topic1word0 topic1word1 topic1word2"
+        return blind(parts)
+
+    def indirect(parts):
+        assert (lambda: parts.inputs.documents.class_names)()
+        return blind(parts)
+
+    settings = {"vectors": "vectors.txt", "splits": "splits.json", "query": 4, "max_steps": 0}
+    results = run(Plan.of("data.jsonl", models=[blind, reader, indirect], episodes=5, **settings))
+    assert [each.record["reads_class_names"] for each in results] == [False, True, True]
+    reader.reads_names = False
+    with pytest.raises(InputError, match="reads_names = True"):
+        run(Plan.of("data.jsonl", models=[reader], **settings))
+
+
 def test_other_names_are_other_work(named):
     def accuracy():
         plan = Plan.of("data.jsonl", models=["avg+prototype+names"], vectors="vectors.txt", **sizes)
@@ -103,7 +123,7 @@ def test_a_saved_model_reads_the_names_of_the_data_that_it_is_given(named, comma
 
 def test_what_has_no_names_is_refused(named, command):
     numbered = replace(named[0], class_names=named[0].classes)
-    with pytest.raises(InputError, match="the label '0' of data.jsonl has no letters"):
+    with pytest.raises(InputError, match=r"the label '0' of data\.jsonl has no letters"):
         sentence_model((numbered, named[1]))
     with pytest.raises(InputError, match="stored features have no rows"):
         TrainedModel.train(*named, model="features+names", features=torch.zeros(300, 2))

@@ -79,9 +79,30 @@ def test_a_loss_that_cannot_be_used_is_refused():
         def forward(self, support, labels, query, *, way): ...
         def training_loss(self, batch): ...
 
-    for model in (Contrastive, Head):
-        with pytest.raises(InputError, match=f"{model.__name__} has a training_loss"):
+    for model in (Head, (Contrastive, "finetune")):
+        with pytest.raises(InputError, match="has a training_loss"):
             compared(model)
+    with pytest.raises(InputError, match="training_loss of Contrastive must be a tensor"):
+        compared(Contrastive)
+
+
+@pytest.mark.parametrize("uneven", [{}, {"ways": [[2, 4]], "shots": [[1, 3]]}])
+def test_a_representation_learns_by_its_own_loss_alone_and_its_head_beside_it(uneven):
+    class Pulled(Scaled):
+        def training_loss(self, batch):
+            assert batch.query_labels.shape == batch.query.shape
+            return (self.weight[5:] ** 2).sum()
+
+    task = Task(way=(2, 4), shot=(1, 3), query=4) if uneven else Task(query=4)
+    names = [*map(str, range(15))]
+    documents = text.Documents("d", ["x"] * 300, ["x"] * 300, names, torch.tensor(LABELS), names)
+    split = text.ClassSplit(range(5), range(5, 10), range(10, 15))
+    recipe = {"max_steps": 10, "learning_rate": 0.05}
+    given = {"features": FEATURES, "task": task, "recipe": recipe}
+    module = TrainedModel.train(documents, split, model=Pulled, **given)[1]
+    weight = module.representation.own.weight
+    assert (weight[:5] == 1).all() and (weight[5:] < 0.6).all()
+    assert module.head.lam.item() != pytest.approx(0.1)
 
 
 def test_none_of_our_models_is_taken_for_a_users(command):

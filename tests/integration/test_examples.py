@@ -56,7 +56,16 @@ def test_token_weighting(example, tmp_path):
     assert record["training"][0]["best_step"] > 0
 
 
-@pytest.mark.parametrize("name", ["new_head.py", "token_weighting.py"])
+@pytest.mark.slow
+@pytest.mark.network
+def test_contrastive(example):
+    printed, names = example("contrastive.py")
+    record = names["results"][-1].record
+    assert "TowardNames+ridge+names (class names)" in printed
+    assert record["training"][0]["best_step"] > 0 and record["difference"]["mean"] > 0
+
+
+@pytest.mark.parametrize("name", ["new_head.py", "token_weighting.py", "contrastive.py"])
 def test_a_new_method_takes_under_forty_lines(name):
     assert len((ROOT / "examples" / name).read_text().splitlines()) < 40
 

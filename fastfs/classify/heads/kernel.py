@@ -83,6 +83,11 @@ def width_for(features: Tensor) -> float:
     return _SHARPNESS / max(1 - cosine, _MIN_SPREAD)
 
 
+def spread_of(gamma: float) -> float:
+    """The mean of 1 - cosine between the vectors for which `width_for` gave this `gamma`."""
+    return _SHARPNESS / gamma
+
+
 def gaussian(left: Tensor, right: Tensor, gamma: float) -> Tensor:
     """The Gaussian kernel of unit vectors. A zero vector on the left is like no other."""
     shift = torch.where(left.any(1, keepdim=True), -gamma, -math.inf).to(left.dtype)

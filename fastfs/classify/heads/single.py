@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from msgspec import Meta
 from torch import Tensor
 
 from fastfs import ops
@@ -19,6 +20,7 @@ from fastfs.classify.heads.kernel import (
     gaussian,
     held_out,
     solve,
+    spread_of,
     width_for,
 )
 
@@ -31,6 +33,12 @@ _MAX_GAIN_SHOT = 20  # examples per class, for `class_gains`; CLINC150 helped ch
 _MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
 _NAMES_CAUTION = 1.2  # for `_temperature_of_names`; those, Emotion and SST-5 helped choose it
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
+
+# These were chosen on the validation rows of those and of five more sets, with three encoders.
+_FEW_CLASSES = 20  # for `_name_weight`
+_NAMES_BENEFIT = 2.0  # of the doubt, in log loss: with few examples, leaving them out is noisy
+_NAMES_ALONE = (3.0, 0.3)  # the gain and the temperature where no class has an example
+_LEAST_FAMILIARITY = (1.2, 0.85)  # the first, less the second times the examples' spread
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
 _TUNING_ROWS = 250
@@ -69,6 +77,8 @@ class KernelHead(Head):
     """A head on the examples alone. It judges familiarity itself, as a pool may hold anything."""
 
     tested: Tested
+    # Under this, a text is unfamiliar whatever `tested` says. The default is format version 3's.
+    least_familiarity: Annotated[float, Meta(ge=-10, le=10)] = 0.5
     pooled: "KernelHead | None" = None  # gives the probabilities, if a pool was learned from
 
     @staticmethod
@@ -159,26 +169,33 @@ def fit_head(
     """
     gains = class_gains(examples.labels, way, described)
     caution = mix_caution(len(examples.labels), way, described)
+    weight = 1.0 if described else _name_weight(len(examples.labels), way)
     readable = examples.features.any(1).nonzero()[:, 0]
     examples, names = examples.take(readable), names.take(names.features.any(1))
     gamma = width_for(examples.features)
     choices = (
         [False] if not len(names.labels) else [False, True] if use_names is None else [use_names]
     )
-    usual = None
-    if len(examples.labels) == len(names.labels) == way and not described and True in choices:
-        usual = _temperature_of_names(examples, names)
-        choices = choices if len(choices) == 1 else [usual is not None]
-    lam, uses_names = _tune(examples, names, way, gamma, choices)
+    usual = _USUAL_TEMPERATURE
+    if described == way:
+        usual = _NAMES_ALONE[1]
+    elif len(examples.labels) == way and not described:
+        if len(names.labels) == way and True in choices:
+            found = _temperature_of_names(examples, names)
+            usual, choices = found or usual, choices if len(choices) == 1 else [bool(found)]
+        usual *= 1 + 1 / way  # so few examples cannot show that the encoder suits the task
+    lam, uses_names = _tune(examples, names, way, gamma, choices, weight)
 
     names = names if uses_names else names.take(slice(0))
     rows = names.join(examples)
     centres = rows.features[: count_centres(len(rows.labels))].clone()
     # An only example cannot be left out: its class would be gone.
     testable = examples.labels.bincount(minlength=way)[examples.labels] > 1
+    weights = centres.new_ones(len(rows.labels))
+    weights[: len(names.labels)] = weight
     coefficients, tested, scores = solve(
         lambda index: gaussian(rows.features[index], centres, gamma),
-        lambda index: F.one_hot(rows.labels[index], way).to(centres.dtype),
+        lambda index: _targets(rows.labels[index], way, weights[index]),
         len(rows.labels),
         len(names.labels) + testable.nonzero()[:, 0],
         lam,
@@ -192,19 +209,36 @@ def fit_head(
         coefficients=coefficients.contiguous(),
         gamma=gamma,
         lam=lam,
-        temperature=caution
-        / float(calibrate(scores, rows.labels[tested], usual or _USUAL_TEMPERATURE)[0]),
+        temperature=caution / float(calibrate(scores, rows.labels[tested], usual)[0]),
         uses_names=uses_names,
         loo_accuracy=float(correct.double().mean()) if len(correct) and way > 1 else None,
         tested=Tested(
             readable[tested - len(names.labels)], scores, scores.amax(1) + cosines.amax(1)
         ),
+        least_familiarity=_LEAST_FAMILIARITY[0] - _LEAST_FAMILIARITY[1] * spread_of(gamma),
     )
 
 
+def _name_weight(examples: int, way: int) -> float:
+    """How many examples a class's name is worth, from 1 to 2.
+
+    It is free of their quirks, which counts most where classes are few, and so broad.
+    """
+    return 1 + min(1, _FEW_CLASSES / way) * min(1, max(0, examples / way - 1) / 4)
+
+
+def _targets(labels: Tensor, way: int, weights: Tensor) -> Tensor:
+    """One-hot rows [n,way], stretched by `weights` [n] about their mean so they still sum to 1."""
+    return F.one_hot(labels, way) * weights[:, None] + (1 - weights[:, None]) / way
+
+
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
-    """The scores' factors [way], without which a name alone would lose to any examples."""
+    """The scores' factors [way], without which a name alone would lose to any examples.
+
+    A text lies further from a name than from an example, so its scores from names are small.
+    """
     gain = math.sqrt(1 + 2 * min(_shot(len(labels), way, described), _MAX_GAIN_SHOT))
+    gain = _NAMES_ALONE[0] if described == way else gain
     gains = labels.new_ones(way, dtype=torch.float32)
     return gains.index_fill_(0, labels[len(labels) - described :], gain)
 
@@ -231,14 +265,16 @@ def link(scores: Tensor) -> Tensor:
 
 
 def _tune(
-    examples: Rows, names: Rows, way: int, gamma: float, choices: list[bool]
+    examples: Rows, names: Rows, way: int, gamma: float, choices: list[bool], name_weight: float
 ) -> tuple[float, bool]:
     """The penalty, and whether to use the names, by leave-one-out log loss."""
     sample = examples.take(_tuning_sample(examples.labels, way))
     rows = sample.join(names.take(torch.isin(names.labels, sample.labels)))
     kernel, count = gaussian(rows.features, rows.features, gamma), len(sample.labels)
     labels = rows.labels.unique(return_inverse=True)[1]
-    targets = F.one_hot(labels).to(kernel.dtype)
+    weights = kernel.new_ones(len(labels))
+    weights[count:] = name_weight
+    targets = _targets(labels, int(labels.max()) + 1, weights)
 
     def losses(uses_names: bool, penalties: tuple[float, ...]) -> Tensor:
         size = len(labels) if uses_names else count
@@ -249,7 +285,8 @@ def _tune(
 
     uses_names = choices[0]
     if len(choices) > 1:
-        uses_names = bool(losses(True, (_USUAL_PENALTY,)) < losses(False, (_USUAL_PENALTY,)))
+        harm = losses(True, (_USUAL_PENALTY,)) - losses(False, (_USUAL_PENALTY,))
+        uses_names = bool(harm < _NAMES_BENEFIT)
     if count == targets.shape[1]:  # one example per class
         return _USUAL_PENALTY, uses_names
     return _PENALTIES[int(losses(uses_names, _PENALTIES).argmin())], uses_names

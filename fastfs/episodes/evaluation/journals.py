@@ -37,7 +37,7 @@ class Journals:
         if self._ranks.first:
             kept = self._journal.read(aurocs=found.shape[1] > 1)[: len(found)]
             counted = counts and self._kept_counts(len(found))
-            correct = answers and self._load(self._answers_file)[1].get("correct")
+            correct = self._load(self._answers_file)[1].get("correct") if answers else None
         kept, counted, correct = self._ranks.agree((kept, counted, correct))
         found[: len(kept)] = kept.view(-1, found.shape[1])
         if counts and counted:

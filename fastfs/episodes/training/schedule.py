@@ -114,9 +114,8 @@ def _checked(field: Field[Any], value: Any) -> Any:
             raise InputError(f"{name} must be one of {', '.join(_CHOICES[name])}; got {value!r}")
         return value
     if field.type in (int, int | None):
-        count = at_least(
-            name, str(value) if isinstance(value, bool) else value, _LEAST.get(name, 1)
-        )
+        value = str(value) if isinstance(value, bool) else value
+        count = at_least(name, value, _LEAST.get(name, 1))
         if name in _ALLOCATED and count > 10**9:
             raise InputError(f"{name} must be at most 1,000,000,000; got {value!r}")
         return count

@@ -20,14 +20,14 @@ from fastfs.methods.registry import Learner, Method, Parts, Representation
 from fastfs.methods.settings import as_setting, keywords, learnable, recorded
 from fastfs.methods.user import names
 from fastfs.methods.user.anonymous import AnonymousInputs
-from fastfs.methods.user.fingerprint import fingerprint_code
+from fastfs.methods.user.fingerprint import fingerprint_code, mentions
 from fastfs.methods.user.guards import (
     GuardedHead,
     GuardedModel,
     GuardedRepresentation,
     checked_vectors,
 )
-from fastfs.nn.learners import AfterRidge
+from fastfs.nn.learners import AfterRidge, FineTuner
 from fastfs.nn.names import HEADS
 
 _KINDS = ("documents", "episodic", "whole")
@@ -129,7 +129,11 @@ def _learner(own: _Given) -> Learner:
     made = own.made
     if not own.is_head:
         raise InputError(f"{own.name} is not a head: it must take (support, labels, query, *, way)")
-    _refuse_own_loss(own.name, own.origin)
+    if hasattr(own.origin, "training_loss"):
+        raise InputError(
+            f"{own.name} has a training_loss, but a head sees no batch; move that method to a "
+            "representation or a whole model"
+        )
     is_class, is_function = isinstance(own.origin, type), inspect.isroutine(own.origin)
     settings = keywords(made, 0 if is_class else 3) if is_class or is_function else {}
     takes = inspect.signature(made).parameters if is_class else ()
@@ -181,10 +185,12 @@ def _representation(own: _Given, given: tuple[str, ...]) -> Representation:
             f"{name} must take `parts`, from which it is built; or if it is a head, "
             "(support, labels, query, *, way)"
         ) from None
+    reads_names = bool(own.says("reads_names", mentions(own.made, "class_names")))
     return Representation(
         name,
-        partial(_build, own, kind, reads),
+        partial(_build, own, kind, reads + (NAMES,) * reads_names),
         reads=reads,
+        reads_names=reads_names,
         kind=kind,
         transductive=bool(own.says("transductive", False)),
         settings=keywords(own.made, 1),
@@ -222,14 +228,8 @@ def _build(own: _Given, kind: str, reads: tuple[str, ...], parts: Parts) -> nn.M
     head: Callable[..., nn.Module] = parts.head
     if type(built) is Composed:  # as a registered builder gives
         built, head = built.representation, lambda width, own=built.head: own
-    _refuse_own_loss(own.name, built)
-    return Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
-
-
-def _refuse_own_loss(name: str, part: Any) -> None:
-    """A head or a representation is trained through the other's logits, and sees no batch."""
-    if hasattr(part, "training_loss") and not isinstance(part, Embedder):
-        raise InputError(
-            f"{name} has a training_loss, which only a model of whole episodes can be trained on; "
-            'give it kind = "whole", or remove that method'
-        )
+    model = Composed(GuardedRepresentation(own.name, built, places.to(inputs.device)), head)
+    has_loss = hasattr(built, "training_loss") and not isinstance(built, Embedder)
+    if has_loss and isinstance(model.head, FineTuner):
+        raise InputError(f"{own.name} has a training_loss, but finetune pre-trains by its own")
+    return model

@@ -9,9 +9,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from fastfs.encoders.trainable import TrainableEncoder
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
-from fastfs.methods.inputs import Inputs
+from fastfs.methods.inputs import NAMES, Inputs
 from fastfs.ops.bits import derive
 from fastfs.text import Corpus, Documents
 
@@ -64,6 +65,17 @@ class AnonymousInputs:
     def feature_table(self) -> Tensor:
         """The user's features, as float32 [docs, d]."""
         return self._reading("features").feature_table[self._order].float()
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes' names as plain words, in the order that a batch's `classes` index."""
+        if NAMES not in self._reads:
+            raise InputError("it reads `class_names`, so it must have `reads_names = True`")
+        return [*self._inputs.class_names]
+
+    def trainable_encoder(self, rank: int = 8) -> TrainableEncoder:
+        """The sentence encoder as a new module, which learns an update of this rank."""
+        return self._reading("encoder").trainable_encoder(rank)
 
     def _reading(self, kind: str) -> Inputs:
         """Refuse an input that the method did not declare: results are reused by those it did."""

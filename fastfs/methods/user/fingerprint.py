@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_ATOMS = (type(None), bool, int, float, complex, str)
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
 # Python's own library and fastfs, wherever they lie.
 _LIBRARIES = (
     "<frozen",
@@ -32,22 +32,36 @@ def fingerprint_code(*roots: Any) -> str:
 
     What an installed package defines counts by its name and that package's version.
     """
-    digest, waiting = hashlib.sha256(), list(roots)
+    digest = hashlib.sha256()
+    for atom in _atoms(*roots):
+        digest.update(
+            hashlib.sha256(atom).digest() if type(atom) is bytes else f"{atom!a},".encode()
+        )
+    return digest.hexdigest()[:16]
+
+
+def mentions(root: Any, name: str) -> bool:
+    """Whether the user's code that `root` would run has this name anywhere."""
+    return any(
+        name.encode() in atom if type(atom) is bytes else atom == name for atom in _atoms(root)
+    )
+
+
+def _atoms(*roots: Any) -> Iterator[Any]:
+    """All that `roots` hold or refer to, as bytes, strings and numbers."""
+    waiting = list(roots)
     seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id from being reused
     while waiting:
         value = waiting.pop()
-        if type(value) is bytes:
-            digest.update(hashlib.sha256(value).digest())
-        elif type(value) in _ATOMS:
-            digest.update(f"{value!a},".encode())
+        if type(value) in _ATOMS:
+            yield value
         elif id(value) in seen:
-            digest.update(f"#{seen[id(value)][0]},".encode())
+            yield (seen[id(value)][0],)
         else:
             if not isinstance(value, tuple | frozenset | CodeType):  # Python shares these at will
                 seen[id(value)] = len(seen), value
             parts = list(_parts(value))
             waiting += [*parts, len(parts)]
-    return digest.hexdigest()[:16]
 
 
 def _parts(value: Any) -> Iterable[Any]:

@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastfs.episodes.batches import Batch, EpisodeBatch, PlainBatch
 from fastfs.episodes.model import UsersModel, evaluating
 from fastfs.episodes.shuffling import check_logits
 from fastfs.episodes.stock import UsersCode
 from fastfs.errors import InputError, NotFiniteError
-from fastfs.methods.composed import Embedder
+from fastfs.methods.composed import Embedder, logits_of
+from fastfs.methods.settings import learnable
 from fastfs.methods.unpadded import by_layout, layouts, part_of, without_padding
 
 
@@ -24,7 +25,7 @@ class GuardedHead(UsersCode):
     """A user's head, which gets float32 episodes of one layout at a time."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, *, way: int) -> Tensor:
-        def logits_of(episodes: Tensor, slots: Tensor, classes: int) -> Tensor:
+        def of_layout(episodes: Tensor, slots: Tensor, classes: int) -> Tensor:
             # Training is in float32, so testing is too, whatever the features' file holds.
             rows, queries = support[episodes, : len(slots)].float(), query[episodes].float()
             logits = self.own(rows, slots.repeat(len(rows), 1), queries, way=classes)
@@ -35,7 +36,7 @@ class GuardedHead(UsersCode):
                     raise NotFiniteError(f"the head {self.__name__} gave NaN for finite features")
             return logits.to(query)
 
-        return by_layout(labels.expand(len(support), -1), way, logits_of)
+        return by_layout(labels.expand(len(support), -1), way, of_layout)
 
 
 class GuardedRepresentation(UsersCode, Embedder):
@@ -63,6 +64,16 @@ class GuardedRepresentation(UsersCode, Embedder):
         distinct, slots = self.places[rows].unique(return_inverse=True)  # which also sorts them
         return F.embedding(slots, self._embed(distinct))
 
+    def training_loss(self, batch: Batch, head: nn.Module) -> Tensor:
+        """With a loss of the user's own, a head that has weights learns on detached vectors."""
+        own = getattr(self.own, "training_loss", None)
+        if own is None or isinstance(self.own, Embedder):
+            return super().training_loss(batch, head)
+        loss = _own_loss(self.__name__, own, batch, self.places)
+        if not learnable(head):
+            return loss
+        return loss + batch.cross_entropy(logits_of((torch.no_grad()(self.forward), head), batch))
+
     def in_order(self, rows: Tensor) -> Tensor:
         """`rows` [m], so ordered that cutting them into calls does not sort them by class."""
         return rows[self.places[rows].argsort()]
@@ -82,29 +93,37 @@ class GuardedModel(UsersModel):
 
     @without_padding
     def forward(self, batch: EpisodeBatch) -> Tensor:
-        logits, shape = self.own(self._handed(batch)), [*batch.query.shape, batch.classes.shape[1]]
+        logits = self.own(_handed(batch, self.places))
+        shape = [*batch.query.shape, batch.classes.shape[1]]
         check_logits(f"the model {self.__name__}", logits, shape)
         if logits.isnan().any():
             raise NotFiniteError(f"the model {self.__name__} gave NaN")
         return logits.to(batch.query.device, torch.float32)
 
     def training_loss(self, batch: Batch) -> Tensor:
-        """The user's own `training_loss`, which alone is told the queries' labels, if any."""
         if self.own_loss is None:
             return super().training_loss(batch)
-        whole, losses = batch.labelled(), []
-        for layout in layouts(whole.support_labels):
-            handed = self._handed(part_of(whole, *layout))
-            handed.query_labels = whole.query_labels[layout[0]]
-            loss = self.own_loss(handed)
-            if not isinstance(loss, Tensor) or loss.numel() != 1 or loss.isnan():
-                raise InputError(f"the training_loss of {self.__name__} must be a number, not NaN")
-            losses.append(loss.reshape(()) * len(handed.query))
-        return torch.stack(losses).sum() / len(batch.query)
+        return _own_loss(self.__name__, self.own_loss, batch, self.places)
 
-    def _handed(self, batch: EpisodeBatch) -> PlainBatch:
-        support, query = self.places[batch.support], self.places[batch.query]
-        return PlainBatch.of(batch.classes.clone(), support, batch.shared_labels(), query)
+
+def _own_loss(name: str, loss_of: Callable[[Any], Any], batch: Batch, places: Tensor) -> Tensor:
+    """The mean of a user's `training_loss`, which alone is told the queries' labels."""
+    whole, losses = batch.labelled(), []
+    for layout in layouts(whole.support_labels):
+        handed = _handed(part_of(whole, *layout), places)
+        handed.query_labels = whole.query_labels[layout[0]]
+        loss = loss_of(handed)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError(f"the training_loss of {name} must be a tensor of one number")
+        if loss.isnan():
+            raise NotFiniteError(f"the training_loss of {name} must be a number, not NaN")
+        losses.append(loss.reshape(()) * len(handed.query))
+    return torch.stack(losses).sum() / len(batch.query)
+
+
+def _handed(batch: EpisodeBatch, places: Tensor) -> PlainBatch:
+    support, query = places[batch.support], places[batch.query]
+    return PlainBatch.of(batch.classes.clone(), support, batch.shared_labels(), query)
 
 
 def checked_vectors(name: str, given: Any, rows: int, width: int | None = None) -> Tensor:
