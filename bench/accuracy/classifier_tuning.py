@@ -16,12 +16,14 @@ import os
 import sys
 import tempfile
 from collections import defaultdict
-from itertools import product
+from functools import cache
+from itertools import count, product
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score, matthews_corrcoef
 
 from bench import results, timer
@@ -60,12 +62,13 @@ ENCODERS = {
     "mpnet": "sentence-transformers/paraphrase-mpnet-base-v2",
 }
 TUNE = {"untuned": False, "auto": "auto", "tuned": True}  # the first is run beside any other
+TIMED_TEXTS, NUMBERS = 200, count()
 COLUMNS = {
     "Untuned": ("plain", ".1f"),
     "Score": ("score", ".1f"),
     "ECE": ("ece", ".3f"),
     "Share kept": ("share", ".2f"),
-    "CPU seconds to fit": ("fit", ".0f"),
+    "CPU seconds to fit the first draw": ("fit", ".1f"),
     "Speed of prediction, against untuned": ("pace", ".2f"),
 }
 
@@ -135,29 +138,37 @@ class SetFit:
         return self.model.predict_proba(list(self.prompt + texts), as_numpy=True)
 
 
+@cache
+def prototype(encoder):
+    """Its clones share the untuned encoder's vectors, which saves encoding each test file again."""
+    return FewShotClassifier(encoder)
+
+
 def measure(run):
     examples, pool, (texts, labels) = split(run)
     encoder, more = ENCODERS[run.encoder], {"unlabelled": pool} if SETS[run.data].pool else {}
     if run.method == "setfit":
         model = SetFit(encoder)
     else:
-        model = FewShotClassifier(encoder, tune=TUNE[run.method])
+        model = clone(prototype(encoder)).set_params(tune=TUNE[run.method])
     fitting = timer.once(model.fit, *examples, **more).cpu_seconds
-    probabilities, _, predicting = timer.once(model.predict_proba, texts)
+    probabilities = model.predict_proba(texts)
+    unseen = texts[:TIMED_TEXTS] + f" {next(NUMBERS)}"
+    predicting = timer.once(model.predict_proba, unseen).cpu_seconds
     guesses = model.classes_[probabilities.argmax(1)]
     metric = matthews_corrcoef if run.data == "AmazonCF" else accuracy_score
     return {
         "score": 100 * metric(labels, guesses),
         "ece": calibration_error(probabilities.max(1), guesses == labels),
         "fit": fitting,
-        "speed": len(texts) / predicting,
+        "speed": len(unseen) / predicting,
         "share": model.report_.tuning.share if TUNE.get(run.method) else 0,
     }
 
 
 def planned(options):
     for draw, data, encoder in product(range(options.draws), options.sets, options.encoders):
-        for shot, method in product(SETS[data].shots, ["untuned", *options.methods]):
+        for shot, method in product(SETS[data].shots, [*options.methods, "untuned"]):
             is_repeat = draw and path(data, f"train_{shot}").exists()
             if not is_repeat and shot in (options.shots or [shot]):
                 yield Run(options.part, options.rows, encoder, shot, data, method, draw)
@@ -169,6 +180,7 @@ def table(done):
     for run, figures in done.items():
         if run.method != "untuned" and (plain := done.get(run._replace(method="untuned"))):
             both = figures | {"plain": plain["score"], "pace": figures["speed"] / plain["speed"]}
+            both["fit"] = done[run._replace(draw=0)]["fit"]
             draws[run.encoder, run.shot, run.data, run.method].append(both)
     for (encoder, shot, data, method), found in draws.items():
         groups[encoder, shot, SETS[data].group, method].append(found)

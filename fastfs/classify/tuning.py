@@ -34,20 +34,25 @@ AnyHead = KernelHead | MultiLabelHead
 # These were chosen on the validation rows of Emotion, AmazonCF, SST-5, CR and AG News.
 _TEXTS_A_STEP = 32
 _CLASSES_A_STEP = 12
-_TEMPERATURE = 0.2
-_STEPS = (12, 40)  # with the fewer and the more examples per class of _SHOTS
-_RATES = (1e-3, 3e-3)
+_STEPS = (7, 36)  # with the fewer and the more examples per class of _SHOTS
+_RATES = (4e-3, 3e-3)
+_TEMPERATURES = (0.4, 0.2)
 _SHOTS = (8, 64)
 _SHARES = (0.5, 1.0)  # of the update, besides none
+_ENOUGH = (
+    64  # fewer examples get smaller shares, since they cannot show that a large one is harmful
+)
 _FOLDS = 3
 _FEWEST_EXAMPLES = 3  # of a class, so that a fold leaves it a pair
+_CAUTION = 8  # the temperature rises by this over the count of examples, as few can flatter it
 # For `tune="auto"`:
-_LEAST_GAINS = (0.0, 0.5, 1.0)  # in standard errors, with which it goes on after each fold
+_DOUBT = (0.75, 8)  # the accuracy over which a gain must be clear, and standard errors for each 1
+_SLACK = 0.5  # in standard errors, for each fold that is still to come
 _MOST_CLASSES = 20
 _FEWEST_TO_JUDGE = 16
 _GOOD_ENOUGH = 0.95  # by leave-one-out
 
-MAX_TOKENS = 100_000  # that one run of training reads; each fold's run reads two thirds as many
+MAX_TOKENS = 75_000  # that one run of training reads; there is one for each fold, and a last one
 _TOKENS_A_TEXT = 96
 
 
@@ -109,6 +114,7 @@ def tune(
     order = codes.masked_fill(~readable, -1).argsort(stable=True).argsort()
     parts = [order % _FOLDS == fold for fold in range(_FOLDS)]
     runs = [*(trainer.batches(readable & ~held) for held in parts), trainer.batches(readable)]
+    shares = [round(each * min(1, math.sqrt(readable.sum() / _ENOUGH)), 2) for each in _SHARES]
     total = sum(len(batch) for run in runs for batch in run)
 
     with reader.stage("tuning", total + (_FOLDS * len(_SHARES) + 1) * len(read)) as advance:
@@ -119,23 +125,25 @@ def tune(
             fitted = head.fit(examples, names, found, settings.use_names)
             return tuned, Fold(held, kept, found, fitted)
 
-        folds: dict[float, list[Fold]] = {share: [] for share in _SHARES}
+        folds: dict[float, list[Fold]] = {share: [] for share in shares}
         for held, batches in zip(parts, runs, strict=False):
             update = trainer.train(batches, advance)
-            for share in _SHARES:
+            for share in shares:
                 folds[share].append(tried(update, share, held)[1])
-            before = head.tested_by([(head, each.held) for each in folds[1]], examples)
+            before = head.tested_by([(head, each.held) for each in folds[shares[0]]], examples)
             after = {share: _tested(head, each, examples) for share, each in folds.items()}
             share, gain = _best_share(before, after, examples)
             report = TuningReport(
                 tokens=trainer.tokens, before=before.merit, after=after[share].merit
             )
-            if not insists and gain < _LEAST_GAINS[len(folds[share]) - 1]:
+            if not insists and gain < _least_gain(head, _FOLDS - len(folds[share])):
                 return None, replace(report, note="a trial did not help on held-out examples")
         tuned, whole = tried(trainer.train(runs[-1], advance), share, parts[0])
 
     report = replace(report, share=share, steps=len(runs[-1]), tokens=trainer.tokens)
     head = _tested(whole.head, folds[share], examples)
+    if isinstance(head, KernelHead):
+        head = replace(head, temperature=head.temperature * (1 + _CAUTION / len(texts)))
     return Tuned(tuned, whole.features, head, folds[share]), report
 
 
@@ -154,6 +162,11 @@ def _objection(sizes: Tensor, examples: Examples, head: AnyHead, insists: bool) 
     if head.merit >= _GOOD_ENOUGH:
         return "it already suits these examples"
     return None
+
+
+def _least_gain(untuned: AnyHead, folds_left: int) -> float:
+    """In standard errors. The better the untuned head is, the likelier tuning is to harm it."""
+    return max(0, untuned.merit - _DOUBT[0]) * _DOUBT[1] - _SLACK * folds_left
 
 
 def _tested(head: AnyHead, folds: list[Fold], examples: Examples) -> AnyHead:
@@ -191,16 +204,17 @@ class _Trainer:
         # Texts with no label are alike too.
         self.labels = torch.cat([labels, ~labels.any(1, keepdim=True)], 1)
         shot = len(examples.texts) / len(self.codes.unique())
-        self.steps, self.rate = (
-            float(np.interp(math.log(shot), np.log(_SHOTS), ends)) for ends in (_STEPS, _RATES)
+        self.steps, self.rate, self.temperature = (
+            float(np.interp(math.log(shot), np.log(_SHOTS), ends))
+            for ends in (_STEPS, _RATES, _TEMPERATURES)
         )
 
     def batches(self, kept: Tensor) -> list[list[int]]:
         """Each step's rows: equally many of the `kept` examples from some classes, and their names.
 
-        The steps and the tokens are in proportion to the part of the examples that is kept.
+        Every run takes as many steps, so that the folds' encoders are as sure as the last one.
         """
-        generator, part = torch.Generator().manual_seed(self.seed), float(kept.double().mean())
+        generator = torch.Generator().manual_seed(self.seed)
         groups = {
             code: (kept & (self.codes == code)).nonzero()[:, 0].tolist()
             for code in self.codes[kept].unique().tolist()
@@ -209,8 +223,8 @@ class _Trainer:
         def draw(items: list[int], count: int) -> list[int]:
             return [items[i] for i in torch.randperm(len(items), generator=generator)[:count]]
 
-        found, left = list[list[int]](), part * MAX_TOKENS
-        while len(found) < round(part * self.steps):
+        found, left = list[list[int]](), MAX_TOKENS
+        while len(found) < round(self.steps):
             codes = draw(list(groups), _CLASSES_A_STEP)
             shot = round(_TEXTS_A_STEP / len(codes))
             rows = [row for code in codes for row in draw(groups[code], shot)]
@@ -232,19 +246,21 @@ class _Trainer:
             optimizer.zero_grad()
             with no_autocast(next(self.model.parameters())):
                 vectors = self.model([self.texts[row] for row in rows])
-                _contrastive_loss(vectors, self.labels[rows].to(vectors)).backward()
+                _contrastive_loss(
+                    vectors, self.labels[rows].to(vectors), self.temperature
+                ).backward()
             optimizer.step()
             self.tokens += sum(self.lengths[row] for row in rows)
             advance(len(rows))
         return {name: each.to("cpu", copy=True) for name, each in self.model.state_dict().items()}
 
 
-def _contrastive_loss(vectors: Tensor, labels: Tensor) -> Tensor:
+def _contrastive_loss(vectors: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """Draws each of the centred `vectors` [n,d] toward those that share its `labels` [n,classes].
 
     This is the supervised contrastive loss of Khosla et al. (2020).
     """
     units = F.normalize(vectors - vectors.mean(0))
     own = torch.eye(len(units), dtype=torch.bool, device=units.device)
-    logits = (units @ units.T / _TEMPERATURE).masked_fill(own, -1e4)
+    logits = (units @ units.T / temperature).masked_fill(own, -1e4)
     return F.cross_entropy(logits, F.normalize((labels @ labels.T).masked_fill(own, 0), p=1))

@@ -14,8 +14,9 @@ from fastfs.arguments import at_least
 from fastfs.encoders.base import Encoder
 from fastfs.encoders.memory import Memory
 from fastfs.episodes.batches import Batch
+from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_tensors
-from fastfs.methods.composed import Composed, Embedder, rows_by_class
+from fastfs.methods.composed import Composed, Embedder, logits_of, rows_by_class
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.settings import head_of, keywords
 from fastfs.nn import NearestNeighborHead, PrototypeHead, RidgeHead
@@ -24,19 +25,19 @@ from fastfs.nn.learners import AfterRidge, ProtoNet
 # These were chosen on the validation classes of HuffPost, Banking77 and 20 Newsgroups.
 _RECIPE = {
     "max_steps": 120,
-    "learning_rate": 1e-3,
+    "learning_rate": 5e-4,
     "warmup": 0.1,
     "decay": "linear",
-    "way": 20,
-    "shot": 1,
-    "query": 2,
+    "way": 12,
+    "shot": 4,
+    "query": 1,
     "validate_every": 120,
     "validation_episodes": 80,
     "validation_way": 10,
     "validation_shot": 2,
     "validation_query": 3,
 }
-LAM, SCALE = 1.0, 8.0  # of a head on vectors of unit length
+LAM, SCALE = 1.0, 5.0  # of a head on vectors of unit length
 _SHARES = (0.3, 0.5, 0.75, 1.0)  # of the update; all of it fits the training classes too closely
 _CENTRING = 0.6  # of the training classes' mean, which is only partly that of new classes
 _CENTRING_ROWS = 200
@@ -62,8 +63,13 @@ class Tuned(Embedder):
     share: Tensor  # []
     centre: Tensor  # [width]
 
-    def __init__(self, parts: Parts, *, rank: int = 8, opening: int = 64) -> None:
+    def __init__(
+        self, parts: Parts, *, rank: int = 8, opening: int = 64, anchor: float = 10.0
+    ) -> None:
         super().__init__()
+        if not (isinstance(anchor, int | float) and 0 <= anchor < math.inf):
+            raise InputError(f"anchor must be a number, 0 or more; got {anchor!r}")
+        self.anchor = anchor
         inputs = parts.inputs
         self.encoder = inputs.trainable_encoder(at_least("rank", rank, 1))
         self.width, self.opening = self.encoder.dim, at_least("opening", opening, 1)
@@ -77,26 +83,24 @@ class Tuned(Embedder):
 
     def forward(self, rows: Tensor) -> Tensor:
         """Documents `rows` [..., docs] -> [..., docs, width]. Training centres each episode."""
-        if not self.training:
-            return F.normalize(self._frozen_vectors(rows) - self.centre, dim=-1)
-        texts, slots = self._distinct(rows, cut=True)
-        vectors = F.embedding(slots, F.normalize(self.encoder(texts), dim=1))
-        return F.normalize(vectors - vectors.mean(-2, keepdim=True), dim=-1)
+        if self.training:
+            return self._centred(self.encoder, rows)
+        return F.normalize(self._frozen_vectors(rows) - self.centre, dim=-1)
 
     def training_loss(self, batch: Batch, head: nn.Module) -> Tensor:
-        """Each row of a class takes its turn as support. Beside encoding, that costs nothing."""
+        """The head's loss, plus `anchor` times the mean squared change in an episode's cosines."""
+        drifts = []
+
+        def embed(rows: Tensor) -> Tensor:
+            now, before = self(rows), self._centred(self.encoder.base.encode, rows)
+            drifts.append(F.mse_loss(now @ now.mT, before @ before.mT))
+            return now
+
         if batch.padded:
-            return super().training_loss(batch, head)
-        way = batch.classes.shape[1]
-        rows, shot = rows_by_class(batch), batch.support.shape[1] // way
-        vectors = self(rows.flatten(1)).unflatten(1, (way, -1))  # [count,way,rows,width]
-        turns = torch.cat([vectors.roll(turn, 2) for turn in range(rows.shape[2])])
-        support, query = turns[:, :, :shot].flatten(1, 2), turns[:, :, shot:].flatten(1, 2)
-        slots = torch.arange(way, device=rows.device)
-        order = torch.randperm(query.shape[1], device=rows.device)  # as a user's head expects
-        logits = head(support, slots.repeat_interleave(shot), query[:, order], way=way)
-        labels = slots.repeat_interleave(rows.shape[2] - shot)[order]
-        return F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(turns)))
+            loss = batch.cross_entropy(logits_of((embed, head), batch))
+        else:
+            loss = _loss_in_turns(embed, head, batch)
+        return loss + self.anchor * torch.stack(drifts).mean()
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
         """Raise the share for as long as that gains, and give the best one's accuracy."""
@@ -119,6 +123,11 @@ class Tuned(Embedder):
             yield
         finally:
             self._cuts = before
+
+    def _centred(self, encode: Callable[[list[str]], Tensor], rows: Tensor) -> Tensor:
+        texts, slots = self._distinct(rows, cut=True)
+        vectors = F.embedding(slots, F.normalize(encode(texts)).to(self.centre))
+        return F.normalize(vectors - vectors.mean(-2, keepdim=True), dim=-1)
 
     def _keep(self, share: float) -> None:
         self.share.fill_(share)
@@ -147,6 +156,20 @@ class Tuned(Embedder):
             texts = [self._openings[text] for text in texts]
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return [*places], rows.new_tensor([places[text] for text in texts]).view(rows.shape)
+
+
+def _loss_in_turns(embed: Callable[[Tensor], Tensor], head: nn.Module, batch: Batch) -> Tensor:
+    """Each row of a class takes its turn as a query. Beside encoding, that costs nothing."""
+    way = batch.classes.shape[1]
+    rows, shot = rows_by_class(batch), batch.support.shape[1] // way
+    vectors = embed(rows.flatten(1)).unflatten(1, (way, -1))  # [count,way,rows,width]
+    turns = torch.cat([vectors.roll(turn, 2) for turn in range(rows.shape[2])])
+    support, query = turns[:, :, :shot].flatten(1, 2), turns[:, :, shot:].flatten(1, 2)
+    slots = torch.arange(way, device=rows.device)
+    order = torch.randperm(query.shape[1], device=rows.device)  # as a user's head expects
+    logits = head(support, slots.repeat_interleave(shot), query[:, order], way=way)
+    labels = slots.repeat_interleave(rows.shape[2] - shot)[order]
+    return F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(turns)))
 
 
 # What the registry is told of each method that holds a Tuned.

@@ -100,7 +100,7 @@ def test_with_one_example_per_class_the_names_are_tested_on_the_examples():
     assert clear.uses_names and vague.uses_names and clear.temperature < vague.temperature
     names = clusters(40, 1, seed=3)
     misleading = fitted(0.8, Rows(-names.features, names.labels))
-    assert not misleading.uses_names and misleading.temperature == 0.25
+    assert not misleading.uses_names and misleading.temperature == pytest.approx(0.25 * 41 / 40)
 
 
 def test_names_that_beat_chance_serve_beside_few_single_examples():

@@ -93,13 +93,30 @@ def test_training_reads_distinct_openings_of_training_classes(topics, monkeypatc
 
 
 def test_its_loss_gives_each_row_a_turn_as_support(topics):
-    module = trained(topics)[1].train()
+    module = trained(topics, head={"anchor": 0})[1].train()
     batch = Task(shot=1, query=2).sampler(*topics, "train", 0).sample(0, 2)
     rows = torch.cat([batch.support[..., None], batch.query.unflatten(1, (5, 2))], 2)
     turns = (rows.roll(turn, 2) for turn in range(3))
     turns = [batch._replace(support=each[..., 0], query=each[..., 1:].flatten(1)) for each in turns]
     expected = sum(each.cross_entropy(module(each)) for each in turns) / 3
     torch.testing.assert_close(module.training_loss(batch), expected)
+
+
+def test_its_loss_counts_the_change_in_the_cosines(topics, gaining):
+    def cosines(vectors):
+        centred = F.normalize(F.normalize(vectors) - F.normalize(vectors).mean(0))
+        return centred @ centred.T
+
+    module = trained(topics, head={"anchor": 3, "opening": 8})[1].train()
+    tuned, batch = module.representation, TASK.sampler(*topics, "train", 0).sample(0, 1)
+    for each in tuned.parameters():
+        each.data.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
+    texts = [topics[0].raw[row] for row in torch.cat([batch.support[0], batch.query[0]])]
+    texts = tuned.encoder.base.openings(texts, 8)[0]
+    drift = F.mse_loss(cosines(tuned.encoder(texts)), cosines(tuned.encoder.base.encode(texts)))
+    anchored, tuned.anchor = module.training_loss(batch), 0
+    assert drift > 1e-3
+    torch.testing.assert_close(anchored - module.training_loss(batch), 3 * drift)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,10 @@ _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mista
 _FEW_CLASSES = 20  # for `_name_weight`
 _NAMES_BENEFIT = 2.0  # of the doubt, in log loss: with few examples, leaving them out is noisy
 _NAMES_ALONE = (3.0, 0.3)  # the gain and the temperature where no class has an example
-_LEAST_FAMILIARITY = (1.2, 0.85)  # the first, less the second times the examples' spread
+_FLOOR_SPREADS, _FLOORS = (
+    (0.0, 0.825),
+    (1.2, 0.5),
+)  # e5's vectors are all close, so all seem familiar
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
 _TUNING_ROWS = 250
@@ -169,8 +172,8 @@ def fit_head(
     """
     gains = class_gains(examples.labels, way, described)
     caution = mix_caution(len(examples.labels), way, described)
-    weight = 1.0 if described else _name_weight(len(examples.labels), way)
     readable = examples.features.any(1).nonzero()[:, 0]
+    weight = 1.0 if described else _name_weight(len(readable), way)
     examples, names = examples.take(readable), names.take(names.features.any(1))
     gamma = width_for(examples.features)
     choices = (
@@ -215,7 +218,7 @@ def fit_head(
         tested=Tested(
             readable[tested - len(names.labels)], scores, scores.amax(1) + cosines.amax(1)
         ),
-        least_familiarity=_LEAST_FAMILIARITY[0] - _LEAST_FAMILIARITY[1] * spread_of(gamma),
+        least_familiarity=float(np.interp(spread_of(gamma), _FLOOR_SPREADS, _FLOORS)),
     )
 
 
