@@ -32,13 +32,13 @@ _RECIPE = {
     "shot": 4,
     "query": 1,
     "validate_every": 120,
-    "validation_episodes": 80,
+    "validation_episodes": 150,
     "validation_way": 10,
     "validation_shot": 2,
     "validation_query": 3,
 }
 LAM, SCALE = 1.0, 5.0  # of a head on vectors of unit length
-_SHARES = (0.3, 0.5, 0.75, 1.0)  # of the update; all of it fits the training classes too closely
+_SHARES = (0.6, 1.0)  # of the update; all of it fits the training classes too closely
 _CENTRING = 0.6  # of the training classes' mean, which is only partly that of new classes
 _CENTRING_ROWS = 200
 
@@ -62,6 +62,7 @@ class Tuned(Embedder):
 
     share: Tensor  # []
     centre: Tensor  # [width]
+    _pace = 1.0  # the share of the learning rate that its weights get
 
     def __init__(
         self, parts: Parts, *, rank: int = 8, opening: int = 64, anchor: float = 10.0

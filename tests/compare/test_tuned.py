@@ -119,9 +119,7 @@ def test_its_loss_counts_the_change_in_the_cosines(topics, gaining):
     torch.testing.assert_close(anchored - module.training_loss(batch), 3 * drift)
 
 
-@pytest.mark.parametrize(
-    ("scores", "share"), [([5, 5], 0.3), ([5, 6, 4], 0.5), ([1, 2, 3, 4], 1.0)]
-)
+@pytest.mark.parametrize(("scores", "share"), [([5, 5], 0.6), ([5, 4], 0.6), ([1, 2], 1.0)])
 def test_the_share_rises_while_validation_gains(topics, gaining, scores, share):
     module = trained(topics)[1]
     tuned = module.representation
@@ -131,6 +129,14 @@ def test_the_share_rises_while_validation_gains(topics, gaining, scores, share):
     texts = tuned.encoder.base.openings(texts, tuned.opening)[0]
     mean = F.normalize(tuned.encoder.frozen(share).encode(texts)).mean(0)
     torch.testing.assert_close(tuned.centre, 0.6 * mean)
+
+
+def test_beside_signatures_the_encoder_takes_shorter_steps(topics, gaining):
+    """Adam's first step moves a weight by the rate."""
+    module = trained(topics, "signatures-tuned", recipe=QUICK | {"max_steps": 1})[1]
+    ups = [each for name, each in module.tuned.named_parameters() if name.endswith("up")]
+    assert max(each.abs().max().item() for each in ups) == pytest.approx(0.02 / 8, rel=0.01)
+    assert module.change.abs().max().item() == pytest.approx(0.02, rel=0.01)
 
 
 def test_an_interrupted_run_ends_as_a_whole_one(topics, gaining):
@@ -156,7 +162,7 @@ def test_one_training_serves_every_shot(topics, command, monkeypatch):
     steps = noting(monkeypatch, TrainableEncoder, "forward")
     results = command(f"compare {DATA} --model tuned --shot 1,3 --json")["results"]
     assert len(results) == 2 and len(steps) == 4
-    assert results[0]["tested_heads"][0]["share"] in (0.3, 0.5, 0.75, 1)
+    assert results[0]["tested_heads"][0]["share"] in (0.6, 1)
 
 
 @pytest.mark.slow

@@ -7,10 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastfs.episodes.batches import Batch
+from fastfs.methods.composed import rows_by_class
 from fastfs.methods.registry import Parts, register
 from fastfs.methods.signatures.joint import SignaturesJoint
 from fastfs.methods.tuned import LAM, SCALE, TRAITS, Tuned
 from fastfs.nn import RidgeHead
+
+_HASTE = 8  # the other weights have as few steps as the encoder, so they take longer ones
+_RECIPE = TRAITS["recipe"] | {
+    "learning_rate": _HASTE * TRAITS["recipe"]["learning_rate"],
+    "query": 10,
+}
 
 
 class SignaturesTuned(SignaturesJoint):
@@ -28,11 +35,18 @@ class SignaturesTuned(SignaturesJoint):
         super().__init__(inputs.corpus, parts.source, positions=positions, **frozen)
         self.tuned = Tuned(parts, **settings)
         self.tuned_head = RidgeHead(lam=LAM, scale=SCALE)  # only trains the encoder
+        self.tuned_head.requires_grad_(False)
+        self.tuned._pace = 1 / _HASTE
         space = parts.source.summaries["sentence_space"].to(self.table.device)
         self.register_buffer("sentence_map", space[1:], persistent=False)
 
     def training_loss(self, batch: Batch) -> Tensor:
-        return super().training_loss(batch) + self.tuned.training_loss(batch, self.tuned_head)
+        """The encoder is dear, so in even episodes it reads only one query of each class."""
+        fewer = batch
+        if not batch.padded:
+            shot = batch.support.shape[1] // batch.classes.shape[1]
+            fewer = batch.with_queries(rows_by_class(batch)[:, :, shot])
+        return super().training_loss(batch) + self.tuned.training_loss(fewer, self.tuned_head)
 
     def tune_on_validation(self, measure: Callable[[], float]) -> float:
         """Choose the share of the encoder's update, and then the map's strengths."""
@@ -47,7 +61,11 @@ class SignaturesTuned(SignaturesJoint):
 
 
 @register(
-    "signatures-tuned", kind="whole", takes_positions=True, reads=("vectors", "encoder"), **TRAITS
+    "signatures-tuned",
+    kind="whole",
+    takes_positions=True,
+    reads=("vectors", "encoder"),
+    **TRAITS | {"recipe": _RECIPE},
 )
 def _build(parts: Parts) -> nn.Module:
     return SignaturesTuned(parts, **parts.options)
