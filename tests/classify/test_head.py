@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from fastfs.classify.heads import kernel as solver
+from fastfs.classify.heads.self_training import self_train
 from fastfs.classify.heads.single import Rows, calibrate, fit_head, link
 
 NO_NAMES = Rows(torch.zeros(0, 32), torch.zeros(0, dtype=torch.int64))
@@ -109,3 +110,11 @@ def test_names_that_beat_chance_serve_beside_few_single_examples():
         for seed in range(1, 11)
     )
     assert all(head.uses_names for head in heads)
+
+
+def test_names_alone_stay_calibrated_after_learning_from_a_pool():
+    names, new = clusters(20, 1, seed=1, spread=0.7), clusters(20, 50, seed=2)
+    alone = fit_head(names, NO_NAMES, 20, None, described=20)
+    pooled = self_train(alone, names, NO_NAMES, 20, clusters(20, 50, seed=3).features)[0]
+    sureness, guesses = pooled.probabilities(new.features).max(1)
+    assert sureness.mean() == pytest.approx((guesses == new.labels).double().mean(), abs=0.05)

@@ -180,8 +180,8 @@ def fit_head(
         [False] if not len(names.labels) else [False, True] if use_names is None else [use_names]
     )
     usual = _USUAL_TEMPERATURE
-    if described == way:
-        usual = _NAMES_ALONE[1]
+    if described == way:  # a text lies further from a name than from an example
+        gains, usual = gains * _NAMES_ALONE[0], _NAMES_ALONE[1]
     elif len(examples.labels) == way and not described:
         if len(names.labels) == way and True in choices:
             found = _temperature_of_names(examples, names)
@@ -236,12 +236,8 @@ def _targets(labels: Tensor, way: int, weights: Tensor) -> Tensor:
 
 
 def class_gains(labels: Tensor, way: int, described: int) -> Tensor:
-    """The scores' factors [way], without which a name alone would lose to any examples.
-
-    A text lies further from a name than from an example, so its scores from names are small.
-    """
+    """The scores' factors [way], without which a name alone would lose to any examples."""
     gain = math.sqrt(1 + 2 * min(_shot(len(labels), way, described), _MAX_GAIN_SHOT))
-    gain = _NAMES_ALONE[0] if described == way else gain
     gains = labels.new_ones(way, dtype=torch.float32)
     return gains.index_fill_(0, labels[len(labels) - described :], gain)
 
