@@ -117,4 +117,4 @@ def test_names_alone_stay_calibrated_after_learning_from_a_pool():
     alone = fit_head(names, NO_NAMES, 20, None, described=20)
     pooled = self_train(alone, names, NO_NAMES, 20, clusters(20, 50, seed=3).features)[0]
     sureness, guesses = pooled.probabilities(new.features).max(1)
-    assert sureness.mean() == pytest.approx((guesses == new.labels).double().mean(), abs=0.05)
+    assert abs(sureness.mean() - (guesses == new.labels).double().mean()) < 0.05
