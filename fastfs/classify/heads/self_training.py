@@ -35,6 +35,7 @@ _OUTLIER_QUANTILE = 0.02  # of the left-out examples' familiarity
 _MIN_OUTLIER_SHARE = 0.15  # of the pool
 _MIN_TESTED = 20
 _CAUTION = 1.55  # on a temperature that no example has checked
+_OWN_CAUTION = 2.0  # for a head's `cautions`, with the leverage, over the root of the classes
 
 _FOLDS = 5
 _JITTER = 0.01  # centres may repeat
@@ -100,6 +101,7 @@ def self_train(
         head,
         centres=learner.centres,
         coefficients=coefficients,
+        cautions=_OWN_CAUTION / math.sqrt(way) * learner.leverages(),
         temperature=mix_caution(len(examples.labels), way, described) / scale,
         loo_accuracy=float(is_right.double().mean()) if len(labels) else None,
         tested=tested._replace(scores=after),
@@ -191,6 +193,13 @@ class _Learner:
         self.root = _factor(sampled[count : len(self.centres)], _JITTER).T
         self.basis = torch.linalg.solve_triangular(self.root, sampled, upper=True, left=False)
         self.factor = _factor(self.basis.T @ self.basis, _PENALTY)
+
+    def leverages(self) -> Tensor:
+        """[centres]: how much of each one's scores its own soft label decides; 0 if it is taught."""
+        taught = len(self.targets)
+        rows = self.basis[taught : len(self.centres)].T
+        whitened = torch.linalg.solve_triangular(self.factor, rows, upper=False)
+        return F.pad(whitened.square().sum(0), (taught, 0))
 
     def run(self, without: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Coefficients [centres,classes]; the nodes' scores before the rounds, and after them.

@@ -32,6 +32,7 @@ _USUAL_TEMPERATURE = 0.25
 _MAX_GAIN_SHOT = 20  # examples per class, for `class_gains`; CLINC150 helped choose its rule
 _MIX_CAUTION = 0.7  # for `mix_caution`; they and 20 Newsgroups helped choose it
 _NAMES_CAUTION = 1.2  # for `_temperature_of_names`; those, Emotion and SST-5 helped choose it
+_TWINS = 32  # this power of the kernel is near zero for all but a text and its close copies
 _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mistakes, or none
 
 # These were chosen on the validation rows of those and of five more sets, with three encoders.
@@ -83,6 +84,9 @@ class KernelHead(Head):
     # Under this, a text is unfamiliar whatever `tested` says. The default is format version 3's.
     least_familiarity: Annotated[float, Meta(ge=-10, le=10)] = 0.5
     pooled: "KernelHead | None" = None  # gives the probabilities, if a pool was learned from
+    # [centres]: the share by which each one's own text gets a higher temperature. A text of the
+    # pool has been fitted to its own guessed label, and so would seem surer than it is.
+    cautions: Tensor | None = None
 
     @staticmethod
     def fit(
@@ -125,13 +129,21 @@ class KernelHead(Head):
         parts = features.split(1024)
         return torch.cat([gaussian(x, self.centres, self.gamma) @ self.coefficients for x in parts])
 
-    def from_scores(self, scores: Tensor) -> Tensor:
+    def from_scores(self, scores: Tensor, caution: Tensor | float = 1.0) -> Tensor:
         """Probabilities [n,classes] in float64."""
-        return (link(scores.double()) / self.temperature).softmax(1)
+        return (link(scores.double()) / self.temperature / caution).softmax(1)
 
     def probabilities(self, features: Tensor, texts: Sequence[str] = ()) -> Tensor:
         head = self.pooled or self
-        return head.from_scores(head.scores(features))
+        if head.cautions is None:
+            return head.from_scores(head.scores(features))
+        found = []
+        for part in features.split(1024):
+            kernel = gaussian(part, head.centres, head.gamma)
+            nearness, nearest = kernel.max(1, keepdim=True)
+            caution = 1 + nearness**_TWINS * head.cautions[nearest]
+            found.append(head.from_scores(kernel @ head.coefficients, caution))
+        return torch.cat(found)
 
     def judge(self, features: Tensor, texts: Sequence[str]) -> Judged:
         scores = self.scores(features)
