@@ -102,7 +102,11 @@ def _results(
     }
     for result in found.values():
         result.record["episode_fingerprints"] = fingerprints[result.record["episodes"]]
-    best = max(found.values(), key=lambda each: each.record["accuracy"] or 0)
+    fewest = min(study.episodes.values())
+    best = max(
+        found.values(),
+        key=lambda each: _plain(estimate(each.accuracies[..., :fewest]))["mean"] or 0,
+    )
     baseline = found[study.baseline]
     for result in found.values():
         record = result.record

@@ -100,6 +100,8 @@ def standing(record: Summary, rivals: Sequence[Summary]) -> str | None:
     """BEST among the `rivals` of its task, LEVEL with the best, or neither."""
     known = [each.accuracy for each in rivals if each.accuracy is not None]
     best = [each.name for each in rivals if len(known) > 1 and each.accuracy == max(known)]
+    if len({each.episodes for each in rivals}) > 1:  # then only the shared ones decide
+        best = [each.name for each in rivals if each.from_best is None]
     if record.name in best:
         return BEST
     gap = record.from_best
@@ -218,13 +220,17 @@ def _describe_head(given: Mapping[str, Any], tested: Sequence[Mapping[str, Any]]
     return ", ".join(parts)
 
 
+def _describe_sweeps(record: Summary) -> str:
+    """The head's settings, and the fields of the recipe that had several values."""
+    swept: dict[str, Any] = {key: [] for each in record.sweeps for key in each[0].get("recipe", ())}
+    parts = [(record.head, record.tested_heads), (swept, [each or {} for each in record.training])]
+    return ", ".join(_describe_head(given, tested) for given, tested in parts if given)
+
+
 def settings_table(records: Sequence[Summary]) -> Table | None:
-    """The heads' settings; None where all have their defaults."""
-    rows = [
-        [method_name(each), task_name(each), _describe_head(each.head, each.tested_heads)]
-        for each in records
-        if each.head
-    ]
+    """The settings that were given or swept; None where there are none."""
+    described = ((each, _describe_sweeps(each)) for each in records)
+    rows = [[method_name(each), task_name(each), text] for each, text in described if text]
     note = "A setting marked as swept was chosen on the validation classes, for each run."
     header = ["Method", "Task", "Settings"]
     return Table(f"{records[0].dataset}: head settings", header, rows, note) if rows else None

@@ -153,8 +153,8 @@ class Fitting(Setup):
         task = self._task("train", self.schedule)
         training = self._sampler(task, "train")
         if self.method.learner.pretrains:  # an ordinary batch: a few rows of every class
-            way = min(len(training.pool.unique()), _PRETRAINING_ROWS // 2)
-            rows = min(_PRETRAINING_ROWS // way, task.most_shots + task.queries_per_class)
+            way = self.schedule.way or min(len(training.pool.unique()), _PRETRAINING_ROWS // 2)
+            rows = min(max(_PRETRAINING_ROWS // way, 2), task.most_shots + task.queries_per_class)
             wide = Task(way=way, shot=1, query=rows - 1, skip_small=task.skip_small)
             training = self._sampler(wide, "train")
         return training, self.validation()

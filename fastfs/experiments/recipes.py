@@ -18,12 +18,19 @@ def schedules_for(
         found = schedules_of({**method.recipe, **recipe})
     except InputError as error:
         raise InputError(f"the recipe of {method.name}: {error}") from None
+    if len({str(each.sizes("val")) for each in found}) > 1:
+        raise InputError(
+            f"the recipe of {method.name}: all candidates are validated on the same episodes, so "
+            "their sizes cannot be lists"
+        )
     if not (method.trains and any(each.max_steps for each in found)):
         found = found[:1]  # they would all give the same model
     for part, prefix in SIZE_PREFIXES.items():
         if not any(each.sizes(part) for each in found):
             continue
         rows = documents.labels.bincount()[split.indices(documents, part)].tolist()
+        if task.groups:  # a group is known to fill only the test's episodes
+            rows = [task.most_shots + task.queries_per_class] * task.most_ways
         for place, each in enumerate(found):
             fitted = _fitted_sizes(each.sizes(part), task, rows, method.learner.fixed_way)
             defaults: dict[str, Any] = {prefix + name: size for name, size in fitted.items()}

@@ -106,14 +106,18 @@ def figure(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
+_ROUNDING = 1e-7  # of accuracies in float32
+
+
 def decimals(interval: float | None) -> int:
     """How many decimals a percentage needs for its `interval` to show: two, or more below 0.01."""
-    return 2 if not interval or interval >= 1e-4 else min(-math.floor(math.log10(interval)) - 1, 8)
+    small = interval is not None and _ROUNDING < interval < 1e-4
+    return -math.floor(math.log10(interval or 1)) - 1 if small else 2
 
 
 def points(interval: float) -> str:
     """An interval in percentage points. It reads as zero only if nothing varied at all."""
-    return f"{100 * interval:.{decimals(interval)}f}" if interval else "0"
+    return f"{100 * interval:.{decimals(interval)}f}" if interval > _ROUNDING else "0"
 
 
 def span(size: int | Sequence[int]) -> int | str:

@@ -88,7 +88,7 @@ class Inputs:
         names = [*map(readable_name, labels)]
         if "" in names:
             raise InputError(
-                f"it reads class names, but the label {labels[names.index('')]!r} of "
+                f"the method reads class names, but the label {labels[names.index('')]!r} of "
                 f"{documents.name} has no letters; label the rows with words, or list the names "
                 "in a labels.json beside the file"
             )

@@ -186,8 +186,10 @@ class Method:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """How it is trained, where the user does not say."""
-        return self.learner.recipe | self.representation.recipe
+        """How it is trained, where the user does not say. A user's own head outranks our parts."""
+        first, head = self.representation, self.learner
+        own_head = head.code and not first.code
+        return first.recipe | head.recipe if own_head else head.recipe | first.recipe
 
     @property
     def transductive(self) -> bool:

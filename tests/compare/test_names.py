@@ -84,6 +84,7 @@ def test_any_method_takes_them_and_is_marked(named, command):
 
 def test_a_users_method_is_marked_if_its_code_reads_them(named):
     def blind(parts):
+        assert all(map(str.isdigit, parts.inputs.documents.classes))
         return torch.eye(len(parts.inputs.documents))
 
     def reader(parts):
@@ -129,7 +130,9 @@ def test_what_has_no_names_is_refused(named, command):
         TrainedModel.train(*named, model="features+names", features=torch.zeros(300, 2))
     Path("labels.json").unlink()
     error = command(f"compare {DATA} --model avg,avg+names --out out", status=2)
-    assert "avg+ridge+names: it reads class names" in error and not Path("out/runs").exists()
+    assert (
+        "avg+ridge+names: the method reads class names" in error and not Path("out/runs").exists()
+    )
 
 
 def test_a_plan_finds_the_files_before_the_last_part():

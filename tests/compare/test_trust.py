@@ -86,6 +86,31 @@ def test_a_loss_that_cannot_be_used_is_refused():
         compared(Contrastive)
 
 
+def test_a_loss_without_a_gradient_is_refused():
+    class Detached(Scaled):
+        def training_loss(self, batch):
+            return self.weight.sum().detach()
+
+    with pytest.raises(InputError, match="has no gradient"):
+        compared(Detached)
+
+
+def test_a_swept_recipe_shows_in_the_tables():
+    assert "learning_rate=0.05 (swept)" in table(compared(Scaled, learning_rate=[1e-9, 0.05]))
+    with pytest.raises(InputError, match="sizes cannot be lists"):
+        compared(Scaled, recipe={"validation_way": [2, 3]})
+
+
+def test_the_best_is_chosen_on_the_episodes_that_all_methods_had():
+    for count in range(2, 6):
+        few = {"model": "prototype", "episodes": count}
+        _, prototype = results = compared("ridge", few, episodes=200)
+        ahead = prototype.record["difference"]["mean"] > 0
+        assert (prototype.record["from_best"] is None) == ahead
+        bold = [line for line in table(results, "markdown").splitlines() if "**" in line]
+        assert len(bold) == 1 and ("prototype" in bold[0]) == ahead
+
+
 @pytest.mark.parametrize("uneven", [{}, {"ways": [[2, 4]], "shots": [[1, 3]]}])
 def test_a_representation_learns_by_its_own_loss_alone_and_its_head_beside_it(uneven):
     class Pulled(Scaled):

@@ -158,6 +158,16 @@ def test_it_takes_uneven_episodes_and_a_given_penalty(topics, gaining):
     assert all(len(each) == 2 and each.any() for each in head_of(module, Tuned).parameters())
 
 
+def test_its_recipe_yields_to_groups_and_to_a_users_head(topics):
+    def head(support, labels, query, *, way):
+        return query @ support.mT @ F.one_hot(labels, way).float()
+
+    head.recipe = {"learning_rate": 0.01}
+    task = Task(way=2, shot=1, query=2, groups=topics[0].labels % 5 < 2)
+    training = trained(topics, ("tuned", head), task=task, recipe={"max_steps": 1})[0].training
+    assert (training["way"], training["learning_rate"]) == (2, 0.01)
+
+
 def test_one_training_serves_every_shot(topics, command, monkeypatch):
     steps = noting(monkeypatch, TrainableEncoder, "forward")
     results = command(f"compare {DATA} --model tuned --shot 1,3 --json")["results"]

@@ -195,7 +195,7 @@ class _Learner:
         self.factor = _factor(self.basis.T @ self.basis, _PENALTY)
 
     def leverages(self) -> Tensor:
-        """[centres]: how much of each one's scores its own soft label decides; 0 if it is taught."""
+        """[centres]: the weight of each one's own soft label in its scores; 0 if it is taught."""
         taught = len(self.targets)
         rows = self.basis[taught : len(self.centres)].T
         whitened = torch.linalg.solve_triangular(self.factor, rows, upper=False)

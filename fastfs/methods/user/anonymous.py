@@ -30,12 +30,13 @@ class AnonymousInputs:
 
     @cached_property
     def documents(self) -> Documents:
-        """The documents, with the classes' names but with empty `labels`."""
+        """The documents, with empty `labels`. Their `classes` could be names, so are numbered."""
         whole, order = self._inputs.documents, self._order.tolist()
         return replace(
             whole,
             texts=[whole.texts[row] for row in order],
             raw=[whole.raw[row] for row in order],
+            classes=[*map(str, range(len(whole.classes)))],
             labels=whole.labels.new_empty(0),
             spans=None if whole.spans is None else whole.spans[self._order],
             rows=(),

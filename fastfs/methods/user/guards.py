@@ -117,6 +117,8 @@ def _own_loss(name: str, loss_of: Callable[[Any], Any], batch: Batch, places: Te
             raise InputError(f"the training_loss of {name} must be a tensor of one number")
         if loss.isnan():
             raise NotFiniteError(f"the training_loss of {name} must be a number, not NaN")
+        if torch.is_grad_enabled() and not loss.requires_grad:
+            raise InputError(f"the training_loss of {name} has no gradient, so nothing would learn")
         losses.append(loss.reshape(()) * len(handed.query))
     return torch.stack(losses).sum() / len(batch.query)
 
