@@ -79,6 +79,7 @@ class TuningReport:
     steps: int = 0  # that made that update
     tokens: int = 0  # that training read, with the trials
     # The accuracy or micro-F1 of the examples that trials held out, without tuning and with it.
+    # A trial that stops early has held out only some of them.
     before: float | None = None
     after: float | None = None
     note: str | None = None  # why it was not tuned, as the end of a sentence

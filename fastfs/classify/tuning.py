@@ -51,6 +51,7 @@ _SLACK = 0.5  # in standard errors, for each fold that is still to come
 _MOST_CLASSES = 20
 _FEWEST_TO_JUDGE = 16
 _GOOD_ENOUGH = 0.95  # by leave-one-out
+_MOST_CHARACTERS = 1_500_000  # of the examples, which each fold and share must encode again
 
 MAX_TOKENS = 75_000  # that one run of training reads; there is one for each fold, and a last one
 _TOKENS_A_TEXT = 96
@@ -109,12 +110,19 @@ def tune(
             logging.getLogger("fastfs").warning(f"the encoder was not tuned: {cause}")
         return None, TuningReport(note=cause)
 
-    trainer, texts = _Trainer(base, examples, names, settings.seed), examples.texts
+    try:
+        trainer = _Trainer(base, examples, names, settings.seed)
+    except InputError as error:  # an unpickled encoder's files may be gone
+        if insists:
+            raise
+        return None, TuningReport(note=str(error))
+    texts, merit = examples.texts, _even_merit(head, examples)
     read = texts + list(names.values())
     order = codes.masked_fill(~readable, -1).argsort(stable=True).argsort()
     parts = [order % _FOLDS == fold for fold in range(_FOLDS)]
     runs = [*(trainer.batches(readable & ~held) for held in parts), trainer.batches(readable)]
-    shares = [round(each * min(1, math.sqrt(readable.sum() / _ENOUGH)), 2) for each in _SHARES]
+    largest = min(1, math.sqrt(trainer.shot * len(codes.unique()) / _ENOUGH))
+    shares = [round(each * largest, 2) for each in _SHARES]
     total = sum(len(batch) for run in runs for batch in run)
 
     with reader.stage("tuning", total + (_FOLDS * len(_SHARES) + 1) * len(read)) as advance:
@@ -136,8 +144,10 @@ def tune(
             report = TuningReport(
                 tokens=trainer.tokens, before=before.merit, after=after[share].merit
             )
-            if not insists and gain < _least_gain(head, _FOLDS - len(folds[share])):
-                return None, replace(report, note="a trial did not help on held-out examples")
+            if not insists and gain < _least_gain(merit, _FOLDS - len(folds[share])):
+                return None, replace(
+                    report, note="a trial showed no clear gain on held-out examples"
+                )
         tuned, whole = tried(trainer.train(runs[-1], advance), share, parts[0])
 
     report = replace(report, share=share, steps=len(runs[-1]), tokens=trainer.tokens)
@@ -159,14 +169,32 @@ def _objection(sizes: Tensor, examples: Examples, head: AnyHead, insists: bool) 
         return f"it seldom helps with more than {_MOST_CLASSES} classes"
     if sizes.sum() < _FEWEST_TO_JUDGE:
         return f"it takes {_FEWEST_TO_JUDGE} examples to tell whether it helps"
-    if head.merit >= _GOOD_ENOUGH:
+    if sum(map(len, examples.texts)) > _MOST_CHARACTERS:
+        return f"it is slow on over {_MOST_CHARACTERS:,} characters, so it must be asked for"
+    if _even_merit(head, examples) >= _GOOD_ENOUGH:
         return "it already suits these examples"
     return None
 
 
-def _least_gain(untuned: AnyHead, folds_left: int) -> float:
+def _evening(head: AnyHead, examples: Examples) -> Tensor:
+    """Weights [tested] for the left-out examples, under which each class counts the same."""
+    codes, rows = torch.tensor(examples.codes), head.left_out()[0]
+    weights = 1 / codes.bincount().double()[codes[rows]]
+    return torch.ones_like(weights) if examples.multi_label else weights / weights.mean()
+
+
+def _even_merit(head: AnyHead, examples: Examples) -> float:
+    """Plain accuracy would praise a head that always gives the commonest class."""
+    if examples.multi_label:
+        return head.merit
+    rows, judged = head.left_out()
+    right = judged.probabilities.argmax(1) == torch.tensor(examples.codes)[rows]
+    return float((right * _evening(head, examples)).mean())
+
+
+def _least_gain(merit: float, folds_left: int) -> float:
     """In standard errors. The better the untuned head is, the likelier tuning is to harm it."""
-    return max(0, untuned.merit - _DOUBT[0]) * _DOUBT[1] - _SLACK * folds_left
+    return max(0, merit - _DOUBT[0]) * _DOUBT[1] - _SLACK * folds_left
 
 
 def _tested(head: AnyHead, folds: list[Fold], examples: Examples) -> AnyHead:
@@ -176,7 +204,10 @@ def _tested(head: AnyHead, folds: list[Fold], examples: Examples) -> AnyHead:
 def _best_share(
     before: AnyHead, after: dict[float, AnyHead], examples: Examples
 ) -> tuple[float, float]:
-    """The share with the least Brier score, and its gain on no tuning, in standard errors."""
+    """The share with the least Brier score, and its gain on no tuning, in standard errors.
+
+    That is the lesser of the gains over the examples and over the classes.
+    """
     truth = label_matrix(examples).double()
 
     def errors(head: AnyHead) -> Tensor:
@@ -185,8 +216,8 @@ def _best_share(
 
     gains = {share: errors(before) - errors(head) for share, head in after.items()}
     share = max(gains, key=lambda each: float(gains[each].mean()))
-    gain = gains[share]
-    return share, float((gain.mean() / gain.std() * math.sqrt(len(gain))).nan_to_num())
+    both = torch.stack([gains[share], gains[share] * _evening(before, examples)])
+    return share, float((both.mean(1) / both.std(1)).nan_to_num().min()) * math.sqrt(both.shape[1])
 
 
 class _Trainer:
@@ -203,9 +234,12 @@ class _Trainer:
         labels = label_matrix(examples, names)
         # Texts with no label are alike too.
         self.labels = torch.cat([labels, ~labels.any(1, keepdim=True)], 1)
-        shot = len(examples.texts) / len(self.codes.unique())
+        # Steps draw equally from each class, so a small one is soon learned by heart.
+        self.shot = float(self.codes.unique(return_counts=True)[1].median())
+        if examples.multi_label:
+            self.shot = len(examples.texts) / len(self.codes.unique())
         self.steps, self.rate, self.temperature = (
-            float(np.interp(math.log(shot), np.log(_SHOTS), ends))
+            float(np.interp(math.log(self.shot), np.log(_SHOTS), ends))
             for ends in (_STEPS, _RATES, _TEMPERATURES)
         )
 

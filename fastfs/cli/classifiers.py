@@ -159,4 +159,5 @@ def fit_summary(report: "FitReport") -> list[str]:
         f1 = f"{report.loo_f1 or 0:.1%}, at the threshold {report.threshold:.2f}"
         return [*lines, f"Leave-one-out micro-F1: {f1}."]
     partial = f", without the classes of one example ({sizes.count(1):,})" if 1 in sizes else ""
-    return [*lines, f"Leave-one-out accuracy: {report.loo_accuracy:.1%}{partial}."]
+    how = "Held-out" if report.tuning and report.tuning.share else "Leave-one-out"
+    return [*lines, f"{how} accuracy: {report.loo_accuracy:.1%}{partial}."]

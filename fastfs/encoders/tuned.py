@@ -29,6 +29,7 @@ class TunedEncoder(InMemoryEncoder):
         fingerprint = fingerprint_json([base.fingerprint, fingerprint_tensors(update.values())])
         identity = replace(base._folder, commit=None, fingerprint=fingerprint)
         super().__init__(model, identity, base.prompt, base.long, base.device)
+        self.truncated = base.truncated  # so that it does not warn again
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the weights once, since the merged ones can be made again."""

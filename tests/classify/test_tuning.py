@@ -61,7 +61,7 @@ def test_auto_stops_early_and_changes_nothing_where_tuning_does_harm(monkeypatch
     monkeypatch.setattr(tuning, "_RATES", (3, 3))
     declined, forced = (fit(*moods(40, cues=3), tune=tune) for tune in ("auto", True))
     report = declined.report_.tuning
-    assert not report.share and "did not help" in report.note
+    assert not report.share and "no clear gain" in report.note
     assert 0 < report.tokens <= forced.report_.tuning.tokens / 2
     assert same(declined, fit(*moods(40, cues=3), tune=False))
 
@@ -127,6 +127,35 @@ def test_figures_on_random_labels_stay_at_chance(kind, monkeypatch):
         options = {"false_alarms": 0.1, "declined": "none"}
         fits = (fit(moods(15, seed)[0], given, **options) for seed in (0, 2, 3))
         assert np.mean([each.predict(NEW) == "none" for each in fits]) < 0.2
+
+
+def test_a_rare_class_counts_as_much_as_a_common_one():
+    texts, labels = moods(150, cues=6)
+    rare = [row for row in range(300) if labels[row] == "glad" or row < 12]
+    texts, labels = [texts[row] for row in rare], [labels[row] for row in rare]
+    assert fit(texts, labels, tune=False).loo_accuracy_ > 0.95
+    assert fit(texts, labels, tune="auto").report_.tuning.tokens
+    report = fit(texts, labels).report_.tuning
+    assert report.steps == 7 and report.share < 0.5
+
+
+def test_auto_leaves_very_many_characters_alone(monkeypatch):
+    monkeypatch.setattr(tuning, "_MOST_CHARACTERS", 1000)
+    assert "must be asked for" in fit(tune="auto").report_.tuning.note
+    assert fit().report_.tuning.share
+
+
+def test_cut_texts_are_warned_of_once(caplog):
+    fit([f"{text} " * 30 for text in TEXTS], long="truncate")
+    assert caplog.text.count("reads only the first") == 1
+
+
+def test_an_unpickled_classifier_can_forget_without_its_encoders_files(tmp_path):
+    folder = shutil.copytree(SENTENCE_MODEL, tmp_path / "encoder")
+    model = pickle.loads(pickle.dumps(fit(encoder=folder, tune="auto")))
+    shutil.rmtree(folder)
+    model.remove_examples(TEXTS[:1])
+    assert model.report_.examples == len(TEXTS) - 1 and not model.report_.tuning.share
 
 
 def test_few_examples_keep_only_a_part_of_the_update():
