@@ -19,6 +19,11 @@ def figure(name, column, *start):
     return row[column].split()[0]
 
 
+def shots(name, data, model):
+    found = (figure(name, "accuracy", data, model, shot) for shot in "15")
+    return " / ".join(f"{float(each):.1f}" for each in found)
+
+
 def classifier_tasks():
     def labels(data):
         columns = ("fastfs", "Logistic regression")
@@ -41,36 +46,50 @@ def classifier_tasks():
 
 
 def methods():
-    def shots(data, model):
-        found = (figure("methods", "accuracy", data, model, shot) for shot in "15")
-        return " / ".join(f"{float(each):.1f}" for each in found)
-
     return [
-        {"Data": data, **{f"`{model}`": shots(data + end, model) for model, end in MODELS.items()}}
+        {
+            "Data": data,
+            **{f"`{model}`": shots("methods", data + end, model) for model, end in MODELS.items()},
+        }
         for data in SETS
+    ]
+
+
+def setfit():
+    def score(data, method):
+        return figure("classifier-tuning-test", "Score", "default", "8", data, method)
+
+    sets = ("AG News", "AmazonCF", "CR", "Emotion", "SST-5", "The five sets")
+    return [{"Data": x, "fastfs": score(x, "auto"), "SetFit": score(x, "setfit")} for x in sets]
+
+
+def tuned():
+    rows = results.read("accuracy/methods")
+    models = dict.fromkeys(row["model"] for row in rows if row["dataset"] == "HuffPost, tuned")
+    return [
+        {"Method": model, **{data: shots("methods", f"{data}, tuned", model) for data in SETS[:2]}}
+        for model in models
     ]
 
 
 def five_splits():
     rows = results.read("accuracy/five-splits")
-
-    def shots(data, model):
-        found = (figure("five-splits", "accuracy", data, model, shot) for shot in "15")
-        return " / ".join(f"{float(each):.1f}" for each in found)
-
     sets, models = (dict.fromkeys(row[key] for row in rows) for key in ("dataset", "model"))
-    return [{"Data": data, **{f"`{each}`": shots(data, each) for each in models}} for data in sets]
+    return [
+        {"Data": data, **{f"`{each}`": shots("five-splits", data, each) for each in models}}
+        for data in sets
+    ]
 
 
 def heads():
-    def shots(data, queries, head):
+    def cell(data, queries, head):
         name = f"heads-{data.lower()}"
         return " / ".join(figure(name, f"{queries}, {shot}-shot", head) for shot in (1, 5))
 
     shown = ("`ridge` (`lam`)", "`soft-kmeans` (`similarity`, `temperature`, `steps`)")
     shown += ("`pt-map` (`temperature`)",)
     return [
-        {"Queries": f"{data}, {kind}", **{h.split()[0]: shots(data, queries, h) for h in shown}}
+        {"Queries": f"{data}, {kind}", **{h.split()[0]: cell(data, queries, h) for h in shown}}
         for data in ("HuffPost", "Banking77")
         for queries, kind in (("Balanced", "balanced"), ("Dirichlet", "uneven"))
     ]
@@ -110,5 +129,14 @@ def new_tokens():
 
 TABLES = {
     f"summary/{make.__name__}": make
-    for make in (classifier_tasks, methods, five_splits, heads, new_words, new_tokens)
+    for make in (
+        setfit,
+        classifier_tasks,
+        methods,
+        tuned,
+        five_splits,
+        heads,
+        new_words,
+        new_tokens,
+    )
 }

@@ -2,10 +2,11 @@
 
     pip install onnxruntime ctranslate2 openvino
     python -m bench.speed.encoder [--rounds 3] [--thin 1]
+    python -m bench.speed.encoder --model ibm-granite/granite-embedding-small-english-r2
 
 It reads Banking77 and 20 Newsgroups from FASTFS_DATA, and wants an idle machine. Every contender
 has torch's number of threads, and a peer has the better of two batch sizes, on texts sorted by
-length. A peer that is not installed is left out.
+length. A peer that is not installed is left out. Another model has no int8 peers.
 """
 
 import os
@@ -81,14 +82,14 @@ def in_batches(states, tokenizer, size, texts):
     return F.normalize(torch.from_numpy(np.concatenate(sums)))[order.argsort()]
 
 
-def contenders():
+def contenders(model):
     """Each one's ways to encode. The first is the measure of the others' vectors."""
-    library = partial(SentenceTransformer(MODEL, device="cpu").encode, convert_to_tensor=True)
+    library = partial(SentenceTransformer(model, device="cpu").encode, convert_to_tensor=True)
     found = {"sentence-transformers": [partial(library, batch_size=size) for size in (8, 64)]}
     tokenizer = hub.load_tokenizer(MODEL)
     tokenizer.enable_truncation(256)
     peers = {"ONNX Runtime": onnx_runtime, "CTranslate2": ctranslate, "OpenVINO": open_vino}
-    for name, make in peers.items():
+    for name, make in peers.items() if model == MODEL else ():
         try:
             states = make()
         except ImportError as error:
@@ -96,7 +97,7 @@ def contenders():
             continue
         found[f"{name}, int8"] = [partial(in_batches, states, tokenizer, size) for size in (2, 16)]
     for precision in ("float32", "int8"):
-        encoder = SentenceEncoder(MODEL, precision=precision)
+        encoder = SentenceEncoder(model, precision=precision)
         print(encoder, f"with {THREADS} threads", file=sys.stderr)
         found[f"fastfs, {precision}"] = [encoder.encode]
     return found
@@ -111,6 +112,7 @@ def main():
     parser = results.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="each has other texts")
     parser.add_argument("--thin", type=int, default=1, help="take every Nth text, for a quick look")
+    parser.add_argument("--model", default=MODEL)
     arguments = parser.parse_args()
     data, thin = Path(os.environ["FASTFS_DATA"], "classification"), arguments.thin
     short = read_documents(data / "banking77/test.csv").raw
@@ -120,7 +122,7 @@ def main():
         "Long texts": lambda turn: [long[turn :: 600 * thin]],
         "One text per call": lambda turn: [[text] for text in short[turn :: 60 * thin]],
     }
-    field, sample = contenders(), short[5 :: 30 * thin] + long[5 :: 2000 * thin]
+    field, sample = contenders(arguments.model), short[5 :: 30 * thin] + long[5 :: 2000 * thin]
     vectors = {
         name: [way(sample) for way in ways].pop() for name, ways in field.items()
     }  # warms all
@@ -136,7 +138,8 @@ def main():
         medians = [f"{statistics.median(each):,.0f}" for each in rates[name].values()]
         rows.append([name, *medians, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
     header = ["Encoder", *jobs, "Mean cosine", "Least cosine"]
-    results.report(arguments, "speed/encoder", header, rows)
+    other = "" if arguments.model == MODEL else f"-{Path(arguments.model).name}"
+    results.report(arguments, f"speed/encoder{other}", header, rows)
 
 
 if __name__ == "__main__":
