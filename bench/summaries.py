@@ -56,11 +56,16 @@ def methods():
 
 
 def setfit():
-    def score(data, method):
-        return figure("classifier-tuning-test", "Score", "default", "8", data, method)
-
-    sets = ("AG News", "AmazonCF", "CR", "Emotion", "SST-5", "The five sets")
-    return [{"Data": x, "fastfs": score(x, "auto"), "SetFit": score(x, "setfit")} for x in sets]
+    columns = {"": "Score", ", seconds": "CPU seconds to fit the first draw"}
+    return [
+        {"Data": data}
+        | {
+            name + end: figure("classifier-tuning-test", column, "e5", "8", data, method)
+            for end, column in columns.items()
+            for name, method in (("fastfs", "auto"), ("SetFit", "setfit"))
+        }
+        for data in ("AG News", "AmazonCF", "CR", "Emotion", "SST-5", "The five sets")
+    ]
 
 
 def tuned():
