@@ -71,6 +71,9 @@ def setfit():
 def tuned():
     rows = results.read("accuracy/methods")
     models = dict.fromkeys(row["model"] for row in rows if row["dataset"] == "HuffPost, tuned")
+    models = sorted(
+        models, key=lambda name: ("names" in name, "tuned" in name, "no steps" not in name)
+    )
     return [
         {"Method": model, **{data: shots("methods", f"{data}, tuned", model) for data in SETS[:2]}}
         for model in models
