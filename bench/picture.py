@@ -11,7 +11,7 @@ JOBS = {
     "ridge": "ridge",
     "RidgeHead with backward": "ridge head, with backward",
     "PrototypeHead with backward": "prototype head, with backward",
-    "AttentionPool": "attention pooling",
+    "AttentionPool": "attention pooling, padded",
     "attention": "ragged attention",
     "bilstm": "biLSTM",
     "evaluate": "whole episodes",

@@ -64,7 +64,7 @@ def setfit():
             for end, column in columns.items()
             for name, method in (("fastfs", "auto"), ("SetFit", "setfit"))
         }
-        for data in ("AG News", "AmazonCF", "CR", "Emotion", "SST-5", "The five sets")
+        for data in ("AG News", "AmazonCF", "CR", "Emotion", "SST-5", "Mean of the five sets")
     ]
 
 

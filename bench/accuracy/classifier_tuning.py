@@ -40,7 +40,7 @@ class Data(NamedTuple):
     prefix: str = ""  # only the classes whose labels start so
 
 
-FIVE, INTENTS = "The five sets", "The two intent sets"
+FIVE, INTENTS = "Mean of the five sets", "The two intent sets"
 SETS = {
     "SST-5": Data("sst5/{}.csv", (8, 64), FIVE),
     "AmazonCF": Data("amazoncf/{}.csv", (8, 64), FIVE),

@@ -17,7 +17,7 @@ def evaluate(
     splits: Annotated[
         str | None,
         typer.Option(
-            help="A JSON file (FILE:2 is its second fold) or a name. Default: as in training."
+            help="A JSON file (FILE:2 is its second split) or a name. Default: as in training."
         ),
     ] = None,
     part: Annotated[

@@ -23,7 +23,7 @@ def train(
     splits: Annotated[
         str | None,
         typer.Option(
-            help="A JSON file (FILE:2 is its second fold) or a name. Default: drawn from --seed."
+            help="A JSON file (FILE:2 is its second split) or a name. Default: drawn from --seed."
         ),
     ] = None,
     head: episodes.HeadOptions,

@@ -66,7 +66,7 @@ class Plan(DataSettings, kw_only=True):
         """A plan for one data set: a file, Documents, or each row's label for `features` [rows, d].
 
         `settings` are a plan's keys. Each of `models` is a name, your own class or function, a
-        pair of a representation and a learner, or a dict with such a `model` and its own settings.
+        pair of a representation and a head, or a dict with such a `model` and its own settings.
         """
         return cls.from_dict({**settings, "data": [{"path": data, "name": name}]})
 

@@ -119,7 +119,7 @@ class TrainedModel:
         """Meta-train on the split's training classes. Also gives the module for `documents`.
 
         `model` is a name such as "idf+ridge" or "mine.py:Rep+ridge", your own class or function,
-        or a pair of a representation and a learner. It reads `vectors`, a sentence `encoder`, or
+        or a pair of a representation and a head. It reads `vectors`, a sentence `encoder`, or
         `features` [docs, d] as a file or an array. `head` has its head's settings; from a list,
         the value that validates best is chosen. For `checkpoint`, a file, and `sharded`, see
         fastfs.episodes.train.

@@ -39,7 +39,7 @@ class Signatures(EpisodeModel):
 
     A biLSTM turns two statistics of each token into attention over frozen word vectors, and
     ridge classifies the pooled documents. `variant` is "released", as in the authors' code, or
-    "paper". In training mode the source pool leaves out each episode's own classes. It also takes
+    "paper". In training, the source documents lack each episode's own classes. It also takes
     a VariableBatch, and gives -inf for the classes that are padding.
 
     `ablation` is one of the paper's: "no-s", "no-t", "mlp" or "words". With `positions` the

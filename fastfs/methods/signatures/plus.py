@@ -29,7 +29,7 @@ _MOST_ROWS_WHITENED = 2**17
 class SignaturesPlus(EpisodeModel):
     """Maps an EpisodeBatch to query logits, as Signatures does. It differs in four ways.
 
-    Word vectors are centred on the source pool and partly whitened. Attention starts at the
+    Word vectors are centred on the source documents and partly whitened. Attention starts at the
     frequency weights of Arora, Liang and Ma (2017), and the biLSTM learns a correction. Documents
     have unit length. Ridge has an intercept. Each query is classified alone, from the support.
     `sentences` [docs, d] are joined to the pooled vectors, under a learned weight.
