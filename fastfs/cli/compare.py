@@ -50,8 +50,8 @@ def compare(
     splits: Annotated[
         list[str] | None,
         typer.Option(
-            help="A JSON file of one split or several, or a split's name: several for one data set, "
-            "or one for each. A number draws that many from --seed, and all tests on every "
+            help="A JSON file of one split or several, or a split's name: several for one data "
+            "set, or one for each. A number draws that many from --seed, and all tests on every "
             "class. Default: 1."
         ),
     ] = None,
