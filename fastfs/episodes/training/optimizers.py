@@ -4,7 +4,6 @@ They have the arithmetic of the classes in `torch.optim`, which take seconds to 
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,10 +26,10 @@ class Optimizer(ABC):
         self.param_groups = [{"params": self.parameters}]
         self.schedule, self.rate_factor = schedule or Schedule(), 1.0
         # One of our models may have parts that learn more slowly than the rest.
-        paced = (each for each in model.modules() if hasattr(each, "_pace"))
-        self.own_rates: dict[Tensor, Any] = {
-            p: rate * x._pace for x in paced for p in x.parameters()
-        }
+        self.own_rates: dict[Tensor, float] = {}
+        for part in model.modules():
+            if pace := vars(part).get("_pace"):
+                self.own_rates |= dict.fromkeys(part.parameters(), self.rate * pace)
         if (head_rate := self.schedule.head_learning_rate) is not None:
             self.own_rates |= dict.fromkeys(_head_parameters(model), head_rate)
         self.moments: dict[Tensor, dict[str, Tensor]] = {}
