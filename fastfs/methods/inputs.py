@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from fastfs.encoders.contextual import ContextualVectors
 from fastfs.encoders.opening import open_encoder
 from fastfs.encoders.sentence import DEFAULT_SENTENCE_MODEL, SentenceEncoder
 from fastfs.encoders.stored import StoredFeatures
-from fastfs.encoders.trainable import TrainableEncoder
-from fastfs.encoders.tuned import trainable, tunable
 from fastfs.episodes.features import as_tensor
 from fastfs.errors import InputError
 from fastfs.fingerprints import Identified
@@ -27,6 +25,9 @@ from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.storage import PathLike
 from fastfs.text import Documents, VectorSource
 from fastfs.text.labels import readable_name
+
+if TYPE_CHECKING:
+    from fastfs.encoders.trainable import TrainableEncoder
 
 INPUTS = ("vectors", "encoder", "features")  # what a method can read
 NAMES = "names"  # of the classes: the last part of a method's name, and one of its `reads`
@@ -116,8 +117,10 @@ class Inputs:
         """How the encoder reads a text that is over its limit."""
         return self._tunable.long
 
-    def trainable_encoder(self, rank: int = 8) -> TrainableEncoder:
+    def trainable_encoder(self, rank: int = 8) -> "TrainableEncoder":
         """The encoder as a new module, which learns an update of this rank."""
+        from fastfs.encoders.tuned import trainable
+
         return trainable(self._tunable, rank)
 
     def warn_of_long_documents(self) -> None:
@@ -180,6 +183,8 @@ class Inputs:
 
     @property
     def _tunable(self) -> SentenceEncoder:
+        from fastfs.encoders.tuned import tunable
+
         if (found := tunable(self._encoder)) is None:
             raise InputError(
                 f"{self._encoder.name or 'this encoder'} cannot be tuned; give `encoder=` the name "

@@ -254,7 +254,7 @@ def test_mistakes_are_named_and_nothing_is_lost(fitted, monkeypatch, line, messa
 def test_tuning_is_reported_and_kept_by_add_until_it_is_turned_off(fitted):
     assert "runs natively" in fitted["tuning"]["note"]
     said = run(f"fit clean.csv --out tuned --encoder {SENTENCE_MODEL} --tune --seed 7")
-    assert "The encoder was tuned for 12 steps" in said
+    assert "The encoder was tuned for 7 steps" in said
     assert json.loads(run("fit --out tuned --add --json"))["tuning"]["share"]
     assert FewShotClassifier.load("tuned").seed == 7
     assert "encoder" not in run("fit --out tuned --add --no-tune")

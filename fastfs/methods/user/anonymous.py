@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fastfs.encoders.trainable import TrainableEncoder
 from fastfs.errors import InputError
 from fastfs.methods.corpus import EmbeddedCorpus
 from fastfs.methods.inputs import NAMES, Inputs
@@ -74,7 +73,7 @@ class AnonymousInputs:
             raise InputError("it reads `class_names`, so it must have `reads_names = True`")
         return [*self._inputs.class_names]
 
-    def trainable_encoder(self, rank: int = 8) -> TrainableEncoder:
+    def trainable_encoder(self, rank: int = 8) -> nn.Module:
         """The sentence encoder as a new module, which learns an update of this rank."""
         return self._reading("encoder").trainable_encoder(rank)
 
