@@ -133,7 +133,7 @@ def test_episodes_are_scored_in_several_launches(gpu, monkeypatch, head):
 @pytest.mark.parametrize("rank", [1, 12])
 def test_ill_conditioned_ridge_is_as_exact_as_lapack(gpu, n, rank):
     torch.manual_seed(0)
-    batch = 200 // n  # one problem's rounding error is luck, and differs between BLAS builds
+    batch = 8  # one problem's rounding error is luck, and differs between BLAS builds
     points = torch.randn(batch, n + 9, rank) @ torch.randn(batch, rank, 104)
     points += torch.randn_like(points) / 30
     x, y, query = points[:, :n], torch.randn(batch, n, 3), points[:, n:]
