@@ -49,6 +49,7 @@ def forward(
         *(out, factor, solution, y.new_empty(batch, min(n, d), TILE.value)),
         None if query is None else y.new_empty(batch, c, d),
         *(n, c, out.shape[1]),
+        maxnreg=ALL_REGISTERS,
         ALIGN=alignment(x, query),
         **shape_constants(n, d, c),
     )
