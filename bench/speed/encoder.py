@@ -134,7 +134,9 @@ def main():
                 rates[name][job].append(max(texts_a_second(way, calls(turn)) for way in ways))
     rows = []
     for name in field:
-        cosines = (vectors[name] * vectors["sentence-transformers"]).sum(1)
+        cosines = F.cosine_similarity(
+            vectors[name].float(), vectors["sentence-transformers"].float()
+        )
         medians = [f"{statistics.median(each):,.0f}" for each in rates[name].values()]
         rows.append([name, *medians, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
     header = ["Encoder", *jobs, "Mean cosine", "Least cosine"]
