@@ -39,9 +39,7 @@ _RATES = (4e-3, 3e-3)
 _TEMPERATURES = (0.4, 0.2)
 _SHOTS = (8, 64)
 _SHARES = (0.5, 1.0)  # of the update, besides none
-_ENOUGH = (
-    64  # fewer examples get smaller shares, since they cannot show that a large one is harmful
-)
+_ENOUGH = 64  # fewer examples get smaller shares, as they cannot show that a large one does harm
 _FOLDS = 3
 _FEWEST_EXAMPLES = 3  # of a class, so that a fold leaves it a pair
 _CAUTION = 8  # the temperature rises by this over the count of examples, as few can flatter it

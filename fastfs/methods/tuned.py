@@ -62,7 +62,7 @@ class Tuned(Embedder):
 
     share: Tensor  # []
     centre: Tensor  # [width]
-    _pace = 1.0  # the share of the learning rate that its weights get
+    _pace: float  # if it is set, the share of the learning rate that its weights get
 
     def __init__(
         self, parts: Parts, *, rank: int = 8, opening: int = 64, anchor: float = 10.0

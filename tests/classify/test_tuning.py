@@ -117,15 +117,16 @@ def test_figures_on_random_labels_stay_at_chance(kind, monkeypatch):
     monkeypatch.setattr(tuning, "_SHARES", (1,))
     monkeypatch.setattr(tuning, "_ENOUGH", 1)
     given = [[each] for each in RANDOM_LABELS] if kind == "several" else RANDOM_LABELS
-    model = fit(TEXTS, given, NEW if kind == "pool" else None)
+    pool = NEW if kind == "pool" else None
+    model = fit(TEXTS, given, pool)
     inner = model._model
     assert inner.head.fit(inner.examples, {}, inner.features, False).merit > 0.8
     assert model.loo_accuracy_ < 0.7 and model.assess().accuracy < 0.7
     assert model.predict_proba(NEW).max(1).mean() < 0.8
     assert len(model.leave_one_out().texts) == len(TEXTS)
-    if kind == "one":  # 30 examples place the cut only roughly, so three fits are averaged
+    if kind != "several":  # 30 examples place the cut only roughly, so three fits are averaged
         options = {"false_alarms": 0.1, "declined": "none"}
-        fits = (fit(moods(15, seed)[0], given, **options) for seed in (0, 2, 3))
+        fits = (fit(moods(15, seed)[0], given, pool, **options) for seed in (0, 2, 3))
         assert np.mean([each.predict(NEW) == "none" for each in fits]) < 0.2
 
 

@@ -79,8 +79,8 @@ def test_a_loss_that_cannot_be_used_is_refused():
         def forward(self, support, labels, query, *, way): ...
         def training_loss(self, batch): ...
 
-    for model in (Head, (Contrastive, "finetune")):
-        with pytest.raises(InputError, match="has a training_loss"):
+    for name, model in (("Head", Head), ("Contrastive", (Contrastive, "finetune"))):
+        with pytest.raises(InputError, match=f"{name} has a training_loss"):
             compared(model)
     with pytest.raises(InputError, match="training_loss of Contrastive must be a tensor"):
         compared(Contrastive)

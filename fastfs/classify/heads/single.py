@@ -39,10 +39,8 @@ _PRIOR_WEIGHT = 4.0  # holds the temperature where leave-one-out makes few mista
 _FEW_CLASSES = 20  # for `_name_weight`
 _NAMES_BENEFIT = 2.0  # of the doubt, in log loss: with few examples, leaving them out is noisy
 _NAMES_ALONE = (3.0, 0.3)  # the gain and the temperature where no class has an example
-_FLOOR_SPREADS, _FLOORS = (
-    (0.0, 0.825),
-    (1.2, 0.5),
-)  # e5's vectors are all close, so all seem familiar
+# The least familiarity at two spreads. e5's vectors are all close, so all texts seem familiar.
+_FLOOR_SPREADS, _FLOORS = (0.0, 0.825), (1.2, 0.5)
 
 # The best penalty follows the noise in the labels, not the count of rows, so a sample finds it.
 _TUNING_ROWS = 250

@@ -242,9 +242,7 @@ def _put_head(head: Any, prefix: str, tensors: Tensors) -> dict[str, Any]:
             tensors |= {f"{prefix}.tested.{key}": part for key, part in value._asdict().items()}
         elif isinstance(value, Tensor | list):
             tensors[f"{prefix}.{name}"] = value if isinstance(value, Tensor) else pack_words(value)
-        elif not name.startswith(
-            ("ngram", "cautions", "pooled")
-        ):  # these are tensors, or stored apart
+        elif not name.startswith(("ngram", "cautions", "pooled")):  # tensors, or stored apart
             rest[name] = value
     return rest
 

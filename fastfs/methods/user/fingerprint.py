@@ -47,6 +47,13 @@ def mentions(root: Any, name: str) -> bool:
     )
 
 
+class _Repeat(int):
+    """The place of an object that was met before. Saved fingerprints depend on its spelling."""
+
+    def __repr__(self) -> str:
+        return f"#{int(self)}"
+
+
 def _atoms(*roots: Any) -> Iterator[Any]:
     """All that `roots` hold or refer to, as bytes, strings and numbers."""
     waiting = list(roots)
@@ -56,7 +63,7 @@ def _atoms(*roots: Any) -> Iterator[Any]:
         if type(value) in _ATOMS:
             yield value
         elif id(value) in seen:
-            yield (seen[id(value)][0],)
+            yield _Repeat(seen[id(value)][0])
         else:
             if not isinstance(value, tuple | frozenset | CodeType):  # Python shares these at will
                 seen[id(value)] = len(seen), value
