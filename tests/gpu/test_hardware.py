@@ -1,12 +1,17 @@
 """What only a real GPU can show."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from gpu import workloads
 from oracles import assert_near, lstm_weights, offsets_of
-from sentence_toy import TEXTS, gradients, trained_encoder
+from sentence_toy import (
+    ARCHITECTURES,
+    TEXTS,
+    add_modules,
+    gradients,
+    save_transformer,
+    trained_encoder,
+)
 
 import fastfs
 from fastfs import ops
@@ -27,8 +32,9 @@ def test_cuda_tensors_get_our_kernels():
         assert kernel == ("cuda" if op == "draw" else "reference" if cpu_only else "triton")
 
 
-def test_a_sentence_model_gives_the_cpus_vectors_and_gradients():
-    folder = Path(__file__).parents[1] / "classify/fixtures/sentence-model"
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_sentence_model_gives_the_cpus_vectors_and_gradients(tmp_path, kind):
+    folder = add_modules(save_transformer(tmp_path, kind))
     on_gpu, on_cpu = (fastfs.SentenceEncoder(folder, device=each) for each in ("cuda", "cpu"))
     assert on_gpu.runs_on.startswith("native (PyTorch on cuda")
     torch.testing.assert_close(on_gpu.encode(TEXTS).cpu(), on_cpu.encode(TEXTS), atol=1e-4, rtol=0)
