@@ -25,7 +25,7 @@ from fastfs.errors import InputError
 from fastfs.fingerprints import fingerprint_json, fingerprint_tensors
 from fastfs.ops.encoder import reference
 from fastfs.ops.encoder.function import encode, engine_takes
-from fastfs.ops.tensors import no_autocast
+from fastfs.ops.tensors import no_autocast, upload
 from fastfs.storage import PathLike
 
 
@@ -161,7 +161,7 @@ class TrainableEncoder(nn.Module):
         ids, offsets, skipped = self.base.tokenize(texts)
         native, learned = self.base.model, self._learned()
         first = learned[self._names[0]]
-        tokens = ids.to(first.device), offsets.to(first.device), skipped
+        tokens = *upload(first.device, ids, offsets), skipped
         if self.rank is None:
             return native.finish(reference.forward(native.spec, learned, *tokens), learned)
         updates = torch.cat(list(learned.values()), 1)

@@ -58,10 +58,19 @@ def scale_scores(
     n: tl.int32, q: tl.int32, way: tl.int32, factor: tl.float32, gap: tl.float32,
 ) -> None:  # fmt: skip
     episode, top = program() // tl.cdiv(q, TILE), program() % tl.cdiv(q, TILE) * TILE
-    labels += episode * n
     keep = None if real is None else real + episode * q
     given = Matrix(scores + episode * episode_step, Axis(q, row_step, keep), Axis(way, step))
-    result = Matrix(out + episode * q * way, Axis(q, way), Axis(way, 1))
+    scale_rows(out + episode * q * way, given, top, labels + episode * n, n, log_scale, factor, gap)
+
+
+@triton.jit
+def scale_rows(
+    out: tl.tensor, given: Matrix, top: tl.tensor, labels: tl.tensor, n: tl.tensor,
+    log_scale: tl.tensor, factor: tl.tensor, gap: tl.tensor,
+) -> None:  # fmt: skip
+    """A tile of one episode's rows, from `top` on."""
+    way = given.columns.size
+    result = Matrix(out, Axis(given.rows.size, way), Axis(way, 1))
     unknown = tl.zeros((TILE,), tl.int32)
     for row in range(0, n, TILE):
         unknown |= (labels_at(labels, n, row, TILE) >= way).to(tl.int32)

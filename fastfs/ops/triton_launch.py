@@ -17,33 +17,73 @@ from fastfs.ops.fallback import KernelError
 ALL_REGISTERS = 255
 
 
-def kernel(*specialised: str) -> Callable[[Callable[..., None]], Any]:
-    """`triton.jit` that specialises only on constants and on the arguments named.
+class Kernel:
+    """A Triton function, and the forms of it that have run on a GPU.
+
+    Triton's own search for a form takes longer than most of these kernels do.
+    """
+
+    def __init__(self, function: Callable[..., None], specialised: tuple[str, ...]) -> None:
+        kinds = inspect.get_annotations(function)
+        names = list(inspect.signature(function).parameters)
+        variable = [name for name in names if kinds[name] is not tl.constexpr]
+        self.jit = triton.jit(function, do_not_specialize=sorted({*variable} - {*specialised}))
+        self._constants = names[len(variable) :]
+        # Of the arguments that can change the form. The others are numbers of a stated type.
+        self._places = [
+            place
+            for place, name in enumerate(variable)
+            if kinds[name] is tl.tensor or name in specialised
+        ]
+        self._forms: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}
+
+    def start(self, programs: int, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        """On the current device, which must be the first argument's."""
+        index, values = arguments[0].get_device(), list(arguments)
+        traits: list[Any] = [index, *options.items()]
+        for place in self._places:
+            if isinstance(value := values[place], Tensor):
+                values[place] = address = value.data_ptr()
+                traits.append((value.dtype, value.is_cuda, address % 16 == 0))
+            else:
+                traits.append(value and (value == 1, value % 16 == 0, value < 2**31))
+        if (found := self._forms.get(key := tuple(traits))) is not None:
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            return found[0][programs, 1, 1](*values, *found[1], stream=stream)
+        with np.errstate(all="ignore"):  # the interpreter is NumPy, which warns of every NaN
+            form = self.jit[(programs,)](*arguments, enable_fp_fusion=True, **options)
+        if arguments[0].is_cuda and form is not None:
+            self._forms[key] = form, [options[name] for name in self._constants]
+
+
+def kernel(*specialised: str) -> Callable[[Callable[..., None]], Kernel]:
+    """`triton.jit` that specialises only on constants, which come last, and on the arguments named.
 
     Left alone, Triton compiles a variant for each integer that is 1 or a multiple of 16, and for
     each pointer by its alignment. Wide loads need that of their pointer and of its last stride.
     """
-
-    def declare(function: Callable[..., None]) -> Any:
-        kinds = inspect.get_annotations(function)
-        variable = [name for name, kind in kinds.items() if kind not in (tl.constexpr, None)]
-        return triton.jit(function, do_not_specialize=sorted(set(variable) - set(specialised)))
-
-    return declare
+    return lambda function: Kernel(function, specialised)
 
 
-def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 1, **constants: Any) -> None:
+def launch(kernel: Kernel, programs: int, *arguments: Any, warps: int = 1, **options: Any) -> None:
     """Run `programs` programs on the device of the first argument, in its current stream."""
-    if programs == 0:
-        return
-    device = arguments[0].device
-    # Triton launches on the current device. Its interpreter is NumPy, which warns of every NaN.
-    with torch.cuda.device(device.index) if device.type == "cuda" else np.errstate(all="ignore"):
-        try:
-            kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=True, **constants)
-        except Exception as error:  # from Triton, ptxas or the C compiler, with no class in common
-            cause = str(error).strip().rpartition("\n")[2]  # after any quoted source
-            raise KernelError(f"{kernel.fn.__name__}: {type(error).__name__}: {cause}") from error
+    first = arguments[0]
+    if first.is_cuda and first.get_device() != torch.cuda.current_device():
+        with torch.cuda.device(first.device):
+            return launch(kernel, programs, *arguments, warps=warps, **options)
+    options["num_warps"] = warps
+    try:
+        if programs:
+            kernel.start(programs, arguments, options)
+    except Exception as error:  # from Triton, ptxas or the C compiler, with no class in common
+        raise KernelError(f"{kernel.jit.fn.__name__}: {_first_cause(error)}") from error
+
+
+def _first_cause(error: BaseException) -> str:
+    """Triton wraps an error once for each function on the way to it, and quotes their source."""
+    if error.__cause__ is not None:
+        return _first_cause(error.__cause__)
+    return f"{type(error).__name__}: " + str(error).strip().rpartition("\n")[2]
 
 
 def strided(tensor: Tensor | None, dimensions: int) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ class Axis(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Build these in place: Triton 3.6 cannot return a tuple that holds None."""
+    """Triton 3.6 can neither return a tuple that holds None, nor compare one with None."""
 
     data: Any
     rows: Axis

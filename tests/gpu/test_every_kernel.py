@@ -27,6 +27,9 @@ ROOT = Path(__file__).parents[2]
 
 def jit_functions(values):
     """The Python functions behind those of `values` that are Triton's."""
+    from fastfs.ops.triton_launch import Kernel
+
+    values = (each.jit if isinstance(each, Kernel) else each for each in values)
     return {each.fn for each in values if isinstance(each, triton.JITFunction)}
 
 

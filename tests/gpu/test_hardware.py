@@ -60,6 +60,32 @@ def test_ridge_of_other_shapes(n, d, c, q):
     workloads.assert_same(workloads.run(case, "cuda"), workloads.run(case, "cpu"))
 
 
+@pytest.mark.parametrize("values_a_call", [1, 2000, 2**26])
+@pytest.mark.parametrize("op", [ops.ridge_path, ops.ridge_loo, ops.kernel_ridge_solve])
+def test_several_penalties(monkeypatch, op, values_a_call):
+    def run(device):
+        torch.manual_seed(0)
+        x, y, mask = torch.randn(2, 3, 9, 7), torch.randn(3, 9, 2), torch.rand(2, 1, 9) < 0.8
+        x = x @ x.mT if op is ops.kernel_ridge_solve else x
+        leaves = [each.to(device).requires_grad_() for each in (x, y, 1 + torch.rand(5, 1, 3))]
+        return workloads.with_gradients(op(*leaves, mask=mask.to(device)), *leaves)
+
+    monkeypatch.setattr("fastfs.ops.path.function._VALUES_A_CALL", values_a_call)
+    with backends.watch() as used:
+        got = run("cuda")
+    assert used == {"triton"}
+    workloads.assert_same(got, run("cpu"))
+
+
+def test_a_launch_tells_apart_all_that_changes_the_compiled_form():
+    table, offsets = torch.randn(9 * 64 + 1, device="cuda"), offsets_of([4, 5]).cuda()
+    views = [table[:288].view(9, 32), table[1:289].view(9, 32), table[:-1].view(9, 64)[:, ::2]]
+    for values in [*views, views[0].half()] * 2:
+        want = torch.stack([part.float().mean(0) for part in values.split([4, 5])])
+        got = ops.attention_pool(values, table.new_zeros(9), offsets)
+        torch.testing.assert_close(got, want.to(got.dtype))
+
+
 @pytest.mark.parametrize("name", ["ridge", "pool", "bilstm", "signal"])
 def test_a_full_gpu_gives_the_same_bits_every_time(name):
     case = workloads.USUAL[name]

@@ -74,6 +74,8 @@ class StrictGpu:
         self.unseen |= stored
 
     def dot(self, a, b, *rest):
+        if a.data.dtype == np.float64:
+            return None
         cut = (type(t)((t.data.view(np.int32) & -0x2000).view(np.float32), t.dtype) for t in (a, b))
         return *cut, *rest
 

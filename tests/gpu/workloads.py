@@ -36,10 +36,12 @@ def head(device, kind, batch=2, n=10, d=40, c=5, q=20, dtype=torch.float32, padd
     return with_gradients(out.nan_to_num(torch.nan, neginf=0.0), *leaves)
 
 
-def loo(device, batch=2, n=10, d=20, c=3, masked=False):
-    x, y = (torch.randn(batch, n, size).to(device).requires_grad_() for size in (d, c))
+def loo(device, batch=2, n=10, d=20, c=3, masked=False, dtype=torch.float32, op=ops.ridge_loo):
+    x, y = (torch.randn(batch, n, size) for size in (d, c))
+    x = (x if op is ops.ridge_loo else x @ x.mT).to(device, dtype).requires_grad_()
+    y = y.to(device).requires_grad_()
     mask = (torch.rand(batch, n) < 0.8).to(device) if masked else None
-    return with_gradients(ops.ridge_loo(x, y, 2.0, mask=mask), x, y)
+    return with_gradients(op(x, y, 2.0, mask=mask), x, y)
 
 
 def padded_pool(device, lengths=LENGTHS, d=300, dtype=torch.float32):
@@ -114,6 +116,7 @@ USUAL = {
     "distance_head": (head, {"kind": nn.PrototypeHead}),
     "distance_head-nearest": (head, {"kind": nn.NearestNeighborHead}),
     "loo": (loo, {}),
+    "loo-kernel": (loo, {"op": ops.kernel_ridge_loo}),
     "pool": (pool, {}),
     "padded_pool": (padded_pool, {}),
     "attention": (attention, {}),
@@ -132,10 +135,12 @@ LARGEST = {
         head,
         {"kind": nn.NearestNeighborHead, "n": 40, "c": 20, "padded": True},
     ),
-    "loo": (loo, {"batch": 1, "n": 64, "masked": True}),
+    "loo": (loo, {"batch": 1, "n": 64, "c": 20, "masked": True, "dtype": torch.float16}),
+    "loo-kernel": (loo, {"batch": 1, "n": 50, "masked": True, "op": ops.kernel_ridge_solve}),
     "padded_pool": (padded_pool, {"lengths": (3, 1), "d": 2100, "dtype": torch.float16}),
     "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),
     "attention": (attention, {"heads": 1, "d": 100}),
+    "attention-long": (attention, {"lengths": (130, 0, 70), "heads": 1, "d": 64}),
     "bilstm": (bilstm, {"lengths": (3, 5), "features": 12, "hidden": 64, "learned": True}),
     "signal": (signal, {"d": 40, "classes": 77, "entropy": True}),
     "episodes": (episodes, {"count": 1, "way": 20, "query": 2, "d": 104}),

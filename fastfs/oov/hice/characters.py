@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastfs.nn.transformer import filler_rows
-from fastfs.oov.hice.upload import upload
+from fastfs.ops.tensors import upload
 
 
 class CharacterCNN(nn.Module):

@@ -21,7 +21,7 @@ from fastfs.oov.hice.characters import CharacterCNN
 from fastfs.oov.hice.config import HiCEConfig
 from fastfs.oov.hice.gate import Gate
 from fastfs.oov.hice.ngrams import NgramPath, Spelled
-from fastfs.oov.hice.upload import upload
+from fastfs.ops.tensors import upload
 
 
 class Tokens(NamedTuple):

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from fastfs import ops
 from fastfs.oov.contexts import offsets_of
-from fastfs.oov.hice.upload import upload
 from fastfs.oov.spelling import MAX_CHARACTERS, Ngrams
+from fastfs.ops.tensors import upload
 
 # Saved models depend on these, and on the traits in `NgramIndex.find`.
 LONGEST, EDGES = 6, 16  # characters; an n-gram at either end of the word may be longer

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastfs.errors import InputError
 from fastfs.oov.contexts import ABSENT, Contexts
-from fastfs.oov.hice.upload import upload
+from fastfs.ops.tensors import upload
 
 SCALE = 25.0  # of the cosines in the contrastive softmax
 

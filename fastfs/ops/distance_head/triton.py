@@ -10,12 +10,23 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastfs.ops.triton_labels import CLASSES, LN_10, class_sizes, labels_at, scaled
-from fastfs.ops.triton_launch import ALL_REGISTERS, blocks, kernel, launch, program, strided
-from fastfs.ops.triton_matrix import TILE, Axis, Matrix, dot, load, store
+from fastfs.ops.triton_labels import CLASSES, LN_10, class_sizes, labels_at, scale_rows, scaled
+from fastfs.ops.triton_launch import (
+    ALL_REGISTERS,
+    aligned,
+    alignment,
+    block,
+    blocks,
+    kernel,
+    launch,
+    program,
+    strided,
+)
+from fastfs.ops.triton_matrix import INFINITY, TILE, Axis, Matrix, dot, load, store
 
 _ROWS = tl.constexpr(16)  # queries, or points, in a tile
-_WARPS = 4  # one would spill registers
+_WARPS = 1
+_MEASURE = 16
 
 
 def supports(dtype: torch.dtype) -> bool:
@@ -26,17 +37,22 @@ def forward(support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> tu
     labels, real, way, nearest, save = rest
     labels, (batch, q, d), new = labels.contiguous(), query.shape, log_scale.new_empty
     points, n = _points(support, labels, way, nearest), labels.shape[1]
-    found, chosen = new(batch, q, way), new(batch, way if nearest else 0, q, dtype=torch.int32)
+    chosen = new(batch, way if nearest else 0, q, dtype=torch.int32)
+    out, scores = new(batch, q, way), new(batch, q, way) if save else None
+    tile = TILE.value if nearest else block(way, 8, TILE.value)
     launch(
         measure_queries,
-        batch * blocks(q, _ROWS.value),
-        *(*strided(query, 3), points, labels, new(batch, q, n) if nearest else found),
-        *(found, chosen if nearest else None, n, q, d, way),
-        warps=_WARPS,
+        batch * blocks(q, TILE.value),
+        *(*strided(query, 3), points, labels, None if real is None else real.contiguous()),
+        *(log_scale, new(batch, q, way + n * nearest), chosen if nearest else None, out, scores),
+        *(n, q, way),
+        warps=blocks(tile, _MEASURE),
         maxnreg=ALL_REGISTERS,
+        D=d,
+        ALIGN=alignment(query),
+        POINTS=tile,
     )
-    out = scaled(found, log_scale, labels, real, -1.0, True)
-    return (out, scaled(found, log_scale, labels, real, -1.0, False), chosen) if save else (out,)
+    return (out,) if scores is None else (out, scores, chosen)
 
 
 def backward(grad: Tensor, support: Tensor, query: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
@@ -52,9 +68,11 @@ def backward(grad: Tensor, support: Tensor, query: Tensor, *rest: Any) -> tuple[
         pull_points,
         batch * blocks(d, TILE.value),
         *(*strided(query, 3), points, labels, None if real is None else real.contiguous(), weights),
-        *(chosen if nearest else None, grad_support, grad_query, labels.shape[1], q, d, way),
+        *(chosen if nearest else None, grad_support, grad_query, labels.shape[1], q, way),
         warps=_WARPS,
         maxnreg=ALL_REGISTERS,
+        D=d,
+        ALIGN=alignment(query),
     )
     along = LN_10.value * torch.where(scores == 0, 0.0, grad * scores).sum() if needs[2] else None
     return grad_support, grad_query, along
@@ -67,32 +85,35 @@ def _points(support: Tensor, labels: Tensor, way: int, nearest: bool) -> Tensor:
     launch(
         centre_points,
         batch * blocks(d, TILE.value),
-        *(*strided(support, 3), labels, out, n, d, way),
+        *(*strided(support, 3), labels, out, n, way),
         warps=_WARPS,
         maxnreg=ALL_REGISTERS,
+        D=d,
+        ALIGN=alignment(support),
         NEAREST=nearest,
     )
     return out
 
 
-@kernel()
+@kernel("support", "step", "out")
 def centre_points(
-    support: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
-    labels: tl.tensor, out: tl.tensor,
-    n: tl.int32, d: tl.int32, way: tl.int32, NEAREST: tl.constexpr,
+    support: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.tensor,
+    labels: tl.tensor, out: tl.tensor, n: tl.int32, way: tl.int32,
+    D: tl.constexpr, ALIGN: tl.constexpr, NEAREST: tl.constexpr,
 ) -> None:  # fmt: skip
-    episode, left = program() // tl.cdiv(d, TILE), program() % tl.cdiv(d, TILE) * TILE
-    x = Matrix(support + episode * episode_step, Axis(n, row_step), Axis(d, step))
+    episode, left = program() // tl.cdiv(D, TILE), program() % tl.cdiv(D, TILE) * TILE
+    support += episode * aligned(episode_step, ALIGN)
+    x = Matrix(support, Axis(n, aligned(row_step, ALIGN)), Axis(D, step))
     m = n if NEAREST else way
     labels += episode * n
-    out += episode * (m + 1) * d
-    points = Matrix(out, Axis(m, d), Axis(d, 1))
+    out += episode * (m + 1) * D
+    points = Matrix(out, Axis(m, D), Axis(D, 1))
     total, count = tl.zeros((_ROWS, TILE), tl.float32), tl.zeros((_ROWS,), tl.float32)
     for row in range(0, n, _ROWS):
         total += _centred(x, labels, row, left, 0.0)
         count += tl.where(labels_at(labels, n, row, _ROWS) >= 0, 1.0, 0.0)
     centre = tl.sum(total, 0)[None, :] / tl.maximum(tl.sum(count), 1.0)
-    store(Matrix(out, Axis(m + 1, d), Axis(d, 1)), m, left, centre)
+    store(Matrix(out, Axis(m + 1, D), Axis(D, 1)), m, left, centre)
     for first in range(0, m, _ROWS):
         if NEAREST:
             tile = _centred(x, labels, first, left, centre)
@@ -105,65 +126,84 @@ def centre_points(
         store(points, first, left, tile)
 
 
-@kernel()
+@kernel("query", "step", "centred")
 def measure_queries(
-    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
-    centred: tl.tensor, labels: tl.tensor, to_points: tl.tensor, out: tl.tensor, chosen: tl.tensor,
-    n: tl.int32, q: tl.int32, d: tl.int32, way: tl.int32,
+    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.tensor,
+    centred: tl.tensor, labels: tl.tensor, real: tl.tensor, log_scale: tl.tensor,
+    spare: tl.tensor, chosen: tl.tensor, out: tl.tensor, scores: tl.tensor,
+    n: tl.int32, q: tl.int32, way: tl.int32,
+    D: tl.constexpr, ALIGN: tl.constexpr, POINTS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Squared distances to the points, and with `chosen`, each class's least of those."""
-    episode, top = program() // tl.cdiv(q, _ROWS), program() % tl.cdiv(q, _ROWS) * _ROWS
-    m = way if chosen is None else n
-    z = Matrix(query + episode * episode_step, Axis(q, row_step), Axis(d, step))
-    points = Matrix(centred + episode * (m + 1) * d, Axis(m + 1, d), Axis(d, 1))
-    distances = Matrix(to_points + episode * q * m, Axis(q, m), Axis(m, 1))
-    for first in range(0, m, _ROWS):
-        tile = tl.zeros((_ROWS, _ROWS), tl.float32)
-        for k in range(0, d, TILE):
-            rows = load(z, top, k, _ROWS, TILE).to(tl.float32) - load(points, m, k, 1, TILE)
-            others = load(points, first, k, _ROWS, TILE)
-            tile += tl.sum(rows * rows, 1)[:, None] + tl.sum(others * others, 1)[None, :]
-            tile -= 2 * dot(rows, tl.trans(others))
-        store(distances, top, first, tile)
+    """`spare` takes each class's squared distances, and with `chosen`, then each row's."""
+    episode, top = program() // tl.cdiv(q, TILE), program() % tl.cdiv(q, TILE) * TILE
+    m, skipped = (way, 0) if chosen is None else (n, way)
+    labels += episode * n
+    spare += episode * q * (skipped + m)
+    query += episode * aligned(episode_step, ALIGN)
+    z = Matrix(query, Axis(q, aligned(row_step, ALIGN)), Axis(D, step))
+    points = Matrix(centred + episode * (m + 1) * D, Axis(m + 1, D), Axis(D, 1))
+    points_t = Matrix(points.data, points.columns, points.rows)
+    distances = Matrix(spare + skipped * q, Axis(q, 1), Axis(m, q))
+    for first in range(0, m, POINTS):
+        tile = tl.zeros((TILE, POINTS), tl.float32)
+        own, theirs = tl.zeros((TILE,), tl.float32), tl.zeros((POINTS,), tl.float32)
+        for k in tl.range(0, D, TILE, num_stages=3):
+            rows = load(z, top, k, TILE, TILE).to(tl.float32) - load(points, m, k, 1, TILE)
+            others = load(points_t, k, first, TILE, POINTS)
+            own += tl.sum(rows * rows, 1)
+            theirs += tl.sum(others * others, 0)
+            tile += dot(rows, others)
+        store(distances, top, first, own[:, None] + theirs[None, :] - 2 * tile)
+    tl.debug_barrier()
     if chosen is not None:
-        tl.debug_barrier()
-        least = Matrix(out + episode * q * way, Axis(q, way), Axis(way, 1))
-        places = Matrix(chosen + episode * q * way, Axis(q, 1), Axis(way, q))
-        for first in range(0, way, CLASSES):
-            classes = first + tl.arange(0, CLASSES)[None, :]
-            best, place = (
-                tl.zeros((_ROWS, CLASSES), tl.float32),
-                tl.full((_ROWS, CLASSES), -1, tl.int32),
-            )
-            for row in range(n):
-                each = load(distances, top, row, _ROWS, 1)
-                own = classes == tl.load(labels + episode * n + row)
-                better = own & ((place < 0) | (each < best) | (each != each))
-                best, place = tl.where(better, each, best), tl.where(better, row, place)
-            store(least, top, first, best)
-            store(places, top, first, tl.maximum(place, 0))
+        _keep_least(spare, chosen + episode * q * way, distances, top, labels, way)
+    keep = None if real is None else real + episode * q
+    least = Matrix(spare, Axis(q, 1, keep), Axis(way, q))
+    scale_rows(out + episode * q * way, least, top, labels, n, log_scale, -1.0, -INFINITY)
+    if scores is not None:
+        scale_rows(scores + episode * q * way, least, top, labels, n, log_scale, -1.0, 0.0)
 
 
-@kernel()
+@triton.jit
+def _keep_least(
+    least: tl.tensor, chosen: tl.tensor, distances: Matrix, top: tl.tensor, labels: tl.tensor,
+    way: tl.tensor,
+) -> None:  # fmt: skip
+    """For a tile of queries, each class's least distance and the row that has it, as [way,q]."""
+    q = distances.rows.size
+    for first in range(0, way, CLASSES):
+        classes = first + tl.arange(0, CLASSES)[None, :]
+        best, place = tl.zeros((TILE, CLASSES), tl.float32), tl.full((TILE, CLASSES), -1, tl.int32)
+        for row in tl.range(distances.columns.size, loop_unroll_factor=4):
+            each, own = load(distances, top, row, TILE, 1), classes == tl.load(labels + row)
+            better = own & ((place < 0) | (each < best) | (each != each))
+            best, place = tl.where(better, each, best), tl.where(better, row, place)
+        store(Matrix(least, Axis(q, 1), Axis(way, q)), top, first, best)
+        store(Matrix(chosen, Axis(q, 1), Axis(way, q)), top, first, tl.maximum(place, 0))
+    tl.debug_barrier()
+
+
+@kernel("query", "step", "centred", "grad_support", "grad_query")
 def pull_points(
-    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.int64,
+    query: tl.tensor, episode_step: tl.int64, row_step: tl.int64, step: tl.tensor,
     centred: tl.tensor, labels: tl.tensor, real: tl.tensor, weights: tl.tensor, chosen: tl.tensor,
     grad_support: tl.tensor, grad_query: tl.tensor,
-    n: tl.int32, q: tl.int32, d: tl.int32, way: tl.int32,
+    n: tl.int32, q: tl.int32, way: tl.int32, D: tl.constexpr, ALIGN: tl.constexpr,
 ) -> None:  # fmt: skip
     """A tile of columns of both gradients. A pair pulls by its weight times its difference."""
-    episode, left = program() // tl.cdiv(d, TILE), program() % tl.cdiv(d, TILE) * TILE
+    episode, left = program() // tl.cdiv(D, TILE), program() % tl.cdiv(D, TILE) * TILE
     m = way if chosen is None else n
     keep = None if real is None else real + episode * q
-    z = Matrix(query + episode * episode_step, Axis(q, row_step, keep), Axis(d, step))
-    centred += episode * (m + 1) * d
-    points = Matrix(centred, Axis(m, d), Axis(d, 1))
-    centre = load(Matrix(centred, Axis(m + 1, d), Axis(d, 1)), m, left, 1, TILE)
+    query += episode * aligned(episode_step, ALIGN)
+    z = Matrix(query, Axis(q, aligned(row_step, ALIGN), keep), Axis(D, step))
+    centred += episode * (m + 1) * D
+    points = Matrix(centred, Axis(m, D), Axis(D, 1))
+    centre = load(Matrix(centred, Axis(m + 1, D), Axis(D, 1)), m, left, 1, TILE)
     labels += episode * n
     pulls = Matrix(weights + episode * q * way, Axis(q, way), Axis(way, 1))
     places = None if chosen is None else chosen + episode * q * way
     if grad_query is not None:
-        grad_rows = Matrix(grad_query + episode * q * d, Axis(q, d), Axis(d, 1))
+        grad_rows = Matrix(grad_query + episode * q * D, Axis(q, D), Axis(D, 1))
         for top in range(0, q, _ROWS):
             rows = load(z, top, left, _ROWS, TILE).to(tl.float32) - centre
             total = tl.zeros((_ROWS, TILE), tl.float32)
@@ -173,7 +213,7 @@ def pull_points(
                 total -= dot(tile, load(points, first, left, _ROWS, TILE))
             store(grad_rows, top, left, total)
     if grad_support is not None:
-        out = Matrix(grad_support + episode * n * d, Axis(n, d), Axis(d, 1))
+        out = Matrix(grad_support + episode * n * D, Axis(n, D), Axis(D, 1))
         for first in range(0, m, _ROWS):
             others, total = (
                 load(points, first, left, _ROWS, TILE),
@@ -191,7 +231,7 @@ def pull_points(
                 store(out, first, left, total)
         if chosen is None:
             tl.debug_barrier()
-            shares = Matrix(centred, Axis(n, d, None, labels, way), Axis(d, 1))
+            shares = Matrix(centred, Axis(n, D, None, labels, way), Axis(D, 1))
             for row in range(0, n, _ROWS):
                 store(out, row, left, load(shares, row, left, _ROWS, TILE))
 

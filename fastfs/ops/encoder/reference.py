@@ -3,6 +3,7 @@
 It is the engine's oracle in float64. It is also what runs on a GPU, and what trains every weight.
 """
 
+from bisect import bisect
 from collections.abc import Callable
 from functools import partial
 
@@ -19,7 +20,9 @@ from fastfs.ops.encoder.spec import (
     position_table,
     rotary_frequencies,
 )
+from fastfs.ops.gather.function import gather_documents
 from fastfs.ops.pool.function import attention_pool
+from fastfs.ops.tensors import upload
 
 _TOKENS_A_BATCH = 2**14
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -99,18 +102,20 @@ def forward(
 def forward_in_batches(
     spec: Spec, weights: Weights, ids: Tensor, offsets: Tensor, skipped: int
 ) -> Tensor:
-    """`forward` in bounded memory, for tokens on the CPU and weights on any device."""
-    words = weights["words.weight"]
-    out = words.new_empty(len(offsets) - 1, spec.hidden)
-    documents = ids.split(offsets.diff().tolist())
-    lengths, order = offsets.diff().sort(descending=True, stable=True)
-    first = 0
+    """`forward` in bounded memory, for tokens on the CPU and weights on any device.
+
+    Like lengths go together. This does not wait for a GPU, so the next texts are tokenised sooner.
+    """
+    words, order = weights["words.weight"], offsets.diff().argsort(descending=True, stable=True)
+    ids, offsets = gather_documents(ids, offsets, order, len(ids))
+    bounds, parts, first = offsets.tolist(), [words.new_empty(0, spec.hidden)], 0
+    ids, offsets, places = upload(words.device, ids, offsets, order.argsort())
     while first < len(order):
-        batch = slice(first, first := first + max(1, _TOKENS_A_BATCH // int(lengths[first])))
-        tokens = torch.cat([documents[each] for each in order[batch].tolist()]).to(words.device)
-        ends = F.pad(lengths[batch].cumsum(0), (1, 0)).to(words.device)
-        out[order[batch]] = forward(spec, weights, tokens, ends, skipped)
-    return out
+        last = max(first + 1, bisect(bounds, bounds[first] + _TOKENS_A_BATCH) - 1)
+        tokens, ends = ids[bounds[first] : bounds[last]], offsets[first : last + 1] - bounds[first]
+        parts.append(forward(spec, weights, tokens, ends, skipped))
+        first = last
+    return torch.cat(parts)[places]
 
 
 def _positions(spec: Spec, ids: Tensor, starts: Tensor) -> Tensor:

@@ -28,6 +28,8 @@ from fastfs.ops.ridge.weighting import Weighted
 from fastfs.ops.tensors import as_result, cast, check_device, check_tensors, compute_dtype
 
 Penalties = float | Sequence[float] | Tensor
+_SMALL_ORDER = 64  # the most that the CPU's `path` kernel and the GPU's `loo` kernel take
+_VALUES_A_CALL = 2**26  # of the copies in `by_penalty`
 
 
 def ridge_path(
@@ -170,21 +172,34 @@ class _Batch:
     def suits_fused_ops(self) -> bool:
         """Whether to solve for each penalty apart.
 
-        That beats an eigensystem, for a few penalties of a system too large for the `path` kernel.
+        That beats an eigensystem for a few penalties of a system too large for the `path` kernel,
+        and on a GPU for any system that its kernels take.
         """
         lams, x, *_, weight = self.parts
         if weight is not None or self.intercept:
             return False
-        if lams.shape[1] == 1 or not self.may_look:
+        if lams.shape[1] < 2 or _traced():
             return lams.shape[1] == 1
+        if not x.is_cpu:
+            return self.compute == torch.float32 and x.shape[1] <= _SMALL_ORDER
         order, length = sorted(x.shape[1:])
-        return order > 64 and 0 < lams.shape[1] * length <= 32 * order
+        return order > _SMALL_ORDER and lams.shape[1] * length <= 32 * order
 
     def by_penalty(self, solve: Callable[..., Tensor]) -> Tensor:
-        """`solve(x, y, query, lam, mask)` for each penalty, in the caller's shape and dtype."""
+        """`solve(x, y, query, lam, mask)` for each penalty, in the caller's shape and dtype.
+
+        A GPU copies small episodes, once for each penalty, in less time than a call takes.
+        """
         lams, x, y, query, mask, _ = self.parts
-        found = [solve(x, y, query, lam, mask) for lam in lams.unbind(1)]
-        out = torch.stack(found) if len(found) > 1 else found[0]
+        if lams.shape[1] == 1:
+            out = solve(x, y, query, lams[:, 0], mask)
+        else:
+            size = x.numel() + y.numel() + (0 if query is None else query.numel())
+            found = []
+            for some in lams.T.split(1 if x.is_cpu else max(1, _VALUES_A_CALL // max(size, 1))):
+                rows = (_repeated(each, len(some)) for each in (x, y, query))
+                found.append(solve(*rows, some.flatten(), _repeated(mask, len(some))))
+            out = torch.cat(found) if len(found) > 1 else found[0]
         return as_result(out.view(*self.shape, *out.shape[-2:]), self.dtype)
 
     def solved(self, solve: Callable[["_Problem"], tuple[Tensor, ...]]) -> list[Tensor]:
@@ -361,7 +376,15 @@ def _largest_diagonal(system: Tensor) -> Tensor:
 
 def _may_look(tensor: Tensor) -> bool:
     """Whether its values can be read without waiting for a GPU or breaking a trace."""
-    return tensor.is_cpu and not (torch.compiler.is_compiling() or library.transforming())
+    return tensor.is_cpu and not _traced()
+
+
+def _traced() -> bool:
+    return torch.compiler.is_compiling() or library.transforming()
+
+
+def _repeated(batch: Tensor | None, times: int) -> Tensor | None:
+    return batch if batch is None or times == 1 else torch.cat([batch] * times)
 
 
 def _nan_unless(good: Tensor, values: Tensor) -> Tensor:

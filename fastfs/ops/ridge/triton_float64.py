@@ -111,13 +111,13 @@ def ridge_backward_in_float64(
         if DUAL:
             _multiply(adjoint, support, grad_weights)
             _solve(adjoint, adjoint, upper, scale)
-            _multiply(spare, support_t, adjoint, grad_weights)
+            _subtract(spare, grad_weights, support_t, adjoint)
             left, right, dy = solution, spare, adjoint
         else:
             dy = Matrix(solution.data + 5 * size, Axis(n, c), Axis(c, 1))
             _solve(adjoint, grad_weights, upper, scale)
             _multiply(dy, support, adjoint)
-            _multiply(spare, support, weights, targets)
+            _subtract(spare, targets, support, weights)
             left, right = spare, adjoint
 
         total = tl.zeros((_TILE, _TILE), tl.float64)
@@ -184,14 +184,21 @@ def _solve(out: Matrix, rhs: Matrix, upper: tl.tensor, scale: tl.tensor) -> None
 
 
 @triton.jit
-def _multiply(out: Matrix, a: Matrix, b: Matrix, base: Matrix | None = None) -> None:
-    """out = a @ b, or base - a @ b, ready for the whole program to read."""
+def _multiply(out: Matrix, a: Matrix, b: Matrix) -> None:
+    """out = a @ b, ready for the whole program to read."""
     for row in range(0, out.rows.size, _TILE):
         for column in range(0, out.columns.size, _TILE):
-            tile = _tile(a, b, row, column)
-            if base is not None:
-                tile = _widen(load(base, row, column, _TILE, _TILE)) - tile
-            _narrow(out, row, column, tile)
+            _narrow(out, row, column, _tile(a, b, row, column))
+    tl.debug_barrier()
+
+
+@triton.jit
+def _subtract(out: Matrix, base: Matrix, a: Matrix, b: Matrix) -> None:
+    """out = base - a @ b, likewise."""
+    for row in range(0, out.rows.size, _TILE):
+        for column in range(0, out.columns.size, _TILE):
+            tile = _widen(load(base, row, column, _TILE, _TILE))
+            _narrow(out, row, column, tile - _tile(a, b, row, column))
     tl.debug_barrier()
 
 
