@@ -43,8 +43,10 @@ check-extras: $(VENV)/.developing
 	$(BIN)/uv pip compile --quiet --system-certs --all-extras --python-platform x86_64-manylinux_2_28 pyproject.toml \
 		> build/resolved.txt
 
-# The Triton tests again, with the release that torch's CUDA build pins.
+# The Triton tests again, with the release that torch's CUDA build pins. The oldest only compiles.
 check-triton: check-extras
+	$(BIN)/pip install --quiet --upgrade --target build/oldest-triton triton==3.6.0
+	PYTHONPATH=build/oldest-triton $(PYTEST) tests/gpu/test_compiled.py -k "sm_90 and fit"
 	$(BIN)/pip install --quiet --upgrade --target build/triton $$(grep ^triton== build/resolved.txt)
 	PYTHONPATH=build/triton $(PYTEST) tests/gpu/test_compiled.py
 	PYTHONPATH=build/triton $(MAKE) test-interpreted

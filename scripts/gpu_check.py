@@ -15,7 +15,7 @@ Each step's status and output go to gpu-check.json, and the times to gpu-timings
 The exit status is 1 if a step failed, ran out of time, did without a kernel or a graph, or was
 skipped unasked. `make gpu-check` passes its OPTIONS on. This rehearses the check without a GPU:
 
-  python scripts/gpu_check.py --device cpu --no-build --without msgspec pooch openpyxl
+  python scripts/gpu_check.py --device cpu --no-build --without msgspec pycld2
 """
 
 import argparse
@@ -40,7 +40,7 @@ PYTEST += ["-W", "error:a GPU kernel"]
 FASTFS = [sys.executable, "-m", "fastfs"]
 NEEDED = ("torch", "triton", "pybind11", "setuptools")
 NEEDED += ("pytest", "xdist", "hypothesis")
-OFTEN_MISSING = ("msgspec", "pooch", "openpyxl")  # from a stock image; most commands need one
+OFTEN_MISSING = ("msgspec", "pooch", "openpyxl", "pycld2")  # from a stock image
 # Each of these compiles a kernel for shape after shape. test_hardware.py has a test for each shape.
 IN_SERIES = ("tests/ops/test_properties.py", "tests/ops/test_ridge.py::test_any_shape")
 ENCODER = ROOT / "tests/classify/fixtures/sentence-model"

@@ -4,7 +4,7 @@
     python -m bench.speed.ops --shapes drawn           # its mean and worst over many shapes
     python -m bench.speed.ops ridge --shapes sweep --plot sweep.png
 
-Each race is one row of bench/results/speed/ops-SHAPES.csv.
+Each race is one row of bench/results/speed/ops-SHAPES.csv, or on a GPU of gpu-ops-SHAPES.csv.
 
 The rivals are the fastest of the batched forms in fastfs/profiling/plain, which check nothing and
 assume even classes in order; `compile`, one of those under torch.compile, which takes minutes to
@@ -169,7 +169,7 @@ def main():
             for backward in [False, True][: 1 + job.backward]
             for shape in choose(job, scale)
         ]
-        results.save(options, f"speed/ops-{options.shapes}", own)
+        results.save(options, f"speed/{'ops' if scale == 1 else 'gpu-ops'}-{options.shapes}", own)
         rows += own
     show(usual_rows(rows))
     if options.shapes != "usual":

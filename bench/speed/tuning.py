@@ -47,13 +47,15 @@ class Peer(torch.nn.Module):
             inject_adapter_in_model(linears, self.library[0].auto_model)
 
     def forward(self, texts):
+        from sentence_transformers.util import batch_to_device
+
         tokenize = getattr(self.library, "preprocess", None) or self.library.tokenize
         by_length = torch.tensor(list(map(len, texts))).argsort()
-        with torch.autocast("cpu", self.dtype, enabled=self.dtype != torch.float32):
-            parts = [
-                self.library(tokenize([texts[row] for row in rows]))["sentence_embedding"]
-                for rows in by_length.chunk(self.groups)
-            ]
+        groups = (tokenize([texts[row] for row in rows]) for rows in by_length.chunk(self.groups))
+        device = self.library.device
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+            outputs = (self.library(batch_to_device(each, device)) for each in groups)
+            parts = [each["sentence_embedding"] for each in outputs]
         return torch.cat(parts).float()[by_length.argsort()]
 
 
@@ -77,7 +79,7 @@ def contenders(name):
 def step(model, optimizer, texts):
     """Each text of the first half is to pick its partner out of the second."""
     first, second = model(texts).chunk(2)
-    F.cross_entropy(10 * first @ second.T, torch.arange(len(first))).backward()
+    F.cross_entropy(10 * first @ second.T, torch.arange(len(first), device=first.device)).backward()
     optimizer.step()
     optimizer.zero_grad()
 

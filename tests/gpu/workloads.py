@@ -140,7 +140,7 @@ LARGEST = {
     "padded_pool": (padded_pool, {"lengths": (3, 1), "d": 2100, "dtype": torch.float16}),
     "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),
     "attention": (attention, {"heads": 1, "d": 100}),
-    "attention-long": (attention, {"lengths": (130, 0, 70), "heads": 1, "d": 64}),
+    "attention-64": (attention, {"lengths": (70, 0, 3), "heads": 1, "d": 64}),
     "bilstm": (bilstm, {"lengths": (3, 5), "features": 12, "hidden": 64, "learned": True}),
     "signal": (signal, {"d": 40, "classes": 77, "entropy": True}),
     "episodes": (episodes, {"count": 1, "way": 20, "query": 2, "d": 104}),

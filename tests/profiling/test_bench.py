@@ -55,6 +55,10 @@ SMALL = {
             "MANY": 4,
         },
     ),
+    "bench.speed.gpu": (
+        f"--device cpu --seconds 0 --model {MODEL}",
+        {"NEWS": "banking77", "SHOT": 1, "LONG_TEXTS": 2, "STEPS": 1, "EPISODES": {"ridge": 2}},
+    ),
     "bench.speed.waits": ("--words 50 --trials 1", {}),
     "bench.speed.many_episodes": ("--episodes 100", {"LIMIT": float("inf")}),
     "bench.accuracy.row_intervals": ("--studies 1 --resamples 2", {"TRUTH": (50, 100)}),

@@ -76,7 +76,7 @@ class GuardedRepresentation(UsersCode, Embedder):
 
     def in_order(self, rows: Tensor) -> Tensor:
         """`rows` [m], so ordered that cutting them into calls does not sort them by class."""
-        return rows[self.places[rows].argsort()]
+        return rows[self.places[rows].argsort().to(rows.device)]
 
     def _embed(self, rows: Tensor) -> Tensor:
         return checked_vectors(self.__name__, self.own(rows), len(rows), self.width).float()

@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastfs.ops.triton_launch import (
+    ALL_REGISTERS,
     Kernel,
     aligned,
     alignment,
@@ -22,10 +23,10 @@ from fastfs.ops.triton_launch import (
 from fastfs.ops.triton_matrix import INFINITY, dot
 from fastfs.ops.triton_ragged import extent
 
-# A program's own rows, the others that it takes at a time, and its warps at a width of 32.
-_SHORT, _LONG = (16, 16, 2), (64, 32, 4)
-_LONG_FROM = 48  # tokens in the mean document
-_STAGES = 1
+# By the width of a head: a program's own rows, the others that it takes at a time, its warps, and
+# its stages. They were chosen on an H100, over documents of 14 to 300 tokens.
+_BACKWARD = {16: (16, 16, 2, 1), 32: (16, 16, 2, 1), 64: (32, 32, 2, 1), 128: (16, 16, 8, 1)}
+_FORWARD = _BACKWARD | {16: (32, 16, 1, 2), 32: (32, 16, 1, 2)}
 
 
 def supports(dtype: torch.dtype, width: int) -> bool:
@@ -53,15 +54,16 @@ def _launch(
     # Slices of one projection have dense heads and one stride, and are read where they lie.
     if not q.stride() == k.stride() == v.stride() == (q.stride(0), d, 1):
         q, k, v = (each.clone(memory_format=torch.contiguous_format) for each in (q, k, v))
-    length, width = tokens // max(documents, 1), block(d, 16, 128)
-    own, other, warps = _LONG if length >= _LONG_FROM and width <= 64 else _SHORT
-    splits = max(1, blocks(length, own))
+    tiles = _FORWARD if function is attention_forward else _BACKWARD
+    own, other, warps, stages = tiles[width := block(d, 16, 128)]
+    splits = max(1, blocks(tokens // max(documents, 1), own))
     launch(
         function,
         documents * heads * splits,
         *(q, k, v, q.stride(0), offsets.contiguous(), tokens, heads, splits, *rest),
-        warps=min(8, warps * max(1, width // 32)),
-        num_stages=_STAGES,
+        warps=warps,
+        num_stages=stages,
+        maxnreg=ALL_REGISTERS,
         D=d,
         ALIGN=alignment(q),
         WIDTH=width,

@@ -25,8 +25,7 @@ from fastfs.ops.triton_launch import (
 from fastfs.ops.triton_matrix import INFINITY, TILE, Axis, Matrix, dot, load, store
 
 _ROWS = tl.constexpr(16)  # queries, or points, in a tile
-_WARPS = 1
-_MEASURE = 16
+_WARPS = 2
 
 
 def supports(dtype: torch.dtype) -> bool:
@@ -39,18 +38,17 @@ def forward(support: Tensor, query: Tensor, log_scale: Tensor, *rest: Any) -> tu
     points, n = _points(support, labels, way, nearest), labels.shape[1]
     chosen = new(batch, way if nearest else 0, q, dtype=torch.int32)
     out, scores = new(batch, q, way), new(batch, q, way) if save else None
-    tile = TILE.value if nearest else block(way, 8, TILE.value)
     launch(
         measure_queries,
         batch * blocks(q, TILE.value),
         *(*strided(query, 3), points, labels, None if real is None else real.contiguous()),
         *(log_scale, new(batch, q, way + n * nearest), chosen if nearest else None, out, scores),
         *(n, q, way),
-        warps=blocks(tile, _MEASURE),
+        warps=_WARPS,
         maxnreg=ALL_REGISTERS,
         D=d,
         ALIGN=alignment(query),
-        POINTS=tile,
+        POINTS=TILE.value if nearest else block(way, 8, TILE.value),
     )
     return (out,) if scores is None else (out, scores, chosen)
 

@@ -15,6 +15,7 @@ from fastfs.ops.triton_launch import (
     aligned,
     alignment,
     block,
+    blocks,
     kernel,
     launch,
     program,
@@ -74,6 +75,7 @@ def forward(
         align = alignment(features)
         if head == "ridge":
             constants = ridge.shape_constants(n, d, way)
+            constants["warps"] = blocks(constants["CLASSES"], 16)
             launch(
                 ridge_accuracy, len(part), *shared, targets, float(lam), ALIGN=align, **constants
             )

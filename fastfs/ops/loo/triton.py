@@ -19,7 +19,6 @@ from fastfs.ops.triton_matrix import INFINITY, Axis, Matrix, load, locate, nan_w
 _MOST_ROWS = 64
 _EPSILON = tl.constexpr(2.0**-52)
 _STRIP = tl.constexpr(16)  # columns at a time
-_PER = 16
 
 
 def supports(dtype: torch.dtype, n: int, of_kernel: bool) -> bool:
@@ -49,7 +48,7 @@ def _launch(function: Kernel, given: tuple[Any, ...], *rest: Tensor | None) -> N
         # Triton cannot multiply in float64 what depends on a load of under 32 bits.
         *(*strided(widen(x), 3), *strided(widen(y), 3), *strided(lam, 1)),
         *(None if mask is None else mask.int().contiguous(), n, d, y.shape[2], *rest),
-        warps=rows * rows // 32 // _PER,
+        warps=4,
         maxnreg=ALL_REGISTERS,
         num_stages=1,
         N=rows,
@@ -93,17 +92,17 @@ def leave_out_backward(
     upstream = Matrix(grad + episode * n * c, Axis(n, c, keep), Axis(c, 1))
     grad_targets = Matrix(grad_y + episode * n * c, Axis(n, c, keep), Axis(c, 1))
     inverse = _invert(rows, tl.load(lam + episode * lam_episode), N, KERNEL)
-    slack = _diagonal(inverse, N)[:, None]
-    grad_system, grad_slack = tl.zeros((N, N), tl.float64), tl.zeros((N, 1), tl.float64)
+    gain = 1 / _diagonal(inverse, N)[:, None]
+    grad_system, grad_slack = tl.zeros((N, N), tl.float64), tl.zeros((N,), tl.float64)
     for column in range(0, c, _STRIP):
         own = _columns(upstream, column, N, _STRIP)
-        residual = _product(inverse, _columns(targets, column, N, _STRIP))
-        adjoint = _product(inverse, own if SOLUTION else -own / slack)
+        adjoint = _product(inverse, own if SOLUTION else -own * gain)
         _set_columns(grad_targets, column, adjoint if SOLUTION else own + adjoint)
-        grad_slack += tl.sum(own * residual, 1)[:, None]
+        residual = _product(inverse, _columns(targets, column, N, _STRIP))
+        grad_slack += tl.sum(own * residual * gain * gain, 1)
         grad_system -= _product(adjoint, tl.trans(residual))
     if not SOLUTION:
-        grad_system -= _product(inverse, grad_slack / (slack * slack) * inverse)
+        grad_system -= _product(inverse * grad_slack[None, :], inverse)
     tl.store(grad_lam + episode, tl.sum(_diagonal(grad_system, N)).to(tl.float32))
     if grad_x is not None:
         both = grad_system + tl.trans(grad_system)
@@ -123,7 +122,9 @@ def _invert(rows: Matrix, lam: tl.tensor, N: tl.constexpr, KERNEL: tl.constexpr)
     system = system.to(tl.float64)
     if KERNEL:
         given = tl.where(real[None, :], _columns(rows, 0, N, N), 0.0)
-        system += (given + tl.trans(given)) / 2
+        # A product's layout suits the sweeps, which then take half the time.
+        half = tl.where(at[:, None] == at[None, :], 0.5, 0.0).to(tl.float64)
+        system += _product(given + tl.trans(given), half)
     else:
         for k in tl.range(0, rows.columns.size, _STRIP, num_stages=3):
             strip = _columns(rows, k, N, _STRIP)

@@ -1,7 +1,7 @@
-"""Ridge's Triton kernels: one program, of one warp, an episode.
+"""Ridge's Triton kernels: one small program an episode.
 
-One warp shares a pivot row by shuffles alone, and a dozen episodes on each multiprocessor hide
-one another's waits. Matrices of d rows are stored class by class, so that their loads are wide.
+Several episodes on each multiprocessor hide one another's waits.
+Matrices of d rows are stored class by class, so that their loads are wide.
 """
 
 import triton
