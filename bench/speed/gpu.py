@@ -63,7 +63,7 @@ def learning(model, data, devices):
         classifier = fastfs.FewShotClassifier(model, device=device, tune=True)
         return partial(classifier.fit, texts[rows], labels[rows])
 
-    yield f"Fit and tune a classifier on {len(rows)} texts", on_each(devices, fit)
+    yield f"Fit and tune a classifier on {rows.sum()} texts", on_each(devices, fit)
 
 
 def episodic(devices):
