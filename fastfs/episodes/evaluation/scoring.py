@@ -16,7 +16,7 @@ from fastfs.ops.choices import function as choices
 from fastfs.ops.episodes.function import score_episodes
 from fastfs.ops.episodes.reference import accuracies
 
-_VALUES_A_KERNEL = 2**28  # features read in one call
+_VALUES_A_KERNEL, _VALUES_A_GPU_KERNEL = 2**28, 2**33  # features read in one call
 _ROWS_A_BATCH = 2**17  # of row numbers, which then stay in a cache
 
 
@@ -45,7 +45,8 @@ class Scorer:
             if self.takes_any_size or (exact and choices.available(model.features)):
                 self._in_place = model.features, model.head, model.lam
                 rows = sampler.supports + sampler.queries
-                fitting = _VALUES_A_KERNEL // (rows * max(model.features.shape[1], 1))
+                values = _VALUES_A_KERNEL if model.features.is_cpu else _VALUES_A_GPU_KERNEL
+                fitting = values // (rows * max(model.features.shape[1], 1))
                 most = fitting if self.takes_any_size else _ROWS_A_BATCH // rows
                 self.size = max(torch.get_num_threads(), min(fitting, most))
         self.model, self.sampler = model, sampler

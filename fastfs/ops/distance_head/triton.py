@@ -168,11 +168,17 @@ def _keep_least(
     way: tl.tensor,
 ) -> None:  # fmt: skip
     """For a tile of queries, each class's least distance and the row that has it, as [way,q]."""
-    q = distances.rows.size
+    q, n = distances.rows.size, distances.columns.size
     for first in range(0, way, CLASSES):
         classes = first + tl.arange(0, CLASSES)[None, :]
         best, place = tl.zeros((TILE, CLASSES), tl.float32), tl.full((TILE, CLASSES), -1, tl.int32)
-        for row in tl.range(distances.columns.size, loop_unroll_factor=4):
+        start, stop = n, 0  # of these classes' rows, which usually lie together
+        for row in range(0, n, TILE):
+            at, found = row + tl.arange(0, TILE), labels_at(labels, n, row, TILE)
+            among = (found >= first) & (found < first + CLASSES)
+            start = tl.minimum(start, tl.min(tl.where(among, at, n)))
+            stop = tl.maximum(stop, tl.max(tl.where(among, at + 1, 0)))
+        for row in tl.range(start, stop, loop_unroll_factor=4):
             each, own = load(distances, top, row, TILE, 1), classes == tl.load(labels + row)
             better = own & ((place < 0) | (each < best) | (each != each))
             best, place = tl.where(better, each, best), tl.where(better, row, place)

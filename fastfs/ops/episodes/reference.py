@@ -8,7 +8,7 @@ from fastfs.ops.draw.function import draw
 from fastfs.ops.ridge.function import ridge_predict
 from fastfs.ops.tensors import compute_dtype
 
-_GATHERED_VALUES = 2**24
+_GATHERED_VALUES = {"cpu": 2**24, "cuda": 2**27}
 
 
 def forward(
@@ -25,7 +25,8 @@ def forward(
     lam: float,
 ) -> Tensor:
     out = rows.new_empty(count, dtype=torch.float32)
-    step = max(1, _GATHERED_VALUES // (way * (shot + query) * max(features.shape[1], way * shot)))
+    most = _GATHERED_VALUES["cuda" if features.is_cuda else "cpu"]
+    step = max(1, most // (way * (shot + query) * max(features.shape[1], way * shot)))
     dtype = compute_dtype(features.dtype)
     for done in range(0, count, step):
         size = min(step, count - done)
