@@ -23,6 +23,7 @@ MARKED = re.compile(r"(?s)(<!-- table ([^\n]+?) -->)(.*?)(<!-- end -->)")
 DERIVED = {
     **summaries.TABLES,
     "speed/drawn": lambda: ops.summary_rows(results.read("speed/ops-drawn")),
+    "speed/gpu-drawn": lambda: ops.summary_rows(results.read("speed/gpu-ops-drawn")),
 }
 
 

@@ -4,8 +4,8 @@
     python -m bench.speed.gpu [--model NAME]
 
 It reads Banking77, 20 Newsgroups and AG News from FASTFS_DATA, and wants an idle machine. The peer
-is sentence-transformers on the GPU, at the better of two batch sizes, and with peft's LoRA for
-tuning. Each job has run once before it is timed, so no figure includes starting or compiling.
+is sentence-transformers on the GPU. It encodes at the better of two batch sizes, and is tuned with
+peft's LoRA on one padded batch. Each job runs once before it is timed, so that it has compiled.
 """
 
 import importlib.util

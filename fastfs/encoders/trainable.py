@@ -161,7 +161,8 @@ class TrainableEncoder(nn.Module):
         ids, offsets, skipped = self.base.tokenize(texts)
         native, learned = self.base.model, self._learned()
         first = learned[self._names[0]]
-        tokens = *upload(first.device, ids, offsets), skipped
+        ids, offsets = upload(first.device, ids, offsets)
+        tokens = ids, offsets, skipped
         if self.rank is None:
             return native.finish(reference.forward(native.spec, learned, *tokens), learned)
         updates = torch.cat(list(learned.values()), 1)

@@ -62,7 +62,7 @@ def backend(name: str) -> Iterator[None]:
     - `"native"` runs C++ or the CUDA sampler. It covers everything on a CPU, except for large ridge
       paths and, without AVX2, ridge of order 64 or more.
     - `"triton"` covers float32 and half inputs, ridge up to order 128 and 2,048 rows,
-      `ridge_loo` up to 64 rows, and the biLSTM up to 64 hidden units.
+      `ridge_loo` and kernel ridge up to 64 rows, and the biLSTM up to 64 hidden units.
     - `"reference"` is plain PyTorch, and covers everything.
 
     Under `"auto"`, each GPU kernel is checked against the reference when it is first used, and the

@@ -40,7 +40,7 @@ USUAL_SIZES = {
     "ridge": (25, 300, 5, 125),
     "ridge_head": (25, 300),
     "distance_head": (),
-    "loo": (25, False),
+    "loo": (25, 300),
     "path": (25, 8, 5),
     "pool": (),
     "padded_pool": (300,),

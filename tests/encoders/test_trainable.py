@@ -217,6 +217,21 @@ def test_both_encoders_run_in_pytorch_where_there_is_no_engine(kind, tmp_path, m
         assert (gradients(model) - wanted).norm() < 2e-5 * wanted.norm()
 
 
+def test_one_long_text_does_not_pad_many_short_ones(tmp_path, monkeypatch):
+    folder, padded, forward = add_modules(save_transformer(tmp_path)), [], reference.forward
+
+    def noting(spec, weights, ids, offsets, skipped):
+        padded.append((len(offsets) - 1) * int(offsets.diff().max()))
+        return forward(spec, weights, ids, offsets, skipped)
+
+    monkeypatch.setattr(native, "extension", None)
+    monkeypatch.setattr(reference, "_TOKENS_A_BATCH", 300)
+    monkeypatch.setattr(reference, "forward", noting)
+    with fastfs.backend("reference"):
+        SentenceEncoder(folder).encode(["a " * 100, *map(str, range(99))])
+    assert 0 < max(padded) <= 300
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -45,6 +45,37 @@ def test_a_sentence_model_gives_the_cpus_vectors_and_gradients(tmp_path, kind):
         assert torch.cosine_similarity(gradients(model).cpu(), wanted, dim=0) > 0.98
 
 
+@pytest.mark.parametrize("several", [False, True])
+def test_a_classifier_is_tuned_repeatably_and_opens_on_the_cpu(tmp_path, several):
+    pytest.importorskip("fastfs.classify.estimators")  # a stock image may lack what it imports
+    from fewshot_toy import SENTENCE_MODEL
+
+    texts = [f"topic1{row % 2}word{row % 5} filler{row % 7} filler{row % 3}" for row in range(30)]
+    labels = [[f"c{row % 2}"] if several else f"c{row % 2}" for row in range(30)]
+    kind = fastfs.MultiLabelClassifier if several else fastfs.FewShotClassifier
+    first, second = (
+        kind(SENTENCE_MODEL, tune=True, device="cuda").fit(texts, labels) for _ in "ab"
+    )
+    assert first.report_.tuning.steps
+    assert (first.predict_proba(texts) == second.predict_proba(texts)).all()
+    first.save(tmp_path / "saved")
+    found = kind.load(tmp_path / "saved").predict_proba(texts)
+    assert found == pytest.approx(first.predict_proba(texts), abs=1e-3)
+
+
+def test_a_users_representation_takes_a_sampler_that_is_on_the_cpu():
+    pytest.importorskip("fastfs.methods")
+    from fastfs.methods.composed import Composed
+    from fastfs.methods.user.guards import GuardedRepresentation
+
+    table, labels = torch.randn(40, 6), torch.arange(40) % 4
+    sampler, places = fastfs.EpisodeSampler(labels, way=3, query=2), torch.randperm(40)
+    own = GuardedRepresentation("own", table.cuda().__getitem__, places.cuda())
+    model = Composed(own, lambda _: fastfs.nn.PrototypeHead()).cuda()
+    want = fastfs.evaluate(table[places], sampler, episodes=9, head="prototype")
+    assert fastfs.evaluate(model, sampler, episodes=9).mean == pytest.approx(want.mean)
+
+
 @pytest.mark.parametrize("name", workloads.EVERY)
 def test_kernels_agree_with_the_cpu(name):
     case = workloads.EVERY[name]
@@ -60,12 +91,12 @@ def test_ridge_of_other_shapes(n, d, c, q):
     workloads.assert_same(workloads.run(case, "cuda"), workloads.run(case, "cpu"))
 
 
-@pytest.mark.parametrize("values_a_call", [1, 2000, 2**26])
+@pytest.mark.parametrize("values_a_call", [1, 6000, 2**26])
 @pytest.mark.parametrize("op", [ops.ridge_path, ops.ridge_loo, ops.kernel_ridge_solve])
 def test_several_penalties(monkeypatch, op, values_a_call):
     def run(device):
         torch.manual_seed(0)
-        x, y, mask = torch.randn(2, 3, 9, 7), torch.randn(3, 9, 2), torch.rand(2, 1, 9) < 0.8
+        x, y, mask = torch.randn(2, 3, 9, 11), torch.randn(3, 9, 2), torch.rand(2, 1, 9) < 0.8
         x = x @ x.mT if op is ops.kernel_ridge_solve else x
         leaves = [each.to(device).requires_grad_() for each in (x, y, 1 + torch.rand(5, 1, 3))]
         return workloads.with_gradients(op(*leaves, mask=mask.to(device)), *leaves)

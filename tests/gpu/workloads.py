@@ -135,7 +135,7 @@ LARGEST = {
         head,
         {"kind": nn.NearestNeighborHead, "n": 40, "c": 20, "padded": True},
     ),
-    "loo": (loo, {"batch": 1, "n": 64, "c": 20, "masked": True, "dtype": torch.float16}),
+    "loo": (loo, {"batch": 1, "n": 64, "d": 70, "c": 20, "masked": True, "dtype": torch.half}),
     "loo-kernel": (loo, {"batch": 1, "n": 50, "masked": True, "op": ops.kernel_ridge_solve}),
     "padded_pool": (padded_pool, {"lengths": (3, 1), "d": 2100, "dtype": torch.float16}),
     "pool": (pool, {"d": 1024, "dtype": torch.float16, "learned": True}),

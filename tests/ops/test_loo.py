@@ -89,6 +89,15 @@ def test_only_what_float64_cannot_solve_is_nan(device, n, d):
             assert_near(got[episode], wanted[episode])
 
 
+def test_a_tiny_penalty_is_enough_for_more_rows_than_columns(device):
+    x, y = 1000 * torch.randn(1, 60, 3), torch.randn(1, 60, 1)
+    hat = x.double() @ torch.linalg.pinv(x.double())
+    want = y - (y - hat @ y.double()) / (1 - hat.diagonal(0, 1, 2)[..., None])
+    for lam in (1e-8, [1e-8, 1e-6]):
+        got = ops.ridge_loo(x.to(device), y.to(device), lam)
+        assert_near(got, want.expand_as(got))
+
+
 def test_the_forward_pass_may_be_the_references(kernels):
     torch.manual_seed(0)
     x, *rest = (t.to(kernels) for t in problem(2, 6, 9, 2, 0.7))

@@ -141,7 +141,7 @@ def measure_queries(
     z = Matrix(query, Axis(q, aligned(row_step, ALIGN)), Axis(D, step))
     points = Matrix(centred + episode * (m + 1) * D, Axis(m + 1, D), Axis(D, 1))
     points_t = Matrix(points.data, points.columns, points.rows)
-    distances = Matrix(spare + skipped * q, Axis(q, 1), Axis(m, q))
+    distances = Matrix(spare + skipped * q.to(tl.int64), Axis(q, 1), Axis(m, q))
     for first in range(0, m, POINTS):
         tile = tl.zeros((TILE, POINTS), tl.float32)
         own, theirs = tl.zeros((TILE,), tl.float32), tl.zeros((POINTS,), tl.float32)

@@ -28,7 +28,7 @@ def attend(
     if spec.heads_a_key > 1:
         k, v = (each.repeat_interleave(spec.heads_a_key, 1) for each in (k, v))
     plain = bias is None and kind.before == kind.after == UNLIMITED
-    if plain and (spec.positions <= _SHORT_TEXT or _has_kernel(q)):
+    if plain and (spec.positions <= _SHORT_TEXT or has_kernel(q, q.shape[2])):
         return ragged_attention(q, k, v, offsets)
     if not len(q):  # each input still gets a gradient, of zeros
         return q + k + v + (0 if bias is None else bias.sum())
@@ -48,9 +48,9 @@ def attend(
     return out
 
 
-def _has_kernel(q: Tensor) -> bool:
+def has_kernel(like: Tensor, width: int) -> bool:
     """Whether `ragged_attention` does without a table of all the scores."""
-    chosen = backends.implementation("attention", q.device, q.dtype, q.shape[2])
+    chosen = backends.implementation("attention", like.device, like.dtype, width)
     return chosen is not padded and not library.transforming()
 
 

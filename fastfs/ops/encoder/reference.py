@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastfs.ops.encoder.attention import attend
+from fastfs.ops.encoder.attention import attend, has_kernel
 from fastfs.ops.encoder.spec import (
     Spec,
     Weights,
@@ -110,8 +110,12 @@ def forward_in_batches(
     ids, offsets = gather_documents(ids, offsets, order, len(ids))
     bounds, parts, first = offsets.tolist(), [words.new_empty(0, spec.hidden)], 0
     ids, offsets, places = upload(words.device, ids, offsets, order.argsort())
+    pads = not has_kernel(words, spec.head_width)
     while first < len(order):
-        last = max(first + 1, bisect(bounds, bounds[first] + _TOKENS_A_BATCH) - 1)
+        fitting = bisect(bounds, bounds[first] + _TOKENS_A_BATCH) - 1 - first
+        if pads:
+            fitting = _TOKENS_A_BATCH // (bounds[first + 1] - bounds[first])
+        last = min(first + max(1, fitting), len(order))
         tokens, ends = ids[bounds[first] : bounds[last]], offsets[first : last + 1] - bounds[first]
         parts.append(forward(spec, weights, tokens, ends, skipped))
         first = last

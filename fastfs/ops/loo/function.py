@@ -16,9 +16,7 @@ from fastfs.ops.loo import reference
 loo = library.define_differentiable(
     "loo(Tensor x, Tensor y, Tensor lam, Tensor? mask, bool kernel, bool solution)",
     reference,
-    lambda x, y, lam, mask, kernel, *_: implementation(
-        "loo", x.device, lam.dtype, x.shape[1], kernel
-    ),
+    lambda x, y, lam, *_: implementation("loo", x.device, lam.dtype, *x.shape[1:]),
     learned=3,
     saved=1,
 )

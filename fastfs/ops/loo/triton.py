@@ -21,8 +21,9 @@ _EPSILON = tl.constexpr(2.0**-52)
 _STRIP = tl.constexpr(16)  # columns at a time
 
 
-def supports(dtype: torch.dtype, n: int, of_kernel: bool) -> bool:
-    return dtype == torch.float32 and 0 < n <= _MOST_ROWS
+def supports(dtype: torch.dtype, n: int, d: int) -> bool:
+    """With more rows than columns, the dual system is singular but for the penalty."""
+    return dtype == torch.float32 and 0 < n <= min(d, _MOST_ROWS)
 
 
 def forward(*given: Any) -> tuple[Tensor, ...]:

@@ -29,7 +29,7 @@ from fastfs.ops.tensors import as_result, cast, check_device, check_tensors, com
 
 Penalties = float | Sequence[float] | Tensor
 _SMALL_ORDER = 64  # the most that the CPU's `path` kernel and the GPU's `loo` kernel take
-_VALUES_A_CALL = 2**26  # of the copies in `by_penalty`
+_VALUES_A_CALL = 2**26  # that `by_penalty` lets one call hold
 
 
 def ridge_path(
@@ -194,11 +194,13 @@ class _Batch:
         if lams.shape[1] == 1:
             out = solve(x, y, query, lams[:, 0], mask)
         else:
-            size = x.numel() + y.numel() + (0 if query is None else query.numel())
+            (batch, n, d), c = x.shape, y.shape[2]
+            rows = n + (0 if query is None else query.shape[1])
+            size = batch * (rows * (d + c) + 12 * max(n, d) * c)  # the last is ridge's work space
             found = []
             for some in lams.T.split(1 if x.is_cpu else max(1, _VALUES_A_CALL // max(size, 1))):
-                rows = (_repeated(each, len(some)) for each in (x, y, query))
-                found.append(solve(*rows, some.flatten(), _repeated(mask, len(some))))
+                copies = (_repeated(each, len(some)) for each in (x, y, query))
+                found.append(solve(*copies, some.flatten(), _repeated(mask, len(some))))
             out = torch.cat(found) if len(found) > 1 else found[0]
         return as_result(out.view(*self.shape, *out.shape[-2:]), self.dtype)
 

@@ -23,7 +23,7 @@ _WARPS = 2  # one is a tenth faster on thousands of episodes, and a third slower
 
 
 def supports(dtype: torch.dtype, n: int, d: int, c: int, q: int, batch: int = _FEW) -> bool:
-    if batch < _FEW and n * d * min(n, d) > _LARGE and backends.selected() != "triton":
+    if batch < _FEW and n * d * min(n, d) >= _LARGE and backends.selected() != "triton":
         return False
     return dtype == torch.float32 and 0 < min(n, d) <= LARGEST_ORDER and n <= MOST_ROWS and c > 0
 
