@@ -204,10 +204,10 @@ def _subtract(out: Matrix, base: Matrix, a: Matrix, b: Matrix) -> None:
 
 @triton.jit
 def _tile(a: Matrix, b: Matrix, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    """As outer products. Threads that shared a sum would each round it their own way, and race."""
     tile = tl.zeros((_TILE, _TILE), tl.float64)
-    for k in range(0, a.columns.size, 4):
-        left, right = _widen(load(a, row, k, _TILE, 4)), _widen(load(b, k, column, 4, _TILE))
-        tile += tl.sum(left[:, None, :] * tl.trans(right)[None, :, :], 2)
+    for k in tl.range(a.columns.size, loop_unroll_factor=4):
+        tile += _widen(load(a, row, k, _TILE, 1)) * _widen(load(b, k, column, 1, _TILE))
     return tile
 
 
