@@ -8,9 +8,7 @@ Figures are means of 5 random draws. The classifier has its defaults, which are 
 `tune="auto"`. Logistic regression gets the same vectors, which are kept in FASTFS_CACHE, and SetFit
 the same model and prompt. SetFit needs `pip install setfit`.
 
-The published "static" is 300-wide GloVe, with a signature model trained on HuffPost. The skip-gram
-rows have 100-wide vectors from 5.9M tokens of Wikipedia, and a HiCE of 3,000 steps with
-`--no-ngrams`, which read all of the texts, the test ones too, without their labels.
+The published "static" is 300-wide GloVe, with a signature model trained on HuffPost.
 """
 
 import tempfile
