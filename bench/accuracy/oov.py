@@ -19,11 +19,9 @@ definitions, the Rare Words pairs that are not in CRW, and Chimera's 220 trainin
 half of a 95% bootstrap interval over the test items, for one seed. Skip-gram on several threads is
 not repeatable, so a new run differs a little.
 
-The two oov-paper files of bench/results were made by release 0.1.0's bench/oov_table.py, on vectors
-that read all eight shards, which flatters every method that reads sentences. "Paper" there is
-`fastfs oov train --loss cosine --no-linear-path --max-steps 4000`, and "CNN" is `--no-ngrams`. Each
-transformer stack has one block, where the authors have two. An adapted model takes 64 first-order
-steps on the task's text. `--also paper cnn adaptation tagging tuning` scores them on fresh text.
+"HiCE paper" is `fastfs oov train --loss cosine --no-linear-path --max-steps 4000`. Each transformer
+stack has one block, where the authors have two. An adapted model takes 64 first-order steps on the
+task's text.
 """
 
 import json
@@ -52,7 +50,7 @@ from fastfs.text import Tokenizer, open_vectors, read_lines
 HEADLINE, QUICK = "HiCE", "HiCE, 200 steps"
 # Each model trains on the fresh shard. What is not named here is the default.
 MODELS = {QUICK: {"max_steps": 200}, HEADLINE: {}}
-# But this one trains on the vectors' own text, as those of the oov-paper files do.
+# But this one trains on the vectors' own text, which flatters every method that reads sentences.
 SEEN_MODELS = {f"HiCE, {n:,} steps on seen text": {"max_steps": n} for n in (2000, 6000)}
 CNN_MODELS = {"HiCE, character CNN": {"config": oov.HiCEConfig(ngrams=False)}}
 PAPER = {"objective": oov.Objective(cosine=1, contrastive=0), "max_steps": 4000}

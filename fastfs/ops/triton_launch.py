@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -83,7 +84,8 @@ def _first_cause(error: BaseException) -> str:
     """Triton wraps an error once for each function on the way to it, and quotes their source."""
     if error.__cause__ is not None:
         return _first_cause(error.__cause__)
-    return f"{type(error).__name__}: " + str(error).strip().rpartition("\n")[2]
+    message = getattr(error, "error_message", None) or str(error)
+    return f"{type(error).__name__}: {textwrap.shorten(message, 300)}"
 
 
 def strided(tensor: Tensor | None, dimensions: int) -> tuple[Any, ...]:
