@@ -19,7 +19,7 @@ _MOST_PROGRAMS = 2048
 _WORTH_SORTING = 8192
 # At its default level ptxas spills a register of the backward kernel on sm_80.
 _FRUGAL: dict[str, Any] = {"ptx_options": "--register-usage-level=3"}
-if triton.__version__.startswith("3.7."):  # which also spills on sm_90; this makes 3.9 spill
+if triton.__version__.startswith(("3.6.", "3.7.")):  # these spill on sm_90 too; 3.9 would with it
     _FRUGAL["maxnreg"] = 248
 
 
