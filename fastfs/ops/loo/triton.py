@@ -123,7 +123,7 @@ def _invert(rows: Matrix, lam: tl.tensor, N: tl.constexpr, KERNEL: tl.constexpr)
     system = system.to(tl.float64)
     if KERNEL:
         given = tl.where(real[None, :], _columns(rows, 0, N, N), 0.0)
-        # A product's layout suits the sweeps, which then take half the time.
+        # Halved by a product, so that the sweeps get the layout that they have without KERNEL.
         half = tl.where(at[:, None] == at[None, :], 0.5, 0.0).to(tl.float64)
         system += _product(given + tl.trans(given), half)
     else:
